@@ -1,0 +1,84 @@
+"""AES-128 (FIPS 197) over batches. A block or key is 16 bytes along the last axis.
+
+This is the reference that targets are checked against. It is not constant time.
+"""
+
+import numpy as np
+
+__all__ = ["encrypt", "first_round_sbox", "last_round_flips"]
+
+BLOCK_BYTES = 16
+
+
+def _double(value: int) -> int:
+    return ((value << 1) ^ (0x1B * (value >> 7))) & 0xFF
+
+
+def _make_sbox() -> np.ndarray:
+    # 3 generates the field, so its powers list each element beside its inverse.
+    powers = [1]
+    for _ in range(254):
+        powers.append(powers[-1] ^ _double(powers[-1]))
+    inverse = np.zeros(256, np.uint8)
+    inverse[powers] = [powers[-exponent] for exponent in range(255)]
+    sbox = inverse ^ np.uint8(0x63)
+    for turn in range(1, 5):
+        sbox ^= (inverse << turn) | (inverse >> (8 - turn))
+    return sbox
+
+
+SBOX = _make_sbox()
+INVERSE_SBOX = np.argsort(SBOX).astype(np.uint8)
+DOUBLE = np.array([_double(value) for value in range(256)], np.uint8)
+
+_BYTES = np.arange(BLOCK_BYTES)
+SHIFT_ROWS = (_BYTES + 4 * (_BYTES % 4)) % 16
+_NEXT_IN_COLUMN = _BYTES - _BYTES % 4 + (_BYTES + 1) % 4
+
+
+def expand_key(key: np.ndarray) -> list[np.ndarray]:
+    """Return the 11 round keys, each shaped like `key`."""
+    round_keys, constant = [key], 1
+    for _ in range(10):
+        words = round_keys[-1].reshape(*key.shape[:-1], 4, 4).copy()
+        words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
+        words[..., 0, 0] ^= np.uint8(constant)
+        round_keys.append(np.bitwise_xor.accumulate(words, axis=-2).reshape(key.shape))
+        constant = _double(constant)
+    return round_keys
+
+
+def _mix_columns(state: np.ndarray) -> np.ndarray:
+    pairs = state ^ state[..., _NEXT_IN_COLUMN]
+    column = pairs ^ pairs[..., _NEXT_IN_COLUMN[_NEXT_IN_COLUMN]]
+    return state ^ column ^ DOUBLE.take(pairs)
+
+
+def encrypt(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Encrypt uint8 blocks under one key, or under one key each.
+
+    >>> key = np.frombuffer(bytes.fromhex("0123456789abcdef123456789abcdef0"), np.uint8)
+    >>> block = np.frombuffer(bytes.fromhex("da39a3ee5e6b4b0d3255bfef95601890"), np.uint8)
+    >>> encrypt(block, key).tobytes().hex()
+    '8d9d32bc8889fb06f461bf6990f1c3c5'
+    """
+    first, *middle, last = expand_key(key)
+    state = plaintext ^ first
+    for round_key in middle:
+        state = _mix_columns(SBOX.take(state[..., SHIFT_ROWS])) ^ round_key
+    return np.ascontiguousarray(SBOX.take(state[..., SHIFT_ROWS]) ^ last)
+
+
+def first_round_sbox(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Return the 16 S-box outputs of the first round."""
+    return SBOX.take(plaintext ^ key)
+
+
+def last_round_flips(ciphertext: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Return the bits that the last round flips in the state register.
+
+    Byte B is the register byte whose old value depends on byte B of the last round key.
+    `key` is the cipher's key, not the last round's.
+    """
+    before = INVERSE_SBOX.take(ciphertext ^ expand_key(key)[-1])
+    return before ^ ciphertext[..., SHIFT_ROWS]

@@ -1,0 +1,1 @@
+"""Packaged configs for whole evaluations. `leakgauge configs` lists them."""

@@ -1,0 +1,99 @@
+"""Outputs appear whole or not at all, and replace nothing unasked."""
+
+import os
+import shutil
+import signal
+import threading
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import InputError
+
+
+def require_free(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse outputs that exist, unless `overwrite`; refuse those that are inputs in any case."""
+    paths = list(paths)
+    for path in paths:
+        for parent in path.parents:
+            if parent.exists() and not parent.is_dir():
+                raise InputError(f"{parent} is a file, not a folder. Choose another output.")
+    taken = [path for path in paths if path.exists()]
+    for source in inputs if taken else ():
+        for path in taken:
+            if source.resolve().is_relative_to(path.resolve()):
+                raise InputError(f"{source} is an input of this run. Choose another output.")
+    if taken and not overwrite:
+        raise InputError(f"{taken[0]} exists. Choose another output, or replace it with --force.")
+
+
+@contextmanager
+def staged_file(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `path` if the block succeeds."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    with staged_folder(path.parent, overwrite=overwrite) as folder:
+        require_free([path], overwrite=overwrite)
+        # The suffix keeps an unfinished file out of every `*.h5`.
+        partial = folder / "file.partial"
+        yield partial
+        partial.rename(folder / path.name)
+
+
+@contextmanager
+def staged_folder(folder: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a hidden folder, whose files move into `folder` if the block succeeds."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    stage = folder / f".leakgauge-{uuid.uuid4().hex[:8]}.partial"
+    try:
+        stage.mkdir(parents=True)
+        yield stage
+        files = [path for path in sorted(stage.rglob("*")) if path.is_file()]
+        targets = [folder / path.relative_to(stage) for path in files]
+        require_free(targets, overwrite=overwrite)
+        for path in files:
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        with uninterrupted():
+            for path, target in zip(files, targets, strict=True):
+                target.parent.mkdir(exist_ok=True)
+                path.replace(target)
+        _sync_folder(folder)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(
+            f"cannot write to {folder}: {cause}. Check the free space and the permissions."
+        ) from error
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+        for path in created:
+            with suppress(OSError):  # It stays if anything is in it.
+                path.rmdir()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block has ended."""
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+    held = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if held:
+            previous(*held[0])
+
+
+def _sync_folder(folder: Path) -> None:
+    # Windows cannot open a folder, and makes a rename durable without this.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

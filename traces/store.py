@@ -1,0 +1,192 @@
+"""Writes the store: one HDF5 file, or a campaign's folder of them. See docs/store.md."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from ..errors import InputError
+from .staging import require_free, staged_file, uninterrupted
+from .traceset import Scale
+
+FORMAT = 1
+CHUNK_BYTES = 1 << 20
+COLUMN_CHUNK_BYTES = 1 << 15
+SEAL_BYTES = 256_000_000
+
+Append = Callable[[np.ndarray, Mapping[str, np.ndarray]], None]
+
+
+@contextmanager
+def write_store(
+    path: str | Path,
+    *,
+    scale: Scale | None = None,
+    provenance: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    expected_traces: int | None = None,
+) -> Iterator[Append]:
+    """Yield `append(samples, columns)`. The file appears when the block ends without an error.
+
+    `expected_traces` only keeps a small file from being padded to a whole chunk.
+    """
+    path, scale = Path(path), scale or Scale()
+    # From HDF5 1.10 on, the file's own structure carries checksums too.
+    with (
+        staged_file(path, overwrite=overwrite) as partial,
+        h5py.File(partial, "w", libver=("v110", "v110")) as file,
+    ):
+        file.attrs["leakgauge_format"] = FORMAT
+        file.attrs["sample_interval"] = scale.sample_interval or 0.0
+        file.attrs["gain"] = scale.gain
+        file.attrs["offset"] = scale.offset
+        record = {**(provenance or {}), "version": version("leakgauge")}
+        # Fixed-length text lies under a checksum; variable-length text would not.
+        file.attrs["provenance"] = np.bytes_(json.dumps(record))
+        file.create_group("metadata", track_order=True)
+        datasets: dict[str, h5py.Dataset] = {}
+
+        def append(samples: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+            arrays = _by_dataset(path, samples, columns)
+            if not datasets:
+                for name, values in arrays.items():
+                    datasets[name] = _create(file, name, values, expected_traces)
+            _require_same_layout(path, datasets, arrays)
+            for name, values in arrays.items():
+                dataset = datasets[name]
+                count = len(dataset)
+                dataset.resize(count + len(values), axis=0)
+                dataset[count:] = values
+
+        yield append
+        if not datasets or not len(datasets["traces"]):
+            raise InputError(f"no traces were given for {path}, so it was not written.")
+
+
+def _by_dataset(
+    path: Path, samples: np.ndarray, columns: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    samples = np.asarray(samples)
+    if samples.ndim != 2 or not samples.shape[1] or samples.dtype.kind not in "biuf":
+        raise InputError(f"{path}: samples must be real numbers, shaped traces x samples.")
+    arrays = {"traces": samples}
+    for name, values in columns.items():
+        values = np.asarray(values)
+        if values.shape[:1] != samples.shape[:1]:
+            raise InputError(
+                f"{path}: column '{name}' has shape {values.shape}, but the batch has "
+                f"{len(samples):,} traces. Each trace needs its own row."
+            )
+        if values.dtype.kind in "UO":
+            values = values.astype(h5py.string_dtype())
+        arrays[f"metadata/{name.replace('/', '.')}"] = values
+    return arrays
+
+
+def _create(file: h5py.File, name: str, values: np.ndarray, expected: int | None) -> h5py.Dataset:
+    row = values.shape[1:]
+    chunk_bytes = CHUNK_BYTES if name == "traces" else COLUMN_CHUNK_BYTES
+    rows = max(1, chunk_bytes // (math.prod(row) * values.itemsize))
+    return file.create_dataset(
+        name,
+        shape=(0, *row),
+        maxshape=(None, *row),
+        chunks=(min(rows, expected or rows), *row),
+        dtype=values.dtype,
+        fletcher32=values.dtype.kind != "O",  # HDF5 cannot checksum variable-length text.
+    )
+
+
+def _require_same_layout(
+    path: Path, datasets: Mapping[str, h5py.Dataset], arrays: Mapping[str, np.ndarray]
+) -> None:
+    """HDF5 would cast a wider type without a word, and clip its values."""
+
+    def layout(named: Mapping[str, Any]) -> list[str]:
+        return sorted(f"{name} {array.dtype}{array.shape[1:]}" for name, array in named.items())
+
+    if layout(arrays) != layout(datasets):
+        raise InputError(
+            f"{path}: a batch holds {', '.join(layout(arrays))}, but the first held "
+            f"{', '.join(layout(datasets))}. All batches of a store must be alike."
+        )
+
+
+def campaign_files(folder: Path) -> list[Path]:
+    """Return the stores that a campaign has sealed in `folder`."""
+    return sorted(path for path in folder.glob("*.h5") if re.fullmatch(r"\d{6,}", path.stem))
+
+
+class CampaignWriter:
+    """Appends batches to numbered stores in a folder, sealing one every 256 MB or `seal_seconds`.
+
+    Whatever ends the `with` block, Ctrl-C included, the batches appended whole are sealed.
+    With `overwrite`, an earlier campaign goes only once this one has traces to put in its place.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        scale: Scale,
+        provenance: Mapping[str, Any],
+        seal_seconds: float,
+        overwrite: bool = False,
+    ) -> None:
+        self._earlier = campaign_files(folder)
+        require_free([*self._earlier, folder / "000000.h5"], overwrite=overwrite)
+        self._folder, self._scale, self._provenance = folder, scale, provenance
+        self._seal_seconds = seal_seconds
+        self._open = ExitStack()
+        self._append: Append | None = None
+        self._n_files = self._n_bytes = self.n_traces = 0
+        self._opened_at = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._seal()
+
+    def append(self, samples: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        with uninterrupted():
+            append = self._append or self._start_store()
+            try:
+                append(samples, columns)
+            except BaseException:
+                # A half-written batch would pair traces with wrong labels: drop the open store.
+                self._append = None
+                with self._open:
+                    raise
+            self.n_traces += len(samples)
+            self._n_bytes += samples.nbytes
+            age = time.monotonic() - self._opened_at
+            if self._n_bytes >= SEAL_BYTES or age >= self._seal_seconds:
+                self._seal()
+
+    def _start_store(self) -> Append:
+        while self._earlier:
+            self._earlier.pop().unlink()
+        self._append = self._open.enter_context(
+            write_store(
+                self._folder / f"{self._n_files:06d}.h5",
+                scale=self._scale,
+                provenance={**self._provenance, "first_trace": self.n_traces},
+            )
+        )
+        self._n_files += 1
+        self._n_bytes, self._opened_at = 0, time.monotonic()
+        return self._append
+
+    def _seal(self) -> None:
+        with uninterrupted():
+            self._append = None
+            self._open.close()

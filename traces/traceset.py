@@ -1,0 +1,198 @@
+"""The one interface through which every source of traces is read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, Notice
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Seconds between samples (None if unknown), and volts = gain * code - offset."""
+
+    sample_interval: float | None = None
+    gain: float = 1.0
+    offset: float = 0.0
+
+    def volts(self, codes: np.ndarray) -> np.ndarray:
+        """Return `codes` in volts, as float64."""
+        return codes * np.float64(self.gain) - self.offset
+
+
+@dataclass(frozen=True)
+class SampleAxis:
+    """Where a set's samples lie in its input: from `start` to `stop`, each covering `step`."""
+
+    start: int
+    stop: int
+    step: int = 1
+
+    def positions(self) -> range:
+        """Return the first input sample behind each sample."""
+        return range(self.start, self.stop, self.step)
+
+    def describe(self, sample: int) -> str:
+        """Name a sample as its user counts it.
+
+        >>> SampleAxis(100, 600, 500).describe(0), SampleAxis(100, 600).describe(7)
+        ('samples 100-599', 'sample 107')
+        """
+        first = self.positions()[sample]
+        last = min(first + self.step, self.stop) - 1
+        return f"sample {first}" if first == last else f"samples {first}-{last}"
+
+
+@dataclass(frozen=True)
+class Column:
+    """The type and shape of one trace's value in a column."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Traces that a file announces but does not hold."""
+
+    start: int
+    stop: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where traces came from, and what their user should know about them."""
+
+    name: str
+    files: tuple[Path, ...] = ()
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    notices: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive traces: `samples` (traces x samples), their columns and their input indices."""
+
+    samples: np.ndarray
+    columns: Mapping[str, np.ndarray]
+    indices: np.ndarray
+
+
+class TraceSet(ABC):
+    """Equally long traces with named per-trace columns, read on demand.
+
+    A trace set holds paths, never open files, and gives the same data however it is split.
+    Samples keep their raw type; `scale` turns them into volts.
+    """
+
+    def __init__(
+        self,
+        origin: Origin,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        columns: Mapping[str, Column],
+        scale: Scale,
+    ) -> None:
+        self.origin = origin
+        self.n_traces, self.n_samples = shape
+        self.dtype = dtype.newbyteorder("=")
+        self.columns = dict(columns)
+        self.scale = scale
+        self.axis = SampleAxis(0, self.n_samples)
+        self.gaps: tuple[Gap, ...] = ()
+
+    def __len__(self) -> int:
+        return self.n_traces
+
+    def __repr__(self) -> str:
+        shape = f"{self.n_traces:,} traces of {self.n_samples:,} {self.dtype} samples"
+        return f"<TraceSet {self.name}: {shape}, columns {list(self.columns)}>"
+
+    @property
+    def name(self) -> str:
+        """The set as messages name it."""
+        return self.origin.name
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        """What was assumed or left out when the set was opened."""
+        return self.origin.notices
+
+    def read(
+        self, traces: slice = ALL, samples: slice = ALL, *, columns: Iterable[str] | None = None
+    ) -> Batch:
+        """Read a range of traces, with all columns or those named. Non-finite samples raise."""
+        rows, window = _bounded(traces, self.n_traces), _bounded(samples, self.n_samples)
+        if length(rows) and length(window):
+            values = self._samples(rows, window).astype(self.dtype, copy=False)
+            self._require_finite(values, rows, window)
+        else:
+            values = np.empty((length(rows), length(window)), self.dtype)
+        names = self.columns if columns is None else columns
+        return Batch(values, {name: self.column(name, rows) for name in names}, self._indices(rows))
+
+    def column(self, name: str, traces: slice = ALL) -> np.ndarray:
+        """Read one column without the samples."""
+        column, rows = self.require_column(name), _bounded(traces, self.n_traces)
+        if not length(rows):
+            return np.empty((0, *column.shape), column.dtype)
+        return self._column(name, rows).astype(column.dtype, copy=False)
+
+    def require_column(self, name: str) -> Column:
+        """Describe a column, or say how to supply it."""
+        if name not in self.columns:
+            present = ", ".join(self.columns) or "none"
+            flag = {"key": "--key HEX", "group": "--groups COLUMN or FILE"}
+            raise InputError(
+                f"{self.name} has no column '{name}' (its columns: {present}). "
+                f"Give it with {flag.get(name, f'--column {name}=FILE')}."
+            )
+        return self.columns[name]
+
+    def locate(self, row: int) -> str:
+        """Name a trace as its user would look it up."""
+        return f"trace {row} of {self.name}"
+
+    @abstractmethod
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        """Return the samples of a range that is within bounds and not empty."""
+
+    @abstractmethod
+    def _column(self, name: str, rows: slice) -> np.ndarray:
+        """Return a known column's values for a range that is within bounds and not empty."""
+
+    def _indices(self, rows: slice) -> np.ndarray:
+        return np.arange(rows.start, rows.stop)
+
+    def _require_finite(self, values: np.ndarray, rows: slice, window: slice) -> None:
+        # The extremes keep a NaN, and need no temporary array.
+        if values.dtype.kind != "f" or (np.isfinite(values.min()) and np.isfinite(values.max())):
+            return
+        row, sample = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
+        raise InputError(
+            f"{self.locate(rows.start + int(row))} holds {values[row, sample]} at "
+            f"{self.axis.describe(window.start + int(sample))}. Samples must be finite numbers; "
+            "mend the trace, or leave it out with --traces or --samples."
+        )
+
+
+def length(span: slice) -> int:
+    return span.stop - span.start
+
+
+def shifted(span: slice, by: int) -> slice:
+    return slice(span.start + by, span.stop + by)
+
+
+def _bounded(span: slice, size: int) -> slice:
+    if not isinstance(span, slice) or span.step not in (None, 1):
+        raise InputError(f"{span} is not a range of consecutive indices. Use slice(start, stop).")
+    start, stop, _ = span.indices(size)
+    return slice(start, max(start, stop))

@@ -1,0 +1,1 @@
+"""Drivers of scopes and targets, behind the interfaces in `instruments`."""

@@ -1,0 +1,118 @@
+"""A message-based link to a scope through pyvisa-py, whose every failure is a BenchError."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyvisa
+from pyvisa.constants import InterfaceType, StatusCode
+from pyvisa.rname import InvalidResourceName, parse_resource_name
+
+from ...errors import BenchError, InputError
+from ..protocol import printable
+
+LONGEST_TEXT = 4096
+
+# Without a handler, pyvicp prints the errors that it also raises.
+logging.getLogger("pyvicp").addHandler(logging.NullHandler())
+
+
+def resource_name(address: str) -> str:
+    """Return the VISA name for `scope.address`.
+
+    >>> resource_name("192.0.2.7"), resource_name("TCPIP::192.0.2.7::INSTR")
+    ('VICP::192.0.2.7::INSTR', 'TCPIP::192.0.2.7::INSTR')
+    """
+    address = address.strip()
+    name = address if "::" in address else f"VICP::{address}::INSTR"
+    with suppress(InvalidResourceName):
+        parsed = parse_resource_name(name)
+        # A raw socket marks no end of message, and pyvisa-py reaches VICP on its own port only.
+        has_port = any(mark in getattr(parsed, "host_address", "") for mark in ",:")
+        if parsed.resource_class == "INSTR" and not (parsed.interface_type == "VICP" and has_port):
+            return name
+    raise InputError(
+        f"scope.address is '{address}'. Give a host name or IP address without a port, "
+        "or a VISA name such as TCPIP::192.0.2.7::INSTR."
+    )
+
+
+class _EndAwareSocket(socket.socket):
+    """pyvicp takes the end of the stream for an empty read, and would ask again for ever."""
+
+    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+        count = super().recv_into(buffer, nbytes, flags)
+        if not count:
+            # Not an OSError, on which pyvicp would quietly connect again.
+            raise EOFError("the scope closed the connection")
+        return count
+
+
+class VisaLink:
+    """Sends commands and reads replies. It never calls `clear()`, where pyvicp sleeps 100 s."""
+
+    def __init__(self, address: str, timeout: float) -> None:
+        self.name = f"the scope at {address}"
+        self._timeout, self._command = timeout, ""
+        name = resource_name(address)
+        try:
+            # The manager is shared by the whole process, so it stays open.
+            self._resource: Any = pyvisa.ResourceManager("@py").open_resource(name)
+        except Exception as error:  # Each transport has exceptions of its own.
+            raise BenchError(
+                f"cannot connect to {self.name}: {_first_cause(error)}. Check scope.address and "
+                "the cable, and that the scope's remote setting (Utilities > Utilities Setup > "
+                "Remote) is TCPIP (VICP) for a plain address, or LXI (VXI11) for a TCPIP:: name."
+            ) from error
+        self._resource.timeout = max(1, round(1000 * timeout))
+        if parse_resource_name(name).interface_type_const == InterfaceType.vicp:
+            client = self._resource.visalib.sessions[self._resource.session].interface
+            client._socket = _EndAwareSocket(fileno=client._socket.detach())
+            client.timeout = timeout
+
+    def write(self, command: str) -> None:
+        self._command = command
+        with self._failures():
+            self._resource.write_raw(command.encode("ascii") + b"\n")
+
+    def read(self, most: int) -> bytes:
+        """Return the next `most` bytes of the reply, or fewer if it ends first."""
+        # One chunk: between chunks, pyvisa misses an end of message that falls on their border.
+        with self._failures():
+            return self._resource.read_bytes(most, chunk_size=most, break_on_termchar=True)
+
+    def query(self, command: str) -> str:
+        self.write(command)
+        return printable(self.read(LONGEST_TEXT))
+
+    def close(self) -> None:
+        with suppress(Exception):  # The link may be what failed.
+            self._resource.close()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Each transport has exceptions of its own.
+            status = getattr(error, "error_code", None)
+            if status == StatusCode.error_timeout or isinstance(error, TimeoutError):
+                raise BenchError(
+                    f"{self.name} did not answer '{self._command}' within {self._timeout:g} s. "
+                    "Check that no other program is connected to it, or raise scope.timeout."
+                ) from error
+            raise BenchError(
+                f"lost the connection to {self.name} during '{self._command}': "
+                f"{_first_cause(error)}. Check its power and its cable, and that it is a LeCroy."
+            ) from error
+
+
+def _first_cause(error: BaseException) -> str:
+    """pyvisa wraps 'connection refused' in errors that say much less."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OSError):
+            return cause.strerror or str(cause)
+        cause = cause.__cause__ or cause.__context__
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__

@@ -1,0 +1,108 @@
+"""What a campaign asks of a scope and of a target. Either raises BenchError when it fails."""
+
+from dataclasses import dataclass
+from enum import IntFlag
+from typing import Protocol
+
+import numpy as np
+
+from ..traces.traceset import Scale
+
+Settings = dict[str, str | float]
+
+
+@dataclass(frozen=True)
+class Segments:
+    """One acquisition: raw codes (segments x samples), in the order of their triggers."""
+
+    samples: np.ndarray
+    scale: Scale
+    converter_bits: int
+    limits: tuple[float, float]  # Codes at or beyond these may have been clipped.
+    trigger_times: np.ndarray | None  # Seconds since the first trigger, if the scope tells.
+
+
+class Scope(Protocol):
+    """Records one segment for each trigger."""
+
+    name: str  # As messages call it.
+
+    def set_up(self) -> Settings:
+        """Apply the config. Return `identity`, and the settings in force by config key."""
+        ...
+
+    def set_segments(self, count: int) -> int:
+        """Ask for `count` segments an acquisition. Return how many the scope will take."""
+        ...
+
+    def arm(self) -> None:
+        """Start an acquisition, and return once the scope is waiting for triggers."""
+        ...
+
+    def has_finished(self) -> bool:
+        """Say, without waiting, whether the acquisition has ended."""
+        ...
+
+    def read(self) -> Segments:
+        """Wait for the acquisition to end, and fetch it. An earlier one is never returned."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class Ability(IntFlag):
+    """What a target can do beyond encrypting under one key, and what it is."""
+
+    KEY_EACH = 1
+    MASKS_OFF = 2
+    MASKS_GIVEN = 4
+    FIRST_ROUND = 8
+    MODELLED = 1 << 16
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A target's account of itself."""
+
+    cipher: str
+    block_bytes: int
+    key_bytes: int
+    shares: int
+    mask_bytes: int  # For each input, where the request carries the masks.
+    max_inputs: int
+    abilities: Ability
+    description: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """Inputs to encrypt, a row of uint8 each. `key` is one key, or a row for each input."""
+
+    plaintexts: np.ndarray
+    key: np.ndarray
+    masks_off: bool = False
+    masks: np.ndarray | None = None
+    first_round: bool = False
+
+    @property
+    def needs(self) -> Ability:
+        """The abilities that a target must have to serve this."""
+        return Ability(
+            Ability.KEY_EACH * (self.key.ndim == 2)
+            | Ability.MASKS_OFF * self.masks_off
+            | Ability.MASKS_GIVEN * (self.masks is not None)
+            | Ability.FIRST_ROUND * self.first_round
+        )
+
+
+class Target(Protocol):
+    """Encrypts inputs in order, and raises the trigger once for each."""
+
+    name: str  # As messages call it.
+    hello: Hello
+
+    def encrypt(self, request: Request) -> np.ndarray:
+        """Return a ciphertext for each of at most `hello.max_inputs` inputs."""
+        ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,73 @@
+"""Warnings about traces that are labelled rightly, but may hide a leak or invent one."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..errors import Notice
+from .config import ScopeConfig
+from .instruments import Segments, Settings
+
+
+def adjusted_settings(config: ScopeConfig, applied: Settings) -> Iterator[Notice]:
+    """Name each setting that the scope replaced by one that it has."""
+    for key, asked in config.model_dump(exclude_none=True).items():
+        value = applied.get(key, asked)
+        if isinstance(value, float):
+            # Scopes answer with three digits.
+            differs = not math.isclose(value, asked, rel_tol=5e-3, abs_tol=1e-15)
+            asked, value = f"{asked:g}", f"{value:g}"
+        else:
+            differs = value != asked
+        if differs:
+            yield Notice(
+                "setting_adjusted", f"scope.{key} is {asked}, but the scope applied {value}."
+            )
+
+
+def lost_resolution(trial: Segments, batch: Segments) -> Iterator[Notice]:
+    """Say where a batch holds less than the scope can resolve, in time or in voltage."""
+    alone, in_sequence = trial.scale.sample_interval, batch.scale.sample_interval
+    if alone and in_sequence and in_sequence > alone:
+        yield Notice(
+            "sample_rate_lowered",
+            f"The scope went from {1 / alone:.4g} to {1 / in_sequence:.4g} samples a second to fit "
+            f"{len(batch.samples):,} segments in its memory. Lower campaign.batch to prevent that.",
+        )
+    if batch.converter_bits > 8 * batch.samples.itemsize:
+        yield Notice(
+            "bits_dropped",
+            f"The scope resolves {batch.converter_bits} bits, and only the top "
+            f"{8 * batch.samples.itemsize} were stored. Set scope.bits = 16 to keep them all.",
+        )
+
+
+class RangeWatch:
+    """Follows how the traces of a campaign use the converter's range."""
+
+    def __init__(self) -> None:
+        self._n_traces = self._n_clipped = 0
+        self._lowest, self._highest = math.inf, -math.inf
+
+    def update(self, samples: np.ndarray, limits: tuple[float, float]) -> None:
+        lowest, highest = samples.min(axis=1), samples.max(axis=1)
+        self._n_traces += len(samples)
+        self._n_clipped += int(np.count_nonzero((lowest <= limits[0]) | (highest >= limits[1])))
+        self._lowest = min(self._lowest, float(lowest.min()))
+        self._highest = max(self._highest, float(highest.max()))
+
+    def notices(self) -> Iterator[Notice]:
+        if self._n_clipped:
+            yield Notice(
+                "clipped",
+                f"{self._n_clipped:,} of {self._n_traces:,} traces reach the edge of the scope's "
+                "range. Clipping can hide a leak, or invent one at a lower order. "
+                "Raise scope.volts_per_division, or centre the signal with scope.offset.",
+            )
+        if self._lowest == self._highest:
+            yield Notice(
+                "flat_traces",
+                f"Every sample of every trace is {self._lowest:g}, so no leak can show. "
+                "Check the probe, scope.channel, the range and scope.trigger_delay.",
+            )

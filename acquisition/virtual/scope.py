@@ -1,0 +1,200 @@
+"""A modelled LeCroy: the remote commands of a sequence capture, and a trigger input."""
+
+import copy
+import math
+import re
+import threading
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from . import digitiser
+from .digitiser import Acquisition, Panel
+
+MOST_SEGMENTS = 15_000
+MEMORY_SAMPLES = 32_000_000
+
+NEW_ACQUISITION, TRIGGER_READY = 1, 8192  # Bits of INR.
+UNKNOWN_HEADER, BAD_PATH, BAD_NUMBER, BAD_KEYWORD = 1, 2, 3, 5  # Values of CMR.
+
+# Each header's attribute, and its keywords or the ends of its range.
+CHANNEL_SETTINGS: dict[str, tuple[str, Any]] = {
+    "VDIV": ("volts_per_division", (1e-3, 10.0)),
+    "OFST": ("offset", (-10.0, 10.0)),
+    "TRLV": ("trigger_level", (-10.0, 10.0)),
+    "CPL": ("coupling", set(digitiser.COUPLINGS)),
+    "TRA": ("shown", {"ON", "OFF"}),
+    "TRSL": ("trigger_slope", {"POS", "NEG"}),
+}
+MULTIPLIERS = {"": 1.0, "K": 1e3, "M": 1e-3, "U": 1e-6, "N": 1e-9, "P": 1e-12}
+_COMMAND = re.compile(r"(?:(\w+):)?([*\w]+\??)\s*(.*)", re.S)
+_NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:E[-+]?\d+)?)\s*([KMUNP]?)[VS]?")
+
+
+class _CommandError(Exception):
+    """Carries a value for CMR."""
+
+
+class VirtualScope:
+    """Runs remote commands from one thread while another triggers it."""
+
+    def __init__(self, missed_trigger: float, seed: np.random.SeedSequence) -> None:
+        self._missed_trigger, self._random = missed_trigger, np.random.default_rng(seed)
+        self._changed = threading.Condition()
+        self._panel = Panel()
+        self._armed: Acquisition | None = None
+        self._acquired = Acquisition(Panel(), 1)
+        self._n_triggers = self._inr = self._cmr = 0
+        self._headers, self._width, self._order = "SHORT", "WORD", "HI"
+        self._off = False
+
+    def trigger(self, signal: np.ndarray) -> None:
+        """Take one trigger for each row of `signal`."""
+        with self._changed:
+            times = (self._n_triggers + np.arange(len(signal))) * digitiser.TRIGGER_PERIOD
+            self._n_triggers += len(signal)
+            if self._missed_trigger:
+                seen = self._random.random(len(signal)) >= self._missed_trigger
+                signal, times = signal[seen], times[seen]
+            if self._armed and self._panel.sees_triggers:
+                self._armed.record(signal, times)
+                if self._armed.count == self._armed.capacity:
+                    self._stop()
+
+    def execute(self, message: str) -> bytes:
+        """Run the commands of one message, and return the reply: empty if none was a query."""
+        replies = []
+        with self._changed:
+            for command in filter(None, map(str.strip, message.upper().split(";"))):
+                try:
+                    replies.append(self._run(command))
+                except _CommandError as error:
+                    self._cmr = error.args[0]
+        reply = b";".join(filter(None, replies))
+        return reply + b"\n" if reply else b""
+
+    def power_off(self) -> None:
+        """Release any client that is held in WAIT."""
+        with self._changed:
+            self._off = True
+            self._changed.notify_all()
+
+    def _run(self, command: str) -> bytes:
+        if not (parts := _COMMAND.fullmatch(command)):
+            raise _CommandError(UNKNOWN_HEADER)
+        path, header, rest = parts.groups()
+        channel, name = path or digitiser.PROBE_CHANNEL, header.removesuffix("?")
+        if channel not in self._panel.channels:
+            raise _CommandError(BAD_PATH)
+        if name == header:
+            self._set(channel, name, [word.strip() for word in rest.split(",")])
+            return b""
+        if name == "WF":
+            reply = self._waveform(channel, rest or "ALL")
+        else:
+            value = self._get(channel, name)
+            reply = (f"{value:.6E}" if isinstance(value, float) else str(value)).encode()
+        echo = f"{path}:{name} " if path else f"{name} "
+        return reply if self._headers == "OFF" else echo.encode() + reply
+
+    def _set(self, channel: str, name: str, words: list[str]) -> None:
+        panel = self._panel
+        match name, words:
+            case _, [word] if name in CHANNEL_SETTINGS:
+                attribute, allowed = CHANNEL_SETTINGS[name]
+                is_keyword = isinstance(allowed, set)
+                value = _keyword(word, allowed) if is_keyword else _number(word, *allowed)
+                setattr(panel.channels[channel], attribute, value)
+            case "TDIV", [word]:
+                asked = _number(word, digitiser.TIME_BASES[0], digitiser.TIME_BASES[-1])
+                panel.seconds_per_division = min(
+                    digitiser.TIME_BASES, key=lambda base: abs(math.log(base / asked))
+                )
+            case "TRDL", [word]:
+                panel.trigger_delay = _number(word, -1.0, 1.0)
+            case "TRSE", ["EDGE", "SR", source, *_]:
+                panel.trigger_source = _keyword(source, panel.channels)
+            case "SEQ", ["ON" | "OFF" as mode, *sizes]:
+                if sizes:
+                    panel.sequence_length = int(_number(sizes[0], 2, MOST_SEGMENTS))
+                panel.sequence = mode
+            case ("TRMD", ["SINGLE"]) | ("ARM", _):
+                capacity = self._sequence_length() if panel.sequence == "ON" else 1
+                self._armed = Acquisition(copy.deepcopy(panel), capacity)
+                self._inr |= TRIGGER_READY
+            case ("TRMD", ["STOP"]) | ("STOP", _):
+                self._stop()
+            case "WAIT", [word]:
+                seconds = _number(word or "0", 0, threading.TIMEOUT_MAX) or None
+                self._changed.wait_for(lambda: self._off or not self._armed, seconds)
+            case "CHDR", ["OFF" | "SHORT" as headers]:
+                self._headers = headers
+            case "CFMT", ["DEF9", "BYTE" | "WORD" as width, "BIN"]:
+                self._width = width
+            case "CORD", ["LO" | "HI" as order]:
+                self._order = order
+            case (("WFSU" | "VBS"), _):
+                pass  # Waveforms are always sent whole, and there is one sample rate.
+            case (("TRMD" | "TRSE" | "SEQ" | "CHDR" | "CFMT" | "CORD"), _):
+                raise _CommandError(BAD_KEYWORD)
+            case _:
+                raise _CommandError(UNKNOWN_HEADER)
+
+    def _get(self, channel: str, name: str) -> str | float:
+        panel = self._panel
+        if name in CHANNEL_SETTINGS:
+            return getattr(panel.channels[channel], CHANNEL_SETTINGS[name][0])
+        values = {
+            "*IDN": f"LECROY,{digitiser.MODEL},MODELLED BY LEAKGAUGE,1",
+            "*OPC": 1,
+            "CMR": self._cmr,
+            "INR": self._inr,
+            "TDIV": panel.seconds_per_division,
+            "TRDL": panel.trigger_delay,
+            "TRSE": f"EDGE,SR,{panel.trigger_source},HT,OFF",
+            "TRMD": "SINGLE" if self._armed else "STOP",
+            "SEQ": f"{panel.sequence},{self._sequence_length()},{panel.n_samples}",
+            "CHDR": self._headers,
+            "CFMT": f"DEF9,{self._width},BIN",
+            "CORD": self._order,
+            "VBS": digitiser.SAMPLE_RATE,
+        }
+        if name not in values:
+            raise _CommandError(UNKNOWN_HEADER)
+        # Reading a register clears it.
+        self._cmr *= name != "CMR"
+        self._inr *= name != "INR"
+        return values[name]
+
+    def _waveform(self, channel: str, part: str) -> bytes:
+        """Like a real scope, send the last acquisition that ended, even while armed again."""
+        if channel not in digitiser.CHANNELS:
+            raise _CommandError(BAD_PATH)
+        width, order = 1 if self._width == "BYTE" else 2, "<" if self._order == "LO" else ">"
+        blocks = self._acquired.blocks(channel, width, order)
+        payload = b"".join(blocks.values()) if part == "ALL" else blocks[_keyword(part, blocks)]
+        return f"{part},#9{len(payload):09d}".encode() + payload
+
+    def _sequence_length(self) -> int:
+        return min(self._panel.sequence_length, MEMORY_SAMPLES // self._panel.n_samples)
+
+    def _stop(self) -> None:
+        if self._armed and self._armed.count:
+            self._acquired = self._armed
+            self._inr |= NEW_ACQUISITION
+        self._armed = None
+        self._changed.notify_all()
+
+
+def _keyword(word: str, allowed: Collection[str]) -> str:
+    if word not in allowed:
+        raise _CommandError(BAD_KEYWORD)
+    return word
+
+
+def _number(word: str, lowest: float, highest: float) -> float:
+    """Like a real scope, take the nearest value in range without complaint."""
+    if not (number := _NUMBER.fullmatch(word)):
+        raise _CommandError(BAD_NUMBER)
+    return min(max(float(number[1]) * MULTIPLIERS[number[2]], lowest), highest)

@@ -1,0 +1,80 @@
+"""The target's end of the target protocol, in front of a leakage model."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from ...ciphers import aes
+from .. import protocol
+from ..instruments import Ability, Hello, Request
+from ..protocol import Command, MalformedError, Status
+from .model import LeakageModel
+
+MAX_INPUTS = 4096
+LINGER_SECONDS = 1.0
+
+
+class VirtualTarget:
+    """Encrypts, and sends the trace of each encryption down the trigger line."""
+
+    def __init__(self, model: LeakageModel, trigger: Callable[[np.ndarray], None]) -> None:
+        self._model, self._trigger = model, trigger
+        self._busy = threading.Lock()
+        shares = f"{model.shares} share{'s' * (model.shares > 1)}"
+        self.hello = Hello(
+            cipher="aes-128",
+            block_bytes=16,
+            key_bytes=16,
+            shares=model.shares,
+            mask_bytes=16 * (model.shares - 1),
+            max_inputs=MAX_INPUTS,
+            # The model's trace covers the first round only, whether that is asked for or not.
+            abilities=protocol.REQUEST_FLAGS | Ability.MODELLED,
+            description=f"modelled AES, {shares}, noise {model.noise:g}; not run on hardware",
+        )
+
+    def serve(self, connection: socket.socket) -> None:
+        longest = protocol.longest_request(self.hello)
+        while True:
+            try:
+                command, payload = protocol.receive_frame(connection, longest)
+            except MalformedError as error:
+                # There is no telling where the next frame starts.
+                connection.sendall(_refusal(error))
+                _hang_up(connection)
+                return
+            try:
+                reply = protocol.frame(Status.OK, self._answer(command, payload))
+            except MalformedError as error:
+                reply = _refusal(error)
+            connection.sendall(reply)
+
+    def encrypt(self, request: Request) -> np.ndarray:
+        with self._busy:
+            self._trigger(self._model.traces(request))
+        return aes.encrypt(request.plaintexts, request.key)
+
+    def _answer(self, command: int, payload: bytes) -> bytes:
+        if command == Command.ENCRYPT:
+            return self.encrypt(protocol.unpack_request(payload, self.hello)).tobytes()
+        if command != Command.HELLO:
+            raise MalformedError(Status.UNKNOWN_COMMAND, f"there is no command {command}")
+        if payload:
+            raise MalformedError(Status.BAD_LENGTH, "a hello request has no payload")
+        return protocol.pack_hello(self.hello)
+
+
+def _refusal(error: MalformedError) -> bytes:
+    return protocol.frame(error.status, str(error).encode()[: protocol.LONGEST_TEXT])
+
+
+def _hang_up(connection: socket.socket) -> None:
+    """Closing on unread bytes resets the connection, which could wipe out the last reply."""
+    connection.shutdown(socket.SHUT_WR)
+    connection.settimeout(LINGER_SECONDS)
+    deadline = time.monotonic() + LINGER_SECONDS
+    while time.monotonic() < deadline and connection.recv(1 << 16):
+        pass

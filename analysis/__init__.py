@@ -1,1 +1,17 @@
-"""."""
+"""Statistics over trace sets, and the bounds that follow from them. See docs/methods.md."""
+
+from .detection.result import OrderResult, TTestResult
+from .detection.ttest import TTest, ttest
+from .information.bounds import BoundResult, bound
+from .information.snr import SnrResult, snr
+
+__all__ = [
+    "BoundResult",
+    "OrderResult",
+    "SnrResult",
+    "TTest",
+    "TTestResult",
+    "bound",
+    "snr",
+    "ttest",
+]

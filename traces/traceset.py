@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +51,11 @@ class SampleAxis:
 
 @dataclass(frozen=True)
 class Column:
-    """The type and shape of one trace's value in a column."""
+    """The type and shape of one trace's value in a column, and its file if it has its own."""
 
     dtype: np.dtype
     shape: tuple[int, ...] = ()
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,9 @@ class TraceSet(ABC):
     def warnings(self) -> tuple[Notice, ...]:
         """What was assumed or left out when the set was opened."""
         return self.origin.notices
+
+    def warn(self, *notices: Notice) -> None:
+        self.origin = replace(self.origin, notices=(*self.origin.notices, *notices))
 
     def read(
         self, traces: slice = ALL, samples: slice = ALL, *, columns: Iterable[str] | None = None

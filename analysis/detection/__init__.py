@@ -1,0 +1,1 @@
+"""Leakage detection: do two groups of traces differ, and in which statistical moment?"""

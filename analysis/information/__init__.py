@@ -1,0 +1,1 @@
+"""How much a leak tells, and how many measurements an attack would need."""

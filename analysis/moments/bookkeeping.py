@@ -1,0 +1,52 @@
+"""Two small kernels that go with the power sums: sorting rows by class, and counting levels."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+ROWS_AT_A_TIME = 256
+
+kernel: Any = njit(nogil=True, cache=True, _nrt=False)
+
+
+@kernel
+def sort_rows(labels: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> None:
+    """List class k's rows in `rows[starts[k]:starts[k + 1]]`. `starts` comes in as zeros."""
+    for label in labels:
+        if label < len(starts) - 2:
+            starts[label + 2] += 1
+    for label in range(2, len(starts)):
+        starts[label] += starts[label - 1]
+    # Each class's start serves as its cursor, and ends as the next one's start.
+    for row in range(len(labels)):
+        label = labels[row]
+        rows[starts[label + 1]] = row
+        starts[label + 1] += 1
+
+
+@kernel
+def note_levels(
+    samples: np.ndarray, rows: np.ndarray, first: int, last: int, levels: np.ndarray
+) -> None:
+    """Keep the first three distinct values of each column in `levels`, where NaN is a free place.
+
+    A noisy column has three after a few rows, and costs nothing from then on.
+    """
+    for at in range(0, len(rows), ROWS_AT_A_TIME):
+        for column in range(first, last):
+            if not np.isnan(levels[2, column]):
+                continue
+            one, other = levels[0, column], levels[1, column]
+            for row in rows[at : at + ROWS_AT_A_TIME]:
+                value = np.float64(samples[row, column])
+                if (value == one) | (value == other):
+                    continue
+                if np.isnan(one):
+                    one = value
+                elif np.isnan(other):
+                    other = value
+                else:
+                    levels[2, column] = value
+                    break
+            levels[0, column], levels[1, column] = one, other

@@ -1,0 +1,188 @@
+"""Central moments of each class at each sample, in one pass and in any order of batches."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from ...errors import InputError
+from ...traces.staging import uninterrupted
+from ..threads import in_threads, thread_count
+from .bookkeeping import note_levels, sort_rows
+from .power_sums import Samples, add_rows, shift
+from .vector_loop import BLOCK_WIDTH, TILE_SAMPLES, vector_loop
+
+# Below this many samples, a task costs more to hand to a thread than to do.
+LEAST_TASK = 1 << 17
+TASKS_PER_THREAD = 4
+WINDOW_SAMPLES = 1 << 13
+# Beyond these, a variance's powers leave the range of float64.
+LARGEST_MOMENT = 1e290
+
+
+@dataclass
+class ClassMoments:
+    """The state, as named arrays.
+
+    `counts` has one entry a class. `sums[k, p - 1]` is the sum of (x - pivots[k]) ** p over
+    class k, where the pivots stay near the means. `levels` holds the first three distinct values
+    of each sample over all classes, and NaN while there are fewer.
+    """
+
+    counts: np.ndarray
+    pivots: np.ndarray
+    sums: np.ndarray
+    levels: np.ndarray
+
+    @classmethod
+    def empty(cls, n_classes: int, n_samples: int, highest: int) -> Self:
+        """Make room for the moments up to `highest`, which is even."""
+        return cls(
+            np.zeros(n_classes, np.int64),
+            np.zeros((n_classes, n_samples)),
+            np.zeros((n_classes, highest, n_samples)),
+            np.full((3, n_samples), np.nan),
+        )
+
+    @staticmethod
+    def bytes_per_sample(n_classes: int, highest: int) -> int:
+        return 8 * (n_classes * (highest + 1) + 3)
+
+    def add(self, samples: np.ndarray, labels: np.ndarray) -> None:
+        """Add finite samples, each row to the class of its label."""
+        n_classes, highest, n_samples = self.sums.shape
+        if samples.shape != (len(labels), n_samples):
+            raise InputError(
+                f"this batch has traces of {samples.shape[1]:,} samples, but earlier ones had "
+                f"{n_samples:,}. All traces must be equally long; cut them to a common window."
+            )
+        # The kernels check no bounds.
+        if labels.dtype != np.uint8 or labels.max(initial=0) >= n_classes:
+            raise IndexError(f"labels must be uint8, and below {n_classes}")
+        samples, labels = _for_kernel(samples), labels.copy()
+        threads = max(1, min(thread_count(), samples.size // LEAST_TASK))
+        tiles = -(-n_samples // TILE_SAMPLES)
+
+        def add_apart(rows: tuple[int, int]) -> "ClassMoments":
+            part = ClassMoments.empty(n_classes, n_samples, highest)
+            part._add_by_columns(samples[slice(*rows)], labels[slice(*rows)], 1)
+            return part
+
+        # Half a batch in the sums would be a wrong result for whoever goes on after Ctrl-C.
+        with uninterrupted():
+            if threads == 1:
+                self._add_by_columns(samples, labels, 1)
+            elif tiles < 2 * threads and len(labels) > 64 * n_classes * threads:
+                for part in in_threads(add_apart, _split(len(labels), threads, 1)):
+                    self.merge(part)
+            else:
+                self._add_by_columns(samples, labels, min(tiles, TASKS_PER_THREAD * threads))
+
+    def _add_by_columns(self, samples: np.ndarray, labels: np.ndarray, tasks: int) -> None:
+        n_classes, highest, n_samples = self.sums.shape
+        rows, starts = np.empty(len(labels), np.intp), np.zeros(n_classes + 1, np.intp)
+        sort_rows(labels, rows, starts)
+        described = _describe(samples, highest)
+
+        def add_columns(columns: tuple[int, int]) -> None:
+            room = _aligned((2, highest + 1, BLOCK_WIDTH))
+            state = self.counts, self.pivots, self.sums
+            add_rows(described, rows, starts, (*columns, TILE_SAMPLES), *state, room)
+            note_levels(samples, rows, *columns, self.levels)
+
+        in_threads(add_columns, _split(n_samples, tasks, 32))
+        self.counts += np.diff(starts)
+
+    def merge(self, other: "ClassMoments") -> None:
+        """Add all that `other` has seen, and leave it as it is."""
+        if other.sums.shape != self.sums.shape:
+            raise InputError(
+                f"cannot merge traces of {other.sums.shape[2]:,} samples into traces of "
+                f"{self.sums.shape[2]:,}. Both sides need the same samples and settings."
+            )
+        for label in np.flatnonzero(other.counts):
+            ours, theirs = self.counts[label], other.counts[label]
+            incoming, their_pivot = other.sums[label].copy(), other.pivots[label].copy()
+            if not ours:
+                self.pivots[label] = their_pivot
+            pivot, sums = self.pivots[label], self.sums[label]
+            apart = their_pivot - pivot
+            mean = pivot + (sums[0] + incoming[0] + theirs * apart) / (ours + theirs)
+            shift(ours, sums, 0, pivot - mean)
+            shift(theirs, incoming, 0, their_pivot - mean)
+            sums += incoming
+            pivot[:] = mean
+            self.counts[label] += theirs
+        seen = np.sort(np.concatenate([self.levels, other.levels]), axis=0)
+        seen[1:][seen[1:] == seen[:-1]] = np.nan
+        self.levels = np.sort(seen, axis=0)[:3].copy()
+
+    def windows(self) -> Iterator[tuple[slice, "ClassMoments"]]:
+        """Yield views of a few samples each, so that what is computed from them stays small."""
+        for left in range(0, self.pivots.shape[1], WINDOW_SAMPLES):
+            window = slice(left, left + WINDOW_SAMPLES)
+            views = (array[..., window] for array in (self.pivots, self.sums, self.levels))
+            yield window, ClassMoments(self.counts, *views)
+
+    def n_levels(self) -> np.ndarray:
+        """Return how many distinct values each sample took: 1, 2, or 3 for three and more."""
+        return np.isfinite(self.levels).sum(axis=0)
+
+    def mean_differences(self, label: int, base: int) -> np.ndarray:
+        """Return a class's means minus those of class `base`, with no digit lost to an offset."""
+        residues = [self.sums[each, 0] / self.counts[each] for each in (label, base)]
+        return (self.pivots[label] - self.pivots[base]) + (residues[0] - residues[1])
+
+    def moments(self, label: int) -> np.ndarray:
+        """Return a class's mean in row 0, and its central moment p, over n, in row p - 1."""
+        count, moments = self.counts[label], self.sums[label].copy()
+        residue = moments[0] / count
+        shift(count, moments, 0, -residue)
+        moments /= count
+        moments[0] = self.pivots[label] + residue
+        moments[1] = np.maximum(moments[1], 0)
+        top = np.abs(moments[-1])
+        lost = (top < 1 / LARGEST_MOMENT) & ((moments[1] > 0) | (residue != 0))
+        if not (top < LARGEST_MOMENT).all() or lost.any():
+            raise InputError(
+                f"the samples are too large or too small for their moment {len(moments)} to be "
+                "computed. Check that the file's type was read right, or scale them towards 1."
+            )
+        return moments
+
+
+def _for_kernel(samples: np.ndarray) -> np.ndarray:
+    dtype = samples.dtype.newbyteorder("=")
+    if dtype.kind not in "iu" and dtype != np.float32:
+        dtype = {np.bool_: np.uint8, np.float16: np.float32}.get(dtype.type, np.float64)
+    samples = np.require(samples, dtype, ["C", "A"]).view()
+    samples.flags.writeable = False  # Numba would compile twice for the two kinds of array.
+    return samples
+
+
+def _describe(samples: np.ndarray, highest: int) -> Samples:
+    dtype, single, double = samples.dtype, np.dtype("f4"), np.dtype("f8")
+    return Samples(
+        address=samples.ctypes.data,
+        row_bytes=samples.shape[1] * dtype.itemsize,
+        item_bytes=dtype.itemsize,
+        whole=dtype.kind != "f",
+        quick=vector_loop(dtype, single, highest) if np.can_cast(dtype, single) else 0,
+        careful=vector_loop(dtype, double, highest),
+        mean=vector_loop(dtype, double, 2),
+    )
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Return float64 room that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    room = np.zeros(size + 8)
+    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+def _split(size: int, parts: int, multiple: int) -> list[tuple[int, int]]:
+    edges = [size * part // parts // multiple * multiple for part in range(parts)]
+    return list(pairwise([*edges, size]))

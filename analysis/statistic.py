@@ -1,0 +1,98 @@
+"""What the runner needs of a statistic."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import h5py
+import numpy as np
+
+from ..errors import InputError, Notice
+from ..traces import Batch, Scale, TraceSet
+from ..traces.staging import staged_file
+from ..traces.traceset import SampleAxis
+
+Result = TypeVar("Result")
+Curves = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a result needs to know of its traces, without holding on to them."""
+
+    name: str
+    axis: SampleAxis
+    scale: Scale
+    warnings: tuple[Notice, ...] = ()
+
+    @classmethod
+    def of(cls, traces: TraceSet) -> Self:
+        return cls(traces.name, traces.axis, traces.scale, traces.warnings)
+
+
+class Statistic(ABC, Generic[Result]):
+    """Takes batches, merges with another, and gives a frozen result.
+
+    The result comes in two steps, so that a set too wide for memory can be done window by window:
+    `measure` gives arrays whose last axis can be joined across windows, and `conclude` judges them.
+    """
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The columns that `add` reads."""
+
+    @property
+    @abstractmethod
+    def bytes_per_sample(self) -> int:
+        """The size of the state."""
+
+    @abstractmethod
+    def check(self, traces: TraceSet) -> None:
+        """Refuse unfit traces before the long pass, as far as their columns can tell."""
+
+    @abstractmethod
+    def fresh(self) -> Self:
+        """Return a statistic with the same settings, which has seen nothing."""
+
+    @abstractmethod
+    def add(self, batch: Batch) -> None:
+        """Take in a batch of traces that passed `check`."""
+
+    @abstractmethod
+    def merge(self, other: Self) -> None:
+        """Take in all that `other` has seen."""
+
+    @abstractmethod
+    def measure(self) -> Curves: ...
+
+    @abstractmethod
+    def conclude(self, curves: Curves, subject: Subject) -> Result: ...
+
+
+def require_signal(varies: np.ndarray, subject: Subject) -> None:
+    if not varies.any():
+        raise InputError(
+            f"all traces of {subject.name} are identical, so there is nothing to test. "
+            "Check the probe, the scope's channel and range, and the window of samples."
+        )
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def save_arrays(
+    path: str | Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any], *, overwrite: bool
+) -> None:
+    with staged_file(Path(path), overwrite=overwrite) as partial, h5py.File(partial, "w") as file:
+        file.update({name: np.asarray(values) for name, values in arrays.items()})
+        file.attrs.update(attributes)
+
+
+def json_number(value: float) -> float:
+    """Strict JSON has no infinity."""
+    return float(np.clip(value, -1e308, 1e308))

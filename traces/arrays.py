@@ -1,0 +1,59 @@
+"""A trace set over arrays, whether they lie in memory or in a file."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
+from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector
+from .traceset import Column, Origin, Scale, TraceSet
+
+
+class ArrayTraces(TraceSet):
+    """`columns` must have a row for each trace: `as_column` sees to that."""
+
+    def __init__(
+        self, origin: Origin, samples: LazyArray, columns: Mapping[str, LazyArray], scale: Scale
+    ) -> None:
+        if len(samples.shape) != 2 or samples.dtype.kind not in "biuf":
+            raise InputError(
+                f"{origin.name} holds {samples.dtype} values of shape {samples.shape}. "
+                "Traces must be real numbers, shaped traces x samples."
+            )
+        super().__init__(origin, samples.shape, samples.dtype, describe(columns), scale)
+        self._array, self._columns = samples, columns
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        return self._array[rows, window]
+
+    def _column(self, name: str, rows: slice) -> np.ndarray:
+        return self._columns[name][rows]
+
+
+def describe(columns: Mapping[str, LazyArray]) -> dict[str, Column]:
+    return {
+        name: Column(array.dtype.newbyteorder("="), array.shape[1:])
+        for name, array in columns.items()
+    }
+
+
+def as_column(array: LazyArray, n_traces: int) -> LazyArray | None:
+    """Return `array` with a row for each trace, if either of its axes is that long."""
+    if is_vector(array) and max(array.shape) == n_traces and min(array.shape):
+        return array if len(array.shape) == 1 else Reshaped(array, (n_traces,))
+    if array.shape[:1] == (n_traces,):
+        return array
+    return Transposed(array) if array.shape[1:] == (n_traces,) else None
+
+
+def in_memory(values: ArrayLike, name: str) -> np.ndarray:
+    """Return a user's array or nested list as a NumPy array."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries. Fill them, or leave those traces out.")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(
+            f"{name} has rows of unequal length. Cut them to a common length."
+        ) from error

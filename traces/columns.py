@@ -1,0 +1,93 @@
+"""Columns that the user gives beside the traces: from a file, an array, or one key for all."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
+from .arrays import as_column, in_memory
+from .datasets import listing
+from .formats import read_contents
+from .formats.lazy import LazyArray, corrupted, is_vector
+from .names import usual_column
+from .traceset import TraceSet
+from .views import WithColumns
+
+ColumnSource = str | Path | ArrayLike
+
+
+def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> TraceSet:
+    """Attach columns, each given as a file, as an array, or as the name of another column."""
+    added: dict[str, LazyArray | str] = {}
+    files: dict[str, Path] = {}
+    for name, source in columns.items():
+        if isinstance(source, str) and source in traces.columns:
+            added[name] = source
+        elif isinstance(source, str | Path):
+            path = Path(source).expanduser()
+            added[name] = _fit(traces, name, _read(traces, name, path), str(path))
+            files[name] = path
+        else:
+            label = f"the array for '{name}'"
+            added[name] = _fit(traces, name, np.atleast_1d(in_memory(source, label)), label)
+    view = WithColumns(traces, added)
+    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()))
+    for name, path in files.items():
+        view.columns[name] = replace(view.columns[name], source=str(path))
+    return view
+
+
+def with_key(traces: TraceSet, key: str | bytes) -> TraceSet:
+    """Attach one key, as bytes or in hex, to every trace."""
+    try:
+        if isinstance(key, str):
+            key = bytes.fromhex(key.strip().lower().removeprefix("0x"))
+    except ValueError:
+        key = b""
+    if not key:
+        raise InputError("--key is not a whole number of bytes in hex. Give two digits a byte.")
+    rows = np.broadcast_to(np.frombuffer(key, np.uint8), (len(traces), len(key)))
+    return WithColumns(traces, {"key": rows})
+
+
+def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is neither a file nor a column of {traces.name} "
+            f"(its columns: {', '.join(traces.columns) or 'none'}). Check the name."
+        )
+    contents = read_contents(path)
+    if contents.whole_rows is not None:
+        raise corrupted(path, f"only its first {contents.whole_rows:,} rows are whole")
+    arrays = contents.arrays
+    named = [key for key in arrays if name in (key.rpartition("/")[2], usual_column(key))]
+    fitting = [key for key in arrays if as_column(arrays[key], len(traces)) is not None]
+    for candidates in (named, fitting, list(arrays)):
+        if len(candidates) == 1:
+            return arrays[candidates[0]]
+    if contents.unreadable and not arrays:
+        raise InputError(next(iter(contents.unreadable.values())))
+    raise InputError(
+        f"{path} holds {listing(arrays)}, and it is not clear which is '{name}'. "
+        f"Save it under the name '{name}', or in a file of its own."
+    )
+
+
+def _fit(traces: TraceSet, name: str, array: LazyArray, label: str) -> LazyArray:
+    if array.dtype.kind not in "biufSUO":
+        raise InputError(f"{label} holds {array.dtype} values. A column holds numbers or text.")
+    column = as_column(array, len(traces))
+    if column is not None:
+        return column
+    count = max(array.shape) if is_vector(array) else array.shape[0]
+    noun = "label" if name == "group" else "row"
+    fix = "check that the capture finished"
+    if count == traces.n_samples:
+        fix = "if each trace is a column of the file, add --transpose"
+    raise InputError(
+        f"{label} has {count:,} {noun}s, but {traces.name} has {len(traces):,} traces. "
+        f"Each trace needs its own {noun}; {fix}."
+    )

@@ -1,0 +1,113 @@
+"""Several trace sets read as one."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import InputError, Notice
+from .progress import progress
+from .traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
+
+
+class Concatenation(TraceSet):
+    """`parts` may open each set on demand: only their counts are kept here."""
+
+    def __init__(self, name: str, parts: Sequence[TraceSet]) -> None:
+        first = parts[0]
+        super().__init__(
+            first.origin, (0, first.n_samples), first.dtype, first.columns, first.scale
+        )
+        self.axis, self._parts, self._starts = first.axis, parts, [0]
+        self._in_volts = False
+        files, gaps, seen = [], [], set(first.columns)
+        notices: dict[str, Notice] = {}
+        counts: Counter[str] = Counter()
+        with progress("opening", len(parts), "files") as advance:
+            for part in parts:
+                start = self._starts[-1]
+                for notice in (*part.warnings, *self._fit(part, first)):
+                    notices.setdefault(notice.code, notice)
+                    counts[notice.code] += 1
+                self._starts.append(start + len(part))
+                gaps += [Gap(start + gap.start, start + gap.stop, gap.cause) for gap in part.gaps]
+                files += part.origin.files
+                seen |= set(part.columns)
+                advance(1)
+        self.n_traces, self.gaps = self._starts[-1], tuple(gaps)
+        self.origin = Origin(name, tuple(files), first.origin.provenance)
+        for code, notice in notices.items():
+            more = f" ({counts[code] - 1:,} more like this.)" if counts[code] > 1 else ""
+            self.warn(replace(notice, message=notice.message + more))
+        if lost := seen - set(self.columns):
+            message = f"Not all files of {name} have the same {', '.join(sorted(lost))}: left out."
+            self.warn(Notice("columns_differ", message))
+        if self._in_volts:
+            self.dtype, self.scale = np.dtype(np.float64), Scale(self.scale.sample_interval)
+
+    def _fit(self, part: TraceSet, first: TraceSet) -> Iterator[Notice]:
+        """Widen this set's type and narrow its columns to suit `part`, or refuse it."""
+        if part.n_samples != first.n_samples:
+            raise InputError(
+                f"{part.name} has traces of {part.n_samples:,} samples, but {first.name} has "
+                f"{first.n_samples:,}. All traces must be equally long: leave out one of the "
+                "files, or cut each to the same window with `convert --samples`."
+            )
+        ours, theirs = self.scale.sample_interval, part.scale.sample_interval
+        if ours and theirs and abs(theirs / ours - 1) > 1e-3:
+            raise InputError(
+                f"{part.name} has a sample every {theirs:g} s, but {first.name} every {ours:g} s. "
+                "Their samples do not line up; leave out one of the files."
+            )
+        if (part.scale.gain, part.scale.offset) != (first.scale.gain, first.scale.offset):
+            self._in_volts = True
+            yield Notice(
+                "scales_differ",
+                f"{part.name} has another gain or offset than {first.name}, so all samples are "
+                "read in volts. Groups taken at different settings can differ for that alone.",
+            )
+        elif part.dtype != first.dtype:
+            yield Notice(
+                "types_differ",
+                f"{part.name} holds {part.dtype} and {first.name} {first.dtype}. Their values are "
+                "taken as they are: check that they share one scale.",
+            )
+        self.dtype = np.promote_types(self.dtype, part.dtype)
+        self.columns = {
+            name: Column(np.promote_types(column.dtype, other.dtype), column.shape)
+            for name, column in self.columns.items()
+            if (other := part.columns.get(name))
+            and other.shape == column.shape
+            and (other.dtype.kind in "biuf") == (column.dtype.kind in "biuf")
+        }
+
+    def locate(self, row: int) -> str:
+        number = bisect_right(self._starts, row) - 1
+        return f"trace {row} ({self._parts[number].locate(row - self._starts[number])})"
+
+    def _pieces(self, rows: slice) -> Iterator[tuple[TraceSet, slice, slice]]:
+        """Yield each part that `rows` touches, the rows in it, and their place in the result."""
+        number, at = bisect_right(self._starts, rows.start) - 1, rows.start
+        while at < rows.stop:
+            start, stop = self._starts[number : number + 2]
+            part, span = self._parts[number], slice(at, min(stop, rows.stop))
+            if (len(part), part.n_samples) != (stop - start, self.n_samples):
+                raise InputError(f"{part.name} has changed since it was opened. Run again.")
+            if length(span):
+                yield part, shifted(span, -start), shifted(span, -rows.start)
+            number, at = number + 1, span.stop
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        joined = np.empty((length(rows), length(window)), self.dtype)
+        for part, inside, place in self._pieces(rows):
+            values = part._samples(inside, window)
+            values = part.scale.volts(values) if self._in_volts else values
+            if len(values) == len(joined):
+                return values
+            joined[place] = values
+        return joined
+
+    def _column(self, name: str, rows: slice) -> np.ndarray:
+        return np.concatenate([part._column(name, span) for part, span, _ in self._pieces(rows)])

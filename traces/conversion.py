@@ -1,0 +1,42 @@
+"""Writes any trace set as a store."""
+
+from pathlib import Path
+
+from ..errors import InputError
+from .batches import batches
+from .progress import progress
+from .staging import require_free
+from .store import write_store
+from .traceset import TraceSet
+
+
+def convert(traces: TraceSet, path: str | Path, *, overwrite: bool = False) -> None:
+    """Write `traces` with their columns and scale to a store, a batch at a time."""
+    path = Path(path)
+    if path.suffix.lower() not in (".h5", ".hdf5", ".ets"):
+        raise InputError(f"cannot tell which format {path} should have. End its name in .h5.")
+    require_free([path], overwrite=overwrite, inputs=traces.origin.files)
+    first, last = (
+        int(traces.read(slice(at, at + 1), slice(0)).indices[0]) for at in (0, len(traces) - 1)
+    )
+    step = {
+        "source": traces.name,
+        "traces": [first, last + 1],
+        "samples": [traces.axis.start, traces.axis.stop],
+        "sum": traces.axis.step,
+    }
+    provenance = dict(traces.origin.provenance)
+    provenance["processing"] = [*provenance.get("processing", []), step]
+    with (
+        write_store(
+            path,
+            scale=traces.scale,
+            provenance=provenance,
+            overwrite=overwrite,
+            expected_traces=len(traces),
+        ) as append,
+        progress("converting", len(traces)) as advance,
+    ):
+        for batch in batches(traces):
+            append(batch.samples, batch.columns)
+            advance(len(batch.samples))

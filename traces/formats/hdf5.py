@@ -1,0 +1,183 @@
+"""HDF5 files: the store, eShard's ETS, ASCAD's layouts, MATLAB v7.3, and plain datasets."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ...errors import InputError, Notice
+from ..store import FORMAT
+from ..traceset import Scale
+from .contents import Contents
+from .lazy import Key, LazyArray, Transposed, corrupted
+
+MATLAB_NUMBERS = {"double", "single", "logical"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+@contextmanager
+def _open(path: Path, where: str = "") -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except InputError:
+        raise
+    except (BlockingIOError, PermissionError) as error:
+        raise InputError(
+            f"cannot read {path}: it is locked or protected. Close the program that writes it, "
+            "and check its permissions."
+        ) from error
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
+        raise corrupted(path, f"{where}{error}") from error
+
+
+@dataclass(frozen=True)
+class Hdf5Array:
+    """A dataset, or one `field` of a compound one.
+
+    `checked_rows` is the rows in a chunk, where chunks are whole rows with only a checksum.
+    """
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    field: str | None = None
+    checked_rows: int = 0
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        rows = key[0] if isinstance(key, tuple) else key
+        with _open(self.path, f"in rows {rows.start}-{rows.stop - 1} of '{self.name}', ") as file:
+            dataset: Any = file[self.name]
+            if not dataset.shape:
+                return np.asarray(dataset[()]).reshape(1)
+            if len(dataset) < rows.stop:
+                raise corrupted(self.path, f"'{self.name}' has become shorter since it was opened")
+            if self.checked_rows and isinstance(key, tuple):
+                return self._read_chunks(dataset, *key)
+            if self.field:
+                values = dataset.fields(self.field)[rows]
+                return values[:, key[1]] if isinstance(key, tuple) else values
+            return (dataset.asstr(errors="replace") if self.dtype.kind == "O" else dataset)[key]
+
+    def _read_chunks(self, dataset: h5py.Dataset, rows: slice, window: slice) -> np.ndarray:
+        """Read chunks as they lie in the file, and check them with our faster checksum."""
+        from .fletcher import checksum_matches  # Numba takes a while to import.
+
+        step, width = self.checked_rows, self.shape[1]
+        chunk_bytes = step * width * self.dtype.itemsize
+        firsts = range(rows.start // step * step, rows.stop, step)
+        in_place = window.stop - window.start == width
+        # In place, each chunk's checksum lies where the next chunk will begin.
+        room = np.empty((len(firsts) if in_place else 1) * chunk_bytes + 4, np.uint8)
+        values = room[:-4].view(self.dtype).reshape(-1, width)
+        kept = values
+        if not in_place:
+            kept = np.empty((len(firsts) * step, window.stop - window.start), self.dtype)
+        for number, first in enumerate(firsts):
+            chunk = room[number * chunk_bytes if in_place else 0 :][: chunk_bytes + 4]
+            _, filled = dataset.id.read_direct_chunk((first, 0), out=chunk)
+            if len(filled) != len(chunk) or not checksum_matches(chunk):
+                last = min(first + step, self.shape[0]) - 1
+                raise corrupted(self.path, f"traces {first}-{last} fail their checksum")
+            if not in_place:
+                kept[number * step : (number + 1) * step] = values[:, window]
+        return kept[rows.start - firsts[0] : rows.stop - firsts[0]]
+
+
+def read_hdf5(path: Path) -> Contents:
+    arrays: dict[str, LazyArray] = {}
+    unreadable: dict[str, str] = {}
+
+    def visit(name: str, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset) or item.shape is None or name.startswith("#"):
+            return
+        if cause := _why_unreadable(item):
+            unreadable[name] = f"'{name}' in {path} {cause}."
+        else:
+            arrays.update(_arrays_of(path, name, item))
+
+    with _open(path) as file:
+        is_store = "leakgauge_format" in file.attrs
+        if is_store:
+            _require_known_format(path, file.attrs["leakgauge_format"])
+        file.visititems(visit)
+        if not is_store:
+            arrays.update(_set_wide_values(file, arrays))
+            return Contents(path, arrays, unreadable=unreadable, notices=_left_out(unreadable))
+        attributes: Any = file.attrs
+        interval = float(attributes["sample_interval"]) or None
+        scale = Scale(interval, float(attributes["gain"]), float(attributes["offset"]))
+        provenance = json.loads(attributes["provenance"])
+    if unreadable or "traces" not in arrays:
+        raise corrupted(path, "some of its datasets are missing")
+    if any(array.shape[0] != arrays["traces"].shape[0] for array in arrays.values()):
+        raise corrupted(path, "its columns and its traces differ in length")
+    return Contents(path, arrays, traces="traces", scale=scale, provenance=provenance)
+
+
+def _require_known_format(path: Path, found: Any) -> None:
+    if found != FORMAT:
+        raise InputError(
+            f"{path} is a store of format {found}, and this leakgauge reads format {FORMAT}. "
+            "Upgrade leakgauge."
+        )
+
+
+def _why_unreadable(dataset: h5py.Dataset) -> str | None:
+    if dataset.dtype.kind == "O" and not h5py.check_string_dtype(dataset.dtype):
+        return "has rows of unequal length, or references. Save it as one array of numbers"
+    # HDF5 would fill what was never written with zeros, which would pass for traces.
+    if dataset.chunks:
+        needed = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
+        written = dataset.id.get_num_chunks() >= needed
+    else:
+        written = dataset.is_virtual or dataset.external or dataset.id.get_storage_size()
+    if not written and dataset.size:
+        return "was not written to its end. Check that the capture finished, and trim the dataset"
+    return None
+
+
+def _left_out(unreadable: dict[str, str]) -> tuple[Notice, ...]:
+    return tuple(Notice("unreadable_array", cause) for cause in unreadable.values())
+
+
+def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyArray]:
+    shape, dtype = dataset.shape or (1,), dataset.dtype
+    if "MATLAB_class" in dataset.attrs:
+        kind = np.bytes_(dataset.attrs["MATLAB_class"]).decode()  # pyright: ignore
+        if kind not in MATLAB_NUMBERS or "MATLAB_empty" in dataset.attrs:
+            return {}
+        array = Hdf5Array(path, name, shape, dtype)
+        return {name: Transposed(array) if len(shape) == 2 else array}
+    if dtype.names:
+        return {
+            f"{name}/{field}": Hdf5Array(path, name, shape + kind.shape, kind.base, field)
+            for field in dtype.names
+            if dataset.shape and not (kind := dtype[field]).hasobject
+        }
+    plain = dataset.fletcher32 and dataset.id.get_create_plist().get_nfilters() == 1
+    rows = 0
+    if plain and len(shape) == 2 and dataset.chunks and dataset.chunks[1] == shape[1]:
+        same_bits = dataset.id.get_type() == h5py.h5t.py_create(dtype)
+        rows = dataset.chunks[0] if same_bits else 0
+    return {name: Hdf5Array(path, name, shape, dtype, checked_rows=rows)}
+
+
+def _set_wide_values(file: h5py.File, arrays: dict[str, LazyArray]) -> dict[str, LazyArray]:
+    """ETS keeps a value that all traces share, such as the key, as an attribute."""
+    if "metadata" not in file or "traces" not in arrays:
+        return {}
+    shared = {name: np.asarray(value) for name, value in file["metadata"].attrs.items()}
+    return {
+        f"metadata/{name}": np.broadcast_to(value, (arrays["traces"].shape[0], *value.shape))
+        for name, value in shared.items()
+        if value.dtype.kind in "biuf" and f"metadata/{name}" not in arrays
+    }

@@ -1,0 +1,185 @@
+"""Arrays that lie in a file, and are read a range of rows at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...errors import InputError
+
+# Skipping fewer bytes than this between rows costs more than reading them.
+WORTH_A_SEEK = 1 << 14
+SLAB_BYTES = 1 << 23
+
+Key = slice | tuple[slice, slice]
+
+
+class LazyArray(Protocol):
+    """What a trace set needs of an array. NumPy's own qualify."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, key: Key, /) -> np.ndarray:
+        """Return `[rows]` or `[rows, window]`, where each slice has its start and stop."""
+        ...
+
+
+class Source(Protocol):
+    """Seekable bytes."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def open(self) -> AbstractContextManager[Any]: ...
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Any]:
+    """Open a file for reading; the system's refusal becomes a message."""
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path}: {error.strerror or error}. Check the path and its permissions."
+        ) from error
+
+
+def corrupted(path: Path, cause: object) -> InputError:
+    return InputError(
+        f"{path} is truncated or corrupted: {cause}. Copy or export it again, or leave it out."
+    )
+
+
+@dataclass(frozen=True)
+class PlainFile:
+    path: Path
+
+    def open(self) -> AbstractContextManager[Any]:
+        return reading(self.path)
+
+
+@dataclass(frozen=True)
+class FileArray:
+    """C-ordered rows from byte `offset` on, each `stride` bytes after the last (0: adjacent).
+
+    It reads rather than maps, because mapped pages would count as the process's memory.
+    """
+
+    source: Source
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    offset: int
+    stride: int = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def whole_rows(self, size: int) -> int:
+        """Return how many rows end within the first `size` bytes."""
+        stride = max(1, self.stride or self.row_bytes)
+        return min(self.shape[0], max(0, (size - self.offset - self.row_bytes) // stride + 1))
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        rows, window = key if isinstance(key, tuple) else (key, None)
+        row = self.shape[1:] if window is None else (window.stop - window.start,)
+        values = np.empty((rows.stop - rows.start, *row), self.dtype)
+        raw = values.reshape(len(values), -1).view(np.uint8)
+        stride, wanted = self.stride or self.row_bytes, raw.shape[1]
+        start = (
+            self.offset + rows.start * stride + (window.start if window else 0) * values.itemsize
+        )
+        with self.source.open() as file:
+            if wanted == stride:
+                self._fill(file, start, raw.reshape(-1))
+            elif stride - wanted >= WORTH_A_SEEK:
+                for number, target in enumerate(raw):
+                    self._fill(file, start + number * stride, target)
+            else:
+                slab = np.empty((min(len(raw), SLAB_BYTES // stride + 1), stride), np.uint8)
+                for first in range(0, len(raw), len(slab)):
+                    target = raw[first : first + len(slab)]
+                    size = (len(target) - 1) * stride + wanted
+                    self._fill(file, start + first * stride, slab.reshape(-1)[:size])
+                    target[:] = slab[: len(target), :wanted]
+        return values
+
+    def _fill(self, file: Any, position: int, target: np.ndarray) -> None:
+        file.seek(position)
+        if file.readinto(target) != len(target):
+            raise corrupted(self.source.path, "it ends before the data that it announces")
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """A matrix whose rows are the columns of `array`."""
+
+    array: LazyArray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape[::-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        rows, window = key if isinstance(key, tuple) else (key, slice(0, self.shape[1]))
+        return np.ascontiguousarray(self.array[window, rows].T)
+
+
+@dataclass(frozen=True)
+class Reshaped:
+    """A vector, whether `array` is flat, one row or one column, in another of these shapes."""
+
+    array: LazyArray
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        rows, window = key if isinstance(key, tuple) else (key, slice(0, self.shape[-1]))
+        is_row = len(self.shape) == 2 and self.shape[0] == 1
+        span = window if is_row else rows
+        in_row = len(self.array.shape) == 2 and self.array.shape[0] == 1
+        values = (self.array[slice(0, 1), span] if in_row else self.array[span]).reshape(-1)
+        if len(self.shape) == 1:
+            return values
+        return values[np.newaxis] if is_row else values[:, np.newaxis]
+
+
+@dataclass(frozen=True)
+class Converted:
+    """An array whose file holds it in another type than its own."""
+
+    array: LazyArray
+    dtype: np.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.array[key].astype(self.dtype)
+
+
+def is_vector(array: LazyArray) -> bool:
+    return len(array.shape) == 1 or (len(array.shape) == 2 and 1 in array.shape)
+
+
+def whole(array: LazyArray) -> np.ndarray:
+    """Read all of a small array."""
+    return array[slice(0, array.shape[0])]

@@ -1,0 +1,66 @@
+"""The two groups that a detection test compares: 0 is fixed, and 1 is random."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..errors import InputError
+from .concatenation import Concatenation
+from .traceset import TraceSet
+from .views import WithColumns
+
+LABELS_AT_A_TIME = 1 << 20
+WORDS = ({"0", "0.0", "fixed", "fix", "false"}, {"1", "1.0", "random", "rand", "rnd", "true"})
+
+
+def group_labels(values: np.ndarray) -> np.ndarray:
+    """Return a group column as 0 and 1, with 2 for whatever is neither."""
+    values = values.reshape(len(values))
+    if values.dtype.kind in "biuf":
+        first, second = values == 0, values == 1
+    else:
+        words = np.char.lower(np.char.strip(as_text(values)))
+        first, second = (np.isin(words, list(group)) for group in WORDS)
+    return 2 - 2 * first.view(np.uint8) - second.view(np.uint8)
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    return np.char.decode(values, "latin-1") if values.dtype.kind == "S" else values.astype(str)
+
+
+def column_pieces(traces: TraceSet, name: str) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield a column in pieces, each with the row at which it starts."""
+    for first in range(0, len(traces), LABELS_AT_A_TIME):
+        yield first, traces.column(name, slice(first, first + LABELS_AT_A_TIME))
+
+
+def count_groups(traces: TraceSet) -> tuple[int, int]:
+    """Return the size of each group, and refuse any other label. No samples are read."""
+    column = traces.require_column("group")
+    shape, source = column.shape, f" in {column.source}" if column.source else ""
+    if shape not in ((), (1,)):
+        raise InputError(
+            f"the groups of {traces.name} have {' x '.join(map(str, shape))} values a trace. "
+            "Give one label a trace, 0 or 1."
+        )
+    ones = 0
+    for first, values in column_pieces(traces, "group"):
+        labels = group_labels(values)
+        if labels.max() > 1:
+            row = int(labels.argmax())
+            raise InputError(
+                f"{traces.locate(first + row)} has the label {values.flat[row]}{source}. "
+                "A label must be 0 (fixed) or 1 (random); "
+                "mend it, or pick two values with --groups NAME=A,B."
+            )
+        ones += np.count_nonzero(labels)
+    return int(len(traces) - ones), int(ones)
+
+
+def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:
+    """Join two sets, as group 0 and group 1."""
+    parts = [
+        WithColumns(part, {"group": np.broadcast_to(np.uint8(label), len(part))})
+        for label, part in enumerate((first, second))
+    ]
+    return Concatenation(f"{first.name} against {second.name}", parts)

@@ -1,0 +1,136 @@
+"""Lazy views of a trace set: a selection, sums of samples, and added columns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import InputError, Notice
+from .arrays import describe
+from .formats.lazy import LazyArray
+from .traceset import ALL, Gap, SampleAxis, TraceSet, length, shifted
+
+# A view that narrows traces reads its source in pieces, since batches are sized for the view.
+PIECE_BYTES = 1 << 24
+
+
+class View(TraceSet):
+    """Passes everything through. A subclass overrides what it changes."""
+
+    def __init__(self, source: TraceSet) -> None:
+        shape = source.n_traces, source.n_samples
+        super().__init__(source.origin, shape, source.dtype, source.columns, source.scale)
+        self.source, self.axis, self.gaps = source, source.axis, source.gaps
+
+    def locate(self, row: int) -> str:
+        return self.source.locate(self._rows(slice(row, row + 1)).start)
+
+    def _rows(self, rows: slice) -> slice:
+        return rows
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        return self.source._samples(self._rows(rows), window)
+
+    def _column(self, name: str, rows: slice) -> np.ndarray:
+        return self.source._column(name, self._rows(rows))
+
+    def _indices(self, rows: slice) -> np.ndarray:
+        return self.source._indices(self._rows(rows))
+
+
+class Selection(View):
+    """A range of traces and a window of samples."""
+
+    def __init__(self, source: TraceSet, traces: slice = ALL, samples: slice = ALL) -> None:
+        super().__init__(source)
+        self._range = self._within(traces, source.n_traces, "traces")
+        self._window = self._within(samples, source.n_samples, "samples")
+        self.n_traces, self.n_samples = length(self._range), length(self._window)
+        kept = source.axis.positions()[self._window]
+        self.axis = SampleAxis(kept.start, min(kept.stop, source.axis.stop), kept.step)
+        first, stop = self._range.start, self._range.stop
+        self.gaps = tuple(
+            Gap(gap.start - first, gap.stop - first, gap.cause)
+            for gap in source.gaps
+            if gap.start < stop and gap.stop > first
+        )
+
+    def _within(self, span: slice, size: int, unit: str) -> slice:
+        asked = f"--{unit} {'' if span.start is None else span.start}:"
+        asked += "" if span.stop is None else str(span.stop)
+        start, stop, step = span.indices(size)
+        if step != 1 or start >= stop:
+            raise InputError(
+                f"{asked} selects no consecutive {unit} of {self.name}, which has {size:,}. "
+                f"Give a range within 0:{size}; its end is not included."
+            )
+        if (span.stop or 0) > size:
+            self.warn(Notice("range_shortened", f"{asked} ends at {size}, as {self.name} does."))
+        return slice(start, stop)
+
+    def _rows(self, rows: slice) -> slice:
+        return shifted(rows, self._range.start)
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        return super()._samples(rows, shifted(window, self._window.start))
+
+
+class SampleSums(View):
+    """Each `width` adjacent samples added up. What is left at the end makes a shorter sum."""
+
+    def __init__(self, source: TraceSet, width: int) -> None:
+        super().__init__(source)
+        if not 1 <= width <= source.n_samples:
+            raise InputError(
+                f"--sum {width} does not fit the {source.n_samples:,} samples of {source.name}. "
+                f"Give a width from 1 to {source.n_samples}."
+            )
+        self._width = width
+        self.n_samples = -(-source.n_samples // width)
+        self.axis = replace(source.axis, step=source.axis.step * width)
+        interval = source.scale.sample_interval
+        self.scale = replace(
+            source.scale,
+            sample_interval=interval and interval * width,
+            offset=source.scale.offset * width,
+        )
+        if source.dtype.kind == "f" or source.dtype.itemsize == 8:
+            self.dtype = np.dtype(np.float64)
+        else:
+            self.dtype = np.dtype("i4" if width << 8 * source.dtype.itemsize <= 2**31 else "i8")
+        if rest := source.n_samples % width:
+            last = self.axis.describe(self.n_samples - 1)
+            self.warn(Notice("short_sum", f"The last sum covers {last}: {rest}, not {width}."))
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        wide = slice(
+            window.start * self._width, min(window.stop * self._width, self.source.n_samples)
+        )
+        edges = np.arange(0, length(wide), self._width)
+        sums = np.empty((length(rows), length(window)), self.dtype)
+        step = max(1, PIECE_BYTES // (length(wide) * self.dtype.itemsize))
+        for first in range(0, len(sums), step):
+            part = sums[first : first + step]
+            values = self.source._samples(
+                shifted(slice(first, first + len(part)), rows.start), wide
+            )
+            with np.errstate(invalid="ignore", over="ignore"):  # `read` refuses what is not finite.
+                np.add.reduceat(values, edges, axis=1, dtype=self.dtype, out=part)
+        return sums
+
+
+class WithColumns(View):
+    """Adds or replaces columns. Each is an array with a row a trace, or another column's name."""
+
+    def __init__(self, source: TraceSet, columns: Mapping[str, LazyArray | str]) -> None:
+        super().__init__(source)
+        self._added = columns
+        for name, values in columns.items():
+            if isinstance(values, str):
+                self.columns[name] = source.require_column(values)
+            else:
+                self.columns |= describe({name: values})
+
+    def _column(self, name: str, rows: slice) -> np.ndarray:
+        values = self._added.get(name, name)
+        return self.source._column(values, rows) if isinstance(values, str) else values[rows]

@@ -32,7 +32,7 @@ class CampaignConfig(Section):
         default=TVLA_PLAINTEXT, description="The plaintext of the fixed group, in hex."
     )
     batch: int = Field(
-        default=1000, ge=1, le=65_535, description="Most traces in one sequence of the scope."
+        default=2000, ge=1, le=65_535, description="Most traces in one sequence of the scope."
     )
 
     @field_validator("key", "fixed_plaintext")

@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+from pydantic import ValidationError
+
+from leakgauge.acquisition import CaptureConfig, config
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ("campaign", "trace", 10),
+        ("campaign", "traces", 0),
+        ("campaign", "seed", -1),
+        ("campaign", "key", "0123"),
+        ("campaign", "fixed_plaintext", "zz" * 16),
+        ("scope", "offset", float("nan")),
+        ("scope", "timeout", float("inf")),
+        ("scope", "trigger_source", "C2;TRMD AUTO"),
+        ("virtual", "shares", 33),
+        ("virtual", "noise", -0.1),
+        ("virtual", "missed_trigger", 1.5),
+    ],
+)
+def test_a_bad_value_is_refused_at_its_key(section, key, value):
+    with pytest.raises(ValidationError) as caught:
+        CaptureConfig(**{section: {key: value}})
+    assert [error["loc"] for error in caught.value.errors()] == [(section, key)]
+
+
+@pytest.mark.parametrize("section", ["scope", "target"])
+def test_a_real_address_beside_the_virtual_bench_is_refused(section):
+    with pytest.raises(ValidationError, match=f"{section}.address names a real one"):
+        CaptureConfig(virtual={}, **{section: {"address": "127.0.0.1"}})
+
+
+def test_every_key_is_described_and_in_the_manual(root):
+    manual = (root / "docs" / "capture.md").read_text(encoding="utf-8")
+    for section in CaptureConfig.model_fields:
+        table = manual.split(f"### `[{section}]`")[1].split("\n#")[0]
+        for key, field in getattr(config, f"{section.title()}Config").model_fields.items():
+            assert field.description
+            assert f"| `{key}` |" in table
+
+
+def test_importing_the_config_loads_neither_pyvisa_nor_numba(tmp_path):
+    code = "import sys, leakgauge.acquisition.config; print({'pyvisa', 'numba'} & set(sys.modules))"
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert output.strip() == "set()"

@@ -34,7 +34,7 @@ def run(
     columns = {name for statistic in statistics for name in statistic.columns}
 
     windows: list[list[Curves]] = []
-    with progress("analysing", len(traces) * len(lefts)) as advance:
+    with progress("Analysing", len(traces) * len(lefts)) as advance:
         for left in lefts:
             window = Selection(traces, samples=slice(left, min(left + width, traces.n_samples)))
             running = [statistic.fresh() for statistic in statistics]

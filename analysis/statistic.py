@@ -62,8 +62,8 @@ class Statistic(ABC, Generic[Result]):
         """Take in a batch of traces that passed `check`."""
 
     @abstractmethod
-    def merge(self, other: Self) -> None:
-        """Take in all that `other` has seen."""
+    def merge(self, other: Any) -> None:
+        """Take in all that `other`, of the same kind and settings, has seen."""
 
     @abstractmethod
     def measure(self) -> Curves: ...

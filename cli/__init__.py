@@ -1,1 +1,5 @@
-"""."""
+"""The command line. Commands import the library when they run, so that `--help` is quick."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,13 +1,16 @@
 """A trace set over arrays, whether they lie in memory or in a file."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector
+from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector, whole
 from .traceset import Column, Origin, Scale, TraceSet
+
+KEY_BYTES = (16, 24, 32)
 
 
 class ArrayTraces(TraceSet):
@@ -38,8 +41,15 @@ def describe(columns: Mapping[str, LazyArray]) -> dict[str, Column]:
     }
 
 
-def as_column(array: LazyArray, n_traces: int) -> LazyArray | None:
-    """Return `array` with a row for each trace, if either of its axes is that long."""
+def as_column(name: str, array: LazyArray, n_traces: int) -> LazyArray | None:
+    """Return `array` with a row for each trace, if either of its axes is that long.
+
+    A single key serves all traces.
+    """
+    could_be_key = name == "key" and is_vector(array) and array.dtype.kind in "iuf"
+    if could_be_key and math.prod(array.shape) in KEY_BYTES:
+        key = whole(array).reshape(-1)
+        return np.broadcast_to(key, (n_traces, len(key)))
     if is_vector(array) and max(array.shape) == n_traces and min(array.shape):
         return array if len(array.shape) == 1 else Reshaped(array, (n_traces,))
     if array.shape[:1] == (n_traces,):

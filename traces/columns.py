@@ -64,7 +64,7 @@ def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
         raise corrupted(path, f"only its first {contents.whole_rows:,} rows are whole")
     arrays = contents.arrays
     named = [key for key in arrays if name in (key.rpartition("/")[2], usual_column(key))]
-    fitting = [key for key in arrays if as_column(arrays[key], len(traces)) is not None]
+    fitting = [key for key in arrays if as_column(name, arrays[key], len(traces)) is not None]
     for candidates in (named, fitting, list(arrays)):
         if len(candidates) == 1:
             return arrays[candidates[0]]
@@ -79,7 +79,7 @@ def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
 def _fit(traces: TraceSet, name: str, array: LazyArray, label: str) -> LazyArray:
     if array.dtype.kind not in "biufSUO":
         raise InputError(f"{label} holds {array.dtype} values. A column holds numbers or text.")
-    column = as_column(array, len(traces))
+    column = as_column(name, array, len(traces))
     if column is not None:
         return column
     count = max(array.shape) if is_vector(array) else array.shape[0]

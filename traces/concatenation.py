@@ -25,7 +25,7 @@ class Concatenation(TraceSet):
         files, gaps, seen = [], [], set(first.columns)
         notices: dict[str, Notice] = {}
         counts: Counter[str] = Counter()
-        with progress("opening", len(parts), "files") as advance:
+        with progress("Opening", len(parts), "files") as advance:
             for part in parts:
                 start = self._starts[-1]
                 for notice in (*part.warnings, *self._fit(part, first)):

@@ -16,12 +16,10 @@ def convert(traces: TraceSet, path: str | Path, *, overwrite: bool = False) -> N
     if path.suffix.lower() not in (".h5", ".hdf5", ".ets"):
         raise InputError(f"cannot tell which format {path} should have. End its name in .h5.")
     require_free([path], overwrite=overwrite, inputs=traces.origin.files)
-    first, last = (
-        int(traces.read(slice(at, at + 1), slice(0)).indices[0]) for at in (0, len(traces) - 1)
-    )
+    used = traces.input_range()
     step = {
         "source": traces.name,
-        "traces": [first, last + 1],
+        "traces": [used.start, used.stop],
         "samples": [traces.axis.start, traces.axis.stop],
         "sum": traces.axis.step,
     }
@@ -35,7 +33,7 @@ def convert(traces: TraceSet, path: str | Path, *, overwrite: bool = False) -> N
             overwrite=overwrite,
             expected_traces=len(traces),
         ) as append,
-        progress("converting", len(traces)) as advance,
+        progress("Converting", len(traces)) as advance,
     ):
         for batch in batches(traces):
             append(batch.samples, batch.columns)

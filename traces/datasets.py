@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from .arrays import ArrayTraces, as_column
 from .formats.contents import Contents, ReadOptions
-from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector, whole
+from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector
 from .names import names_traces, usual_column
 from .traceset import Gap, Origin, TraceSet
 
@@ -104,17 +104,9 @@ def _columns(contents: Contents, chosen: str, samples: LazyArray) -> dict[str, L
         prefix = path.removesuffix(name)
         if usual and not contents.provenance and usual not in columns:
             name = name if prefix + usual in contents.arrays else usual
-        if (column := _fit(name, array, n_traces)) is not None and 0 not in column.shape:
+        if (column := as_column(name, array, n_traces)) is not None and 0 not in column.shape:
             columns[name] = column
     return columns
-
-
-def _fit(name: str, array: LazyArray, n_traces: int) -> LazyArray | None:
-    if name == "key" and is_vector(array) and max(array.shape) in (16, 24, 32):
-        if array.dtype.kind in "iuf":
-            key = whole(array).reshape(-1)
-            return np.broadcast_to(key, (n_traces, len(key)))
-    return as_column(array, n_traces)
 
 
 def listing(arrays: Mapping[str, LazyArray]) -> str:

@@ -7,9 +7,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 SECONDS_BETWEEN_LOG_LINES = 5.0
 
 _shown = ContextVar("progress is shown", default=False)
@@ -31,32 +28,38 @@ def progress(task: str, total: int, unit: str = "traces") -> Iterator[Callable[[
     if not _shown.get():
         yield lambda _: None
         return
-    console = Console(stderr=True)
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        TextColumn("{task.fields[status]}"),
-        console=console,
-        transient=True,
-    )
-    row = bar.add_task(task, total=total, status="")
-    started = logged = time.monotonic()
-    done = 0
+    started, done = time.monotonic(), 0
+    with (_bar if sys.stderr.isatty() else _log)(task, total) as draw:
 
-    def advance(count: int) -> None:
-        nonlocal done, logged
-        done += count
-        now = time.monotonic()
-        rate = max(done, 1) / max(now - started, 1e-6)
-        left = timedelta(seconds=round((total - done) / rate))
-        status = f"{done:,}/{total:,} {unit}, {rate:,.0f}/s, {left} left"
-        bar.update(row, completed=done, status=status)
-        if not console.is_terminal and now - logged >= SECONDS_BETWEEN_LOG_LINES:
-            logged = now
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            rate = max(done, 1) / max(time.monotonic() - started, 1e-6)
+            left = timedelta(seconds=round((total - done) / rate))
+            draw(done, f"{done:,}/{total:,} {unit}, {rate:,.0f}/s, {left} left")
+
+        yield advance
+
+
+@contextmanager
+def _bar(task: str, total: int) -> Iterator[Callable[[int, str], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    columns = "{task.description}", BarColumn(bar_width=16), "{task.fields[status]}"
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        row = bar.add_task(task, total=total, status="")
+        yield lambda done, status: bar.update(row, completed=done, status=status)
+
+
+@contextmanager
+def _log(task: str, _total: int) -> Iterator[Callable[[int, str], None]]:
+    logged = time.monotonic()
+
+    def draw(_done: int, status: str) -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= SECONDS_BETWEEN_LOG_LINES:
+            logged = time.monotonic()
             print(f"{task}: {status}", file=sys.stderr, flush=True)
 
-    if console.is_terminal:
-        with bar:
-            yield advance
-    else:
-        yield advance
+    yield draw

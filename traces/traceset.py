@@ -76,6 +76,12 @@ class Origin:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
 
+    @property
+    def target(self) -> Mapping[str, Any]:
+        """What the target said of itself during the capture, if that was recorded."""
+        target = self.provenance.get("target")
+        return target if isinstance(target, Mapping) else {}
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -159,6 +165,11 @@ class TraceSet(ABC):
                 f"Give it with {flag.get(name, f'--column {name}=FILE')}."
             )
         return self.columns[name]
+
+    def input_range(self) -> range:
+        """Return the traces of the input from this set's first to its last."""
+        first, last = (self._indices(slice(row, row + 1))[0] for row in (0, self.n_traces - 1))
+        return range(first, last + 1)
 
     def locate(self, row: int) -> str:
         """Name a trace as its user would look it up."""

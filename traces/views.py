@@ -1,5 +1,6 @@
 """Lazy views of a trace set: a selection, sums of samples, and added columns."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -134,3 +135,17 @@ class WithColumns(View):
     def _column(self, name: str, rows: slice) -> np.ndarray:
         values = self._added.get(name, name)
         return self.source._column(values, rows) if isinstance(values, str) else values[rows]
+
+
+def parse_range(text: str | None, name: str) -> slice:
+    """Read `A:B`, where B is not included and either may be left out.
+
+    >>> parse_range("100:", "--traces")
+    slice(100, None, None)
+    """
+    match = re.fullmatch(r"\s*(-?\d[\d_]*)?\s*:\s*(-?\d[\d_]*)?\s*", ":" if text is None else text)
+    if not match:
+        raise InputError(
+            f"{name} is '{text}', which is not a range. Write it like 100:600 or 100:."
+        )
+    return slice(*(end and int(end.replace("_", "")) for end in match.groups()))

@@ -30,10 +30,12 @@ def plot_t(result: TTestResult) -> Plot:
 def plot_means(result: TTestResult) -> Plot:
     plot, (panel,) = figures.new_plot(row_inches=2.4)
     axis, scale = result.subject.axis, result.subject.scale
-    for group, (colour, width) in enumerate([(BLUE, 1.8), (ORANGE, 0.9)]):
+    for group, (colour, line) in enumerate([(BLUE, "-"), (ORANGE, "--")]):
         label = f"group {group}, {result.n_traces[group]:,} traces"
         volts = scale.volts(result.means[group])
-        figures.draw_samples(panel, axis, volts, color=colour, linewidth=width, label=label)
+        figures.draw_samples(
+            panel, axis, volts, color=colour, linewidth=1.2, linestyle=line, label=label
+        )
     panel.set_xlabel(figures.sample_label(axis, scale))
     panel.set_ylabel(f"mean ({figures.amplitude_unit(scale)})")
     figures.legend_above(panel)

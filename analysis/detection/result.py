@@ -1,5 +1,6 @@
 """What a t-test showed, and no more."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -140,7 +141,7 @@ class TTestResult:
         return plot_t(self)
 
 
-def _listed(orders: tuple[int, ...]) -> str:
+def _listed(orders: Sequence[int]) -> str:
     if len(orders) == 1:
         return f"order {orders[0]}"
     if len(orders) > 2 and orders[-1] - orders[0] == len(orders) - 1:

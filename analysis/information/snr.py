@@ -59,22 +59,23 @@ class SnrResult:
         notices = list(self.subject.warnings)
         if not self.significant:
             message = (
-                f"Noise alone could give an SNR of {self.snr:.3g} (threshold {self.threshold:.3g}). "
-                "Take more traces with the masks off, and check the variable, the key and the probe."
+                f"Noise alone could give an SNR of {self.snr:.3g}. Take more traces with the "
+                "masks off, and check the variable, the key and the probe."
             )
             notices.append(Notice("snr_not_significant", message))
         empty, small = (int(np.sum(self.counts < least)) for least in (1, LEAST_FOR_OWN_VARIANCE))
         if small:
             message = (
-                f"Of {len(self.counts)} classes, {empty} are empty and left out, and {small - empty} "
-                f"have under {LEAST_FOR_OWN_VARIANCE} traces and use the pooled variance in the HI."
+                f"Of {len(self.counts)} classes, {empty} are empty and left out. "
+                f"{small - empty} have under {LEAST_FOR_OWN_VARIANCE} traces, and take the pooled "
+                "variance in the HI."
             )
             notices.append(Notice("small_classes", message))
         return tuple(notices)
 
     def __str__(self) -> str:
         place = self.subject.axis.describe(int(self.curve.argmax()))
-        found = f"The SNR of the {self.variable} is {self.snr:.3g} at {place}"
+        found = f"The SNR of {self.variable} is {self.snr:.3g} at {place}"
         if not self.significant:
             return f"{found}, which noise alone could give (threshold {self.threshold:.3g})."
         return (
@@ -189,7 +190,7 @@ class Snr(Statistic[SnrResult]):
         sizes, total = counts[counts > 0], int(counts.sum())
         if len(sizes) < 2 or total < 2 * len(sizes):
             raise InputError(
-                f"the {self._variable} takes {len(sizes)} value(s) in the {total:,} traces of "
+                f"{self._variable} takes {len(sizes)} value(s) in the {total:,} traces of "
                 f"{subject.name}. An SNR needs two or more, with several traces each: use random "
                 "inputs, more traces, or a model with fewer classes."
             )

@@ -1,4 +1,4 @@
-"""The classes into which a profile sorts its traces: a byte that the cipher handles, and a model."""
+"""The classes that a profile sorts traces into: a byte that the cipher handles, and a model."""
 
 import re
 from collections.abc import Mapping
@@ -45,7 +45,8 @@ class Variable:
         return cls(match[1], int(match[2] or 0), model)
 
     def __str__(self) -> str:
-        return f"{self.model} of {self.name}:{self.byte}"
+        model = self.model.replace(":", " ") if ":" in self.model else f"the {self.model}"
+        return f"{model} of {self.name}:{self.byte}"
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from numba import njit
 
 ROWS_AT_A_TIME = 256
 
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)
+kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
 @kernel

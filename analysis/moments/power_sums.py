@@ -33,8 +33,9 @@ LEAST_POWER = 1e-30
 EXACT_IN_FLOAT32 = 2.0**24
 
 # Nothing here allocates, and without reference counts the code compiles in half the time.
-kernel: Any = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-helper: Any = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+kernel: Any = njit(nogil=True, cache=True, **OPTIONS)  # pyright: ignore[reportCallIssue]
+helper: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 
 class Samples(NamedTuple):
@@ -170,7 +171,7 @@ def _add_block(
     if drifting:
         for j in range(len(pivot)):
             block[1, j] = 0
-        _move_pivot(samples, count + len(rows), np.int64(0), pivot, sums, left, block[1])
+        _move_pivot(samples, count + len(rows), len(rows[:0]), pivot, sums, left, block[1])
 
 
 @kernel

@@ -8,18 +8,20 @@ Why it is fast:
 - Only the powers up to half the highest are formed. Each higher one is one fused multiply-add.
 - In float32 it does twice the work a cycle. power_sums.py decides when that is accurate enough.
 
-Numba's code generator builds it for one sample type and order in some hundredths of a second.
-The kernel around it, which takes seconds to compile, then serves all types and orders.
+It is compiled, and cached on disk, for each sample type and order, in under a second. The kernel
+around it, which takes several, calls it by address and so serves them all.
 """
 
+import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import cfunc, from_dtype, types
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
 PASS_ROWS = 8
 TILE_SAMPLES = 512
@@ -30,11 +32,10 @@ BLOCK_WIDTH = TILE_SAMPLES + 16
 INDEX: Any = ir.IntType(64)
 BYTES: Any = ir.IntType(8).as_pointer()
 
-_libraries = []  # The machine code lives as long as its library.
+# Two threads must not compile one loop: the cache would keep one, and free the other's code.
+_compiling = threading.Lock()
 
 
-@global_compiler_lock
-@cache
 def vector_loop(dtype: np.dtype, precision: np.dtype, highest: int) -> int:
     """Return the address of `loop(samples, row_bytes, rows, n_rows, width, block, work)`.
 
@@ -42,33 +43,45 @@ def vector_loop(dtype: np.dtype, precision: np.dtype, highest: int) -> int:
     `block` is float64, `highest + 1` by BLOCK_WIDTH. Its row 0 brings the pivots, and its row p
     receives the sums of (x - pivot) ** p, computed in `precision` in `work`, which is as large.
     """
-    name = f"power_sums_{dtype}_{precision}_{highest}"
-    library = cpu_target.target_context.codegen().create_library(name)
-    module = library.create_ir_module(name)
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INDEX] * 7), name)
-    _Emitter(function, dtype, precision, highest).emit()
-    library.add_ir_module(module)
-    library.finalize()
-    _libraries.append(library)
-    return library.get_pointer_to_function(name)
+    with _compiling:
+        return _compiled(dtype, precision, highest).address
 
 
-def _llvm_type(dtype: np.dtype) -> Any:
-    if dtype.kind == "f":
-        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
-    return ir.IntType(8 * dtype.itemsize)
+@cache
+def _compiled(dtype: np.dtype, precision: np.dtype, highest: int) -> Any:
+    # Numba's cache tells versions apart by signature, so `work`'s type says which one this is.
+    samples, work = from_dtype(dtype), types.UniTuple(from_dtype(precision), highest)
+    index, pointer = types.int64, types.CPointer
+    arguments = pointer(samples), index, pointer(index), index, index, pointer(types.float64)
+    return cfunc(types.void(*arguments, pointer(work)), cache=True)(_loop)
+
+
+def _loop(
+    samples: Any, row_bytes: int, rows: Any, n_rows: int, width: int, block: Any, work: Any
+) -> None:
+    _body((samples, row_bytes, rows, n_rows, width, block, work))  # pyright: ignore
+
+
+@intrinsic
+def _body(_: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        samples, work = arguments[0].dtype, arguments[-1].dtype
+        kinds = np.dtype(samples.name), np.dtype(work.dtype.name), len(work)
+        _Emitter(builder, cgutils.unpack_tuple(builder, values[0]), *kinds).emit()
+        return context.get_dummy_value()
+
+    return types.void(arguments), emit
 
 
 class _Emitter:
-    def __init__(self, function: Any, dtype: np.dtype, precision: np.dtype, highest: int) -> None:
-        self.builder: Any = ir.IRBuilder(function.append_basic_block())
-        self.dtype, self.precision, self.highest = dtype, precision, highest
-        self.samples, self.row_bytes, rows, self.n_rows, self.width, block, work = function.args
-        self.rows = self.builder.inttoptr(rows, INDEX.as_pointer())
-        self.block = self._rows_of(self.builder.inttoptr(block, ir.DoubleType().as_pointer()))
-        self.float = _llvm_type(precision)
-        work = self.builder.inttoptr(work, self.float.as_pointer())
-        self.work = self._rows_of(work)
+    def __init__(
+        self, builder: Any, arguments: list[Any], dtype: np.dtype, precision: np.dtype, highest: int
+    ) -> None:
+        self.builder, self.dtype, self.precision, self.highest = builder, dtype, precision, highest
+        self.samples, self.row_bytes, self.rows, self.n_rows, self.width, block, work = arguments
+        self.float = work.type.pointee.element
+        self.block = self._rows_of(block)
+        self.work = self._rows_of(builder.bitcast(work, self.float.as_pointer()))
 
     def emit(self) -> None:
         builder, zero = self.builder, INDEX(0)
@@ -88,7 +101,6 @@ class _Emitter:
 
         for source, target in zip(self.work[1:], self.block[1:], strict=True):
             self._copy(source, target)
-        builder.ret_void()
 
     def _add_pass(self, first: Any, last: Any, left: Any, right: Any, lanes: int) -> None:
         builder, vector = self.builder, ir.VectorType(self.float, lanes)
@@ -139,8 +151,8 @@ class _Emitter:
     def _row(self, at: Any) -> Any:
         builder = self.builder
         offset = builder.mul(builder.load(builder.gep(self.rows, [at])), self.row_bytes)
-        address = builder.add(self.samples, offset)
-        return builder.inttoptr(address, _llvm_type(self.dtype).as_pointer())
+        address = builder.gep(builder.bitcast(self.samples, BYTES), [offset])
+        return builder.bitcast(address, self.samples.type)
 
     def _rows_of(self, block: Any) -> list[Any]:
         return [self.builder.gep(block, [INDEX(p * BLOCK_WIDTH)]) for p in range(self.highest + 1)]

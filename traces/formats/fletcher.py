@@ -13,11 +13,11 @@ MODULUS = 65_535
 # As many words as keep the weighted sum within 32 bits.
 RUN = 256
 
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)
+kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
 @kernel
-def _sums(words: np.ndarray) -> tuple[int, int]:
+def _sums(words: np.ndarray) -> tuple[Any, Any]:
     plain = weighted = 0
     for start in range(0, len(words), RUN):
         run = words[start : start + RUN]

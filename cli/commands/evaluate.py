@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..flags import ConfigFlags, FailOnLeak, Force, Json
+from ..output import show_findings
+
+
+def evaluate(
+    config: ConfigFlags,
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="DIR", help="Default: a new folder, evaluation-NNN."),
+    ] = None,
+    force: Force = False,
+    fail_on_leak: FailOnLeak = False,
+    as_json: Json = False,
+) -> None:
+    """Capture or read traces, test them, bound an attack, and write a report."""
+    from ... import evaluation
+
+    findings = evaluation.evaluate(config.load(), output, overwrite=force)
+    show_findings(findings, findings.to_json(), as_json=as_json, fail_on_leak=fail_on_leak)

@@ -1,0 +1,30 @@
+from typing import Annotated
+
+from typer import Context
+
+from ..flags import MODEL, VARIABLE, Alpha, Force, Json, ReportFolder, TraceFlags, Traces
+from ..output import require_room, save_report, show_findings
+
+
+def snr(
+    context: Context,
+    traces: Traces,
+    *,
+    variable: Annotated[str, VARIABLE],
+    model: Annotated[str, MODEL] = "value",
+    alpha: Alpha = 1e-5,
+    flags: TraceFlags,
+    output: ReportFolder = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Measure the signal-to-noise ratio of an unmasked variable, and its HI."""
+    from ... import analysis
+    from ...evaluation.findings import Findings
+
+    opened = flags.open(traces)
+    require_room(output, opened, overwrite=force)
+    result = analysis.snr(opened, variable, model, alpha=alpha)
+    findings = Findings(snr=result, profile_traces=opened, folder=output)
+    save_report(findings, context, overwrite=force)
+    show_findings(findings, result.to_json(), as_json=as_json)

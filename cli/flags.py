@@ -1,0 +1,102 @@
+"""Flags that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..evaluation.config import Config
+    from ..traces import TraceSet
+
+Traces = Annotated[
+    list[str],
+    Argument(metavar="TRACES...", help="Files, a folder or a glob, read in natural order as one."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Force = Annotated[bool, Option("--force", help="Replace an earlier output.")]
+ReportFolder = Annotated[
+    Path | None, Option("-o", "--output", metavar="DIR", help="Write a report into this folder.")
+]
+FailOnLeak = Annotated[
+    bool, Option("--fail-on-leak", help="Exit with status 1 on a leak, or if inconclusive.")
+]
+Alpha = Annotated[
+    float, Option(metavar="P", help="The chance of a false alarm, over all samples together.")
+]
+Groups = Annotated[
+    str | None,
+    Option(metavar="COLUMN|FILE", help="The labels: 0 fixed, 1 random. Default: column `group`."),
+]
+VARIABLE = Option(metavar="V", help="sbox:B, last-round:B or COLUMN:B, for a byte B.")
+MODEL = Option(metavar="M", help="value, weight or bit:N.")
+
+
+@dataclass(frozen=True)
+class TraceFlags:
+    dataset: Annotated[
+        str | None, Option(metavar="NAME", help="The array to read, where a file holds several.")
+    ] = None
+    channel: Annotated[
+        int | None, Option(metavar="N", min=1, help="The channel to read, counted from 1.")
+    ] = None
+    transpose: Annotated[
+        bool, Option("--transpose", help="Each trace is a column of the file, not a row.")
+    ] = False
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="Attach a column. May be repeated.")
+    ] = None
+    key: Annotated[str | None, Option(metavar="HEX", help="The key of all traces.")] = None
+    trace_range: Annotated[
+        str | None, Option("--traces", metavar="A:B", help="Use traces A to B - 1 only.")
+    ] = None
+    samples: Annotated[str | None, Option(metavar="A:B", help="Use samples A to B - 1 only.")] = (
+        None
+    )
+    sum: Annotated[int, Option(metavar="N", min=1, help="Add each N adjacent samples.")] = 1
+
+    def open(self, names: list[str], *, groups: str | None = None) -> "TraceSet":
+        from ..traces import open_traces
+        from ..traces.views import parse_range
+
+        return open_traces(
+            names,
+            dataset=self.dataset,
+            channel=self.channel,
+            transpose=self.transpose,
+            columns=_pairs(self.column, "--column", "NAME=FILE"),
+            groups=groups,
+            key=self.key,
+            traces=parse_range(self.trace_range, "--traces"),
+            samples=parse_range(self.samples, "--samples"),
+            sum=self.sum,
+        )
+
+
+@dataclass(frozen=True)
+class ConfigFlags:
+    source: Annotated[
+        str, Argument(metavar="CONFIG", help="A TOML file, or a name from `leakgauge configs`.")
+    ]
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="SECTION.KEY=VALUE", help="Override a value. May be repeated."),
+    ] = None
+
+    def load(self) -> "Config":
+        from ..evaluation import load_config
+
+        return load_config(self.source, self.overrides or ())
+
+
+def _pairs(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given or ():
+        name, _, value = text.partition("=")
+        if not name or not value or name in pairs:
+            raise InputError(f"{flag} {text} is not understood. Write {form}, with each name once.")
+        pairs[name] = value
+    return pairs

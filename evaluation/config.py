@@ -1,0 +1,120 @@
+"""The whole config: a bench or files to read, and the analyses to run. See docs/config.md."""
+
+from pydantic import Field, field_validator
+
+from ..acquisition import CaptureConfig, Section
+from ..analysis.detection.ttest import DEFAULT_ALPHA, parse_orders
+from ..analysis.information.bounds import MOST_SHARES
+from ..analysis.information.variables import Variable
+from ..analysis.thresholds import require_alpha
+from ..errors import InputError
+from ..traces import TraceSet, open_traces
+from ..traces.groups import as_two_groups
+from ..traces.views import parse_range
+
+
+class FilesConfig(Section):
+    """Traces that exist already. The keys are the flags of the commands that read traces."""
+
+    traces: str | list[str] = Field(default="", description="Files, a folder or a glob.")
+    dataset: str | None = Field(default=None, description="The array, where a file has several.")
+    channel: int | None = Field(default=None, ge=1, description="The channel, counted from 1.")
+    transpose: bool = Field(default=False, description="Each trace is a column of the file.")
+    columns: dict[str, str] = Field(default={}, description="A file for each further column.")
+    key: str | None = Field(default=None, description="The key of all traces, in hex.")
+    range: str | None = Field(default=None, description="The traces to use, as A:B.")
+    samples: str | None = Field(default=None, description="The samples to use, as A:B.")
+    sum: int = Field(default=1, ge=1, description="Add each so many adjacent samples.")
+
+    def open(self, section: str, *, groups: str | None = None) -> TraceSet:
+        if not self.traces:
+            raise InputError(f"{section}.traces is empty. Name your files, a folder or a glob.")
+        return open_traces(
+            self.traces,
+            dataset=self.dataset,
+            channel=self.channel,
+            transpose=self.transpose,
+            columns=self.columns,
+            groups=groups,
+            key=self.key,
+            traces=parse_range(self.range, f"{section}.range"),
+            samples=parse_range(self.samples, f"{section}.samples"),
+            sum=self.sum,
+        )
+
+
+class InputConfig(FilesConfig):
+    """The traces to test, and their groups."""
+
+    groups: str | None = Field(default=None, description="A column or a file of labels.")
+    against: str | list[str] | None = Field(
+        default=None, description="The traces of group 1; `traces` is then group 0."
+    )
+
+    def open_groups(self) -> TraceSet:
+        if not self.against:
+            return self.open("input", groups=self.groups or None)
+        if self.groups:
+            raise InputError("input.groups and input.against both give the groups. Keep one.")
+        other = self.model_copy(update={"traces": self.against})
+        return as_two_groups(self.open("input"), other.open("input"))
+
+
+class TTestConfig(Section):
+    """The leakage test."""
+
+    orders: str = Field(default="1-4", description="The orders to test, from 1 to 6.")
+    alpha: float = Field(default=DEFAULT_ALPHA, description="Each order's false-alarm rate.")
+
+    @field_validator("orders", mode="before")
+    @classmethod
+    def _are_orders(cls, value: object) -> str:
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        parse_orders(text)
+        return text
+
+    @field_validator("alpha")
+    @classmethod
+    def _is_a_rate(cls, alpha: float) -> float:
+        require_alpha(alpha)
+        return alpha
+
+
+class ProfileConfig(Section):
+    """The SNR of an unmasked variable, from which the bound follows."""
+
+    variable: str = Field(default="sbox:0", description="sbox:B, last-round:B or COLUMN:B.")
+    model: str = Field(default="bit:0", description="value, weight or bit:N.")
+    traces: int = Field(default=50_000, ge=1, description="Traces to capture with the masks off.")
+    input: FilesConfig | None = Field(default=None, description="A masks-off set to read instead.")
+
+    @field_validator("variable")
+    @classmethod
+    def _is_a_variable(cls, variable: str) -> str:
+        Variable.parse(variable, "value")
+        return variable
+
+    @field_validator("model")
+    @classmethod
+    def _is_a_model(cls, model: str) -> str:
+        return Variable.parse("sbox:0", model).model
+
+
+class BoundConfig(Section):
+    """The masking whose measurement bound is wanted."""
+
+    shares: int | None = Field(
+        default=None, ge=1, le=MOST_SHARES, description="The target's if known, and else 8."
+    )
+    security_order: int | None = Field(
+        default=None, ge=0, description="The reduced order; by default, shares / 2 - 1."
+    )
+
+
+class Config(CaptureConfig):
+    """A whole evaluation. With `input`, nothing is captured."""
+
+    input: InputConfig | None = Field(default=None, description="Traces that exist already.")
+    ttest: TTestConfig = Field(default=TTestConfig(), description="The leakage test.")
+    profile: ProfileConfig | None = Field(default=None, description="The SNR, HI and bound.")
+    bound: BoundConfig = Field(default=BoundConfig(), description="The masking to bound.")

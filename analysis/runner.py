@@ -1,20 +1,22 @@
 """The one loop over traces: it feeds any number of statistics from one read."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import psutil
 
-from ..traces import TraceSet
-from ..traces.batches import batches
+from ..traces import Batch, TraceSet
+from ..traces.batches import feed
 from ..traces.progress import progress
 from ..traces.views import Selection
 from .statistic import Curves, Statistic, Subject
+from .threads import thread_count
 
 # A merge, or the result, can take about as much room as the state again.
 WORKING_COPIES = 2
+# One reader keeps about four cores busy, and each holds a batch in memory.
+MOST_READERS = 4
 
 
 def run(
@@ -31,23 +33,28 @@ def run(
     per_sample = WORKING_COPIES * sum(statistic.bytes_per_sample for statistic in statistics)
     width = max(1, memory // per_sample)
     lefts = range(0, traces.n_samples, width)
-    columns = {name for statistic in statistics for name in statistic.columns}
-
-    windows: list[list[Curves]] = []
+    windows = []
     with progress("Analysing", len(traces) * len(lefts)) as advance:
         for left in lefts:
             window = Selection(traces, samples=slice(left, min(left + width, traces.n_samples)))
-            running = [statistic.fresh() for statistic in statistics]
-            with closing(batches(window, columns)) as stream:
-                for batch in stream:
-                    for statistic in running:
-                        statistic.add(batch)
-                    advance(len(batch.samples))
-            windows.append([statistic.measure() for statistic in running])
+            windows.append(_one_pass(window, [each.fresh() for each in statistics], advance))
     return [
         statistic.conclude(_join(parts), Subject.of(traces))
         for statistic, *parts in zip(statistics, *windows, strict=True)
     ]
+
+
+def _one_pass(
+    traces: TraceSet, statistics: list[Statistic[Any]], advance: Callable[[int], None]
+) -> list[Curves]:
+    def add(batch: Batch) -> None:
+        for statistic in statistics:
+            statistic.add(batch)
+        advance(len(batch.samples))
+
+    columns = {name for statistic in statistics for name in statistic.columns}
+    feed(traces, add, columns, readers=min(MOST_READERS, 1 + thread_count() // 4))
+    return [statistic.measure() for statistic in statistics]
 
 
 def _join(parts: list[Curves]) -> Curves:

@@ -30,6 +30,9 @@ class ArrayTraces(TraceSet):
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         return self._array[rows, window]
 
+    def _edge_before(self, row: int) -> int:
+        return row - row % (getattr(self._array, "chunk_rows", 0) or 1)
+
     def _column(self, name: str, rows: slice) -> np.ndarray:
         return self._columns[name][rows]
 

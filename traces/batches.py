@@ -1,7 +1,7 @@
-"""Reads a trace set from start to end, a few batches ahead of whoever uses them."""
+"""Reads a trace set from start to end, in a thread that runs ahead of its user."""
 
 from collections import deque
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from .traceset import Batch, TraceSet
@@ -12,28 +12,36 @@ LEAST_ROWS = 32
 LARGEST_BATCH_BYTES = 1 << 26
 # Indices and labels take room too, which counts when traces are short.
 MOST_ROWS = 1 << 19
-READERS = 2
 
 
-def batch_rows(traces: TraceSet) -> int:
+def batch_rows(traces: TraceSet) -> Iterator[slice]:
     row_bytes = traces.n_samples * traces.dtype.itemsize
     least = min(LEAST_ROWS, LARGEST_BATCH_BYTES // row_bytes)
-    return min(MOST_ROWS, max(1, least, BATCH_BYTES // row_bytes))
+    step, start = min(MOST_ROWS, max(1, least, BATCH_BYTES // row_bytes)), 0
+    while start < len(traces):
+        stop = min(start + step, len(traces))
+        if stop < len(traces) and (edge := traces._edge_before(stop)) > start + step // 4:
+            stop = edge
+        yield slice(start, stop)
+        start = stop
 
 
-def batches(
-    traces: TraceSet, columns: Collection[str] | None = None
-) -> Generator[Batch, None, None]:
-    """Yield all traces in order. Reading goes on in threads while a batch is being used."""
-    step = batch_rows(traces)
+def feed(
+    traces: TraceSet,
+    use: Callable[[Batch], object],
+    columns: Collection[str] | None = None,
+    *,
+    readers: int = 1,
+) -> None:
+    """Call `use` on all traces in order. At most `readers + 1` batches exist at a time."""
     ahead: deque[Future[Batch]] = deque()
-    pool = ThreadPoolExecutor(READERS, thread_name_prefix="leakgauge-reader")
+    pool = ThreadPoolExecutor(readers, thread_name_prefix="leakgauge-reader")
     try:
-        for first in range(0, len(traces), step):
-            ahead.append(pool.submit(traces.read, slice(first, first + step), columns=columns))
-            if len(ahead) > READERS:
-                yield ahead.popleft().result()
+        for rows in batch_rows(traces):
+            ahead.append(pool.submit(traces.read, rows, columns=columns))
+            if len(ahead) > readers:
+                use(ahead.popleft().result())
         while ahead:
-            yield ahead.popleft().result()
+            use(ahead.popleft().result())
     finally:
         pool.shutdown(cancel_futures=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import InputError, Notice
+from . import buffers
 from .progress import progress
 from .traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
 
@@ -87,6 +88,11 @@ class Concatenation(TraceSet):
         number = bisect_right(self._starts, row) - 1
         return f"trace {row} ({self._parts[number].locate(row - self._starts[number])})"
 
+    def _edge_before(self, row: int) -> int:
+        number = bisect_right(self._starts, row) - 1
+        start = self._starts[number]
+        return start + self._parts[number]._edge_before(row - start)
+
     def _pieces(self, rows: slice) -> Iterator[tuple[TraceSet, slice, slice]]:
         """Yield each part that `rows` touches, the rows in it, and their place in the result."""
         number, at = bisect_right(self._starts, rows.start) - 1, rows.start
@@ -100,13 +106,16 @@ class Concatenation(TraceSet):
             number, at = number + 1, span.stop
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
-        joined = np.empty((length(rows), length(window)), self.dtype)
+        joined = None
         for part, inside, place in self._pieces(rows):
             values = part._samples(inside, window)
             values = part.scale.volts(values) if self._in_volts else values
-            if len(values) == len(joined):
+            if len(values) == length(rows):
                 return values
+            if joined is None:
+                joined = buffers.empty((length(rows), length(window)), self.dtype)
             joined[place] = values
+        assert joined is not None
         return joined
 
     def _column(self, name: str, rows: slice) -> np.ndarray:

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ..errors import InputError
-from .batches import batches
+from .batches import feed
 from .progress import progress
 from .staging import require_free
 from .store import write_store
-from .traceset import TraceSet
+from .traceset import Batch, TraceSet
 
 
 def convert(traces: TraceSet, path: str | Path, *, overwrite: bool = False) -> None:
@@ -35,6 +35,9 @@ def convert(traces: TraceSet, path: str | Path, *, overwrite: bool = False) -> N
         ) as append,
         progress("Converting", len(traces)) as advance,
     ):
-        for batch in batches(traces):
+
+        def write(batch: Batch) -> None:
             append(batch.samples, batch.columns)
             advance(len(batch.samples))
+
+        feed(traces, write)

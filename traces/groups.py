@@ -16,7 +16,9 @@ WORDS = ({"0", "0.0", "fixed", "fix", "false"}, {"1", "1.0", "random", "rand", "
 def group_labels(values: np.ndarray) -> np.ndarray:
     """Return a group column as 0 and 1, with 2 for whatever is neither."""
     values = values.reshape(len(values))
-    if values.dtype.kind in "biuf":
+    if values.dtype in (np.uint8, np.bool_):
+        return np.minimum(values.view(np.uint8), 2)
+    if values.dtype.kind in "iuf":
         first, second = values == 0, values == 1
     else:
         words = np.char.lower(np.char.strip(as_text(values)))

@@ -18,7 +18,8 @@ from .staging import require_free, staged_file, uninterrupted
 from .traceset import Scale
 
 FORMAT = 1
-CHUNK_BYTES = 1 << 20
+# Each chunk read costs a tenth of a millisecond besides its bytes.
+CHUNK_BYTES = 1 << 22
 COLUMN_CHUNK_BYTES = 1 << 15
 SEAL_BYTES = 256_000_000
 
@@ -42,7 +43,7 @@ def write_store(
     # From HDF5 1.10 on, the file's own structure carries checksums too.
     with (
         staged_file(path, overwrite=overwrite) as partial,
-        h5py.File(partial, "w", libver=("v110", "v110")) as file,
+        h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=4 * CHUNK_BYTES) as file,
     ):
         file.attrs["leakgauge_format"] = FORMAT
         file.attrs["sample_interval"] = scale.sample_interval or 0.0

@@ -186,6 +186,10 @@ class TraceSet(ABC):
     def _indices(self, rows: slice) -> np.ndarray:
         return np.arange(rows.start, rows.stop)
 
+    def _edge_before(self, row: int) -> int:
+        """Return the last row up to `row` at which a batch can end without cutting a chunk."""
+        return row
+
     def _require_finite(self, values: np.ndarray, rows: slice, window: slice) -> None:
         # The extremes keep a NaN, and need no temporary array.
         if values.dtype.kind != "f" or (np.isfinite(values.min()) and np.isfinite(values.max())):

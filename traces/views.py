@@ -35,6 +35,10 @@ class View(TraceSet):
     def _column(self, name: str, rows: slice) -> np.ndarray:
         return self.source._column(name, self._rows(rows))
 
+    def _edge_before(self, row: int) -> int:
+        inner = self._rows(slice(row, row + 1)).start
+        return row - (inner - self.source._edge_before(inner))
+
     def _indices(self, rows: slice) -> np.ndarray:
         return self.source._indices(self._rows(rows))
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ...errors import InputError
 from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.arrays import ArrayTraces, in_memory
+from ...traces.batches import MOST_ROWS, feed
 from ...traces.columns import ColumnSource, with_columns
 from ...traces.groups import as_two_groups, count_groups, group_labels
 from ...traces.opening import TraceSource
@@ -95,7 +96,13 @@ class TTest(Statistic[TTestResult]):
             raise InputError("this batch has no samples. Check the window that was cut from it.")
         traces = with_columns(traces, {"group": in_memory(groups, "the labels")})
         count_groups(traces)
-        self.add(traces.read())
+        if len(traces) <= MOST_ROWS:
+            self.add(traces.read())
+            return
+        # In pieces, the bookkeeping for millions of short traces stays in the cache.
+        part = self.fresh()
+        feed(traces, part.add)
+        self.merge(part)
 
     def merge(self, other: Self) -> None:
         """Add all that another test, of the same orders and samples, has seen."""

@@ -17,7 +17,8 @@ from .vector_loop import BLOCK_WIDTH, TILE_SAMPLES, vector_loop
 
 # Below this many samples, a task costs more to hand to a thread than to do.
 LEAST_TASK = 1 << 17
-TASKS_PER_THREAD = 4
+# Spare tasks keep the threads level when one shares its core with the reader.
+TASKS_PER_THREAD = 2
 WINDOW_SAMPLES = 1 << 13
 # Beyond these, a variance's powers leave the range of float64.
 LARGEST_MOMENT = 1e290

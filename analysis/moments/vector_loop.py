@@ -5,7 +5,7 @@ Why it is fast:
   LLVM's portable ones, which become SSE, AVX or NEON.
 - It takes a few rows a pass, so a column's sums stay in registers during a pass and in the
   first-level cache between passes. It prefetches the next pass, whose rows lie far apart.
-- Only the powers up to half the highest are formed. Each higher one is one fused multiply-add.
+- Only the powers up to half the highest are formed. Each sum then takes one fused multiply-add.
 - In float32 it does twice the work a cycle. power_sums.py decides when that is accurate enough.
 
 It is compiled, and cached on disk, for each sample type and order, in under a second. The kernel
@@ -23,7 +23,7 @@ from numba import cfunc, from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-PASS_ROWS = 8
+PASS_ROWS = 16
 TILE_SAMPLES = 512
 VECTOR_BYTES = 32
 # The spare columns keep a block's rows from competing for the same cache sets.
@@ -126,13 +126,10 @@ class _Emitter:
         powers = {1: x}
         for p in range(2, half + 1):
             powers[p] = builder.fmul(powers[p // 2], powers[p - p // 2])
-        for p, register in enumerate(registers, 1):
-            total = builder.load(register)
-            if p <= half:
-                total = builder.fadd(total, powers[p])
-            else:
-                total = builder.call(multiply_add, [powers[p // 2], powers[p - p // 2], total])
-            builder.store(total, register)
+        builder.store(builder.fadd(builder.load(registers[0]), x), registers[0])
+        for p, register in enumerate(registers[1:], 2):
+            terms = powers[p // 2], powers[p - p // 2], builder.load(register)
+            builder.store(builder.call(multiply_add, terms), register)
 
     def _widen(self, x: Any, vector: Any) -> Any:
         if self.dtype.kind == "f":

@@ -1,48 +1,84 @@
 """HDF5's Fletcher-32 checksum, several times faster than the library's and outside its lock.
 
-The library adds one word at a time, each sum waiting for the last. But the second sum is just
-a sum of words weighted by their distance from the end, and in that form it vectorises.
+The library keeps a sum of 16-bit words and a sum of those sums, each step waiting for the last.
+Here 32 words advance side by side, each with its own two sums, in nothing but vector additions.
+The true second sum weights each word by its distance from the end, which follows from those.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 MODULUS = 65_535
-# As many words as keep the weighted sum within 32 bits.
-RUN = 256
+LANES = 16  # Each holds two words.
+STEP_BYTES = 4 * LANES
+# As many steps as keep a word's second sum within 32 bits.
+RUN_BYTES = 256 * STEP_BYTES
 
 kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
+@intrinsic
+def _sum_lanes(_: Any, run: Any, sums: Any) -> tuple[Any, Callable[..., Any]]:
+    """Fill the rows of `sums` with both sums of whole lanes, then both of their upper words."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector: Any = ir.VectorType(ir.IntType(32), LANES)
+        index: Any = ir.IntType(64)
+        run, sums = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, values, strict=True)
+        )
+        source, target = (builder.bitcast(each.data, vector.as_pointer()) for each in (run, sums))
+        registers = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(4)]
+        with cgutils.for_range(builder, builder.udiv(run.nitems, index(STEP_BYTES))) as loop:
+            lanes = builder.load(builder.gep(source, [loop.index]), align=1)
+            uppers = builder.lshr(lanes, vector([16] * LANES))
+            for term, first, second in ((lanes, *registers[:2]), (uppers, *registers[2:])):
+                total = builder.add(builder.load(first), term)
+                builder.store(total, first)
+                builder.store(builder.add(builder.load(second), total), second)
+        for row, register in enumerate(registers):
+            builder.store(builder.load(register), builder.gep(target, [index(row)]), align=1)
+        return context.get_dummy_value()
+
+    return types.void(run, sums), emit
+
+
 @kernel
-def _sums(words: np.ndarray) -> tuple[Any, Any]:
+def _sums(data: np.ndarray, room: np.ndarray) -> tuple[Any, Any]:
+    """Return both sums of the little-endian words in `data`, the second modulo 65,535."""
     plain = weighted = 0
-    for start in range(0, len(words), RUN):
-        run = words[start : start + RUN]
-        total, moment = np.int32(0), np.int32(0)
-        for at in range(len(run)):
-            # Signed 16-bit factors let the processor multiply and add pairs in one step.
-            word = np.int16(run[at] ^ 0x8000)
-            total = np.int32(total + word)
-            moment = np.int32(moment + word * np.int16(at))
-        count = len(run)
-        run_plain = total + 0x8000 * count
-        run_moment = moment + 0x4000 * count * (count - 1)
-        plain += run_plain
-        weighted += (count * plain - run_moment) % MODULUS
+    in_lanes = len(data) - len(data) % STEP_BYTES
+    for start in range(0, in_lanes, RUN_BYTES):
+        run = data[start : min(start + RUN_BYTES, in_lanes)]
+        _sum_lanes(run, room)  # pyright: ignore[reportCallIssue]
+        weighted += len(run) // 2 * (plain % MODULUS)
+        for lane in range(LANES):
+            upper, upper_second = np.int64(room[2, lane]), np.int64(room[3, lane])
+            # A whole lane's sums overflowed, but what they hold of the lower word is intact.
+            both = upper + ((np.int64(room[0, lane]) - (upper << 16)) & 0xFFFF_FFFF)
+            both_second = upper_second + (
+                (np.int64(room[1, lane]) - (upper_second << 16)) & 0xFFFF_FFFF
+            )
+            plain += both
+            weighted += 2 * LANES * both_second - 2 * lane * both - upper
+        weighted %= MODULUS
+    for at in range(in_lanes, len(data), 2):
+        plain += np.int64(data[at]) + (256 * np.int64(data[at + 1]) if at + 1 < len(data) else 0)
+        weighted += plain % MODULUS
     return plain, weighted
 
 
 def checksum_matches(chunk: np.ndarray) -> bool:
     """Check the bytes of a chunk against the four that end it."""
-    size = len(chunk) - 4
-    plain, weighted = _sums(chunk[: size - size % 2].view("<u2"))
-    if size % 2:
-        plain += int(chunk[size - 1])
-        weighted += plain
-    stored_plain, stored_weighted = chunk[size:].view("<u2").tolist()
+    plain, weighted = _sums(chunk[:-4], np.empty((4, LANES), np.uint32))
+    stored_plain, stored_weighted = chunk[-4:].view("<u2").tolist()
     # HDF5 reads words big-endian; modulo 65,535, swapping their bytes is a factor of 256.
     wrong = (256 * plain - stored_plain) % MODULUS or (256 * weighted - stored_weighted) % MODULUS
     # The sums are stored as 0 for zeros alone, and as 65,535 for any other multiple.

@@ -14,6 +14,7 @@ import numpy as np
 from ...errors import InputError, Notice
 from ..store import FORMAT
 from ..traceset import Scale
+from .checked_chunks import CheckedChunks
 from .contents import Contents
 from .lazy import Key, LazyArray, Transposed, corrupted
 
@@ -40,17 +41,13 @@ def _open(path: Path, where: str = "") -> Iterator[h5py.File]:
 
 @dataclass(frozen=True)
 class Hdf5Array:
-    """A dataset, or one `field` of a compound one.
-
-    `checked_rows` is the rows in a chunk, where chunks are whole rows with only a checksum.
-    """
+    """A dataset, or one `field` of a compound one."""
 
     path: Path
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
     field: str | None = None
-    checked_rows: int = 0
 
     def __getitem__(self, key: Key) -> np.ndarray:
         rows = key[0] if isinstance(key, tuple) else key
@@ -60,36 +57,10 @@ class Hdf5Array:
                 return np.asarray(dataset[()]).reshape(1)
             if len(dataset) < rows.stop:
                 raise corrupted(self.path, f"'{self.name}' has become shorter since it was opened")
-            if self.checked_rows and isinstance(key, tuple):
-                return self._read_chunks(dataset, *key)
             if self.field:
                 values = dataset.fields(self.field)[rows]
                 return values[:, key[1]] if isinstance(key, tuple) else values
             return (dataset.asstr(errors="replace") if self.dtype.kind == "O" else dataset)[key]
-
-    def _read_chunks(self, dataset: h5py.Dataset, rows: slice, window: slice) -> np.ndarray:
-        """Read chunks as they lie in the file, and check them with our faster checksum."""
-        from .fletcher import checksum_matches  # Numba takes a while to import.
-
-        step, width = self.checked_rows, self.shape[1]
-        chunk_bytes = step * width * self.dtype.itemsize
-        firsts = range(rows.start // step * step, rows.stop, step)
-        in_place = window.stop - window.start == width
-        # In place, each chunk's checksum lies where the next chunk will begin.
-        room = np.empty((len(firsts) if in_place else 1) * chunk_bytes + 4, np.uint8)
-        values = room[:-4].view(self.dtype).reshape(-1, width)
-        kept = values
-        if not in_place:
-            kept = np.empty((len(firsts) * step, window.stop - window.start), self.dtype)
-        for number, first in enumerate(firsts):
-            chunk = room[number * chunk_bytes if in_place else 0 :][: chunk_bytes + 4]
-            _, filled = dataset.id.read_direct_chunk((first, 0), out=chunk)
-            if len(filled) != len(chunk) or not checksum_matches(chunk):
-                last = min(first + step, self.shape[0]) - 1
-                raise corrupted(self.path, f"traces {first}-{last} fail their checksum")
-            if not in_place:
-                kept[number * step : (number + 1) * step] = values[:, window]
-        return kept[rows.start - firsts[0] : rows.stop - firsts[0]]
 
 
 def read_hdf5(path: Path) -> Contents:
@@ -163,12 +134,7 @@ def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyAr
             for field in dtype.names
             if dataset.shape and not (kind := dtype[field]).hasobject
         }
-    plain = dataset.fletcher32 and dataset.id.get_create_plist().get_nfilters() == 1
-    rows = 0
-    if plain and len(shape) == 2 and dataset.chunks and dataset.chunks[1] == shape[1]:
-        same_bits = dataset.id.get_type() == h5py.h5t.py_create(dtype)
-        rows = dataset.chunks[0] if same_bits else 0
-    return {name: Hdf5Array(path, name, shape, dtype, checked_rows=rows)}
+    return {name: CheckedChunks.of(path, name, dataset) or Hdf5Array(path, name, shape, dtype)}
 
 
 def _set_wide_values(file: h5py.File, arrays: dict[str, LazyArray]) -> dict[str, LazyArray]:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...errors import InputError
+from .. import buffers
 
 # Skipping fewer bytes than this between rows costs more than reading them.
 WORTH_A_SEEK = 1 << 14
@@ -92,7 +93,7 @@ class FileArray:
     def __getitem__(self, key: Key) -> np.ndarray:
         rows, window = key if isinstance(key, tuple) else (key, None)
         row = self.shape[1:] if window is None else (window.stop - window.start,)
-        values = np.empty((rows.stop - rows.start, *row), self.dtype)
+        values = buffers.empty((rows.stop - rows.start, *row), self.dtype)
         raw = values.reshape(len(values), -1).view(np.uint8)
         stride, wanted = self.stride or self.row_bytes, raw.shape[1]
         start = (

@@ -1,0 +1,32 @@
+"""Room for batches, used again: the system takes longer to clear fresh pages than to fill them."""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+
+SMALLEST_KEPT = 1 << 22
+# Batches differ by a chunk or two; rounding their sizes up lets them share room.
+GRAIN = 1 << 22
+MOST_KEPT = 2
+
+_free: deque[np.ndarray] = deque(maxlen=MOST_KEPT)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `np.empty`. The room is offered again once the array and all its views are gone."""
+    count = math.prod(shape)
+    size = count * dtype.itemsize
+    if size < SMALLEST_KEPT:
+        return np.empty(shape, dtype)
+    room = None
+    with suppress(IndexError):
+        room = _free.pop()
+    if room is None or len(room) < size:
+        room = np.empty((size // GRAIN + 2) * GRAIN, np.uint8)
+    # Through a memoryview, views lead back to this array, and not past it to the room.
+    array = np.frombuffer(room.data, dtype, count)
+    weakref.finalize(array, _free.append, room)
+    return array.reshape(shape)

@@ -8,8 +8,11 @@ FOLDERS = [
     "ciphers",
     "cli",
     "configs",
+    "emulation",
     "errors",
     "evaluation",
+    "firmware",
+    "masking",
     "traces",
 ]
 
@@ -20,5 +23,5 @@ found = find_namespace_packages(
 setup(
     packages=[f"leakgauge.{package}" for package in found],
     package_dir={f"leakgauge.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["*.toml", "*.html", "*.css"]},
+    package_data={"": ["*.toml", "*.html", "*.css", "*.c", "*.h", "*.S", "*.ld", "*.mk", "*.txt"]},
 )

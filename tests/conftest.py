@@ -1,9 +1,14 @@
 import json
+import os
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from leakgauge.cli import main
 
 settings.register_profile(
     "seeded",
@@ -38,3 +43,47 @@ def manifest(shared_data):
 @pytest.fixture
 def rng():
     return np.random.default_rng(20180423)
+
+
+@pytest.fixture(scope="session")
+def system_program():
+    """Find a program, or skip. CI installs them all, so there a missing one is a failure."""
+
+    def find(name):
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status in (0, 1), self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+    def refused(self, *words):
+        """One line, status 2, and no result."""
+        errors = [line for line in self.err.splitlines() if not line.startswith("warning: ")]
+        assert (self.status, self.out, len(errors)) == (2, "", 1), self
+        assert [word for word in ("error: ", *words) if word not in errors[0]] == [], errors[0]
+
+
+@pytest.fixture
+def leakgauge(capsys, tmp_path, monkeypatch):
+    """Run the command line in this process, with `tmp_path` as the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(word) for word in words])
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,1 @@
+"""Runs machine code: an ELF in, outputs and costs out."""

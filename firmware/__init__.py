@@ -1,0 +1,1 @@
+"""What runs on a board: code generators, C sources and the compiler call."""

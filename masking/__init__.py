@@ -1,0 +1,1 @@
+"""Circuits, gadgets and their verifier. Nothing here knows a CPU."""

@@ -19,6 +19,7 @@ from .vector_loop import BLOCK_WIDTH, TILE_SAMPLES, vector_loop
 LEAST_TASK = 1 << 17
 # Spare tasks keep the threads level when one shares its core with the reader.
 TASKS_PER_THREAD = 2
+LEAST_FOR_FLOAT32 = 32
 WINDOW_SAMPLES = 1 << 13
 # Beyond these, a variance's powers leave the range of float64.
 LARGEST_MOMENT = 1e290
@@ -166,12 +167,14 @@ def _for_kernel(samples: np.ndarray) -> np.ndarray:
 
 def _describe(samples: np.ndarray, highest: int) -> Samples:
     dtype, single, double = samples.dtype, np.dtype("f4"), np.dtype("f8")
+    # Short traces gain nothing from float32, and are the ones that come by the hundred million.
+    quick = np.can_cast(dtype, single) and samples.shape[1] >= LEAST_FOR_FLOAT32
     return Samples(
         address=samples.ctypes.data,
         row_bytes=samples.shape[1] * dtype.itemsize,
         item_bytes=dtype.itemsize,
         whole=dtype.kind != "f",
-        quick=vector_loop(dtype, single, highest) if np.can_cast(dtype, single) else 0,
+        quick=vector_loop(dtype, single, highest) if quick else 0,
         careful=vector_loop(dtype, double, highest),
         mean=vector_loop(dtype, double, 2),
     )

@@ -26,15 +26,16 @@ SURVEY_ROWS = 128
 # from where on it is moved before the next block.
 KEEP_DRIFT = 0.45
 MOVE_DRIFT = 0.15
-# Towards 1, the kurtosis of a two-valued sample, CM4 - CM2 ** 2 cancels too much for float32.
-LEAST_KURTOSIS = 1.4
+# Kurtosis minus squared skewness is 1 for two values, and more for any other sample (Pearson).
+# Near 1, a variance such as CM4 - CM2 ** 2 can come to cancel too much for float32.
+LEAST_SHAPE = 1.4
 # The highest power's mean must keep clear of float32's underflow.
 LEAST_POWER = 1e-30
 EXACT_IN_FLOAT32 = 2.0**24
 
 # Nothing here allocates, and without reference counts the code compiles in half the time.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-kernel: Any = njit(nogil=True, cache=True, **OPTIONS)  # pyright: ignore[reportCallIssue]
+kernel: Any = njit(**OPTIONS | {"nogil": True, "cache": True})
 helper: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 
@@ -93,7 +94,10 @@ def _judge(
         far |= movable & (drift > KEEP_DRIFT**2 * variance)
         drifting |= movable & (drift > MOVE_DRIFT**2 * variance)
         cm4 = m4 - 4 * m1 * m3 + 6 * drift * m2 - 3 * drift * drift
-        flat = (top >= 4) & (cm4 < LEAST_KURTOSIS * variance * variance)
+        cm3 = m3 - 3 * m1 * m2 + 2 * m1 * drift
+        flat = (top >= 4) & (
+            cm4 * variance - cm3 * cm3 < LEAST_SHAPE * variance * variance * variance
+        )
         tiny = ((s_top[j] + block[top, j]) * share < LEAST_POWER) & ((m1 != 0) | (m2 != 0))
         exact = whole & (block[top, j] < EXACT_IN_FLOAT32)
         coarse |= (not block[top, j] < np.inf) | ((flat | tiny) & (not exact))

@@ -92,8 +92,7 @@ class _Emitter:
         # With few powers, wider vectors keep as many additions in flight.
         lanes = VECTOR_BYTES // self.precision.itemsize * max(1, 8 // self.highest)
         in_vectors = builder.and_(self.width, INDEX(-lanes))
-        # Rows shorter than a vector share cache lines, and gain nothing from short passes.
-        step = builder.select(cgutils.is_null(builder, in_vectors), self.n_rows, INDEX(PASS_ROWS))
+        step = INDEX(PASS_ROWS)
         with cgutils.for_range_slice(builder, zero, self.n_rows, step) as (first, _):
             last = self._least(builder.add(first, step), self.n_rows)
             self._add_pass(first, last, zero, in_vectors, lanes)
@@ -109,15 +108,18 @@ class _Emitter:
         with cgutils.for_range_slice(builder, left, right, INDEX(lanes)) as (column, _):
             pivots, *totals = (self._vector_at(row, column, lanes) for row in self.work)
             pivot = builder.load(pivots, align=1)
-            for register, total in zip(registers, totals, strict=True):
-                builder.store(builder.load(total, align=1), register)
+            # A pass starts from zero. Added one by one to a large sum, the few values that a
+            # converter gives would round the same way each time, and the errors would pile up.
+            for register in registers:
+                builder.store(vector(None), register)
             with cgutils.for_range_slice(builder, first, last, INDEX(1)) as (at, _):
                 if lanes > 1:
                     self._prefetch(self._vector_at(self._row(builder.add(at, ahead)), column, 1))
                 x = builder.load(self._vector_at(self._row(at), column, lanes), align=1)
                 self._add_powers(builder.fsub(self._widen(x, vector), pivot), registers)
             for register, total in zip(registers, totals, strict=True):
-                builder.store(builder.load(register), total, align=1)
+                both = builder.fadd(builder.load(total, align=1), builder.load(register))
+                builder.store(both, total, align=1)
 
     def _add_powers(self, x: Any, registers: list[Any]) -> None:
         builder, half = self.builder, self.highest // 2

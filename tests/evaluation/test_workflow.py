@@ -1,0 +1,115 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from leakgauge.evaluation import evaluate, load_config
+from leakgauge.evaluation.report import writer
+from leakgauge.traces import open_traces, write_store
+
+SHORT = ["campaign.traces=6000", "profile.traces=3000"]
+
+
+def settings(*pairs):
+    return [f"--set={pair}" for pair in pairs]
+
+
+def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
+    result = leakgauge("evaluate", "demo", "--json").json
+    assert [each["leak"] for each in result["ttest"]["orders"]] == [False, False, False, True]
+    assert result["bound"]["snr"] == pytest.approx(0.25 / 0.5**2, rel=0.1)
+
+    folder = tmp_path / "evaluation-001"
+    assert json.loads((folder / "results.json").read_text())["ttest"] == result["ttest"]
+    assert len(open_traces(folder / "traces")) == 200_000
+    assert all((folder / name).stat().st_size for name in writer.FILES)
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert re.findall(r"<h[12]>(.*)</h", page) == [
+        "Leakage found at order 4",
+        "Warnings",
+        "Mean trace",
+        "t at each order",
+        "Signal-to-noise ratio",
+        "Hypothetical information (HI)",
+        "Measurement complexity",
+        "Assumptions",
+        "How to repeat this run",
+    ]
+    assert "not measured on hardware" in page
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+
+
+def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
+    words = settings("virtual.shares=2", "virtual.noise=1", "campaign.traces=20000")
+    outcome = leakgauge("evaluate", "demo", *words, "--json", "--fail-on-leak")
+    assert (outcome.status, outcome.json["ttest"]["leak_order"]) == (1, 2)
+    assert outcome.json["snr"]["snr"] == pytest.approx(0.25, rel=0.1)
+
+
+def test_the_saved_config_repeats_a_run_whose_seed_was_drawn(tmp_path):
+    (tmp_path / "a.toml").write_text("[virtual]\n[profile]\n")
+    first = evaluate(load_config(tmp_path / "a.toml", SHORT), tmp_path / "one")
+    second = evaluate(tmp_path / "one" / "repeat.toml", tmp_path / "two")
+    np.testing.assert_array_equal(first.ttest.t, second.ttest.t)
+    assert first.snr.snr == second.snr.snr
+
+
+def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leakgauge, tmp_path):
+    words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
+    leakgauge(*words, "--set=store.seal_seconds=0")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.h5")}
+    leakgauge(*words).refused("exists", "--force")
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.h5")}
+    again = leakgauge(*words, "--set=campaign.traces=500", "--force", "--json").json
+    assert sum(again["ttest"]["n_traces"]) == 500
+
+
+def test_ctrl_c_in_the_report_leaves_the_traces_and_no_part_of_it(leakgauge, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(writer, "_page", interrupt)
+    assert leakgauge("evaluate", "demo", "-o", "out", *settings(*SHORT)).status == 130
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "profile-traces",
+        "traces",
+    ]
+
+
+def test_a_leak_below_the_share_count_lowers_the_reduced_order(tmp_path, rng):
+    bits = rng.integers(0, 2, 4_000, dtype=np.uint8)
+    with write_store(tmp_path / "a.h5", provenance={"target": {"shares": 8}}) as append:
+        append(rng.normal(size=(4_000, 2)) + bits[:, None], {"group": bits})
+    overrides = [f"input.traces={tmp_path / 'a.h5'}", "profile.variable=group:0"]
+    findings = evaluate(load_config("files", overrides), tmp_path / "out")
+    assert findings.bound.security_order == 0
+    assert "order_reduced" in [notice.code for notice in findings.warnings]
+
+
+def test_noise_that_hides_the_profile_gives_a_report_without_a_bound(tmp_path):
+    findings = evaluate(load_config("demo", [*SHORT, "virtual.noise=100"]), tmp_path)
+    assert findings.to_json()["bound"]["log2_traces"] is None
+    assert "No bound" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_failing_bench_has_status_three(leakgauge):
+    words = settings("virtual.missed_trigger=1", "scope.timeout=0.2")
+    outcome = leakgauge("capture", "demo", *words, "-o", "out")
+    assert (outcome.status, outcome.out) == (3, "")
+
+
+def test_real_traces_give_the_whole_report_from_one_command(leakgauge, shared_data, tmp_path):
+    folder = shared_data / "ets_dpav2_sub"
+    words = settings(
+        f"input.traces={folder / 'dpa_v2_sub.ets'}",
+        f"input.groups={folder / 'groups.npy'}",
+        "profile.variable=last-round:8",
+        "profile.model=weight",
+    )
+    result = leakgauge("evaluate", "files", *words, "-o", "out", "--json").json
+    assert (result["ttest"]["leak_order"], result["snr"]["sample"]) == (1, 48)
+    assert result["bound"]["log2_traces"]["ideal"] == pytest.approx(
+        -7 * np.log2(result["snr"]["hi"])
+    )
+    assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("<img") == 5

@@ -1,0 +1,166 @@
+import json
+import pickle
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leakgauge.errors import InputError
+from leakgauge.traces import Scale, batches, convert, open_traces, store, write_store
+from leakgauge.traces.formats.fletcher import checksum_matches
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(store, "CHUNK_BYTES", 20_000)
+
+
+@pytest.fixture
+def saved(tmp_path, rng, small_chunks):
+    samples = rng.integers(-999, 999, (300, 101), dtype=np.int16)
+    columns = {"group": np.arange(300, dtype=np.uint8) % 2, "masks": rng.integers(0, 9, (300, 4))}
+    with write_store(
+        tmp_path / "a.h5", scale=Scale(1e-9, 0.5, 2), provenance={"by": "µ"}
+    ) as append:
+        for rows in np.array_split(np.arange(300), 7):
+            append(samples[rows], {name: values[rows] for name, values in columns.items()})
+    return tmp_path / "a.h5", samples, columns
+
+
+def test_the_layout_is_format_one(saved):
+    path, samples, columns = saved
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["traces"], samples)
+        np.testing.assert_array_equal(file["metadata/masks"], columns["masks"])
+        assert file["traces"].chunks[1] == 101
+        assert file["traces"].fletcher32 and file["metadata/group"].fletcher32
+        names = ("leakgauge_format", "sample_interval", "gain", "offset")
+        assert [file.attrs[name] for name in names] == [1, 1e-9, 0.5, 2]
+        assert json.loads(file.attrs["provenance"])["by"] == "µ"
+
+
+def test_the_format_one_fixture_still_opens():
+    traces = open_traces(Path(__file__).parent / "format-1.h5")
+    batch = traces.read()
+    assert batch.samples.tolist() == np.arange(-6, 6).reshape(4, 3).tolist()
+    assert batch.columns["group"].tolist() == [0, 1, 1, 0]
+    assert (traces.scale, traces.dtype) == (Scale(1e-9, 0.25, 1.5), np.int8)
+
+
+@given(rows=st.slices(300), window=st.slices(101))
+def test_any_range_reads_as_numpy_slices_it(rows, window, saved):
+    path, samples, columns = saved
+    rows, window = slice(rows.start, rows.stop), slice(window.start, window.stop)
+    batch = pickle.loads(pickle.dumps(open_traces(path))).read(rows, window)
+    np.testing.assert_array_equal(batch.samples, samples[rows, window])
+    np.testing.assert_array_equal(batch.columns["masks"], columns["masks"][rows])
+    np.testing.assert_array_equal(batch.indices, np.arange(300)[rows])
+
+
+@given(size=st.integers(1, 40_000), fill=st.sampled_from([None, 0, 255]), at=st.integers(0))
+def test_our_checksum_accepts_what_hdf5_wrote_and_no_flipped_bit(size, fill, at):
+    data = np.random.default_rng(size).integers(0, 256, size, dtype=np.uint8)
+    data[:] = data if fill is None else fill
+    with h5py.File("memory", "w", driver="core", backing_store=False) as file:
+        dataset = file.create_dataset("d", data=data, chunks=(size,), fletcher32=True)
+        file.flush()
+        chunk = np.frombuffer(dataset.id.read_direct_chunk((0,))[1], np.uint8).copy()
+    assert checksum_matches(chunk)
+    chunk[at % len(chunk)] ^= 1 << at % 8
+    assert not checksum_matches(chunk)
+
+
+def test_no_flipped_byte_gives_other_data(saved, rng):
+    path, samples, columns = saved
+    original, refused = path.read_bytes(), 0
+    for at in [*range(0, 3_000, 37), *rng.integers(0, len(original), 80)]:
+        damaged = bytearray(original)
+        damaged[at] ^= 0x55
+        path.write_bytes(damaged)
+        try:
+            traces = open_traces(path)
+            batch = traces.read()
+        except InputError as error:
+            assert "a.h5" in str(error)
+            refused += 1
+            continue
+        np.testing.assert_equal((batch.samples, batch.columns), (samples, columns))
+        assert traces.scale == Scale(1e-9, 0.5, 2)
+    assert refused > 80
+
+
+def test_a_truncated_store_is_refused(saved):
+    path = saved[0]
+    path.write_bytes(path.read_bytes()[:-5_000])
+    with pytest.raises(InputError, match="a.h5 is truncated"):
+        open_traces(path)
+
+
+def test_a_later_format_is_refused(saved):
+    with h5py.File(saved[0], "r+") as file:
+        file.attrs["leakgauge_format"] = 2
+    with pytest.raises(InputError, match="format 2.*Upgrade"):
+        open_traces(saved[0])
+
+
+@pytest.mark.parametrize(
+    ("samples", "columns"),
+    [
+        (np.ones((2, 3), np.int16), {"group": [0, 1]}),
+        (np.ones((2, 4), np.int8), {"group": [0, 1]}),
+        (np.ones((2, 3), np.int8), {"group": [0]}),
+        (np.ones((2, 3), np.int8), {}),
+    ],
+)
+def test_an_unlike_batch_is_refused_and_leaves_nothing(samples, columns, tmp_path):
+    with pytest.raises(InputError), write_store(tmp_path / "new" / "a.h5") as append:
+        append(np.ones((2, 3), np.int8), {"group": [0, 1]})
+        append(samples, columns)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_overwrite_keeps_the_old_file(saved):
+    path, before = saved[0], saved[0].read_bytes()
+    with pytest.raises(KeyboardInterrupt), write_store(path, overwrite=True) as append:
+        append(np.ones((2, 3)), {})
+        assert list(path.parent.rglob("*.h5")) == [path]
+        raise KeyboardInterrupt
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_a_campaign_is_sealed_by_size_and_a_missing_store_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "SEAL_BYTES", 40)
+    with store.CampaignWriter(tmp_path, scale=Scale(), provenance={}, seal_seconds=60) as writer:
+        for value in range(7):
+            writer.append(np.full((2, 10), value, np.int8), {"group": np.array([0, 1])})
+            assert len(list(tmp_path.glob("*.h5"))) == (value + 1) // 2
+    campaign = open_traces(tmp_path)
+    assert campaign.read().samples[::2, 0].tolist() == list(range(7))
+    assert campaign.warnings == ()
+    (tmp_path / "000001.h5").unlink()
+    assert "000001.h5 is missing" in open_traces(tmp_path).warnings[0].message
+
+
+def test_convert_streams_a_selection_with_its_columns_and_scale(saved, tmp_path, monkeypatch):
+    path, samples, columns = saved
+    monkeypatch.setattr(batches, "BATCH_BYTES", 3_000)
+    text = np.array([f"run {row} é" for row in range(300)])
+    convert(open_traces(path, columns={"note": text}, traces=slice(9, 290)), tmp_path / "b.h5")
+    copy = open_traces(tmp_path / "b.h5")
+    batch = copy.read()
+    np.testing.assert_array_equal(batch.samples, samples[9:290])
+    np.testing.assert_array_equal(batch.columns["group"], columns["group"][9:290])
+    assert batch.columns["note"].tolist() == text[9:290].tolist()
+    assert copy.scale == Scale(1e-9, 0.5, 2)
+    assert copy.origin.provenance["processing"][0]["traces"] == [9, 290]
+
+
+def test_a_batch_that_is_kept_is_not_overwritten_by_later_ones(tmp_path, rng):
+    samples = rng.integers(0, 256, (40, 600_000), dtype=np.uint8)
+    np.save(tmp_path / "a.npy", samples)
+    traces = open_traces(tmp_path / "a.npy")
+    corners = [traces.read(slice(row, row + 10)).samples[3, :50] for row in range(0, 40, 10)]
+    np.testing.assert_array_equal(corners, samples[3::10, :50])

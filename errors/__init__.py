@@ -1,8 +1,10 @@
 """What leakgauge tells its user when something is wrong, or worth a second look."""
 
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 
-__all__ = ["BenchError", "InputError", "Notice"]
+__all__ = ["BenchError", "InputError", "Notice", "require_extra"]
 
 
 class InputError(ValueError):
@@ -19,3 +21,14 @@ class Notice:
 
     code: str
     message: str
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say how to install the extra that brings it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs the package {error.name or module}, which is not installed. "
+            f'Run `pip install ".[{extra}]"` in the project\'s folder.'
+        ) from error

@@ -1,0 +1,116 @@
+"""The compiler call: C and assembly in, a static ELF with no C library out."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from ..errors import InputError, require_extra
+
+__all__ = ["COMPILERS", "CORTEX_A8", "Cpu", "compile_elf"]
+
+COMPILERS = ("zig", "gnu")
+SUPPORT = "freestanding.c"
+
+# Both compilers take these, and so do the Makefiles that are written beside the sources.
+COMPILE_FLAGS = (
+    *("-std=c11", "-O2", "-g", "-Wall", "-Wextra"),
+    *("-ffreestanding", "-fno-pie", "-fno-stack-protector"),
+)
+GNU_LINK_FLAGS = ("-nostdlib", "-static", "-no-pie", "-Wl,-z,noexecstack")
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """A processor, as the compilers name it."""
+
+    triple: str
+    flags: tuple[str, ...]
+
+    @property
+    def gcc(self) -> str:
+        return f"{self.triple}-gcc"
+
+
+CORTEX_A8 = Cpu(
+    "arm-linux-gnueabihf", ("-mcpu=cortex-a8", "-mfpu=neon", "-mfloat-abi=hard", "-marm")
+)
+
+
+def compile_elf(
+    folder: Path,
+    sources: Sequence[str],
+    output: Path,
+    *,
+    entry: str,
+    compiler: str = "zig",
+    cpu: Cpu = CORTEX_A8,
+) -> Path:
+    """Compile the files `sources` of `folder`, link them into `output`, and return that path.
+
+    Every symbol is kept, and `memcpy` and its kin are supplied. The debugging information names
+    the sources relative to `folder`. Nothing but `output` is left behind.
+    """
+    compile_one, link = _commands(compiler, cpu)
+    folder = folder.resolve()
+    with tempfile.TemporaryDirectory(prefix="leakgauge-") as name:
+        scratch = Path(name).resolve()
+        (scratch / SUPPORT).write_text(support_source(), encoding="utf-8")
+        units = [*((folder, source) for source in sources), (scratch, SUPPORT)]
+        objects = [f"{index}.o" for index in range(len(units))]
+        for (place, source), target in zip(units, objects, strict=True):
+            flags = [*cpu.flags, *COMPILE_FLAGS, f"-fdebug-prefix-map={place}=."]
+            command = [*compile_one, *flags, "-c", source, "-o", str(scratch / target)]
+            _run(command, place, f"{compiler} could not compile {source}")
+        # A linker that misses the entry only warns, and starts the program somewhere else.
+        linker_flags = ["-e", entry, "--fatal-warnings"]
+        if compiler == "gnu":
+            linker_flags = [f"-Wl,{flag}" for flag in linker_flags]
+        command = [*link, *linker_flags, *objects, "-o", "linked.elf"]
+        _run(command, scratch, f"{compiler} could not link {output.name}")
+        shutil.copy(scratch / "linked.elf", output)
+    return output
+
+
+def support_source() -> str:
+    """Return the text of `SUPPORT`, which a build without `compile_elf` has to link as well."""
+    return resources.files(__name__.rpartition(".")[0]).joinpath(SUPPORT).read_text("utf-8")
+
+
+def _commands(compiler: str, cpu: Cpu) -> tuple[list[str], list[str]]:
+    """Return how the commands that compile and that link begin."""
+    if compiler == "zig":
+        home = Path(str(resources.files(require_extra("ziglang", "firmware"))))
+        zig = str(home / "zig")
+        # `zig cc` would keep a cache, and fill it with runtime libraries on first use. The clang
+        # and the lld inside it need neither, and take the same flags as GCC.
+        headers = ["-nostdinc", "-isystem", str(home / "lib" / "include")]
+        headers.append(f"-fdebug-prefix-map={home}=ziglang")
+        return [zig, "clang", f"--target={cpu.triple}", *headers], [zig, "ld.lld", "-static"]
+    if compiler == "gnu":
+        gcc = shutil.which(cpu.gcc)
+        if gcc is None:
+            raise InputError(
+                f"{cpu.gcc} is not on the PATH. Install it (on Debian, the package "
+                f"gcc-{cpu.triple}), or use the default compiler, zig."
+            )
+        return [gcc], [gcc, *cpu.flags, *GNU_LINK_FLAGS]
+    raise InputError(f"there is no compiler '{compiler}'. Choose {' or '.join(COMPILERS)}.")
+
+
+def _run(command: list[str], folder: Path, failure: str) -> None:
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise InputError(
+            f"{failure}: {command[0]} does not start ({error.strerror}). Install it again."
+        ) from error
+    if done.returncode:
+        lines = [line.strip() for line in done.stderr.splitlines() if line.strip()]
+        signs = ("error", "undefined", "multiple definition", "cannot find")
+        causes = [line for line in lines if any(sign in line.lower() for sign in signs)]
+        cause = next(iter(causes + lines), f"it ended with status {done.returncode}")
+        raise InputError(f"{failure}: {cause}")

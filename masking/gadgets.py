@@ -1,0 +1,133 @@
+"""The built-in gadgets. Each function takes a number of shares and returns the traced graph.
+
+A refresh maps `x` to `y`; a multiplication maps `a` and `b` to `c`. Sums run left to right, and
+their order decides the verdict. The parallel gadgets are those of Barthe, Dupressoir, Faust,
+Grégoire, Standaert and Strub (2017); the NEON forms are those of Grégoire, Papagiannopoulos,
+Schwabe and Stoffelen (2018); ISW is Ishai, Sahai and Wagner (2003).
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import combinations, count
+
+from ..errors import InputError
+from .graph import Gadget, Tracer, Word
+
+
+def parallel_refresh(shares: int, offsets: Sequence[int] = (1,), *, x_last: bool = False) -> Gadget:
+    """x + r + r<k> + r' + r'<k'> + ..., with one iteration for each offset k. Shares are packed.
+
+    With `x_last`, the randoms are summed first, and x is added to that sum.
+    """
+    tracer = Tracer(shares, packed=True)
+    [x] = tracer.input("x")
+    terms = _refresh_terms(_random_words(tracer), offsets)
+    y = _add(next(terms), terms) ^ x if x_last else _add(x, terms)
+    return tracer.finish("refresh-x-last" if x_last else "refresh", y=[y])
+
+
+def parallel_and(shares: int, offsets: Sequence[int] = (), *, broadcast: bool = False) -> Gadget:
+    """The parallel multiplication, then a refresh iteration for each offset. Shares are packed.
+
+    With `broadcast`, one more random value is added to every share, which cancels only when their
+    number is even.
+    """
+    if broadcast and shares % 2:
+        raise InputError(
+            f"A broadcast random does not cancel over {shares} shares. Give an even --shares."
+        )
+    tracer = Tracer(shares, packed=True)
+    [a], [b] = tracer.input("a"), tracer.input("b")
+    randoms = _random_words(tracer)
+    masks = _refresh_terms(randoms, [1] * math.ceil((shares - 1) / 4))
+
+    def masked(word: Word) -> Word:
+        mask = next(masks, None)
+        return word ^ mask if mask else word
+
+    c = masked(a & b)
+    for i in range(1, (shares - 1) // 2 + 1):
+        c ^= a & b.rotated(i)
+        c ^= a.rotated(i) & b
+        c = masked(c)
+    if shares % 2 == 0:
+        c = masked(c ^ (a & b.rotated(shares // 2)))
+    c = _add(c, _refresh_terms(randoms, offsets))
+    if broadcast:
+        c ^= tracer.broadcast("s")
+    name = "and" + "-refresh" * bool(offsets) + "-broadcast" * broadcast
+    return tracer.finish(name, c=[c])
+
+
+def neon_refresh(shares: int) -> Gadget:
+    """The SNI refresh for 4 shares (one random word) or 8 shares (two, at offsets 1 and 2)."""
+    _require_neon_shares(shares)
+    return parallel_refresh(shares, (1,) if shares == 4 else (1, 2))
+
+
+def neon_and(shares: int) -> Gadget:
+    """The SNI multiplication for 4 shares (a random word and a broadcast) or 8 (three words)."""
+    _require_neon_shares(shares)
+    return parallel_and(4, broadcast=True) if shares == 4 else parallel_and(8, (1,))
+
+
+def isw_and(shares: int) -> Gadget:
+    """ISW's multiplication, with one share to a word and one random for each pair of shares."""
+    tracer = Tracer(shares, packed=False)
+    a, b = tracer.input("a"), tracer.input("b")
+    c = [a[i] & b[i] for i in range(shares)]
+    for i, j in combinations(range(shares), 2):
+        r = tracer.random(f"r{i}_{j}")
+        c[i] ^= r
+        c[j] ^= r ^ (a[i] & b[j]) ^ (a[j] & b[i])
+    return tracer.finish("isw-and", c=c)
+
+
+def isw_refresh(shares: int) -> Gadget:
+    """ISW's multiplication by the sharing (1, 0, ..., 0), with one share to a word."""
+    tracer = Tracer(shares, packed=False)
+    y = tracer.input("x")
+    for i, j in combinations(range(shares), 2):
+        r = tracer.random(f"r{i}_{j}")
+        y[i] ^= r
+        y[j] ^= r
+    return tracer.finish("isw-refresh", y=y)
+
+
+GADGETS: dict[str, Callable[..., Gadget]] = {
+    "refresh": parallel_refresh,
+    "refresh-x-last": partial(parallel_refresh, x_last=True),
+    "and": parallel_and,
+    "and-refresh": partial(parallel_and, offsets=(1,)),
+    "and-broadcast": partial(parallel_and, broadcast=True),
+    "neon-refresh": neon_refresh,
+    "neon-and": neon_and,
+    "isw-refresh": isw_refresh,
+    "isw-and": isw_and,
+}
+
+
+def _random_words(tracer: Tracer) -> Iterator[Word]:
+    """Each word is drawn only when it is needed, which keeps few of them alive at once."""
+    return (tracer.random("r" + "'" * primes) for primes in count())
+
+
+def _refresh_terms(randoms: Iterator[Word], offsets: Sequence[int]) -> Iterator[Word]:
+    for offset in offsets:
+        r = next(randoms)
+        yield r
+        yield r.rotated(offset)
+
+
+def _add(total: Word, terms: Iterator[Word]) -> Word:
+    for term in terms:
+        total ^= term
+    return total
+
+
+def _require_neon_shares(shares: int) -> None:
+    if shares not in (4, 8):
+        raise InputError(
+            f"The NEON gadgets have 4 or 8 shares, not {shares}. Give --shares 4 or 8."
+        )

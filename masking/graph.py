@@ -1,0 +1,142 @@
+"""A gadget as an ordered graph of operations on words: the one form that every tool reads.
+
+The order is part of the gadget. Its verdict holds for exactly these intermediate values, so an
+emitter may move an operation, but may never regroup a sum.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+
+class Kind(Enum):
+    INPUT = "input"
+    RANDOM = "random"  # A fresh word: one independent value in each lane.
+    BROADCAST = "broadcast"  # One fresh value, repeated in every lane.
+    XOR = "xor"
+    AND = "and"
+    ROTATE = "rotate"  # Lane i of the result is lane (i + amount) mod lanes of the operand.
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One word. `operands` are the positions of earlier operations in the same gadget."""
+
+    kind: Kind
+    name: str
+    operands: tuple[int, ...] = ()
+    amount: int = 0
+
+
+@dataclass(frozen=True)
+class Gadget:
+    """`operations` in the order of execution, and the positions of the inputs and outputs.
+
+    A word has `lanes` lanes, each of which holds one share. A sharing is thus one word when the
+    shares are packed, and `shares` words when they lie one to a word.
+    """
+
+    name: str
+    shares: int
+    lanes: int
+    operations: tuple[Operation, ...]
+    inputs: dict[str, tuple[int, ...]]
+    outputs: dict[str, tuple[int, ...]]
+
+    @property
+    def random_values(self) -> int:
+        """How many share-sized random values one run consumes."""
+        sizes = {Kind.RANDOM: self.lanes, Kind.BROADCAST: 1}
+        return sum(sizes.get(operation.kind, 0) for operation in self.operations)
+
+    def evaluate(self, *inputs: np.ndarray, randoms: np.ndarray) -> list[np.ndarray]:
+        """Return the output sharings. Every array holds integers, which are treated bit by bit.
+
+        Inputs and outputs have shape (shares, ...). `randoms` has shape (random_values, ...), and
+        is consumed in the order of the operations.
+        """
+        if len(randoms) != self.random_values:
+            raise ValueError(f"{self.name} takes {self.random_values} random values")
+        words: dict[int, np.ndarray] = {}
+        for positions, sharing in zip(self.inputs.values(), inputs, strict=True):
+            words.update(zip(positions, np.split(sharing, len(positions)), strict=True))
+        for position, operation in enumerate(self.operations):
+            operands = [words[operand] for operand in operation.operands]
+            match operation.kind:
+                case Kind.RANDOM:
+                    words[position], randoms = np.split(randoms, [self.lanes])
+                case Kind.BROADCAST:
+                    words[position], randoms = randoms[:1].repeat(self.lanes, axis=0), randoms[1:]
+                case Kind.XOR:
+                    words[position] = operands[0] ^ operands[1]
+                case Kind.AND:
+                    words[position] = operands[0] & operands[1]
+                case Kind.ROTATE:
+                    words[position] = np.roll(operands[0], -operation.amount, axis=0)
+        return [np.concatenate([words[p] for p in sharing]) for sharing in self.outputs.values()]
+
+
+@dataclass(frozen=True)
+class Word:
+    """A value while its gadget is traced: `^`, `&` and `rotated` each record an operation."""
+
+    tracer: "Tracer"
+    position: int
+
+    @property
+    def name(self) -> str:
+        return self.tracer.operations[self.position].name
+
+    def __xor__(self, other: "Word") -> "Word":
+        sums = sum(operation.kind is Kind.XOR for operation in self.tracer.operations)
+        return self.tracer.record(Kind.XOR, f"sum{sums + 1}", self, other)
+
+    def __and__(self, other: "Word") -> "Word":
+        return self.tracer.record(Kind.AND, f"{self.name}*{other.name}", self, other)
+
+    def rotated(self, amount: int) -> "Word":
+        amount %= self.tracer.lanes
+        if amount == 0:
+            return self
+        return self.tracer.record(Kind.ROTATE, f"{self.name}<{amount}>", self, amount=amount)
+
+
+class Tracer:
+    """Records a gadget while the Python that describes it runs.
+
+    >>> tracer = Tracer(4, packed=True)
+    >>> [x], r = tracer.input("x"), tracer.random("r")
+    >>> gadget = tracer.finish("refresh", y=[x ^ r ^ r.rotated(1)])
+    >>> [operation.name for operation in gadget.operations]
+    ['x', 'r', 'sum1', 'r<1>', 'sum2']
+    """
+
+    def __init__(self, shares: int, *, packed: bool) -> None:
+        self.shares = shares
+        self.lanes = shares if packed else 1
+        self.operations: list[Operation] = []
+        self.inputs: dict[str, tuple[int, ...]] = {}
+
+    def record(self, kind: Kind, name: str, *operands: Word, amount: int = 0) -> Word:
+        positions = tuple(operand.position for operand in operands)
+        self.operations.append(Operation(kind, name, positions, amount))
+        return Word(self, len(self.operations) - 1)
+
+    def input(self, name: str) -> list[Word]:
+        """Return a sharing: one word if the shares are packed, else a word for each share."""
+        names = [name] if self.lanes > 1 else [f"{name}{i}" for i in range(self.shares)]
+        words = [self.record(Kind.INPUT, word_name) for word_name in names]
+        self.inputs[name] = tuple(word.position for word in words)
+        return words
+
+    def random(self, name: str) -> Word:
+        return self.record(Kind.RANDOM, name)
+
+    def broadcast(self, name: str) -> Word:
+        return self.record(Kind.BROADCAST, name)
+
+    def finish(self, name: str, /, **outputs: Sequence[Word]) -> Gadget:
+        positions = {key: tuple(word.position for word in words) for key, words in outputs.items()}
+        return Gadget(name, self.shares, self.lanes, tuple(self.operations), self.inputs, positions)

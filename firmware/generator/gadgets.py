@@ -1,0 +1,87 @@
+"""Writes each gadget's graph as one macro, and a circuit as a block that calls those macros."""
+
+from collections.abc import Sequence
+
+from ...masking.circuit import Circuit, GateKind
+from ...masking.graph import Gadget, Kind
+from .allocation import Compute, allocate
+from .listing import InstructionSet, line, write_actions
+from .steps import Block, Step
+
+__all__ = ["circuit_block", "gadget_macro"]
+
+ONES = "ones"
+_RANDOMS = {Kind.RANDOM: "fresh, for each share", Kind.BROADCAST: "fresh, the same in each share"}
+_MACROS: dict[GateKind, tuple[str, str]] = {
+    "and": ("masked_and {out}, {0}, {1}", "{0} & {1}"),
+    "refresh": ("masked_refresh {out}, {0}", "refresh({0})"),
+}
+
+
+def gadget_macro(
+    gate: GateKind, gadget: Gadget, scratch: Sequence[str], cpu: InstructionSet
+) -> list[str]:
+    """Return the macro that `circuit_block` calls for such a gate: outputs first, then inputs.
+
+    It is the graph, one instruction for each operation, in the graph's order. It leaves its
+    inputs as they were, and changes only its outputs and `scratch`.
+    """
+    names = [operation.name for operation in gadget.operations]
+    steps = []
+    for position, operation in enumerate(gadget.operations):
+        if operation.kind is Kind.INPUT:
+            continue
+        comment = operation.name
+        if operation.kind is Kind.XOR:
+            comment += " = " + " + ".join(names[operand] for operand in operation.operands)
+        elif operation.kind in _RANDOMS:
+            comment += f": {_RANDOMS[operation.kind]}"
+        # Positions name the values, since a graph may compute two words of one name.
+        operands = tuple(map(str, operation.operands))
+        template = cpu.template(operation.kind, operation.amount)
+        steps.append(Step(template, str(position), operands, comment))
+
+    outputs, inputs = _parameters(gadget.outputs), _parameters(gadget.inputs)
+    block = Block(inputs, tuple(steps), outputs | inputs)
+    actions = allocate(block, [*block.outputs.values(), *scratch])
+    if not all(isinstance(action, Compute) for action in actions):
+        raise ValueError(f"{gadget.name} needs more than {len(scratch)} scratch registers")
+    parameters = ", ".join(parameter.lstrip("\\") for parameter in block.outputs.values())
+    return [
+        line(f".macro masked_{gate} {parameters}"),
+        *write_actions(actions, cpu).lines,
+        line(".endm"),
+    ]
+
+
+def _parameters(sharings: dict[str, tuple[int, ...]]) -> dict[str, str]:
+    return {
+        str(position): f"\\{name}{index if len(positions) > 1 else ''}"
+        for name, positions in sharings.items()
+        for index, position in enumerate(positions)
+    }
+
+
+def circuit_block(circuit: Circuit, state: Sequence[str], cpu: InstructionSet) -> Block:
+    """Return a circuit on packed shares, with input and output i in the register `state[i]`.
+
+    The circuit must have been through `fold_complements`, which leaves no XNOR.
+    """
+    steps = [Step(cpu.ones(), ONES, comment="adding this to a sharing complements it")]
+    if not circuit.count("not"):
+        steps.clear()
+    for gate in circuit.gates:
+        operands = gate.operands
+        if gate.kind == "xor":
+            template, formula = cpu.template(Kind.XOR), "{0} ^ {1}"
+        elif gate.kind == "not":
+            template, formula, operands = cpu.template(Kind.XOR), "~{0}", (*operands, ONES)
+        else:
+            template, formula = _MACROS[gate.kind]
+        comment = f"{gate.name} = {formula.format(*operands)}"
+        steps.append(Step(template, gate.name, operands, comment, gate.kind in _MACROS))
+    return Block(
+        dict(zip(circuit.inputs, state, strict=True)),
+        tuple(steps),
+        dict(zip(circuit.outputs, state, strict=True)),
+    )

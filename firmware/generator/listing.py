@@ -1,0 +1,70 @@
+"""Writes blocks as assembly text, and says what the generator must know of a CPU."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from ...masking.graph import Kind
+from .allocation import Action, Compute, Load, Move, Store, allocate
+from .scheduling import schedule
+from .steps import Block
+
+__all__ = ["InstructionSet", "Listing", "line", "write_actions", "write_block"]
+
+COMMENT_COLUMN = 44
+
+
+class InstructionSet(Protocol):
+    """The instructions of a CPU, on words that hold the shares of a value."""
+
+    def template(self, kind: Kind, amount: int = 0) -> str:
+        """Return a `Step` template for an operation of a gadget."""
+        ...
+
+    def ones(self) -> str:
+        """Return a `Step` template that sets every bit of share 0, and clears the other shares."""
+        ...
+
+    def move(self, target: str, source: str) -> str: ...
+
+    def store(self, register: str, slot: int) -> list[str]: ...
+
+    def load(self, register: str, slot: int) -> list[str]: ...
+
+
+class Listing(NamedTuple):
+    """Lines of assembly, and how many stack slots they use."""
+
+    lines: list[str]
+    slots: int
+
+
+def line(instruction: str, comment: str = "") -> str:
+    """Lay out one instruction.
+
+    >>> line("veor d0, d1, d2")
+    '    veor        d0, d1, d2'
+    """
+    mnemonic, _, operands = instruction.partition(" ")
+    code = f"    {mnemonic:<11} {operands}"
+    return f"{code:<{COMMENT_COLUMN - 1}} @ {comment}" if comment else code.rstrip()
+
+
+def write_block(block: Block, registers: Sequence[str], cpu: InstructionSet) -> Listing:
+    """Schedule a block, allocate `registers` to it, and write it out."""
+    return write_actions(allocate(schedule(block, registers), registers), cpu)
+
+
+def write_actions(actions: Iterable[Action], cpu: InstructionSet) -> Listing:
+    lines, slots = [], 0
+    for action in actions:
+        match action:
+            case Compute(step, result, operands):
+                lines.append(line(step.template.format(*operands, out=result), step.comment))
+            case Move(value, target, source):
+                lines.append(line(cpu.move(target, source), f"move {value}"))
+            case Store(value, register, slot):
+                lines += [line(text, f"spill {value}") for text in cpu.store(register, slot)]
+                slots = max(slots, slot + 1)
+            case Load(value, register, slot):
+                lines += [line(text, f"reload {value}") for text in cpu.load(register, slot)]
+    return Listing(lines, slots)

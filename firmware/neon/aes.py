@@ -1,0 +1,161 @@
+"""Puts the masked AES together from an S-box circuit, the gadgets and the linear layers.
+
+The design is that of Grégoire, Papagiannopoulos, Schwabe and Stoffelen, "Vectorizing higher-order
+masking" (2018).
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+from string import Template
+
+from ...errors import InputError
+from ...masking.circuit import Circuit, GateKind, built_in_circuit
+from ...masking.composition import needed_refreshes, with_refreshes
+from ...masking.gadgets import neon_and, neon_refresh
+from ...masking.graph import Gadget, Kind
+from ..generator import Block, circuit_block, fold_complements, gadget_macro, line, write_block
+from .instructions import RANDOM_BROADCASTS, RANDOM_WORDS, Neon
+from .linear import mix_columns, slice_bytes, unslice_bytes
+
+__all__ = ["PROFILES", "VARIANTS", "Generated", "generate"]
+
+ROUNDS = 10
+FILES = ("masked_aes.S", "masked_aes.h", "masked_aes.c")
+
+_LAYOUTS = {
+    "neon-aes-4": Neon(shares=4, blocks=1),
+    "neon-aes-4x2": Neon(shares=4, blocks=2),
+    "neon-aes-8": Neon(shares=8, blocks=1),
+}
+_CIRCUITS = {"lean": "aes-sbox-28", "paper": "aes-sbox-32"}
+VARIANTS = tuple(_LAYOUTS)
+PROFILES = tuple(_CIRCUITS)
+
+
+@dataclass(frozen=True)
+class Generated:
+    """Source files by name. One call encrypts `blocks` blocks, and reads `random_bytes`."""
+
+    files: dict[str, str]
+    name: str
+    profile: str
+    shares: int
+    blocks: int
+    random_bytes: int
+
+
+def generate(name: str, profile: str = "lean") -> Generated:
+    """Return the sources of one of `VARIANTS`, in one of `PROFILES`.
+
+    `paper` refreshes an operand of every AND; `lean` only those that composition requires.
+
+    >>> generate("neon-aes-4", "paper").random_bytes
+    5760
+    """
+    if name not in VARIANTS:
+        raise InputError(f"there is no firmware '{name}'. Choose from {', '.join(VARIANTS)}.")
+    if profile not in PROFILES:
+        raise InputError(f"there is no profile '{profile}'. Choose from {', '.join(PROFILES)}.")
+    neon = _LAYOUTS[name]
+    circuit, input_flips, output_flips = fold_complements(built_in_circuit(_CIRCUITS[profile]))
+    if profile == "paper":
+        places = [(gate.name, gate.operands[1]) for gate in circuit.gates if gate.kind == "and"]
+    else:
+        places = needed_refreshes(circuit)
+    circuit = with_refreshes(circuit, places)
+
+    gadgets: dict[GateKind, Gadget] = {"and": neon_and(neon.shares)}
+    if places:
+        gadgets["refresh"] = neon_refresh(neon.shares)
+    draws = Counter(
+        operation.kind
+        for gate in circuit.gates * ROUNDS
+        if gate.kind in gadgets
+        for operation in gadgets[gate.kind].operations
+    )
+    # Whole words come first in the random buffer, so that each is aligned.
+    word_bytes = draws[Kind.RANDOM] * neon.word_bytes
+    random_bytes = word_bytes + draws[Kind.BROADCAST] * neon.share_bytes
+
+    fields = {
+        "name": name,
+        "profile": profile,
+        "shares": neon.shares,
+        "blocks": neon.blocks,
+        "random_bytes": random_bytes,
+        "input_flips": f"{input_flips:#04x}",
+        "output_flips": f"{output_flips:#04x}",
+        **_assembly(neon, circuit, gadgets, word_bytes if draws[Kind.BROADCAST] else None),
+    }
+    templates = resources.files(__package__) / "templates"
+    files = {
+        file: Template((templates / file).read_text(encoding="utf-8")).substitute(fields)
+        for file in FILES
+    }
+    return Generated(files, name, profile, neon.shares, neon.blocks, random_bytes)
+
+
+def _assembly(
+    neon: Neon, circuit: Circuit, gadgets: dict[GateKind, Gadget], broadcasts_at: int | None
+) -> dict[str, str]:
+    """Return the parts that masked_aes.S leaves open."""
+    state, key = neon.registers[:8], neon.registers[8:16]
+
+    def linear(block: Block) -> list[str]:
+        listing = write_block(block, neon.registers, neon)
+        slots.append(listing.slots)
+        return listing.lines
+
+    unreserved = [register for register in neon.registers if register not in neon.scratch]
+    sub_bytes = write_block(circuit_block(circuit, state, neon), unreserved, neon)
+    slots = [sub_bytes.slots]
+    parts = {
+        "sub_bytes": sub_bytes.lines,
+        "slice_bytes": linear(slice_bytes(state)),
+        "unslice_bytes": linear(unslice_bytes(state)),
+        "mix_columns": _paragraphs(
+            [
+                f"mix_columns_{skipped}:",
+                *linear(mix_columns(state, skipped)),
+                line("add_round_key"),
+                line("bx lr"),
+            ]
+            for skipped in range(4)
+        ),
+    }
+    spill_bytes = max(slots) * neon.word_bytes
+
+    macros = [gadget_macro(gate, gadget, neon.scratch, neon) for gate, gadget in gadgets.items()]
+    parts["gadgets"] = _paragraphs(macros + [neon.ones_macro()] * (circuit.count("not") > 0))
+    parts["add_round_key"] = [
+        line(f"vldmia r1!, {neon.span(key)}"),
+        *(line(f"veor {plane}, {plane}, {bits}") for plane, bits in zip(state, key, strict=True)),
+    ]
+    parts["middle_rounds"] = [
+        text
+        for number in range(2, ROUNDS)
+        for text in (line("bl sub_bytes", f"round {number}"), line(f"bl mix_columns_{number % 4}"))
+    ]
+    parts["prologue"], parts["epilogue"] = [], []
+    if spill_bytes:
+        parts["prologue"] += map(line, ["sub sp, sp, #SPILLS", *neon.point_at_slots(max(slots))])
+        parts["epilogue"].append(line("add sp, sp, #SPILLS"))
+    if broadcasts_at is not None:
+        parts["prologue"] += [
+            line(f"movw {RANDOM_BROADCASTS}, #{broadcasts_at}", "skip the random words"),
+            line(f"add {RANDOM_BROADCASTS}, {RANDOM_BROADCASTS}, {RANDOM_WORDS}"),
+        ]
+    return {
+        **{name: neon.for_gnu("\n".join(lines)) for name, lines in parts.items()},
+        "circuit": circuit.name,
+        "spill_bytes": str(spill_bytes),
+        "state": neon.span(state),
+        "state_registers": f"{state[0]}-{state[-1]}",
+        "lane": "s" if neon.blocks == 1 else f"{neon.blocks}s + b, for block b,",
+    }
+
+
+def _paragraphs(groups: Iterable[list[str]]) -> list[str]:
+    return [text for group in groups for text in ("", *group)][1:]

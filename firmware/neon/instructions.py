@@ -1,0 +1,103 @@
+"""What the generator needs to know of NEON. A register holds all shares of 16 bits a block."""
+
+import re
+from dataclasses import dataclass
+
+from ...masking.graph import Kind
+from ..generator import line
+
+__all__ = ["RANDOM_BROADCASTS", "RANDOM_WORDS", "Neon"]
+
+LANE_BYTES = 2
+RANDOM_WORDS, RANDOM_BROADCASTS = "r2", "r3"
+
+# NEON has no 128-bit load with an offset, so the first spill slots each get a pointer.
+SLOT_POINTERS = ("r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12")
+
+
+@dataclass(frozen=True)
+class Neon:
+    """Lane `share * blocks + block` holds one share, so that one `vext` rotates every block's."""
+
+    shares: int
+    blocks: int
+
+    @property
+    def share_bytes(self) -> int:
+        return LANE_BYTES * self.blocks
+
+    @property
+    def word_bytes(self) -> int:
+        return self.share_bytes * self.shares
+
+    @property
+    def wide(self) -> bool:
+        return self.word_bytes == 16
+
+    @property
+    def registers(self) -> list[str]:
+        return [f"q{n}" for n in range(16)] if self.wide else [f"d{n}" for n in range(32)]
+
+    @property
+    def scratch(self) -> list[str]:
+        """The registers that gadgets work in."""
+        return self.registers[-2:]
+
+    def template(self, kind: Kind, amount: int = 0) -> str:
+        word_bits, share_bits = 8 * self.word_bytes, 8 * self.share_bytes
+        return {
+            Kind.XOR: "veor {out}, {0}, {1}",
+            Kind.AND: "vand {out}, {0}, {1}",
+            Kind.ROTATE: "vext.8 {out}, {0}, {0}, " + f"#{amount * self.share_bytes}",
+            Kind.RANDOM: "vld1.64 {{{out}}}, " + f"[{RANDOM_WORDS}:{word_bits}]!",
+            Kind.BROADCAST: f"vld1.{share_bits} "
+            + "{{{out}[]}}, "
+            + f"[{RANDOM_BROADCASTS}:{share_bits}]!",
+        }[kind]
+
+    def ones(self) -> str:
+        return "first_share {out}"
+
+    def ones_macro(self) -> list[str]:
+        ones, zeros = self.scratch
+        return [
+            line(".macro first_share out"),
+            line(f"vmov.i8 {ones}, #0xff"),
+            line(f"vmov.i8 {zeros}, #0"),
+            line(f"vext.8 \\out, {ones}, {zeros}, #{self.word_bytes - self.share_bytes}"),
+            line(".endm"),
+        ]
+
+    def move(self, target: str, source: str) -> str:
+        return f"vmov {target}, {source}"
+
+    def store(self, register: str, slot: int) -> list[str]:
+        return self._transfer("vst1.64", "vstr", register, slot)
+
+    def load(self, register: str, slot: int) -> list[str]:
+        return self._transfer("vld1.64", "vldr", register, slot)
+
+    def point_at_slots(self, slots: int) -> list[str]:
+        """Return the instructions that `store` and `load` rely on. Slot 0 is at sp."""
+        pointers = SLOT_POINTERS[:slots] if self.wide else ()
+        return [f"add {name}, sp, #{slot * self.word_bytes}" for slot, name in enumerate(pointers)]
+
+    def span(self, registers: list[str]) -> str:
+        """Return adjacent registers as the list that `vldm` and `vstm` take."""
+        return f"{{{self._halves(registers[0])[0]}-{self._halves(registers[-1])[-1]}}}"
+
+    def for_gnu(self, text: str) -> str:
+        """Write `{q14[]}` as `{d28[], d29[]}`: GNU as fills all lanes of D registers only."""
+        return re.sub(r"(q\d+)\[\]", lambda found: "[], ".join(self._halves(found[1])) + "[]", text)
+
+    def _halves(self, register: str) -> list[str]:
+        number = int(register[1:])
+        return [f"d{2 * number}", f"d{2 * number + 1}"] if self.wide else [register]
+
+    def _transfer(self, whole: str, half: str, register: str, slot: int) -> list[str]:
+        if self.wide and slot < len(SLOT_POINTERS):
+            return [f"{whole} {{{register}}}, [{SLOT_POINTERS[slot]}:64]"]
+        return [
+            f"{half} {name}, [sp, #{slot * self.word_bytes + 8 * index}]"
+            for index, name in enumerate(self._halves(register))
+        ]

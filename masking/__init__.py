@@ -1,1 +1,25 @@
 """Circuits, gadgets and their verifier. Nothing here knows a CPU."""
+
+from .circuit import built_in_circuit, parse_circuit
+from .composition import verify_circuit
+from .gadgets import isw_and, isw_refresh, neon_and, neon_refresh, parallel_and, parallel_refresh
+from .graph import Tracer
+from .ironmask import parse_gadget
+from .verifier.verdict import verify
+from .verifier.wires import UndecidedError
+
+__all__ = [
+    "Tracer",
+    "UndecidedError",
+    "built_in_circuit",
+    "isw_and",
+    "isw_refresh",
+    "neon_and",
+    "neon_refresh",
+    "parallel_and",
+    "parallel_refresh",
+    "parse_circuit",
+    "parse_gadget",
+    "verify",
+    "verify_circuit",
+]

@@ -9,16 +9,19 @@ from typing import Literal
 
 import numpy as np
 
+from ..errors import InputError
+
 # Each AES S-box has inputs x0..x7 and outputs y0..y7, where bit 0 is the least significant.
 CIRCUITS = ("aes-sbox-28", "aes-sbox-32")
 
 GateKind = Literal["xor", "xnor", "not", "and", "refresh"]
 
+# These are matched once the spaces around the signs are gone.
 _FORMS: dict[GateKind, str] = {
-    "xor": r"(\w+) \^ (\w+)",
-    "xnor": r"~\((\w+) \^ (\w+)\)",
+    "xor": r"(\w+)\^(\w+)",
+    "xnor": r"~\((\w+)\^(\w+)\)",
     "not": r"~(\w+)",
-    "and": r"(\w+) & (\w+)",
+    "and": r"(\w+)&(\w+)",
     "refresh": r"refresh\((\w+)\)",
 }
 
@@ -41,13 +44,6 @@ class Circuit:
     outputs: tuple[str, ...]
     gates: tuple[Gate, ...]
 
-    def __post_init__(self) -> None:
-        known = set(self.inputs)
-        for gate in self.gates:
-            if gate.name in known or not known.issuperset(gate.operands):
-                raise ValueError(f"{self.name}: {gate.name} is assigned twice, or too early")
-            known.add(gate.name)
-
     def count(self, kind: GateKind) -> int:
         return sum(gate.kind == kind for gate in self.gates)
 
@@ -69,19 +65,44 @@ def parse_circuit(name: str, text: str) -> Circuit:
     1
     """
     ports: dict[str, tuple[str, ...]] = {}
+    known: set[str] = set()
     gates = []
-    for statement in filter(str.strip, re.split(r"[;\n]", re.sub(r"#.*", "", text))):
-        wire, _, formula = (part.strip() for part in statement.partition("="))
-        if wire in ("inputs", "outputs"):
-            ports[wire] = tuple(formula.split())
-            continue
-        for kind, form in _FORMS.items():
-            if match := re.fullmatch(form, formula):
-                gates.append(Gate(kind, wire, match.groups()))
-                break
-        else:
-            raise ValueError(f"{name}: `{statement.strip()}` is not a gate")
-    return Circuit(name, ports["inputs"], ports["outputs"], tuple(gates))
+    for number, line in enumerate(text.splitlines(), 1):
+        place = f"{name}, line {number}"
+        for statement in filter(str.strip, line.partition("#")[0].split(";")):
+            wire, _, formula = (part.strip() for part in statement.partition("="))
+            if wire.lower() in ("inputs", "outputs"):
+                listed = tuple(formula.replace(",", " ").split())
+                ports[wire.lower()] = ports.get(wire.lower(), ()) + listed
+                made = listed if wire.lower() == "inputs" else ()
+            else:
+                gates.append(_gate(place, wire, formula, known))
+                made = (wire,)
+            for new in made:
+                if new in known:
+                    raise InputError(f"{place}: {new} is assigned twice. Give each wire a name.")
+                known.add(new)
+    outputs = ports.get("outputs", ())
+    if not outputs or not known.issuperset(outputs):
+        raise InputError(
+            f"{name} does not assign its outputs. List them in `outputs = ...`, and assign each."
+        )
+    return Circuit(name, ports["inputs"], outputs, tuple(gates))
+
+
+def _gate(place: str, wire: str, formula: str, known: set[str]) -> Gate:
+    compact = re.sub(r"\s*([~^&()])\s*", r"\1", formula)
+    for kind, form in _FORMS.items():
+        if (match := re.fullmatch(form, compact)) and re.fullmatch(r"\w+", wire):
+            if unknown := set(match.groups()) - known:
+                raise InputError(
+                    f"{place}: {min(unknown)} has no value yet. Assign it first, or list it in "
+                    "`inputs = ...`."
+                )
+            return Gate(kind, wire, match.groups())
+    raise InputError(
+        f"{place}: this is not a gate. Write y = a ^ b, ~(a ^ b), ~a, a & b or refresh(a)."
+    )
 
 
 @cache

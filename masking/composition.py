@@ -7,10 +7,16 @@ probing secure at every order unless, for some operand w, probes can be chained 
 more shares of w than they cost.
 """
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
+from typing import Any
 
 from .circuit import Circuit, Gate
+from .verifier.wires import UndecidedError
+
+MAX_ANDS = 200
 
 
 @dataclass(frozen=True)
@@ -21,15 +27,62 @@ class Flaw:
     gates: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class CircuitVerdict:
+    circuit: Circuit
+    flaws: list[Flaw]
+    refreshes: list[tuple[str, str]]
+
+    @property
+    def secure(self) -> bool:
+        return not self.flaws
+
+    def __str__(self) -> str:
+        name, ands = self.circuit.name, self.circuit.count("and")
+        if self.secure:
+            return (
+                f"{name} is probing secure at every order: none of its {ands} ANDs needs a further "
+                "refresh.\nThat assumes SNI gadgets and independently shared inputs, and covers "
+                "probes on values, not transitions or glitches."
+            )
+        lines = [f"{name} is not probing secure at every order, even with SNI gadgets."]
+        lines += [f"  Probes in {', '.join(f.gates)} can expose {f.wire}." for f in self.flaws]
+        lines += [f"Refresh {wire} where it enters {gate}." for gate, wire in self.refreshes]
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "circuit": self.circuit.name,
+            "secure": self.secure,
+            "witness": asdict(self.flaws[0]) if self.flaws else None,
+            "refreshes": [{"gate": gate, "wire": wire} for gate, wire in self.refreshes],
+        }
+
+
+def verify_circuit(circuit: Circuit) -> CircuitVerdict:
+    """Decide whether `circuit`, masked with SNI gadgets, is probing secure at every order.
+
+    >>> from leakgauge.masking import parse_circuit
+    >>> verify_circuit(parse_circuit("square", "inputs = a; outputs = y; y = a & a")).refreshes
+    [('y', 'a')]
+    """
+    if (ands := circuit.count("and")) > MAX_ANDS:
+        raise UndecidedError(
+            f"{circuit.name} is undecided: it is too large, with {ands} ANDs, and the limit is "
+            f"{MAX_ANDS}. Verify one S-box at a time."
+        )
+    return CircuitVerdict(circuit, find_flaws(circuit), needed_refreshes(circuit))
+
+
 def find_flaws(circuit: Circuit) -> list[Flaw]:
     """Return the AND operands that can be attacked; none if the circuit needs no more refreshes.
 
     The circuit's inputs must be shared independently of each other.
     """
     vectors = _flatten(circuit)
-    ands = [gate for gate in circuit.gates if gate.kind == "and"]
-    pairs = {gate.name: (vectors[gate.operands[0]], vectors[gate.operands[1]]) for gate in ands}
-    targets = {vectors[wire]: wire for gate in ands for wire in gate.operands if vectors[wire]}
+    pairs = _operand_pairs(circuit, vectors)
+    operands = (wire for gate in circuit.gates if gate.kind == "and" for wire in gate.operands)
+    targets = {vectors[wire]: wire for wire in operands if vectors[wire]}
     attacks = ((wire, _attack(target, pairs)) for target, wire in targets.items())
     return [Flaw(wire, gates) for wire, gates in attacks if gates]
 
@@ -39,21 +92,18 @@ def needed_refreshes(circuit: Circuit) -> list[tuple[str, str]]:
 
     The choice is greedy: none of them can be left out, but a shorter list may exist.
     """
-
-    def flaws_with(places: Iterable[tuple[str, str]]) -> list[Flaw]:
-        return find_flaws(with_refreshes(circuit, places))
-
-    operands = {gate.name: gate.operands for gate in circuit.gates}
-    chosen: list[tuple[str, str]] = []
-    while flaws := flaws_with(chosen):
-        # One refreshed operand takes an AND out of every chain, so this ends.
-        done = {gate for gate, _ in chosen}
-        places = [(g, wire) for g in flaws[0].gates if g not in done for wire in operands[g]]
-        chosen.append(min(places, key=lambda place: len(flaws_with([*chosen, place]))))
-    for place in list(chosen):
-        if not flaws_with(other for other in chosen if other != place):
-            chosen.remove(place)
-    return chosen
+    vectors, flaws = _flatten(circuit), find_flaws(circuit)
+    pairs = _operand_pairs(circuit, vectors)
+    involvement = Counter(gate for flaw in flaws for gate in flaw.gates)
+    # Refreshing either operand takes an AND out of every attack. So keep as many ANDs as can be
+    # left alone, trying the least involved first.
+    kept: dict[str, tuple[int, int]] = {}
+    for gate in sorted(pairs, key=involvement.__getitem__):
+        kept[gate] = pairs[gate]
+        exposed = {vectors[flaw.wire] for flaw in flaws} & set(chain(*kept.values()))
+        if any(_attack(target, kept) for target in exposed):
+            del kept[gate]
+    return [(g.name, g.operands[1]) for g in circuit.gates if g.name in pairs.keys() - kept.keys()]
 
 
 def with_refreshes(circuit: Circuit, places: Iterable[tuple[str, str]]) -> Circuit:
@@ -81,6 +131,11 @@ def _flatten(circuit: Circuit) -> dict[str, int]:
                 vector ^= vectors[operand]
         vectors[gate.name] = vector
     return vectors
+
+
+def _operand_pairs(circuit: Circuit, vectors: dict[str, int]) -> dict[str, tuple[int, int]]:
+    ands = (gate for gate in circuit.gates if gate.kind == "and")
+    return {gate.name: (vectors[gate.operands[0]], vectors[gate.operands[1]]) for gate in ands}
 
 
 def _attack(target: int, pairs: dict[str, tuple[int, int]]) -> tuple[str, ...]:

@@ -7,8 +7,13 @@ emitter may move an operation, but may never regroup a sum.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import count
 
 import numpy as np
+
+from ..errors import InputError
+
+MAX_SHARES = 64
 
 
 class Kind(Enum):
@@ -90,8 +95,7 @@ class Word:
         return self.tracer.operations[self.position].name
 
     def __xor__(self, other: "Word") -> "Word":
-        sums = sum(operation.kind is Kind.XOR for operation in self.tracer.operations)
-        return self.tracer.record(Kind.XOR, f"sum{sums + 1}", self, other)
+        return self.tracer.record(Kind.XOR, f"sum{next(self.tracer.sums)}", self, other)
 
     def __and__(self, other: "Word") -> "Word":
         return self.tracer.record(Kind.AND, f"{self.name}*{other.name}", self, other)
@@ -114,8 +118,11 @@ class Tracer:
     """
 
     def __init__(self, shares: int, *, packed: bool) -> None:
+        if not 2 <= shares <= MAX_SHARES:
+            raise InputError(f"A gadget cannot have {shares} shares. Give 2 to {MAX_SHARES}.")
         self.shares = shares
         self.lanes = shares if packed else 1
+        self.sums = count(1)
         self.operations: list[Operation] = []
         self.inputs: dict[str, tuple[int, ...]] = {}
 

@@ -1,6 +1,6 @@
 """One module a command: parse, call the library, print."""
 
-from . import bench, bound, capture, configs, convert, evaluate, info, snr, ttest
+from . import bench, bound, capture, configs, convert, evaluate, info, plot, snr, ttest, verify
 
 COMMANDS = [
     evaluate.evaluate,
@@ -8,8 +8,10 @@ COMMANDS = [
     capture.capture,
     bench.bench,
     info.info,
+    plot.plot,
     convert.convert,
     ttest.ttest,
     snr.snr,
     bound.bound,
+    verify.verify,
 ]

@@ -1,0 +1,153 @@
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from ...errors import InputError
+from ..flags import Json
+from ..output import LEAK_FOUND, show
+
+if TYPE_CHECKING:
+    from ...masking.circuit import Circuit
+    from ...masking.graph import Gadget
+
+DEFAULT_SHARES = 4
+MAX_ITERATIONS = 64
+MAX_CHARACTERS = 2_000_000
+ITERATED = ("refresh", "refresh-x-last", "and-refresh")
+
+
+@dataclass(frozen=True)
+class GadgetFlags:
+    shares: Annotated[
+        int | None,
+        Option(metavar="D", help=f"Shares of a built-in gadget. Default: {DEFAULT_SHARES}."),
+    ] = None
+    iterations: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=MAX_ITERATIONS, help="Iterate the refresh. Default: 1."),
+    ] = None
+    offsets: Annotated[
+        str | None,
+        Option(metavar="K,K...", help="The rotation in each iteration of the refresh. Default: 1."),
+    ] = None
+
+    def built_in(self, name: str) -> "Gadget":
+        from ...masking.gadgets import GADGETS
+
+        shares = DEFAULT_SHARES if self.shares is None else self.shares
+        offsets = self.offsets_for(name)
+        if not offsets:
+            return replace(GADGETS[name](shares), name=name)
+        label = f"{name} (offsets {','.join(map(str, offsets))})"
+        return replace(GADGETS[name](shares, offsets=offsets), name=label)
+
+    def offsets_for(self, name: str) -> list[int]:
+        if self.iterations is None and self.offsets is None:
+            return []
+        if name not in ITERATED:
+            raise InputError(
+                f"{name} takes no --iterations or --offsets. They are for {', '.join(ITERATED)}."
+            )
+        if self.offsets is None:
+            return [1] * (self.iterations or 1)
+        if not re.fullmatch(r"\d{1,9}( *, *\d{1,9})*", self.offsets.strip()):
+            raise InputError(f"--offsets {self.offsets} is not understood. Write it like 1,2.")
+        offsets = [int(offset) for offset in self.offsets.split(",")]
+        if self.iterations not in (None, len(offsets)):
+            raise InputError(
+                f"--offsets {self.offsets} does not fit --iterations {self.iterations}. Give one "
+                "offset for each iteration."
+            )
+        return offsets
+
+
+def verify(
+    subject: Annotated[
+        str, Argument(metavar="GADGET|FILE", help="A name from above, or a gadget or circuit file.")
+    ],
+    *,
+    notion: Annotated[
+        str | None, Option(metavar="ni|sni", help="What to prove. Required for a gadget.")
+    ] = None,
+    flags: GadgetFlags,
+    as_json: Json = False,
+) -> None:
+    """Prove a gadget NI or SNI, or show the probes that break it.
+
+    The order is one less than the shares, or the #order of a file in IronMask's format. For a
+    circuit, it says which AND inputs need a refresh. Exit status: 0 secure, 1 insecure, 2 bad
+    input or undecided.
+
+    \b
+    Gadgets (v<k> is v rotated by k shares):
+      refresh         x + r + r<1>; takes --iterations or --offsets
+      refresh-x-last  r + r<1> + x; takes --iterations or --offsets
+      and             the parallel multiplication
+      and-refresh     the same, then a refresh; takes --iterations or --offsets
+      and-broadcast   the same, then one random added to every share
+      neon-refresh    the refresh of the NEON AES, for 4 or 8 shares
+      neon-and        the multiplication of the NEON AES, for 4 or 8 shares
+      isw-refresh     ISW's refresh
+      isw-and         ISW's multiplication
+    Circuits:
+      aes-sbox-28     the AES S-box in 28 ANDs
+      aes-sbox-32     the AES S-box in 32 ANDs
+    """
+    from ... import masking
+    from ...masking.circuit import Circuit
+
+    loaded, order = _load(subject, flags)
+    if isinstance(loaded, Circuit):
+        if notion is not None or flags != GadgetFlags():
+            raise InputError(
+                f"{subject} is a circuit, which is checked for probing security at every order, "
+                "not for NI or SNI. Leave out --notion, --shares, --iterations and --offsets."
+            )
+        verdict, warnings = masking.verify_circuit(loaded), ()
+    elif notion is None:
+        raise InputError(f"What should be proved of {subject}? Give --notion ni or --notion sni.")
+    else:
+        verdict = masking.verify(loaded, notion.lower(), order=order)
+        warnings = verdict.warnings
+    show(str(verdict), verdict.to_json(), warnings, as_json=as_json)
+    if not verdict.secure:
+        raise Exit(LEAK_FOUND)
+
+
+def _load(subject: str, flags: GadgetFlags) -> "tuple[Gadget | Circuit, int | None]":
+    from ... import masking
+    from ...masking.circuit import CIRCUITS
+    from ...masking.gadgets import GADGETS
+    from ...traces.formats.text import reading_text
+
+    path, names = Path(subject), [*GADGETS, *CIRCUITS]
+    if subject in names and path.is_file():
+        raise InputError(
+            f"{subject} is both a built-in name and a file here. Write ./{subject} for the file, "
+            "or run from another folder for the built-in one."
+        )
+    if subject in GADGETS:
+        return flags.built_in(subject), None
+    if subject in CIRCUITS:
+        return masking.built_in_circuit(subject), None
+    if not path.exists():
+        raise InputError(f"{subject} is neither a file nor one of {', '.join(names)}.")
+
+    with reading_text(path) as file:
+        text = file.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"{subject} is too large, with over {MAX_CHARACTERS:,} characters. Is it a gadget?"
+        )
+    if re.search(r"^\s*inputs\s*=", text, re.IGNORECASE | re.MULTILINE):
+        return masking.parse_circuit(subject, text), None
+    gadget, order = masking.parse_gadget(subject, text)
+    flags.offsets_for(subject)
+    if flags.shares not in (None, gadget.shares):
+        raise InputError(
+            f"{subject} has {gadget.shares} shares, not {flags.shares}. Leave out --shares."
+        )
+    return gadget, order

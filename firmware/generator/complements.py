@@ -58,7 +58,7 @@ def _comes_complemented(gate: Gate, flipped: set[str]) -> bool:
 
 
 def _choose_polarities(circuit: Circuit) -> set[str]:
-    # Bit g of `nots` says that gate g needs a NOT; flipping a wire toggles every gate that it meets.
+    # Bit g of `nots` says that gate g needs a NOT. Flipping a wire toggles the gates it meets.
     toggles = dict.fromkeys([*circuit.inputs, *(gate.name for gate in circuit.gates)], 0)
     nots = 0
     for index, gate in enumerate(circuit.gates):

@@ -67,9 +67,9 @@ def circuit_block(circuit: Circuit, state: Sequence[str], cpu: InstructionSet) -
 
     The circuit must have been through `fold_complements`, which leaves no XNOR.
     """
-    steps = [Step(cpu.ones(), ONES, comment="adding this to a sharing complements it")]
-    if not circuit.count("not"):
-        steps.clear()
+    steps = []
+    if circuit.count("not"):
+        steps.append(Step(cpu.ones(), ONES, comment="ones: adding them complements a sharing"))
     for gate in circuit.gates:
         operands = gate.operands
         if gate.kind == "xor":

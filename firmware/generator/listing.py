@@ -1,6 +1,7 @@
 """Writes blocks as assembly text, and says what the generator must know of a CPU."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from ...masking.graph import Kind
@@ -22,6 +23,10 @@ class InstructionSet(Protocol):
 
     def ones(self) -> str:
         """Return a `Step` template that sets every bit of share 0, and clears the other shares."""
+        ...
+
+    def fill(self, template: str, result: str, operands: Sequence[str]) -> str:
+        """Return the instruction that a template gives with these registers."""
         ...
 
     def move(self, target: str, source: str) -> str: ...
@@ -54,17 +59,19 @@ def write_block(block: Block, registers: Sequence[str], cpu: InstructionSet) -> 
     return write_actions(allocate(schedule(block, registers), registers), cpu)
 
 
-def write_actions(actions: Iterable[Action], cpu: InstructionSet) -> Listing:
-    lines, slots = [], 0
+def write_actions(actions: Sequence[Action], cpu: InstructionSet) -> Listing:
+    # The busiest slots come first, where a CPU reaches them most cheaply.
+    traffic = Counter(action.slot for action in actions if isinstance(action, Store | Load))
+    rank = {slot: index for index, (slot, _) in enumerate(traffic.most_common())}
+    lines = []
     for action in actions:
         match action:
             case Compute(step, result, operands):
-                lines.append(line(step.template.format(*operands, out=result), step.comment))
+                lines.append(line(cpu.fill(step.template, result, operands), step.comment))
             case Move(value, target, source):
                 lines.append(line(cpu.move(target, source), f"move {value}"))
             case Store(value, register, slot):
-                lines += [line(text, f"spill {value}") for text in cpu.store(register, slot)]
-                slots = max(slots, slot + 1)
+                lines += [line(text, f"spill {value}") for text in cpu.store(register, rank[slot])]
             case Load(value, register, slot):
-                lines += [line(text, f"reload {value}") for text in cpu.load(register, slot)]
-    return Listing(lines, slots)
+                lines += [line(text, f"reload {value}") for text in cpu.load(register, rank[slot])]
+    return Listing(lines, len(rank))

@@ -148,7 +148,7 @@ def _assembly(
             line(f"add {RANDOM_BROADCASTS}, {RANDOM_BROADCASTS}, {RANDOM_WORDS}"),
         ]
     return {
-        **{name: neon.for_gnu("\n".join(lines)) for name, lines in parts.items()},
+        **{name: "\n".join(lines) for name, lines in parts.items()},
         "circuit": circuit.name,
         "spill_bytes": str(spill_bytes),
         "state": neon.span(state),

@@ -1,6 +1,6 @@
 """What the generator needs to know of NEON. A register holds all shares of 16 bits a block."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...masking.graph import Kind
@@ -12,7 +12,7 @@ LANE_BYTES = 2
 RANDOM_WORDS, RANDOM_BROADCASTS = "r2", "r3"
 
 # NEON has no 128-bit load with an offset, so the first spill slots each get a pointer.
-SLOT_POINTERS = ("r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12")
+SLOT_POINTERS = ("sp", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12")
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,18 @@ class Neon:
     def ones_macro(self) -> list[str]:
         ones, zeros = self.scratch
         return [
+            "@ Ones in share 0, and zeros in the others.",
             line(".macro first_share out"),
             line(f"vmov.i8 {ones}, #0xff"),
             line(f"vmov.i8 {zeros}, #0"),
             line(f"vext.8 \\out, {ones}, {zeros}, #{self.word_bytes - self.share_bytes}"),
             line(".endm"),
         ]
+
+    def fill(self, template: str, result: str, operands: Sequence[str]) -> str:
+        if "[]" in template:  # GNU as takes `{d28[], d29[]}`, but not `{q14[]}`.
+            result = "[], ".join(self._halves(result))
+        return template.format(*operands, out=result)
 
     def move(self, target: str, source: str) -> str:
         return f"vmov {target}, {source}"
@@ -79,16 +85,12 @@ class Neon:
 
     def point_at_slots(self, slots: int) -> list[str]:
         """Return the instructions that `store` and `load` rely on. Slot 0 is at sp."""
-        pointers = SLOT_POINTERS[:slots] if self.wide else ()
-        return [f"add {name}, sp, #{slot * self.word_bytes}" for slot, name in enumerate(pointers)]
+        pointers = enumerate(SLOT_POINTERS[1:slots] if self.wide else (), 1)
+        return [f"add {name}, sp, #{slot * self.word_bytes}" for slot, name in pointers]
 
     def span(self, registers: list[str]) -> str:
         """Return adjacent registers as the list that `vldm` and `vstm` take."""
         return f"{{{self._halves(registers[0])[0]}-{self._halves(registers[-1])[-1]}}}"
-
-    def for_gnu(self, text: str) -> str:
-        """Write `{q14[]}` as `{d28[], d29[]}`: GNU as fills all lanes of D registers only."""
-        return re.sub(r"(q\d+)\[\]", lambda found: "[], ".join(self._halves(found[1])) + "[]", text)
 
     def _halves(self, register: str) -> list[str]:
         number = int(register[1:])

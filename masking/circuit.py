@@ -108,5 +108,5 @@ def _gate(place: str, wire: str, formula: str, known: set[str]) -> Gate:
 @cache
 def built_in_circuit(name: str) -> Circuit:
     """Return one of `CIRCUITS`. The number in its name counts its ANDs."""
-    source = files(__package__) / "circuits" / f"{name}.txt"
+    source = files("leakgauge.masking") / "circuits" / f"{name}.txt"
     return parse_circuit(name, source.read_text(encoding="utf-8"))

@@ -41,8 +41,8 @@ class GadgetFlags:
         offsets = self.offsets_for(name)
         if not offsets:
             return replace(GADGETS[name](shares), name=name)
-        label = f"{name} (offsets {','.join(map(str, offsets))})"
-        return replace(GADGETS[name](shares, offsets=offsets), name=label)
+        detail = f"offsets {self.offsets}" if self.offsets else f"iterations {len(offsets)}"
+        return replace(GADGETS[name](shares, offsets=offsets), name=f"{name} ({detail})")
 
     def offsets_for(self, name: str) -> list[int]:
         if self.iterations is None and self.offsets is None:

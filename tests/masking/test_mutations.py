@@ -76,19 +76,20 @@ def mutants(gadget):
 
 
 @pytest.mark.parametrize(
-    ("name", "packed"),
+    ("name", "shares", "packed"),
     [
-        ("neon-refresh", True),
-        ("neon-refresh", False),
-        ("isw-refresh", False),
-        ("neon-and", True),
-        pytest.param("neon-and", False, marks=SLOW),
-        pytest.param("and-refresh", True, marks=SLOW),
-        pytest.param("isw-and", False, marks=SLOW),
+        ("neon-refresh", 4, True),
+        ("neon-refresh", 4, False),
+        ("isw-refresh", 4, False),
+        ("neon-and", 4, True),
+        ("refresh-x-last", 5, False),
+        pytest.param("neon-and", 4, False, marks=SLOW),
+        pytest.param("and-refresh", 4, True, marks=SLOW),
+        pytest.param("isw-and", 4, False, marks=SLOW),
     ],
 )
-def test_every_single_mutation_gets_brute_forces_verdict(name, packed, checked_verdicts):
-    original = rewired(GADGETS[name](4), {}, packed=packed)
+def test_every_single_mutation_gets_brute_forces_verdict(name, shares, packed, checked_verdicts):
+    original = rewired(GADGETS[name](shares), {}, packed=packed)
     assert checked_verdicts(original) == (True, True)
     verdicts = Counter(checked_verdicts(mutant)[1] for mutant in mutants(original))
     print(name, packed, verdicts)

@@ -15,7 +15,7 @@ from ...masking.circuit import Circuit, GateKind, built_in_circuit
 from ...masking.composition import needed_refreshes, with_refreshes
 from ...masking.gadgets import neon_and, neon_refresh
 from ...masking.graph import Gadget, Kind
-from ..generator import Block, circuit_block, fold_complements, gadget_macro, line, write_block
+from ..generator import circuit_block, fold_complements, gadget_macro, line, write_block
 from .instructions import RANDOM_BROADCASTS, RANDOM_WORDS, Neon
 from .linear import mix_columns, slice_bytes, unslice_bytes
 
@@ -103,30 +103,20 @@ def _assembly(
     """Return the parts that masked_aes.S leaves open."""
     state, key = neon.registers[:8], neon.registers[8:16]
 
-    def linear(block: Block) -> list[str]:
-        listing = write_block(block, neon.registers, neon)
-        slots.append(listing.slots)
-        return listing.lines
-
     unreserved = [register for register in neon.registers if register not in neon.scratch]
-    sub_bytes = write_block(circuit_block(circuit, state, neon), unreserved, neon)
-    slots = [sub_bytes.slots]
-    parts = {
-        "sub_bytes": sub_bytes.lines,
-        "slice_bytes": linear(slice_bytes(state)),
-        "unslice_bytes": linear(unslice_bytes(state)),
-        "mix_columns": _paragraphs(
-            [
-                f"mix_columns_{skipped}:",
-                *linear(mix_columns(state, skipped)),
-                line("add_round_key"),
-                line("bx lr"),
-            ]
-            for skipped in range(4)
-        ),
+    layers = {
+        "sub_bytes": write_block(circuit_block(circuit, state, neon), unreserved, neon),
+        "slice_bytes": write_block(slice_bytes(state), neon.registers, neon),
+        "unslice_bytes": write_block(unslice_bytes(state), neon.registers, neon),
     }
-    spill_bytes = max(slots) * neon.word_bytes
+    mixes = [write_block(mix_columns(state, n), neon.registers, neon) for n in range(4)]
+    slots = max(listing.slots for listing in (*layers.values(), *mixes))
 
+    parts = {name: listing.lines for name, listing in layers.items()}
+    parts["mix_columns"] = _paragraphs(
+        [f"mix_columns_{n}:", *listing.lines, line("add_round_key"), line("bx lr")]
+        for n, listing in enumerate(mixes)
+    )
     macros = [gadget_macro(gate, gadget, neon.scratch, neon) for gate, gadget in gadgets.items()]
     parts["gadgets"] = _paragraphs(macros + [neon.ones_macro()] * (circuit.count("not") > 0))
     parts["add_round_key"] = [
@@ -139,8 +129,8 @@ def _assembly(
         for text in (line("bl sub_bytes", f"round {number}"), line(f"bl mix_columns_{number % 4}"))
     ]
     parts["prologue"], parts["epilogue"] = [], []
-    if spill_bytes:
-        parts["prologue"] += map(line, ["sub sp, sp, #SPILLS", *neon.point_at_slots(max(slots))])
+    if slots:
+        parts["prologue"] += map(line, ["sub sp, sp, #SPILLS", *neon.point_at_slots(slots)])
         parts["epilogue"].append(line("add sp, sp, #SPILLS"))
     if broadcasts_at is not None:
         parts["prologue"] += [
@@ -150,7 +140,7 @@ def _assembly(
     return {
         **{name: "\n".join(lines) for name, lines in parts.items()},
         "circuit": circuit.name,
-        "spill_bytes": str(spill_bytes),
+        "spill_bytes": str(slots * neon.word_bytes),
         "state": neon.span(state),
         "state_registers": f"{state[0]}-{state[-1]}",
         "lane": "s" if neon.blocks == 1 else f"{neon.blocks}s + b, for block b,",

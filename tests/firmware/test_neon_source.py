@@ -1,0 +1,131 @@
+"""What the generated sources say, and what other tools make of them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import ziglang
+from elftools.elf.elffile import ELFFile
+
+from leakgauge.errors import InputError
+from leakgauge.firmware.neon import PROFILES, VARIANTS, generate
+from leakgauge.firmware.toolchain import CORTEX_A8
+from leakgauge.masking.circuit import parse_circuit
+from leakgauge.masking.composition import find_flaws
+from leakgauge.masking.gadgets import neon_and, neon_refresh
+from leakgauge.masking.graph import Kind
+
+BUILDS = [(name, profile) for name in VARIANTS for profile in PROFILES]
+
+
+@pytest.fixture(scope="module", params=BUILDS, ids="-".join)
+def code(request):
+    return generate(*request.param)
+
+
+@pytest.fixture
+def assembly(code):
+    return code.files["masked_aes.S"]
+
+
+def test_each_macro_makes_the_verified_intermediate_values_in_the_verified_order(code, assembly):
+    macros = re.findall(r"\.macro +masked_(\w+).*?\n(.*?)\.endm", assembly, re.S)
+    assert macros
+    for gate, body in macros:
+        gadget = {"and": neon_and, "refresh": neon_refresh}[gate](code.shares)
+        holds = {f"\\{name}": position for name, [position] in gadget.inputs.items()}
+        made = []
+        for position, text in enumerate(body.strip().splitlines(), len(holds)):
+            mnemonic, rest = text.partition("@")[0].split(maxsplit=1)
+            target, *sources = re.findall(r"\\\w|[dq]\d+", rest)
+            if mnemonic == "vext.8":
+                assert sources[0] == sources[1]
+                amount = int(rest.partition("#")[2]) / (2 * code.blocks)
+                made.append((Kind.ROTATE, (holds[sources[0]],), amount))
+            elif mnemonic.startswith("vld1"):
+                made.append((Kind.BROADCAST if "[]" in rest else Kind.RANDOM, (), 0))
+                target = f"q{int(target[1:]) // 2}" if sources else target
+            else:
+                kind = {"veor": Kind.XOR, "vand": Kind.AND}[mnemonic]
+                made.append((kind, tuple(holds[source] for source in sources), 0))
+            holds[target] = position
+        graph = gadget.operations[len(gadget.inputs) :]
+        assert made == [(step.kind, step.operands, step.amount) for step in graph]
+
+
+def test_outside_the_gadgets_no_instruction_can_cross_a_lane_or_multiply(assembly):
+    rest = re.sub(r"\.macro +(masked_|first_share).*?\.endm", "", assembly, flags=re.S)
+    in_lane = "veor vbit vbif vmov vmov.i8 vshl.i8 vshr.u8 vsri.8 vrev16.8"
+    transfers = "vld1.64 vst1.64 vldr vstr vldmia vstmia vpush vpop"
+    used = set(re.findall(r"^ +(v\S+)", rest, re.M))
+    assert {"veor"} <= used <= {*in_lane.split(), *transfers.split()}
+
+
+@pytest.fixture
+def sbox(assembly):
+    """The circuit that the comments of `sub_bytes` spell out."""
+    body = re.search(r"^sub_bytes:(.*?)bx +lr", assembly, re.S | re.M)[1]
+    inputs = sorted(set(re.findall(r"\b(?:not_)?x\d\b", body)))
+    gates = re.findall(r"@ (\w+ = .*)", body)
+    made = [gate.split()[0] for gate in gates]
+    inputs = " ".join(wire for wire in inputs if wire not in made)
+    ports = [f"inputs = {inputs}", f"outputs = {made[-1]}"]
+    return parse_circuit("sbox", "\n".join([*ports, *gates]))
+
+
+def test_the_emitted_sbox_lacks_no_refresh(sbox):
+    assert (len(sbox.inputs), find_flaws(sbox)) == (8, [])
+
+
+def test_paper_refreshes_an_operand_of_each_of_32_ands_and_lean_of_none(code, sbox):
+    operands = [gate.operands[1] for gate in sbox.gates if gate.kind == "and"]
+    refreshed = [gate.name for gate in sbox.gates if gate.kind == "refresh"]
+    if code.profile == "paper":
+        assert (len(operands), sorted(operands)) == (32, sorted(refreshed))
+    else:
+        assert (len(operands), refreshed) == (28, [])
+
+
+def test_gnu_tools_build_it_with_no_warning_and_no_executable_stack(code, tmp_path, system_program):
+    for name, text in code.files.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    flags = ["-O2", "-Wall", "-Wextra", "-Wconversion", "-ffreestanding", "-nostdlib", "-static"]
+    command = [system_program(CORTEX_A8.gcc), *flags, "-Wl,-e,masked_aes_encrypt"]
+    done = subprocess.run(
+        [*command, "masked_aes.S", "masked_aes.c"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    with (tmp_path / "a.out").open("rb") as file:
+        [stack] = ELFFile(file).iter_segments("PT_GNU_STACK")
+        assert stack["p_flags"] & 1 == 0
+
+
+def test_cpp_sees_the_functions_under_their_c_names():
+    program = generate("neon-aes-4").files["masked_aes.h"]
+    program += "void use(masked_aes_state *state) { masked_aes_unmask(nullptr, state); }"
+    headers = Path(ziglang.__file__).parent / "lib" / "include"
+    command = [sys.executable, "-m", "ziglang", "clang", f"--target={CORTEX_A8.triple}"]
+    command += ["-ffreestanding", "-nostdinc", "-isystem", str(headers), "-Wall", "-Werror"]
+    command += ["-x", "c++", "-S", "-o", "-", "-"]
+    done = subprocess.run(command, input=program, capture_output=True, text=True)
+    assert re.search(r"bl\s+masked_aes_unmask\b", done.stdout), done.stderr
+
+
+def test_another_process_generates_the_same_code():
+    program = (
+        "from leakgauge.firmware.neon import generate;"
+        "print(ascii(generate('neon-aes-4x2').files), end='')"
+    )
+    environment = os.environ | {"PYTHONHASHSEED": "7"}
+    printed = subprocess.check_output([sys.executable, "-P", "-c", program], env=environment)
+    assert printed.decode() == ascii(generate("neon-aes-4x2").files)
+
+
+def test_unknown_names_are_refused_with_the_choices():
+    with pytest.raises(InputError, match="'neon-aes-5'.*neon-aes-4, neon-aes-4x2, neon-aes-8"):
+        generate("neon-aes-5")
+    with pytest.raises(InputError, match="'fast'.*lean, paper"):
+        generate("neon-aes-4", "fast")

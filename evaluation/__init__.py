@@ -4,16 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .building import BuildResult, build
     from .findings import Findings
     from .loading import load_config
     from .workflow import evaluate
 
-__all__ = ["Findings", "evaluate", "load_config"]
+__all__ = ["BuildResult", "Findings", "build", "evaluate", "load_config"]
 
 
 def __getattr__(name: str) -> Any:
     # A t-test prints its findings, and should not wait for the drivers to be imported.
-    modules = {"Findings": ".findings", "evaluate": ".workflow", "load_config": ".loading"}
+    modules = {
+        "BuildResult": ".building",
+        "build": ".building",
+        "Findings": ".findings",
+        "evaluate": ".workflow",
+        "load_config": ".loading",
+    }
     if name not in modules:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(modules[name], __name__), name)

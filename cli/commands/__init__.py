@@ -1,6 +1,19 @@
 """One module a command: parse, call the library, print."""
 
-from . import bench, bound, capture, configs, convert, evaluate, info, plot, snr, ttest, verify
+from . import (
+    bench,
+    bound,
+    build,
+    capture,
+    configs,
+    convert,
+    evaluate,
+    info,
+    plot,
+    snr,
+    ttest,
+    verify,
+)
 
 COMMANDS = [
     evaluate.evaluate,
@@ -14,4 +27,5 @@ COMMANDS = [
     snr.snr,
     bound.bound,
     verify.verify,
+    build.build,
 ]

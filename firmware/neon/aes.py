@@ -89,7 +89,7 @@ def generate(name: str, profile: str = "lean") -> Generated:
         "output_flips": f"{output_flips:#04x}",
         **_assembly(neon, circuit, gadgets, word_bytes if draws[Kind.BROADCAST] else None),
     }
-    templates = resources.files(__package__) / "templates"
+    templates = resources.files(__name__.rpartition(".")[0]) / "templates"
     files = {
         file: Template((templates / file).read_text(encoding="utf-8")).substitute(fields)
         for file in FILES

@@ -4,14 +4,17 @@ from .detection.result import OrderResult, TTestResult
 from .detection.ttest import TTest, ttest
 from .information.bounds import BoundResult, bound
 from .information.snr import SnrResult, snr
+from .looking.overview import Overview, overview
 
 __all__ = [
     "BoundResult",
     "OrderResult",
+    "Overview",
     "SnrResult",
     "TTest",
     "TTestResult",
     "bound",
+    "overview",
     "snr",
     "ttest",
 ]

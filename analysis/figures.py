@@ -1,6 +1,7 @@
 """What all plots share: colours, the sample axis, and an envelope that loses no peak."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..traces.traceset import SampleAxis
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
+COLOURS = (BLUE, ORANGE, GREEN, VERMILION, "#CC79A7", "#56B4E9")
 ENVELOPE_POINTS = 2_000
 WIDTH_INCHES = 9.0
 
@@ -56,6 +58,14 @@ def draw_samples(panel: Axes, axis: SampleAxis, values: np.ndarray, **style: Any
     panel.margins(x=0.01)
     if len(values) < 5:
         panel.set_xticks(axis.positions())
+
+
+def draw_groups(panel: Axes, axis: SampleAxis, curves: np.ndarray, counts: Sequence[int]) -> None:
+    """Draw a curve for each group. The dashes keep both in sight where they coincide."""
+    for group, (curve, count) in enumerate(zip(curves, counts, strict=True)):
+        label = f"group {group}, {count:,} traces" if len(counts) > 1 else f"all {count:,} traces"
+        line = "--" if group else "-"
+        draw_samples(panel, axis, curve, color=COLOURS[group], linestyle=line, label=label)
 
 
 def sample_label(axis: SampleAxis, scale: Scale) -> str:

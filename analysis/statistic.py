@@ -1,5 +1,6 @@
 """What the runner needs of a statistic."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ..errors import InputError, Notice
 from ..traces import Batch, Scale, TraceSet
 from ..traces.staging import staged_file
 from ..traces.traceset import SampleAxis
+from .moments import ClassMoments
 
 Result = TypeVar("Result")
 Curves = dict[str, np.ndarray]
@@ -70,6 +72,47 @@ class Statistic(ABC, Generic[Result]):
 
     @abstractmethod
     def conclude(self, curves: Curves, subject: Subject) -> Result: ...
+
+
+class MomentStatistic(Statistic[Result]):
+    """A statistic whose state is the moments of classes of traces."""
+
+    def __init__(self, n_classes: int, highest: int) -> None:
+        self._n_classes, self._highest = n_classes, highest
+        self._moments: ClassMoments | None = None
+
+    @abstractmethod
+    def _classes(self, batch: Batch) -> np.ndarray:
+        """Return each trace's class, as uint8."""
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return ClassMoments.bytes_per_sample(self._n_classes, self._highest)
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._moments = None
+        return fresh
+
+    def add(self, batch: Batch) -> None:
+        self._moments_for(batch.samples.shape[1]).add(batch.samples, self._classes(batch))
+
+    def merge(self, other: "MomentStatistic[Result]") -> None:
+        """Add all that another, with the same settings and samples, has seen."""
+        if (other._n_classes, other._highest) != (self._n_classes, self._highest):
+            raise InputError("cannot merge statistics of different orders. Make both alike.")
+        if other._moments is not None:
+            self._moments_for(other._moments.pivots.shape[1]).merge(other._moments)
+
+    def _moments_for(self, n_samples: int) -> ClassMoments:
+        if self._moments is None:
+            self._moments = ClassMoments.empty(self._n_classes, n_samples, self._highest)
+        return self._moments
+
+    def _seen(self) -> ClassMoments:
+        if self._moments is None:
+            raise InputError("there is no result before any traces. Call `update` first.")
+        return self._moments
 
 
 def require_signal(varies: np.ndarray, subject: Subject) -> None:

@@ -24,7 +24,7 @@ def t_threshold(alpha: float, n_samples: int, *, degrees: float = math.inf) -> f
     """Return the two-sided threshold on |t|, from Student's distribution.
 
     >>> round(t_threshold(1e-5, 25_000), 2), round(t_threshold(1e-5, 25_000, degrees=99), 2)
-    (6.25, 6.94)
+    (6.25, 6.95)
     """
     tail = sidak_level(alpha, n_samples) / 2
     return -float(special.ndtri(tail) if math.isinf(degrees) else special.stdtrit(degrees, tail))

@@ -1,6 +1,6 @@
 """Runs the benchmarks named, or all, and prints the Markdown of docs/benchmarks.md.
 
-They need about 10 GB of temporary disk space, and a machine that does nothing else.
+They need about 12 GB of temporary disk space, and a machine that does nothing else.
 """
 
 import importlib
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from leakgauge.analysis.threads import thread_count
 
-BENCHMARKS = ["ttest_speed", "footprint"]
+BENCHMARKS = ["ttest_speed", "footprint", "large_inputs"]
 PACKAGES = ["numpy", "numba", "h5py", "scalib"]
 
 

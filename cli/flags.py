@@ -29,7 +29,11 @@ Alpha = Annotated[
 ]
 Groups = Annotated[
     str | None,
-    Option(metavar="COLUMN|FILE", help="The labels: 0 fixed, 1 random. Default: column `group`."),
+    Option(
+        metavar="COLUMN|FILE",
+        help="The labels, 0 fixed and 1 random; by default the column `group`. `auto` finds the "
+        "input that repeats. NAME=A,B picks two values.",
+    ),
 ]
 VARIABLE = Option(metavar="V", help="sbox:B, last-round:B or COLUMN:B, for a byte B.")
 MODEL = Option(metavar="M", help="value, weight or bit:N.")
@@ -46,6 +50,16 @@ class TraceFlags:
     transpose: Annotated[
         bool, Option("--transpose", help="Each trace is a column of the file, not a row.")
     ] = False
+    dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="For raw files: the sample type, such as int16.")
+    ] = None
+    length: Annotated[
+        int | None, Option(metavar="N", min=1, help="For raw files: the samples in a trace.")
+    ] = None
+    field: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=OFFSET:LENGTH", help="Cut a column from a .trs file's data field."),
+    ] = None
     column: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="Attach a column. May be repeated.")
     ] = None
@@ -67,6 +81,9 @@ class TraceFlags:
             dataset=self.dataset,
             channel=self.channel,
             transpose=self.transpose,
+            dtype=self.dtype,
+            length=self.length,
+            fields=_pairs(self.field, "--field", "NAME=OFFSET:LENGTH"),
             columns=_pairs(self.column, "--column", "NAME=FILE"),
             groups=groups,
             key=self.key,

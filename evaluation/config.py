@@ -9,7 +9,7 @@ from ..analysis.information.variables import Variable
 from ..analysis.thresholds import require_alpha
 from ..errors import InputError
 from ..traces import TraceSet, open_traces
-from ..traces.groups import as_two_groups
+from ..traces.inputs.groups import as_two_groups
 from ..traces.views import parse_range
 
 
@@ -20,6 +20,9 @@ class FilesConfig(Section):
     dataset: str | None = Field(default=None, description="The array, where a file has several.")
     channel: int | None = Field(default=None, ge=1, description="The channel, counted from 1.")
     transpose: bool = Field(default=False, description="Each trace is a column of the file.")
+    dtype: str | None = Field(default=None, description="For raw files: the sample type.")
+    length: int | None = Field(default=None, ge=1, description="For raw files: samples a trace.")
+    fields: dict[str, str] = Field(default={}, description="OFFSET:LENGTH for each column to cut.")
     columns: dict[str, str] = Field(default={}, description="A file for each further column.")
     key: str | None = Field(default=None, description="The key of all traces, in hex.")
     range: str | None = Field(default=None, description="The traces to use, as A:B.")
@@ -34,6 +37,9 @@ class FilesConfig(Section):
             dataset=self.dataset,
             channel=self.channel,
             transpose=self.transpose,
+            dtype=self.dtype,
+            length=self.length,
+            fields=self.fields,
             columns=self.columns,
             groups=groups,
             key=self.key,

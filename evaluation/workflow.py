@@ -13,7 +13,7 @@ from ..analysis.information.variables import Variable
 from ..analysis.runner import run
 from ..errors import Notice
 from ..traces import TraceSet, open_traces
-from ..traces.staging import require_free
+from ..traces.staging import numbered, require_free
 from ..traces.store import campaign_files
 from .config import Config
 from .findings import Findings
@@ -34,7 +34,7 @@ def evaluate(
     `evaluation-NNN` in the current one. Traces that were captured stay there, whatever happens.
     """
     config = config if isinstance(config, Config) else load_config(config)
-    folder = _numbered_folder() if folder is None else Path(folder)
+    folder = numbered("evaluation") if folder is None else Path(folder)
     profile, notices = config.profile, []
     _check_bound(config)
     traces = config.input.open_groups() if config.input else None
@@ -99,11 +99,6 @@ def _bound(
         )
         notices.append(Notice("order_reduced", message))
     return bound(measured, shares=shares, security_order=order)
-
-
-def _numbered_folder() -> Path:
-    taken = (path.name.removeprefix("evaluation-") for path in Path().glob("evaluation-*"))
-    return Path(f"evaluation-{max(map(int, filter(str.isdecimal, taken)), default=0) + 1:03d}")
 
 
 def _as_toml(config: Config) -> str:

@@ -58,7 +58,7 @@ def test_the_examples_in_docstrings_hold(root):
     assert attempted > 20
 
 
-@pytest.mark.parametrize("module", ["analysis.moments.power_sums", "traces.formats.fletcher"])
+@pytest.mark.parametrize("module", ["analysis.moments.power_sums", "traces.formats.hdf5.fletcher"])
 def test_a_kernel_cannot_be_imported_under_a_bare_name_that_would_spoil_its_cache(module, root):
     ran = subprocess.run([sys.executable, "-c", f"import {module}"], cwd=root, capture_output=True)
     assert b"beyond top-level package" in ran.stderr
@@ -89,3 +89,10 @@ def test_links_in_the_manual_lead_somewhere(root):
     for page in [root / "README.md", *(root / "docs").glob("*.md")]:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_the_python_pages_example_finds_its_leak(root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (root / "docs" / "python.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert names["result"].leak_order == names["test"].result().leak_order == 2

@@ -1,6 +1,7 @@
-"""The names that labs give to their traces and to the usual columns."""
+"""The names that labs give to their traces, columns, groups and files."""
 
 import re
+from pathlib import Path
 
 TRACES = {"traces", "trace", "waves", "wave", "waveforms", "samples", "power", "powertraces"}
 USUAL_COLUMNS = {
@@ -10,6 +11,22 @@ USUAL_COLUMNS = {
     "group": {"group"},
     "masks": {"mask"},
 }
+OTHER_COLUMNS = {"label", "labels", "class", "tvla"}
+# How text spells group 0 and group 1.
+GROUP_WORDS = (
+    {"0", "0.0", "fixed", "fix", "false"},
+    {"1", "1.0", "random", "rand", "rnd", "true"},
+)
+
+
+def natural_order(path: str | Path) -> list[str | int]:
+    """A sort key that puts 2 before 10."""
+    pieces = re.split(r"([0-9]+)", str(path).lower())
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+
+def names_a_column(name: str) -> bool:
+    return bool(usual_column(name)) or _bare(name) in OTHER_COLUMNS
 
 
 def _bare(name: str) -> str:

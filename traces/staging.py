@@ -12,6 +12,12 @@ from pathlib import Path
 from ..errors import InputError
 
 
+def numbered(stem: str, suffix: str = "") -> Path:
+    """Return `stem-NNN` in the current folder, one past the highest that is there."""
+    taken = (path.stem.removeprefix(f"{stem}-") for path in Path().glob(f"{stem}-*{suffix}"))
+    return Path(f"{stem}-{max(map(int, filter(str.isdecimal, taken)), default=0) + 1:03d}{suffix}")
+
+
 def require_free(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse outputs that exist, unless `overwrite`; refuse those that are inputs in any case."""
     paths = list(paths)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import figures
-from ..figures import BLUE, GREY, ORANGE, VERMILION, Plot
+from ..figures import BLUE, GREY, VERMILION, Plot
 from .result import LEAST_TRACES, TTestResult
 
 
@@ -30,12 +30,7 @@ def plot_t(result: TTestResult) -> Plot:
 def plot_means(result: TTestResult) -> Plot:
     plot, (panel,) = figures.new_plot(row_inches=2.4)
     axis, scale = result.subject.axis, result.subject.scale
-    for group, (colour, line) in enumerate([(BLUE, "-"), (ORANGE, "--")]):
-        label = f"group {group}, {result.n_traces[group]:,} traces"
-        volts = scale.volts(result.means[group])
-        figures.draw_samples(
-            panel, axis, volts, color=colour, linewidth=1.2, linestyle=line, label=label
-        )
+    figures.draw_groups(panel, axis, scale.volts(result.means), result.n_traces)
     panel.set_xlabel(figures.sample_label(axis, scale))
     panel.set_ylabel(f"mean ({figures.amplitude_unit(scale)})")
     figures.legend_above(panel)

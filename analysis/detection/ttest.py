@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +10,12 @@ from ...errors import InputError
 from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.arrays import ArrayTraces, in_memory
 from ...traces.batches import MOST_ROWS, feed
-from ...traces.columns import ColumnSource, with_columns
-from ...traces.groups import as_two_groups, count_groups, group_labels
-from ...traces.opening import TraceSource
+from ...traces.inputs.columns import ColumnSource, with_columns
+from ...traces.inputs.groups import as_two_groups, count_groups, group_labels
+from ...traces.inputs.opening import TraceSource
 from ...traces.traceset import Origin, SampleAxis
-from ..moments import ClassMoments
 from ..runner import run
-from ..statistic import Curves, Statistic, Subject, frozen, require_signal
+from ..statistic import Curves, MomentStatistic, Subject, frozen, require_signal
 from ..thresholds import require_alpha, t_threshold
 from .result import TTestResult
 
@@ -58,7 +56,7 @@ def ttest(
     return run(as_two_groups(open_traces(traces), open_traces(against)), [test])[0]
 
 
-class TTest(Statistic[TTestResult]):
+class TTest(MomentStatistic[TTestResult]):
     """The t-test for users with a loop of their own. The arguments are those of `ttest`.
 
     t is group 0 minus group 1. Order 1 is Welch's. Higher orders are Schneider and Moradi's
@@ -82,7 +80,7 @@ class TTest(Statistic[TTestResult]):
         self._orders = checked_orders(range(1, max_order + 1) if orders is None else orders)
         require_alpha(alpha)
         self._alpha = alpha
-        self._moments: ClassMoments | None = None
+        super().__init__(2, 2 * self._orders[-1])
 
     def update(self, samples: ArrayLike, groups: ArrayLike) -> None:
         """Add traces (traces x samples) with their labels. A refused batch changes nothing."""
@@ -104,16 +102,6 @@ class TTest(Statistic[TTestResult]):
         feed(traces, part.add)
         self.merge(part)
 
-    def merge(self, other: Self) -> None:
-        """Add all that another test, of the same orders and samples, has seen."""
-        if other._orders[-1] != self._orders[-1]:
-            raise InputError(
-                f"cannot merge a test up to order {other._orders[-1]} into one up to order "
-                f"{self._orders[-1]}. Make both with the same orders."
-            )
-        if other._moments is not None:
-            self._moments_for(other._moments.pivots.shape[1]).merge(other._moments)
-
     def result(self) -> TTestResult:
         """Return the result so far. More traces may be added afterwards."""
         curves = self.measure()
@@ -124,25 +112,15 @@ class TTest(Statistic[TTestResult]):
     def columns(self) -> tuple[str, ...]:
         return ("group",)
 
-    @property
-    def bytes_per_sample(self) -> int:
-        return ClassMoments.bytes_per_sample(2, 2 * self._orders[-1])
-
     def check(self, traces: TraceSet) -> None:
         source = traces.require_column("group").source
         _require_groups(count_groups(traces), traces.name + (f" with {source}" if source else ""))
 
-    def fresh(self) -> Self:
-        return type(self)(orders=self._orders, alpha=self._alpha)
-
-    def add(self, batch: Batch) -> None:
-        labels = group_labels(batch.columns["group"])
-        self._moments_for(batch.samples.shape[1]).add(batch.samples, labels)
+    def _classes(self, batch: Batch) -> np.ndarray:
+        return group_labels(batch.columns["group"])
 
     def measure(self) -> Curves:
-        moments = self._moments
-        if moments is None:
-            raise InputError("the test has seen no traces. Call `update` first.")
+        moments = self._seen()
         counts, levels = moments.counts, moments.n_levels()
         _require_groups(counts.tolist(), "the batches")
         t, means = np.zeros((len(self._orders), len(levels))), np.empty((2, len(levels)))
@@ -166,11 +144,6 @@ class TTest(Statistic[TTestResult]):
         threshold = t_threshold(self._alpha, t.shape[1], degrees=min(n0, n1) - 1)
         means = frozen(curves["means"])
         return TTestResult(t, self._orders, threshold, self._alpha, (n0, n1), means, subject)
-
-    def _moments_for(self, n_samples: int) -> ClassMoments:
-        if self._moments is None:
-            self._moments = ClassMoments.empty(2, n_samples, 2 * self._orders[-1])
-        return self._moments
 
 
 def _higher_order(order: int, central: list[np.ndarray], counts: np.ndarray) -> np.ndarray:

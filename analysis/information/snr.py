@@ -3,16 +3,23 @@
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...errors import InputError, Notice
 from ...traces import Batch, TraceSet, open_traces
-from ...traces.opening import TraceSource
-from ..moments import ClassMoments
+from ...traces.inputs.opening import TraceSource
 from ..runner import run
-from ..statistic import Curves, Statistic, Subject, frozen, json_number, require_signal, save_arrays
+from ..statistic import (
+    Curves,
+    MomentStatistic,
+    Subject,
+    frozen,
+    json_number,
+    require_signal,
+    save_arrays,
+)
 from ..thresholds import require_alpha, snr_threshold
 from .templates import Templates
 from .variables import Variable
@@ -66,9 +73,8 @@ class SnrResult:
         empty, small = (int(np.sum(self.counts < least)) for least in (1, LEAST_FOR_OWN_VARIANCE))
         if small:
             message = (
-                f"Of {len(self.counts)} classes, {empty} are empty and left out. "
-                f"{small - empty} have under {LEAST_FOR_OWN_VARIANCE} traces, and take the pooled "
-                "variance in the HI."
+                f"{small} of {len(self.counts)} classes have under {LEAST_FOR_OWN_VARIANCE} "
+                f"traces. {empty} of them are empty; the HI gives any others the pooled variance."
             )
             notices.append(Notice("small_classes", message))
         return tuple(notices)
@@ -134,40 +140,28 @@ def snr(
     return run(open_traces(traces), [Snr(Variable.parse(variable, model), alpha)])[0]
 
 
-class Snr(Statistic[SnrResult]):
+class Snr(MomentStatistic[SnrResult]):
     def __init__(self, variable: Variable, alpha: float) -> None:
         require_alpha(alpha)
         self._variable, self._alpha = variable, alpha
-        self._moments: ClassMoments | None = None
+        super().__init__(variable.n_classes, 2)
 
     @property
     def columns(self) -> tuple[str, ...]:
         return self._variable.columns
 
-    @property
-    def bytes_per_sample(self) -> int:
-        return ClassMoments.bytes_per_sample(self._variable.n_classes, 2)
-
     def check(self, traces: TraceSet) -> None:
         self._variable.check(traces)
 
-    def fresh(self) -> Self:
-        return type(self)(self._variable, self._alpha)
-
-    def add(self, batch: Batch) -> None:
-        classes = self._variable.classes(batch.columns)
-        self._moments_for(batch.samples.shape[1]).add(batch.samples, classes)
-
-    def merge(self, other: Self) -> None:
-        if other._moments is not None:
-            self._moments_for(other._moments.pivots.shape[1]).merge(other._moments)
+    def _classes(self, batch: Batch) -> np.ndarray:
+        return self._variable.classes(batch.columns)
 
     def measure(self) -> Curves:
-        assert self._moments is not None
-        counts, curves, peaks = self._moments.counts, [], []
+        moments = self._seen()
+        counts, curves, peaks = moments.counts, [], []
         present = np.flatnonzero(counts).tolist()
         priors = counts[present] / counts.sum()
-        for _, part in self._moments.windows():
+        for _, part in moments.windows():
             means = np.array([part.mean_differences(label, present[0]) for label in present])
             variances = np.array([part.moments(label)[1] for label in present])
             signal = priors @ (means - priors @ means) ** 2
@@ -180,7 +174,7 @@ class Snr(Statistic[SnrResult]):
             "snr": np.concatenate(curves),
             # Only each window's best sample keeps its templates: SNR, means and variances.
             "peaks": np.stack(peaks, axis=-1),
-            "varies": self._moments.n_levels() > 1,
+            "varies": moments.n_levels() > 1,
             "counts": counts[:, np.newaxis],
         }
 
@@ -201,8 +195,3 @@ class Snr(Statistic[SnrResult]):
         threshold = snr_threshold(self._alpha, len(curve), n_classes=len(sizes), n_traces=total)
         templates = Templates(priors, means, variances)
         return SnrResult(curve, threshold, str(self._variable), frozen(counts), templates, subject)
-
-    def _moments_for(self, n_samples: int) -> ClassMoments:
-        if self._moments is None:
-            self._moments = ClassMoments.empty(self._variable.n_classes, n_samples, 2)
-        return self._moments

@@ -10,7 +10,7 @@ import numpy as np
 from ...ciphers import aes
 from ...errors import InputError
 from ...traces import TraceSet
-from ...traces.groups import column_pieces
+from ...traces.inputs.groups import column_pieces
 
 INTERMEDIATES = {
     "sbox": (aes.first_round_sbox, ("plaintext", "key")),

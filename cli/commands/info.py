@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..flags import Json, TraceFlags, Traces
@@ -14,7 +15,7 @@ def info(traces: Traces, flags: TraceFlags, as_json: Json = False) -> None:
     show_traces(flags.open(traces), as_json=as_json)
 
 
-def show_traces(traces: "TraceSet", *, as_json: bool) -> None:
+def show_traces(traces: "TraceSet", *, as_json: bool, plot: Path | None = None) -> None:
     scale = traces.scale
     columns = [
         f"{name} ({' x '.join([*map(str, column.shape), _type_name(column.dtype)])})"
@@ -38,6 +39,9 @@ def show_traces(traces: "TraceSet", *, as_json: bool) -> None:
         **vars(scale),
         "provenance": traces.origin.provenance,
     }
+    if plot:
+        lines.append(f"Plot: {plot}")
+        data["plot"] = str(plot)
     show("\n".join(lines), data, traces.warnings, as_json=as_json)
 
 

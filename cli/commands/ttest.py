@@ -28,7 +28,7 @@ def ttest(
     from ... import analysis
     from ...analysis.detection.ttest import parse_orders
     from ...evaluation.findings import Findings
-    from ...traces.groups import as_two_groups
+    from ...traces.inputs.groups import as_two_groups
 
     if groups and against:
         raise InputError("--groups and --against both say what the groups are. Give one of them.")

@@ -98,7 +98,7 @@ def test_convert_gives_a_store_that_tests_alike_and_spares_its_input(leakgauge, 
         ("ttest t.npy --groups g.npy -o t.npy", "is a file"),
         ("info t.npy --key 123", "--key"),
         ("info t.npy --column x", "NAME=FILE"),
-        ("info t.npy --channel 2", "one channel"),
+        ("info t.npy --channel 2", "has 1 channel"),
         ("snr t.npy --variable sbox:0 --column plaintext=g.npy", "needs 16 bytes"),
         ("bound --shares 4", "exactly one"),
         ("bound --shares 4 --snr 1 --word-snr 1", "exactly one"),
@@ -159,4 +159,4 @@ def test_real_dpa_contest_traces_give_the_reference_t_and_snr(leakgauge, shared_
     words = "snr", traces, "--model", "weight", "--json", "--variable"
     result = leakgauge(*words, "last-round:8").json
     assert (result["snr"], result["sample"]) == (pytest.approx(0.007891, abs=1e-6), 48)
-    assert "1 are empty" in leakgauge(*words, "last-round:0").err
+    assert "2 of 9 classes" in leakgauge(*words, "last-round:0").err

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -49,7 +50,11 @@ def test_a_processor_without_avx_gives_the_same_t_and_caches_its_kernels(tmp_pat
 def test_ctrl_c_in_a_capture_keeps_sealed_traces_and_nothing_else(tmp_path):
     settings = ["campaign.traces=100000000", "profile.traces=500", "store.seal_seconds=0.1"]
     words = ["evaluate", "demo", "-o", "out", *(f"--set={each}" for each in settings)]
-    with subprocess.Popen([*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE) as process:
+    # A test run in the background hands down a SIGINT that is ignored.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=listen
+    ) as process:
         try:
             deadline = time.monotonic() + 120
             while not (tmp_path / "out/traces/000001.h5").exists():

@@ -160,7 +160,9 @@ def test_a_damaged_file_in_a_folder_is_never_passed_over(content, numbered):
 def test_a_truncated_file_says_how_to_use_its_whole_traces(numbered):
     path = numbered / "part10.npy"
     path.write_bytes(path.read_bytes()[:-141])
-    with pytest.raises(InputError, match="part10.npy is truncated.* 18 .* 16 whole.*--traces :21"):
+    with pytest.raises(
+        InputError, match="part10.npy is truncated.* 16 whole traces of 18.*--traces :21"
+    ):
         open_traces(numbered)
     rescued = open_traces(numbered, groups=GROUPS, traces=slice(21))
     np.testing.assert_array_equal(rescued.read().samples, SAMPLES[:21])

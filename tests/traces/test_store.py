@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from leakgauge.errors import InputError
 from leakgauge.traces import Scale, batches, convert, open_traces, store, write_store
-from leakgauge.traces.formats.fletcher import checksum_matches
+from leakgauge.traces.formats.hdf5.fletcher import checksum_matches
 
 
 @pytest.fixture

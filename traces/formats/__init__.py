@@ -4,44 +4,102 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import InputError
-from . import matlab
-from .contents import Contents
+from . import chipwhisperer, matlab, wavedesc
+from .binary import read_raw, read_trc
+from .contents import Contents, ReadOptions
 from .hdf5 import read_hdf5
-from .lazy import reading
+from .lazy import corrupted, reading
 from .numpy_files import read_npy, read_npz
+from .text.columns import read_text_column
+from .text.decoding import encoding_of, is_text
+from .text.samples import read_text
+from .trs import is_trs, read_trs
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 4096 + len(HDF5_SIGNATURE)
-# In a folder, a file named like this is never passed over, whatever it holds.
-SUFFIXES = {".h5", ".hdf5", ".ets", ".npy", ".npz", ".mat"}
+# A file named like this that is of no format is damaged, and not something else.
+SUFFIXES = {".h5", ".hdf5", ".ets", ".npy", ".npz", ".mat", ".trs", ".trc"}
 
-Reader = Callable[[Path], Contents]
+# Formats that hold named arrays, and so can hold a column as well as traces.
+CONTAINERS: dict[str, Callable[[Path], Contents]] = {
+    "npy": read_npy,
+    "zip": read_npz,
+    "hdf5": read_hdf5,
+    "mat4": matlab.read_v4,
+    "mat5": matlab.read_v5,
+}
+OTHERS: dict[str, Callable[[Path, ReadOptions], Contents]] = {
+    "trs": read_trs,
+    "trc": read_trc,
+    "text": read_text,
+}
 
 
-def find_reader(path: Path) -> Reader | None:
+def format_of(path: Path) -> str | None:
     with reading(path) as file:
         head = file.read(HEAD_BYTES)
     if head.startswith(b"\x93NUMPY"):
-        return read_npy
+        return "npy"
     # HDF5 may follow a user's block, as in MATLAB v7.3.
-    if any(head[at:].startswith(HDF5_SIGNATURE) for at in (0, 512, 1024, 2048, 4096)):
-        return read_hdf5
+    if any(head.startswith(HDF5_SIGNATURE, at) for at in (0, 512, 1024, 2048, 4096)):
+        return "hdf5"
     if head.startswith(b"PK\x03\x04"):
-        return read_npz
-    if head.startswith(b"MATLAB") or head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
-        return matlab.read_v5
-    if matlab.v4_header(head):
-        return matlab.read_v4
-    return None
+        return "zip"
+    if head.startswith((b"MATLAB 5", b"MATLAB 7")) or head[124:128] in (b"\0\1IM", b"\1\0MI"):
+        return "mat5"
+    # This comes before the tests of text, which a long description would pass.
+    if head and is_trs(path):
+        return "trs"
+    if is_text(head):
+        text = head.decode(encoding_of(head), "replace")
+        return (
+            "project" if chipwhisperer.PROJECT in text or chipwhisperer.SEGMENT in text else "text"
+        )
+    if wavedesc.MARK in head[: wavedesc.HEAD_BYTES]:
+        return "trc"
+    return "mat4" if matlab.v4_header(head) else None
 
 
-def read_contents(path: Path) -> Contents:
-    reader = find_reader(path)
-    if reader:
-        return reader(path)
+def read_traces(path: Path, options: ReadOptions) -> list[Contents]:
+    """Return what a file holds: one part, or one for each segment of a project."""
+    if options.dtype or options.length:
+        return [read_raw(path, options)]
+    kind = "project" if path.is_dir() else _known_format(path)
+    if kind == "project":
+        return chipwhisperer.read_project(path)
+    if kind == "zip" and (parts := chipwhisperer.read_zipped_project(path)):
+        return parts
+    if kind == "npy" and (segment := chipwhisperer.segment_of(path)):
+        return chipwhisperer.read_project(segment)
+    if kind in CONTAINERS:
+        return [matlab.with_scope_layout(CONTAINERS[kind](path), options)]
+    return [OTHERS[kind](path, options)]
+
+
+def read_column(path: Path, name: str) -> Contents:
+    kind = _known_format(path)
+    if kind in CONTAINERS:
+        return CONTAINERS[kind](path)
+    return read_trs(path, ReadOptions()) if kind == "trs" else read_text_column(path, name)
+
+
+def _known_format(path: Path) -> str:
+    kind = format_of(path)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty. Check that it was written, or leave it out.")
-    raise InputError(
-        f"{path} is corrupted, or of no format that leakgauge reads (HDF5, ETS, NumPy, MATLAB); "
-        "pickles are never loaded. Copy it again, or export it as one of these."
-    )
+    with reading(path) as file:
+        head = file.read(64)
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it: git lfs pull.")
+    if head[:1] == b"\x80" and head[1:2] in b"\2\3\4\5" and not kind:
+        raise InputError(
+            f"{path} looks like a pickle, which is never loaded. Save it with np.save."
+        )
+    if not kind and path.suffix.lower() in SUFFIXES:
+        raise corrupted(path, f"it does not begin as a {path.suffix} file does")
+    if not kind:
+        raise InputError(
+            f"{path} is of no format that leakgauge knows. If it is raw samples, give their type "
+            "and their number in a trace, like --dtype int16 --length 5000."
+        )
+    return kind

@@ -1,11 +1,12 @@
 """What a reader finds in a file, and what its user can tell it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...errors import Notice
+from ...errors import InputError, Notice
 from ..traceset import Scale
 from .lazy import LazyArray
 
@@ -17,6 +18,11 @@ class ReadOptions:
     dataset: str | None = None
     channel: int | None = None
     transpose: bool = False
+    fields: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    dtype: str | None = None
+    length: int | None = None
+    # Only this many samples are wanted, so files may differ in what follows.
+    samples_wanted: int | None = None
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,9 @@ class Contents:
     """The named arrays of one file. Names that hold a `/` lie in groups.
 
     `traces` names the samples where the format does. `whole_rows` is set where the file is cut
-    short. `unreadable` says, by name, why an array was left out.
+    short, and `doubt` says what else could explain that. `unreadable` says, by name, why an array
+    was left out. `data_field` is the bytes that `--field` cuts. `channels` counts those that
+    `traces` was chosen from.
     """
 
     path: Path
@@ -34,4 +42,26 @@ class Contents:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     whole_rows: int | None = None
+    doubt: str = ""
     unreadable: Mapping[str, str] = field(default_factory=dict)
+    data_field: LazyArray | None = None
+    channels: int = 0
+
+
+def choose_channel(
+    source: object, names: Sequence[str], options: ReadOptions
+) -> tuple[int, tuple[Notice, ...]]:
+    """Return the position of the channel asked for. A guess might test the trigger line."""
+    wanted = options.channel or (1 if len(names) == 1 else 0)
+    own = [re.sub(r"\D", "", name) for name in names]
+    if wanted > len(names) and str(wanted) in own:
+        return own.index(str(wanted)), ()
+    if not 1 <= wanted <= len(names):
+        choices = ", ".join(f"{number} for '{name}'" for number, name in enumerate(names, 1))
+        raise InputError(f"{source} has {len(names)} channel(s). Give --channel: {choices}.")
+    if len(names) > 1 and own[wanted - 1] not in ("", str(wanted)):
+        message = (
+            f"--channel {wanted} counts the columns of {source}, and is '{names[wanted - 1]}'."
+        )
+        return wanted - 1, (Notice("channel_by_position", message),)
+    return wanted - 1, ()

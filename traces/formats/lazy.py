@@ -177,6 +177,47 @@ class Converted:
             return self.array[key].astype(self.dtype)
 
 
+@dataclass(frozen=True)
+class FirstRows:
+    """`array` cut to `count` rows. If it has fewer, reading the rest is an error."""
+
+    array: LazyArray
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.count, *self.array.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        return self.array[key]
+
+
+@dataclass(frozen=True)
+class Bytes:
+    """`length` entries of each row of `array`, from `offset` on. One alone is a scalar."""
+
+    array: LazyArray
+    offset: int
+    length: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.array.shape[0], self.length)[: 1 + (self.length > 1)]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        rows = key[0] if isinstance(key, tuple) else key
+        values = self.array[rows, slice(self.offset, self.offset + self.length)]
+        return values if self.length > 1 else values[:, 0]
+
+
 def is_vector(array: LazyArray) -> bool:
     return len(array.shape) == 1 or (len(array.shape) == 2 and 1 in array.shape)
 

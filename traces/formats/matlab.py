@@ -15,16 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from .contents import Contents
+from ..traceset import Scale
+from .contents import Contents, ReadOptions, choose_channel
 from .lazy import (
     Converted,
     FileArray,
     LazyArray,
     PlainFile,
+    Reshaped,
     Source,
     Transposed,
     corrupted,
+    is_vector,
     reading,
+    whole,
 )
 from .unpacking import PIECE_BYTES, Unpacked, require_plausible
 
@@ -71,6 +75,28 @@ def read_v4(path: Path) -> Contents:
             if numeric:
                 arrays[name] = Transposed(FileArray(PlainFile(path), dtype, (columns, rows), start))
     return Contents(path, arrays)
+
+
+def with_scope_layout(contents: Contents, options: ReadOptions) -> Contents:
+    """PicoScope and Tektronix export one trace a channel, with the time between samples."""
+    arrays = contents.arrays
+    for setting, names in (("Tinterval", list("ABCDEFGH")), ("sampleInterval", ["data"])):
+        present = [name for name in names if name in arrays and is_vector(arrays[name])]
+        if (
+            options.dataset
+            or not present
+            or setting not in arrays
+            or arrays[setting].shape != (1, 1)
+        ):
+            continue
+        number, notices = choose_channel(contents.path, present, options)
+        channel, interval = arrays[present[number]], float(whole(arrays[setting]).item())
+        samples = {"traces": Reshaped(channel, (1, math.prod(channel.shape)))}
+        scale = Scale(interval if 0 < interval < math.inf else None)
+        return Contents(
+            contents.path, samples, "traces", scale, notices=notices, channels=len(present)
+        )
+    return contents
 
 
 def read_v5(path: Path) -> Contents:

@@ -74,6 +74,7 @@ class WaveDescriptor:
     nominal_segments: int
     n_samples: int  # In each segment.
     dtype: np.dtype
+    byte_order: str  # An 8-bit dtype has none, but the trigger times do.
     scale: Scale
     converter_bits: int
     grid: tuple[float, float]  # The codes at the bottom and the top of the screen.
@@ -115,6 +116,7 @@ def parse_descriptor(head: bytes, source: str) -> WaveDescriptor:
         nominal_segments=max(field["nominal_subarray_count"], field["subarray_count"], 1),
         n_samples=n_samples,
         dtype=dtype,
+        byte_order=order,
         scale=_scale(field, source),
         converter_bits=field["nominal_bits"],
         grid=(field["min_value"], field["max_value"]),
@@ -141,10 +143,8 @@ def read_trigger_times(block: bytes, descriptor: WaveDescriptor, source: str) ->
     if descriptor.trigtime_offset is None:
         return None
     _require_whole(block, descriptor, source)
-    # An 8-bit dtype has no byte order, so take it from the descriptor's own flag.
-    order, _ = _read_fields(block, block.index(MARK), source)
     count = 2 * descriptor.n_segments
-    times = np.frombuffer(block, f"{order}f8", count, descriptor.trigtime_offset)
+    times = np.frombuffer(block, f"{descriptor.byte_order}f8", count, descriptor.trigtime_offset)
     return times.reshape(-1, 2).astype(np.float64)
 
 

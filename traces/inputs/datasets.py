@@ -5,39 +5,73 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..errors import InputError
-from .arrays import ArrayTraces, as_column
-from .formats.contents import Contents, ReadOptions
-from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector
-from .names import names_traces, usual_column
-from .traceset import Gap, Origin, TraceSet
+from ...errors import InputError, Notice
+from ..arrays import ArrayTraces, as_column
+from ..formats.contents import Contents, ReadOptions, choose_channel
+from ..formats.lazy import Bytes, LazyArray, Reshaped, Transposed, is_vector
+from ..names import names_traces, usual_column
+from ..traceset import Gap, Origin, TraceSet
 
 # Byte arrays no wider than this, beside a wider array, are inputs, outputs or masks.
 WIDEST_BYTE_COLUMN = 64
+SURE_SIGNS = {"plaintext", "ciphertext", "group"}
 
 
 def trace_set_of(contents: Contents, options: ReadOptions) -> TraceSet:
-    name = _choose(contents, options)
-    samples = contents.arrays[name]
+    name, path = _choose(contents, options), contents.path
+    samples, notices = contents.arrays[name], contents.notices
     if len(samples.shape) == 1:
         samples = Reshaped(samples, (1, *samples.shape))
-    if options.transpose and len(samples.shape) == 2:
+    columns = _columns(contents, name, samples.shape[0])
+    transpose = options.transpose
+    if len(samples.shape) == 2 and not contents.traces:
+        # Plaintexts or labels that fit one axis alone show which way the traces lie.
+        across = _columns(contents, name, samples.shape[1])
+        if not transpose and SURE_SIGNS & across.keys() and not SURE_SIGNS & columns.keys():
+            transpose = True
+            message = (
+                f"Each column of '{name}' in {path} is read as a trace, as its other arrays imply."
+            )
+            notices += (Notice("transposed", message),)
+        columns = across if transpose else columns
+    elif transpose:
+        columns = {}
+    if len(samples.shape) == 2 and transpose:
         samples = Transposed(samples)
-    path = contents.path
-    origin = Origin(str(path), (path,), contents.provenance, contents.notices)
-    traces = ArrayTraces(origin, samples, _columns(contents, name, samples), contents.scale)
+    elif (
+        samples.shape == samples.shape[:1] * 2 and samples.shape[0] > 1 and not contents.provenance
+    ):
+        message = f"{path} is square. Each row is read as a trace; if not so, add --transpose."
+        notices += (Notice("square", message),)
+
+    columns |= _fields(contents, columns, options)
+    origin = Origin(str(path), (path,), contents.provenance, notices)
+    traces = ArrayTraces(origin, samples, columns, contents.scale)
     if contents.whole_rows is not None:
-        held = 0 if options.transpose else contents.whole_rows
-        cause = (
-            f"{path} is truncated: it announces {len(traces):,} traces, and holds {held:,} whole"
-        )
-        traces.gaps = (Gap(held, len(traces), cause),)
+        held = 0 if transpose else contents.whole_rows
+        counts = f"it holds {held:,} whole traces of {len(traces):,}"
+        traces.gaps = (Gap(held, len(traces), f"{path} is truncated{contents.doubt}: {counts}"),)
     return traces
 
 
+def _fields(
+    contents: Contents, columns: Mapping[str, LazyArray], options: ReadOptions
+) -> dict[str, LazyArray]:
+    data, cut = contents.data_field or columns.get("data"), {}
+    for name, (offset, length) in options.fields.items():
+        width = data.shape[1] if data is not None and len(data.shape) == 2 else 0
+        if data is None or offset + length > width:
+            raise InputError(
+                f"--field {name}={offset}:{length} ends at byte {offset + length}, but the data "
+                f"field of {contents.path} has {width} bytes. Write it as NAME=OFFSET:LENGTH."
+            )
+        cut[name] = Bytes(data, offset, length)
+    return cut
+
+
 def _choose(contents: Contents, options: ReadOptions) -> str:
-    if options.channel not in (None, 1):
-        raise InputError(f"{contents.path} has one channel. Leave out --channel.")
+    if not contents.channels:
+        choose_channel(contents.path, [contents.path.name], options)
     if contents.traces and (not options.dataset or len(contents.arrays) == 1):
         return contents.traces
     numeric = {
@@ -88,9 +122,9 @@ def _likely(numeric: Mapping[str, LazyArray]) -> list[str]:
     return names
 
 
-def _columns(contents: Contents, chosen: str, samples: LazyArray) -> dict[str, LazyArray]:
+def _columns(contents: Contents, chosen: str, n_traces: int) -> dict[str, LazyArray]:
     """Arrays with a row a trace, in the traces' own group or in the `metadata` beside them."""
-    group, n_traces = chosen[: chosen.rfind("/") + 1], samples.shape[0]
+    group = chosen[: chosen.rfind("/") + 1]
     columns: dict[str, LazyArray] = {}
     for path, array in contents.arrays.items():
         name = path.removeprefix(group).removeprefix("metadata/")

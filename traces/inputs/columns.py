@@ -1,5 +1,7 @@
 """Columns that the user gives beside the traces: from a file, an array, or one key for all."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -7,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
-from .arrays import as_column, in_memory
+from ...errors import InputError
+from ..arrays import as_column, in_memory
+from ..formats import read_column
+from ..formats.lazy import LazyArray, corrupted, is_vector
+from ..names import usual_column
+from ..traceset import TraceSet
+from ..views import WithColumns
 from .datasets import listing
-from .formats import read_contents
-from .formats.lazy import LazyArray, corrupted, is_vector
-from .names import usual_column
-from .traceset import TraceSet
-from .views import WithColumns
 
 ColumnSource = str | Path | ArrayLike
 
@@ -44,7 +46,7 @@ def with_key(traces: TraceSet, key: str | bytes) -> TraceSet:
     """Attach one key, as bytes or in hex, to every trace."""
     try:
         if isinstance(key, str):
-            key = bytes.fromhex(key.strip().lower().removeprefix("0x"))
+            key = bytes.fromhex(re.sub(r"0x|[:,]", " ", key.lower()))
     except ValueError:
         key = b""
     if not key:
@@ -54,12 +56,12 @@ def with_key(traces: TraceSet, key: str | bytes) -> TraceSet:
 
 
 def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(
             f"{path} is neither a file nor a column of {traces.name} "
             f"(its columns: {', '.join(traces.columns) or 'none'}). Check the name."
         )
-    contents = read_contents(path)
+    contents = read_column(path, name)
     if contents.whole_rows is not None:
         raise corrupted(path, f"only its first {contents.whole_rows:,} rows are whole")
     arrays = contents.arrays
@@ -85,7 +87,7 @@ def _fit(traces: TraceSet, name: str, array: LazyArray, label: str) -> LazyArray
     count = max(array.shape) if is_vector(array) else array.shape[0]
     noun = "label" if name == "group" else "row"
     fix = "check that the capture finished"
-    if count == traces.n_samples:
+    if count == traces.n_samples or (traces.n_samples == 1 and len(traces) % max(count, 1) == 0):
         fix = "if each trace is a column of the file, add --transpose"
     raise InputError(
         f"{label} has {count:,} {noun}s, but {traces.name} has {len(traces):,} traces. "

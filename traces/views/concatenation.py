@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import InputError, Notice
-from . import buffers
-from .progress import progress
-from .traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
+from ...errors import InputError, Notice
+from .. import buffers
+from ..progress import progress
+from ..traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
 
 
 class Concatenation(TraceSet):
@@ -54,7 +54,7 @@ class Concatenation(TraceSet):
             raise InputError(
                 f"{part.name} has traces of {part.n_samples:,} samples, but {first.name} has "
                 f"{first.n_samples:,}. All traces must be equally long: leave out one of the "
-                "files, or cut each to the same window with `convert --samples`."
+                f"files, or cut all with --samples :{min(part.n_samples, first.n_samples)}."
             )
         ours, theirs = self.scale.sample_interval, part.scale.sample_interval
         if ours and theirs and abs(theirs / ours - 1) > 1e-3:

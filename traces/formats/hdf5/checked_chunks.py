@@ -12,8 +12,8 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from .. import buffers
-from .lazy import Key, corrupted, reading
+from ... import buffers
+from ..lazy import Key, corrupted, reading
 
 CHECKSUM_BYTES = 4
 # With smaller chunks, their list would be large and the library is as fast.

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import InputError
-from .concatenation import Concatenation
-from .traceset import TraceSet
-from .views import WithColumns
+from ...errors import InputError
+from ..names import GROUP_WORDS
+from ..traceset import TraceSet
+from ..views import Concatenation, WithColumns
 
-LABELS_AT_A_TIME = 1 << 20
-WORDS = ({"0", "0.0", "fixed", "fix", "false"}, {"1", "1.0", "random", "rand", "rnd", "true"})
+LABELS_AT_A_TIME = 1 << 18
 
 
 def group_labels(values: np.ndarray) -> np.ndarray:
@@ -22,12 +21,16 @@ def group_labels(values: np.ndarray) -> np.ndarray:
         first, second = values == 0, values == 1
     else:
         words = np.char.lower(np.char.strip(as_text(values)))
-        first, second = (np.isin(words, list(group)) for group in WORDS)
+        first, second = (np.isin(words, list(group)) for group in GROUP_WORDS)
     return 2 - 2 * first.view(np.uint8) - second.view(np.uint8)
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
-    return np.char.decode(values, "latin-1") if values.dtype.kind == "S" else values.astype(str)
+    return (
+        np.char.decode(values, "utf-8", "replace")
+        if values.dtype.kind == "S"
+        else values.astype(str)
+    )
 
 
 def column_pieces(traces: TraceSet, name: str) -> Iterator[tuple[int, np.ndarray]]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import InputError, Notice
-from .arrays import describe
-from .formats.lazy import LazyArray
-from .traceset import ALL, Gap, SampleAxis, TraceSet, length, shifted
+from ...errors import InputError, Notice
+from ..arrays import describe
+from ..formats.lazy import LazyArray
+from ..traceset import ALL, Gap, SampleAxis, TraceSet, length, shifted
 
 # A view that narrows traces reads its source in pieces, since batches are sized for the view.
 PIECE_BYTES = 1 << 24

@@ -11,12 +11,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...errors import InputError, Notice
-from ..store import FORMAT
-from ..traceset import Scale
+from ....errors import InputError, Notice
+from ...names import usual_column
+from ...store import FORMAT
+from ...traceset import Scale
+from ..contents import Contents
+from ..lazy import Key, LazyArray, Transposed, corrupted
 from .checked_chunks import CheckedChunks
-from .contents import Contents
-from .lazy import Key, LazyArray, Transposed, corrupted
 
 MATLAB_NUMBERS = {"double", "single", "logical"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -117,7 +118,8 @@ def _why_unreadable(dataset: h5py.Dataset) -> str | None:
 
 
 def _left_out(unreadable: dict[str, str]) -> tuple[Notice, ...]:
-    return tuple(Notice("unreadable_array", cause) for cause in unreadable.values())
+    causes = (cause for name, cause in unreadable.items() if usual_column(name))
+    return tuple(Notice("column_left_out", cause) for cause in causes)
 
 
 def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyArray]:
@@ -130,7 +132,9 @@ def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyAr
         return {name: Transposed(array) if len(shape) == 2 else array}
     if dtype.names:
         return {
-            f"{name}/{field}": Hdf5Array(path, name, shape + kind.shape, kind.base, field)
+            f"{name}{'/' if name.endswith('metadata') else '.'}{field}": Hdf5Array(
+                path, name, shape + kind.shape, kind.base, field
+            )
             for field in dtype.names
             if dataset.shape and not (kind := dtype[field]).hasobject
         }

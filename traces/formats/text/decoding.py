@@ -2,12 +2,13 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from .lazy import reading
+from ..lazy import reading
 
 PEEK_BYTES = 1 << 16
 
@@ -33,3 +34,8 @@ def reading_text(path: Path) -> Iterator[TextIO]:
         file.seek(0)
         with io.TextIOWrapper(file, encoding, errors="replace") as text:
             yield text
+
+
+def is_text(head: bytes) -> bool:
+    text = head.decode(encoding_of(head), "replace")
+    return bool(text.strip()) and not re.search(r"[\x00-\x08\x0e-\x19\x1b-\x1f]", text)

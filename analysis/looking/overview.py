@@ -1,0 +1,100 @@
+"""What a set holds: a few traces, each group's mean and spread, and the spectrum."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...errors import InputError, Notice
+from ...traces import Batch, TraceSet, open_traces
+from ...traces.inputs.groups import count_groups, group_labels
+from ...traces.inputs.opening import TraceSource
+from ..runner import run
+from ..statistic import Curves, MomentStatistic, Subject, frozen
+
+if TYPE_CHECKING:
+    from ..figures import Plot
+
+TRACES_SHOWN = 6
+# The spectrum averages this many traces from the start, or as many as hold this many samples.
+SPECTRUM_TRACES, SPECTRUM_SAMPLES = 200, 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    """`means` and `spreads` have a row for each group in `counts`, or one for a set without.
+
+    `spectrum` is the mean amplitude at `np.fft.rfftfreq(n_samples)`. All are in the samples' unit.
+    """
+
+    examples: Batch = field(repr=False)
+    means: np.ndarray = field(repr=False)
+    spreads: np.ndarray = field(repr=False)
+    spectrum: np.ndarray = field(repr=False)
+    counts: tuple[int, ...]
+    warnings: tuple[Notice, ...]
+    subject: Subject = field(repr=False)
+
+    def plot(self) -> "Plot":
+        """Return a matplotlib figure of all four."""
+        from .plots import plot_overview  # matplotlib takes a while to import.
+
+        return plot_overview(self)
+
+
+def overview(traces: TraceSource) -> Overview:
+    """Read a set once, to see where its activity lies and which window to test."""
+    traces = open_traces(traces)
+    grouped, warnings = False, ()
+    try:
+        grouped = "group" in traces.columns and all(count_groups(traces))
+    except InputError as error:
+        warnings = (Notice("groups_not_shown", f"The groups are not shown: {error}"),)
+    (curves,) = run(traces, [_MeanAndSpread(grouped=grouped)])
+    rows = max(1, min(SPECTRUM_TRACES, SPECTRUM_SAMPLES // traces.n_samples))
+    return Overview(
+        traces.read(slice(TRACES_SHOWN), columns=()),
+        frozen(curves["means"]),
+        frozen(curves["spreads"]),
+        frozen(_spectrum(traces.read(slice(rows), columns=()).samples)),
+        tuple(curves["counts"][:, 0].tolist()),
+        warnings,
+        Subject.of(traces),
+    )
+
+
+def _spectrum(samples: np.ndarray) -> np.ndarray:
+    """A sine of amplitude A shows as a peak of A."""
+    window = np.hanning(samples.shape[1] + 2)[1:-1]
+    centred = samples - samples.mean(axis=1, keepdims=True, dtype=np.float64)
+    power = np.abs(np.fft.rfft(centred * window)) ** 2
+    return 2 * np.sqrt(power.mean(axis=0)) / window.sum()
+
+
+class _MeanAndSpread(MomentStatistic[Curves]):
+    def __init__(self, *, grouped: bool) -> None:
+        super().__init__(1 + grouped, 2)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("group",) if self._n_classes > 1 else ()
+
+    def check(self, traces: TraceSet) -> None:
+        """Any traces will do."""
+
+    def _classes(self, batch: Batch) -> np.ndarray:
+        if self.columns:
+            return group_labels(batch.columns["group"])
+        return np.zeros(len(batch.samples), np.uint8)
+
+    def measure(self) -> Curves:
+        moments = self._seen()
+        means, variances = np.stack([moments.moments(k) for k in range(self._n_classes)], axis=1)
+        return {
+            "means": means,
+            "spreads": np.sqrt(variances),
+            "counts": moments.counts[:, np.newaxis],
+        }
+
+    def conclude(self, curves: Curves, subject: Subject) -> Curves:
+        return curves

@@ -1,0 +1,189 @@
+import numpy as np
+import pytest
+
+from leakgauge.errors import InputError
+from leakgauge.traces import open_traces
+from leakgauge.traces.inputs.groups import group_labels
+
+VALUES = np.random.default_rng(0).integers(-9_000, 9_000, (12, 6)) / 16
+BLOCKS = np.random.default_rng(1).integers(0, 256, (12, 16), dtype=np.uint8)
+BLOCKS[0] = 0
+GROUPS = [0, 1, 1, 0, 0, 1, 0, 1, 1, 1, 0, 0]
+WORDS = [("fixed", "random")[group] for group in GROUPS]
+
+SAVED_AS = {
+    "plain": lambda text: text.encode(),
+    "BOM and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n") + "\n\n").encode(),
+    "a title": lambda text: f"Run 7 at 5 µs, bench 2\n\n{text}".encode("cp1252"),
+}
+
+
+def lines(rows, separator=",", cell=str):
+    return "\n".join(separator.join(map(cell, row)) for row in rows)
+
+
+def comma(value):
+    return str(value).replace(".", ",")
+
+
+TABLES = {
+    "commas": lines(VALUES),
+    "spaces": lines(VALUES, "  ", "{:.18e}".format),
+    "tabs": lines(VALUES, "\t"),
+    "semicolons and decimal commas": lines(VALUES, ";", comma),
+    "spaces and decimal commas": lines(VALUES, " ", comma),
+    "quoted decimal commas": lines(VALUES, ",", lambda value: f'"{comma(value)}"'),
+    "trailing separators": lines(VALUES).replace("\n", ",\n") + ",\n,,,,,,",
+    "a header": "s0,s1,s2,s3,s4,s5\n" + lines(VALUES),
+    "a comment": "# made by savetxt\n" + lines(VALUES, " "),
+    "pandas without an index": "0,1,2,3,4,5\n" + lines(VALUES),
+    "pandas": ",0,1,2,3,4,5\n" + lines([at, *row] for at, row in enumerate(VALUES)),
+    "printed lists": "\n".join(str(row) for row in VALUES.tolist()),
+    "labels among the samples": "label,a,b,c,d,e,f\n"
+    + lines([group, *row] for group, row in zip(GROUPS, VALUES, strict=True)),
+}
+
+TIMES = [f"{step * 2e-9:.3e}" for step in range(12)]
+PAIRS = list(zip(TIMES, VALUES[:, 0], strict=True))
+EXPORTS = {
+    "LeCroy": "LECROYWR,1,Waveform\nSegments,1,SegmentSize,12\nSegment,TrigTime,TimeSinceSegment1\n"
+    "#1,01-Jan-2020 10:00:00,0\nTime,Ampl\n" + lines(PAIRS),
+    "Keysight": "x-axis,1\nsecond,Volt\n" + lines(PAIRS),
+    "PicoScope in German": "Zeit;Kanal A\n(ns);(V)\n\n"
+    + lines(((2.0 * at, value) for at, value in enumerate(VALUES[:, 0])), ";", comma),
+    "Rigol": "X,CH1,Start,Increment,\nSequence,Volt,-1e-7,2e-9\n"
+    + lines((at + 22, value, "") for at, value in enumerate(VALUES[:, 0])),
+    "no header": lines(PAIRS, " "),
+}
+
+HEX = [block.tobytes() for block in BLOCKS]
+BYTE_COLUMNS = {
+    "hex": "\n".join(block.hex() for block in HEX),
+    "upper case with 0x": "\n".join("0x" + block.hex().upper() for block in HEX),
+    "0x without leading zeros": "\n".join(hex(int.from_bytes(block)) for block in HEX),
+    "spaced": "\n".join(block.hex(" ") for block in HEX),
+    "in words": "\n".join(block.hex(" ", 4) for block in HEX),
+    "colons": "\n".join(block.hex(":") for block in HEX),
+    "C bytes": lines(BLOCKS, ", ", "0x{:02x}".format),
+    "decimal": lines(BLOCKS, ";"),
+    "savetxt": lines(BLOCKS, " ", "{:.18e}".format),
+    "a header": "Plaintext\n" + "\n".join(block.hex(" ") for block in HEX),
+    "numbered headers": lines([[f"pt{at}" for at in range(16)], *BLOCKS]),
+    "among others": "nr,textin,textout\n"
+    + lines((at, block.hex(" "), block[::-1].hex()) for at, block in enumerate(HEX)),
+}
+GROUP_COLUMNS = {
+    "digits": "\n".join(map(str, GROUPS)),
+    "one row": ",".join(map(str, GROUPS)),
+    "savetxt": "\n".join(f"{group:.18e}" for group in GROUPS),
+    "decimal commas": "\n".join(f"{group},0" for group in GROUPS),
+    "words": "\n".join(WORDS).title(),
+    "a header": "set\n" + "\n".join(WORDS),
+    "an index": lines(enumerate(GROUPS)),
+    "pandas": ",0\n" + lines(enumerate(GROUPS)),
+    "among others": "file;Group;time\n"
+    + lines(((f"t{at}.trc", word, "0,5") for at, word in enumerate(WORDS)), ";"),
+}
+
+
+@pytest.fixture(params=SAVED_AS)
+def save(request, tmp_path):
+    def write(text):
+        (tmp_path / "file.txt").write_bytes(SAVED_AS[request.param](text))
+        return tmp_path / "file.txt"
+
+    return write
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_a_table_has_one_trace_a_row(kind, save):
+    np.testing.assert_array_equal(open_traces(save(TABLES[kind])).read().samples, VALUES)
+
+
+@pytest.mark.parametrize("kind", EXPORTS)
+def test_an_export_is_one_trace_with_its_interval(kind, save):
+    traces = open_traces(save(EXPORTS[kind]))
+    np.testing.assert_array_equal(traces.read().samples, VALUES.T[:1])
+    assert traces.scale.sample_interval == pytest.approx(2e-9, abs=0, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", BYTE_COLUMNS)
+def test_bytes_are_read_as_people_write_them(kind, save):
+    traces = open_traces(VALUES, columns={"plaintext": save(BYTE_COLUMNS[kind])})
+    np.testing.assert_array_equal(traces.column("plaintext"), BLOCKS, strict=True)
+
+
+@pytest.mark.parametrize("kind", GROUP_COLUMNS)
+def test_groups_are_read_as_people_write_them(kind, save):
+    column = open_traces(VALUES, groups=save(GROUP_COLUMNS[kind])).column("group")
+    assert group_labels(column).tolist() == GROUPS
+
+
+def test_one_value_a_line_with_decimal_commas_is_one_trace(save):
+    traces = open_traces(save("Ampl\n" + "\n".join(map(comma, VALUES[:, 0]))))
+    np.testing.assert_array_equal(traces.read().samples, VALUES.T[:1])
+
+
+def test_one_key_in_a_file_serves_all_traces(save):
+    keys = open_traces(VALUES, columns={"key": save("00112233445566778899001122334455")})
+    assert keys.column("key")[11].tobytes().hex() == "00112233445566778899001122334455"
+
+
+def test_a_sequence_export_has_a_trace_a_segment_and_millivolts_a_gain(tmp_path):
+    text = EXPORTS["LeCroy"].replace("1,SegmentSize,12", "3,SegmentSize,4")
+    (tmp_path / "a.csv").write_text(text.replace("Ampl", "Ampl (mV)"))
+    traces = open_traces(tmp_path / "a.csv")
+    np.testing.assert_array_equal(traces.read().samples, VALUES[:, 0].reshape(3, 4))
+    assert traces.scale.gain == 1e-3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (lines(VALUES).replace(str(VALUES[4, 2]), "n/a"), "line 5: cell 3, 'n/a'"),
+        (lines(VALUES).replace(str(VALUES[0, 2]), ""), "line 1: cell 3"),
+        (lines(VALUES).replace(f",{VALUES[4, 2]}", ""), "line 5: it has 5 cells"),
+        (lines(VALUES).replace(f",{VALUES[4, 2]}", ",1,2"), "line 5: it has 7 cells"),
+        (lines(VALUES).replace(str(VALUES[4, 2]), "NaN"), "trace 4 .* nan at sample 2"),
+        (lines(VALUES)[:-25], "truncated.* 11 whole.*--traces :11"),
+        (EXPORTS["LeCroy"].rpartition("\n")[0], "announces 12 samples, and has 11"),
+        ("1,234;17\n15;2,345\n", "decimals or thousands"),
+        ("Dear colleague,\nthe traces follow.\n", "no rows of numbers"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_place(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_traces(tmp_path / "a.csv").read()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BYTE_COLUMNS["hex"].replace(HEX[5].hex(), HEX[5].hex()[2:]), "line 6"),
+        (BYTE_COLUMNS["hex"].replace(HEX[5].hex(), "zz" + HEX[5].hex()[2:]), "line 6"),
+        (BYTE_COLUMNS["spaced"].replace(HEX[5].hex(" "), HEX[5].hex(" ")[3:]), "line 6"),
+        (lines(np.full((12, 16), 42), " "), "decimal or hex"),
+    ],
+)
+def test_faulty_or_ambiguous_bytes_are_refused(text, message, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_traces(VALUES, columns={"plaintext": tmp_path / "a.txt"})
+
+
+def test_a_folder_of_exports_keeps_channels_apart_and_finds_its_labels(tmp_path):
+    for at, row in enumerate(VALUES):
+        for channel, sign in ((1, 1), (3, -1)):
+            path = tmp_path / f"C{channel}--Trace--{at:05}.txt"
+            path.write_text("Time,Ampl\n" + lines(zip(TIMES, sign * row, strict=False)))
+    (tmp_path / "README.txt").write_text("Two channels.")
+    (tmp_path / "groups.txt").write_text(GROUP_COLUMNS["digits"])
+    with pytest.raises(InputError, match="channels 1, 3.*--channel"):
+        open_traces(tmp_path)
+    batch = open_traces(tmp_path, channel=3).read()
+    np.testing.assert_equal((batch.samples, batch.columns), (-VALUES, {"group": GROUPS}))

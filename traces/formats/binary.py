@@ -1,0 +1,54 @@
+"""Samples that lie back to back: LeCroy's `.trc`, and raw files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError, Notice
+from . import wavedesc
+from .contents import Contents, ReadOptions
+from .lazy import FileArray, LazyArray, PlainFile, reading
+
+
+def read_trc(path: Path, _: ReadOptions) -> Contents:
+    with reading(path) as file:
+        wave = wavedesc.parse_descriptor(file.read(wavedesc.HEAD_BYTES), str(path))
+    source, notices = PlainFile(path), ()
+    samples = FileArray(source, wave.dtype, (wave.n_segments, wave.n_samples), wave.data_offset)
+    arrays: dict[str, LazyArray] = {"traces": samples}
+    if wave.trigtime_offset is not None:
+        for at, name in enumerate(("trigger_time", "trigger_offset")):
+            arrays[f"metadata/{name}"] = FileArray(
+                source,
+                np.dtype(f"{wave.byte_order}f8"),
+                (wave.n_segments,),
+                wave.trigtime_offset + 8 * at,
+                wavedesc.TRIGTIME_BYTES,
+            )
+    if wave.n_segments < wave.nominal_segments:
+        counts = f"{wave.n_segments:,} of the {wave.nominal_segments:,} segments"
+        notices = (Notice("sequence_aborted", f"{path} holds {counts} that the scope was set to."),)
+    held = samples.whole_rows(path.stat().st_size)
+    whole_rows = held if held < wave.n_segments else None
+    return Contents(path, arrays, "traces", wave.scale, notices=notices, whole_rows=whole_rows)
+
+
+def read_raw(path: Path, options: ReadOptions) -> Contents:
+    try:
+        dtype = np.dtype(options.dtype or "V0")
+    except (TypeError, ValueError, SyntaxError):
+        dtype = np.dtype("V0")
+    if dtype.kind not in "iuf" or not options.length or options.length < 1:
+        raise InputError(
+            f"{path} as a raw file needs the type of its samples and their number in a trace. "
+            "Give both, like --dtype int16 --length 5000; '>i2' is big-endian."
+        )
+    if options.dtype and options.dtype[0] not in "<>":
+        dtype = dtype.newbyteorder("<")
+    with reading(path):
+        held, rest = divmod(path.stat().st_size, options.length * dtype.itemsize)
+    samples = FileArray(PlainFile(path), dtype, (held + bool(rest), options.length), 0)
+    doubt = f" (or --length is wrong: {rest:,} bytes are left over)"
+    return Contents(
+        path, {"traces": samples}, "traces", whole_rows=held if rest else None, doubt=doubt
+    )

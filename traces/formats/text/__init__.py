@@ -1,0 +1,5 @@
+"""Text files: scope exports, tables of traces, and columns, as people really save them."""
+
+from .decoding import reading_text
+
+__all__ = ["reading_text"]

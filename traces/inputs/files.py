@@ -1,0 +1,93 @@
+"""Opens files and folders as one trace set, without keeping them open."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError, Notice
+from ..formats import read_traces
+from ..formats.chipwhisperer import project_in
+from ..formats.contents import ReadOptions
+from ..names import natural_order
+from ..traceset import TraceSet
+from ..views import Concatenation, Selection
+from .columns import with_columns
+from .datasets import trace_set_of
+from .paths import column_files, expand, list_folder, of_one_channel
+
+# Beyond this many files, each is opened again when it is read, so that memory stays flat.
+FILES_REMEMBERED = 1_000
+
+# The columns that the user gives, each with its file if it has one.
+Given = Mapping[str, Path | None]
+
+
+def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) -> TraceSet:
+    paths = expand(names, skip=[path for path in given.values() if path])
+    name = str(names[0]) if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
+    opened = _join(name, _Opened(*of_one_channel(paths, options), given))
+    # Labels in a file of their own follow the order that their maker had in mind.
+    order = [str(Path(each)) for each in names]
+    if order not in (sorted(order), sorted(order, key=natural_order)):
+        message = f"The files are read in natural order, not as given: {paths[0]} comes first."
+        opened.warn(Notice("files_reordered", message))
+    return opened
+
+
+def _open_path(path: Path, options: ReadOptions, given: Given) -> TraceSet:
+    source = project_in(path) if path.is_dir() else path
+    if source:
+        parts = [trace_set_of(contents, options) for contents in read_traces(source, options)]
+        opened = _join(str(path), parts)
+        beside = column_files(path) if path.suffix == ".npy" else {}
+        columns = {name: file for name, file in beside.items() if file.is_file()}
+    else:
+        listing = list_folder(path, options, skip=[each for each in given.values() if each])
+        opened = _join(str(path), _Opened(*of_one_channel(listing.traces, options), given))
+        opened.warn(*listing.notices)
+        columns = listing.columns
+    opened.origin = replace(opened.origin, name=str(path))
+    for name, file in columns.items():
+        if name not in given and name not in opened.columns:
+            opened = _with_found_column(opened, name, file)
+    return opened
+
+
+def _with_found_column(traces: TraceSet, name: str, file: Path) -> TraceSet:
+    """Nobody asked for this file, so only a fault in the groups stands in the way."""
+    try:
+        traces = with_columns(traces, {name: file})
+    except InputError as error:
+        if name == "group":
+            raise
+        traces.warn(Notice("column_left_out", f"There is no column '{name}': {error}"))
+    else:
+        traces.warn(Notice("column_file", f"{file} is taken as the column '{name}'."))
+    return traces
+
+
+def _join(name: str, parts: Sequence[TraceSet]) -> TraceSet:
+    return parts[0] if len(parts) == 1 else Concatenation(name, parts)
+
+
+class _Opened(Sequence[TraceSet]):
+    """The trace set of each path, opened when it is asked for."""
+
+    def __init__(self, paths: list[Path], options: ReadOptions, given: Given) -> None:
+        self._paths, self._options, self._given = paths, options, given
+        self._remembered: dict[int, TraceSet] = {}
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, number: Any) -> Any:
+        opened = self._remembered.get(number)
+        if opened is None:
+            opened = _open_path(self._paths[number], self._options, self._given)
+            if (wanted := self._options.samples_wanted) and opened.n_samples > wanted:
+                opened = Selection(opened, samples=slice(wanted))
+            if len(self._remembered) >= FILES_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[number] = opened
+        return opened

@@ -1,0 +1,162 @@
+"""Groups that are found in a column: by the input that repeats, or by two of its values."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...errors import InputError, Notice
+from ..formats.lazy import Key
+from ..traceset import TraceSet
+from ..views import Subset, WithColumns
+from .groups import as_text, column_pieces
+
+INPUTS = ("plaintext", "key")
+# A value rarer than this is a chance repeat, and no fixed group.
+LEAST_SHARE = 0.02
+CANDIDATES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class _Differs:
+    """1 where a column is not `value`, and 0 where it is."""
+
+    traces: TraceSet
+    column: str
+    value: np.ndarray
+    dtype: np.dtype = field(default=np.dtype(np.uint8))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.traces),)
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        assert isinstance(key, slice)
+        return (~_equal(self.traces.column(self.column, key), self.value)).view(np.uint8)
+
+
+def _equal(values: np.ndarray, value: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        values = np.char.strip(as_text(values))
+    return (values.reshape(len(values), -1) == value).all(axis=1)
+
+
+def find_groups(traces: TraceSet, column: str | None = None) -> TraceSet:
+    """Make group 0 of the traces that share one plaintext or key, where the others all differ."""
+    names = [name for name in INPUTS if name in traces.columns] or ["data"]
+    names = [column] if column else [name for name in names if name in traces.columns]
+    if not names:
+        raise InputError(
+            f"--groups auto needs a plaintext or a key, and {traces.name} has neither. "
+            "Give one with --column plaintext=FILE or --field, or name a column: auto:COLUMN."
+        )
+    repeats = {name: _repeats(traces, name) for name in names}
+    found = {name: each for name, each in repeats.items() if _is_fixed_group(each, len(traces))}
+    if not found:
+        seen = "; ".join(
+            f"the commonest {name}s come {', '.join(f'{count:,}' for _, count in each)} times"
+            for name, each in repeats.items()
+        )
+        raise InputError(
+            f"--groups auto finds no one input that repeats among others that do not: in the "
+            f"{len(traces):,} traces of {traces.name}, {seen}. Give the groups in a file."
+        )
+    labels = {name: _Differs(traces, name, each[0][0]) for name, each in found.items()}
+    name, *others = labels
+    for other in others:
+        if not _same(labels[name], labels[other]):
+            raise InputError(
+                f"in {traces.name} one {name} repeats, and so does one {other}, in other traces. "
+                f"Choose with --groups auto:{name} or --groups auto:{other}."
+            )
+    (value, count), (_, second) = found[name][:2]
+    rest = "another" if count + second == len(traces) and second > 1 else "other values"
+    message = (
+        f"Group 0 is the {count:,} traces with the {name} {_shown(value)}. "
+        f"Group 1 is the {len(traces) - count:,} with {rest}."
+    )
+    grouped = WithColumns(traces, {"group": labels[name]})
+    grouped.warn(Notice("groups_found", message))
+    return grouped
+
+
+def _repeats(traces: TraceSet, name: str) -> list[tuple[np.ndarray, int]]:
+    """Return a column's commonest values with their counts, without keeping the column."""
+    if traces.require_column(name).dtype.kind not in "biuf":
+        raise InputError(f"column '{name}' holds text. Pick its groups with --groups {name}=A,B.")
+    votes: Counter[bytes] = Counter()
+    for _, values in column_pieces(traces, name):
+        rows = np.ascontiguousarray(values.reshape(len(values), -1))
+        distinct, counts = np.unique(rows.view(f"V{rows[0].nbytes}"), return_counts=True)
+        votes.update(
+            {distinct[at].tobytes(): counts[at] for at in np.argsort(-counts)[:CANDIDATES]}
+        )
+    dtype = traces.columns[name].dtype
+    candidates = [np.frombuffer(value, dtype) for value, _ in votes.most_common(CANDIDATES)]
+    totals = np.zeros(len(candidates), int)
+    for _, values in column_pieces(traces, name):
+        totals += [np.count_nonzero(_equal(values, value)) for value in candidates]
+    return sorted(zip(candidates, totals.tolist(), strict=True), key=lambda pair: -pair[1])
+
+
+def _is_fixed_group(repeats: list[tuple[np.ndarray, int]], total: int) -> bool:
+    if len(repeats) < 2 or repeats[0][1] < max(2, LEAST_SHARE * total):
+        return False
+    first, second = repeats[0][1], repeats[1][1]
+    # Just two values are a test of fixed against fixed.
+    return second <= max(1, first / 10) or first + second == total
+
+
+def _same(one: _Differs, other: _Differs) -> bool:
+    return all(
+        np.array_equal(~_equal(values, one.value), other[first : first + len(values)])
+        for first, values in column_pieces(one.traces, one.column)
+    )
+
+
+def _shown(value: np.ndarray) -> str:
+    is_bytes = len(value) > 1 and np.isin(value, np.arange(256)).all()
+    return (
+        value.astype(np.uint8).tobytes().hex() if is_bytes else " ".join(map(str, value.tolist()))
+    )
+
+
+def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:
+    """Keep the traces whose `group` is one of two values, as groups 0 and 1."""
+    values = [_parse(traces, text) for text in (first, second)]
+    counts = np.zeros(2, int)
+
+    def kept(column: np.ndarray) -> np.ndarray:
+        matches = np.array([_equal(column, value) for value in values])
+        counts[:] += matches.sum(axis=1)
+        return matches.any(axis=0)
+
+    subset = Subset(traces, (kept(column) for _, column in column_pieces(traces, "group")))
+    if not counts.all() or counts.sum() != len(subset):
+        present = np.unique(as_text(traces.column("group", slice(1_000))))[:10]
+        raise InputError(
+            f"the groups of {traces.name} have {counts[0]:,} traces with {first} and {counts[1]:,} "
+            f"with {second}. Pick two different values that occur, such as {', '.join(present)}."
+        )
+    grouped = WithColumns(subset, {"group": _Differs(subset, "group", values[0])})
+    message = (
+        f"Group 0 is the {counts[0]:,} traces with {first}, and group 1 the {counts[1]:,} with "
+        f"{second}. The other {len(traces) - len(subset):,} are left out."
+    )
+    grouped.warn(Notice("groups_picked", message))
+    return grouped
+
+
+def _parse(traces: TraceSet, text: str) -> np.ndarray:
+    column, text = traces.columns["group"], text.strip()
+    if column.dtype.kind not in "biuf":
+        return np.array([text])
+    width, digits = int(np.prod(column.shape)), text.lower().removeprefix("0x")
+    if (width > 1 or digits != text.lower()) and re.fullmatch(f"[0-9a-f]{{1,{2 * width}}}", digits):
+        return np.frombuffer(bytes.fromhex(digits.zfill(2 * width)), np.uint8)
+    if width == 1 and re.fullmatch(r"[+-]?[0-9]{1,18}(\.[0-9]+)?", text):
+        kind = column.dtype if column.dtype.kind == "f" else None
+        return np.array([float(text) if "." in text else int(text)], kind)
+    wanted = f"{width} bytes in hex" if width > 1 else "numbers"
+    raise InputError(f"'{text}' cannot be a group of {traces.name}. Its values are {wanted}.")

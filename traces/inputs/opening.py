@@ -1,0 +1,113 @@
+"""`open_traces`: the input, then its columns, then a selection, then its groups."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ...errors import InputError
+from ..arrays import ArrayTraces, in_memory
+from ..formats.contents import ReadOptions
+from ..traceset import ALL, Origin, Scale, TraceSet
+from ..views import SampleSums, Selection
+from .columns import ColumnSource, with_columns, with_key
+from .files import Given, open_files
+from .grouping import find_groups, pick_groups
+
+TraceSource = TraceSet | str | Path | Iterable[str | Path] | ArrayLike
+
+
+def open_traces(
+    source: TraceSource,
+    *,
+    dataset: str | None = None,
+    channel: int | None = None,
+    transpose: bool = False,
+    dtype: str | None = None,
+    length: int | None = None,
+    fields: Mapping[str, str] | None = None,
+    columns: Mapping[str, ColumnSource] | None = None,
+    groups: ColumnSource | None = None,
+    key: str | bytes | None = None,
+    traces: slice = ALL,
+    samples: slice = ALL,
+    sum: int = 1,
+) -> TraceSet:
+    """Open files, folders and globs as one lazy set; or wrap an array or another set.
+
+    `dataset` and `channel` (from 1) choose where a file holds several, and `transpose` says that
+    its traces are columns. `dtype` and `length` describe raw files. `fields` cuts columns from a
+    raw data field, each as "OFFSET:LENGTH".
+
+    `columns`, `groups` and `key` attach to the whole input; a column is a file, an array or
+    another column's name. `groups` may also be "auto", or "NAME=A,B" for two values of a column
+    or file. Then `traces` and `samples` select, and `sum` adds each so many adjacent samples.
+
+    >>> opened = open_traces([[1, 2, 3, 4], [5, 6, 7, 8]], groups=[0, 1], traces=slice(1, 2), sum=2)
+    >>> batch = opened.read()
+    >>> batch.samples.tolist(), batch.columns["group"].tolist(), batch.indices.tolist()
+    ([[11.0, 15.0]], [1], [1])
+    """
+    columns, auto, picked = dict(columns or {}), None, None
+    if isinstance(groups, str) and not os.path.isfile(groups):  # noqa: PTH113
+        auto = re.fullmatch(r"auto(?::(.+))?", groups)
+        picked = re.fullmatch(r"(.+)=([^=,]+),([^=,]+)", groups)
+        groups = None if auto else picked[1] if picked else groups
+    labels = {} if groups is None else {"group": groups}
+    given = {name: _file_of(each) for name, each in (columns | labels).items()}
+    if auto:
+        given["group"] = None
+
+    places = {name: _place(name, text) for name, text in (fields or {}).items()}
+    wanted = samples.stop if 0 <= (samples.start or 0) < (samples.stop or 0) else None
+    options = ReadOptions(dataset, channel, transpose, places, dtype, length, wanted)
+    opened = _open(source, options, given)
+    _require_whole(opened, traces)
+    for added in (columns, labels):
+        opened = with_columns(opened, added) if added else opened
+    if key is not None:
+        opened = with_key(opened, key)
+    if (traces, samples) != (ALL, ALL):
+        opened = Selection(opened, traces, samples)
+    if auto:
+        opened = find_groups(opened, auto[1])
+    if picked:
+        opened = pick_groups(opened, picked[2], picked[3])
+    return opened if sum == 1 else SampleSums(opened, sum)
+
+
+def _file_of(column: ColumnSource) -> Path | None:
+    is_file = isinstance(column, str | Path) and os.path.isfile(column)  # noqa: PTH113
+    return Path(str(column)) if is_file else None
+
+
+def _place(name: str, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*:\s*([0-9]{1,9})\s*", text)
+    if not match or not int(match[2]):
+        raise InputError(f"--field {name}={text} is not understood. Write NAME=OFFSET:LENGTH.")
+    return int(match[1]), int(match[2])
+
+
+def _open(source: Any, options: ReadOptions, given: Given) -> TraceSet:
+    if isinstance(source, TraceSet):
+        return source
+    if isinstance(source, str | Path):
+        source = [source]
+    if not hasattr(source, "shape") and isinstance(source, Iterable):
+        source = list(source)
+        if source and all(isinstance(item, str | Path) for item in source):
+            return open_files(source, options, given)
+    array = in_memory(source, "the array of traces")
+    return ArrayTraces(Origin("the array"), array.T if options.transpose else array, {}, Scale())
+
+
+def _require_whole(opened: TraceSet, wanted: slice) -> None:
+    if not opened.n_traces or not opened.n_samples:
+        raise InputError(f"{opened.name} holds no samples. Check that the capture finished.")
+    for gap in Selection(opened, wanted).gaps[:1]:
+        first = next(each for each in opened.gaps if each.cause == gap.cause)
+        fix = f", or use the traces before the cut with --traces :{first.start}"
+        raise InputError(f"{gap.cause}. Copy it again{fix if first.start else ''}.")

@@ -1,0 +1,1 @@
+"""Writes a trace set in the formats of other tools, or as a store."""

@@ -15,7 +15,7 @@ BATCH_BYTES = 16_000_000
 Columns = Mapping[str, np.ndarray]
 
 
-def require_suitable(target: Target, *, masks_off: bool) -> None:
+def require_suitable(target: Target, *, masks_off: bool, first_round: bool) -> None:
     """Refuse a target whose output cannot be checked, or that cannot do what is asked."""
     hello = target.hello
     if (hello.cipher, hello.block_bytes, hello.key_bytes) != (CIPHER, 16, 16):
@@ -28,6 +28,11 @@ def require_suitable(target: Target, *, masks_off: bool) -> None:
         raise BenchError(
             f"{target.name} cannot turn its masks off, which profiling needs. "
             "Load a program that can, or leave the profiling set out."
+        )
+    if first_round and Ability.FIRST_ROUND not in hello.abilities:
+        raise BenchError(
+            f"{target.name} cannot lower its trigger after the first round. "
+            "Load a program that can, or leave campaign.first_round_only out."
         )
 
 
@@ -43,7 +48,7 @@ def choose_batch(scope: Scope, n_traces: int, most: int, trace_bytes: int) -> in
 
 
 def take_batch(
-    scope: Scope, target: Target, inputs: Inputs, span: range, *, masks_off: bool
+    scope: Scope, target: Target, inputs: Inputs, span: range, *, masks_off: bool, first_round: bool
 ) -> tuple[Segments, Columns]:
     """Return the traces and the columns of the inputs in `span`, one for each scope segment."""
     columns = inputs.columns(span.start, len(span))
@@ -53,7 +58,11 @@ def take_batch(
     def encrypt(blocks: np.ndarray) -> list[np.ndarray]:
         step = target.hello.max_inputs
         return [
-            target.encrypt(Request(blocks[start : start + step], key, masks_off=masks_off))
+            target.encrypt(
+                Request(
+                    blocks[start : start + step], key, masks_off=masks_off, first_round=first_round
+                )
+            )
             for start in range(0, len(blocks), step)
         ]
 

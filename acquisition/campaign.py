@@ -111,10 +111,10 @@ def _record(
     *,
     overwrite: bool,
 ) -> tuple[Notice, ...]:
-    masks_off = inputs.fixed_plaintext is None
-    require_suitable(target, masks_off=masks_off)
+    masks_off, first_round = inputs.fixed_plaintext is None, config.campaign.first_round_only
+    require_suitable(target, masks_off=masks_off, first_round=first_round)
     applied = scope.set_up()
-    take = partial(take_batch, scope, target, inputs, masks_off=masks_off)
+    take = partial(take_batch, scope, target, inputs, masks_off=masks_off, first_round=first_round)
     watch, stored = RangeWatch(), 0
     try:
         # Only the scope knows how long a trace is. A trial tells, and tests the wiring too.

@@ -34,6 +34,9 @@ class CampaignConfig(Section):
     batch: int = Field(
         default=2000, ge=1, le=65_535, description="Most traces in one sequence of the scope."
     )
+    first_round_only: bool = Field(
+        default=False, description="Have the target lower its trigger after the first round."
+    )
 
     @field_validator("key", "fixed_plaintext")
     @classmethod

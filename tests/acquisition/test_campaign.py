@@ -203,3 +203,18 @@ def test_a_set_up_that_could_mislead_gives_a_warning(quiet, folder, scope, code,
 def test_lost_resolution_gives_a_warning(quiet, folder, fault, call, change, code):
     fault(LeCroy, "read", call, lambda read, self: replace(read(self), **change))
     assert [warning.code for warning in capture(quiet(), folder).warnings] == [code]
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_every_request_says_whether_the_trigger_falls_after_the_first_round(
+    wanted, quiet, folder, monkeypatch
+):
+    asked, encrypt = set(), virtual_target.VirtualTarget.encrypt
+
+    def spy(self, request):
+        asked.add(request.first_round)
+        return encrypt(self, request)
+
+    monkeypatch.setattr(virtual_target.VirtualTarget, "encrypt", spy)
+    capture(quiet(campaign={"first_round_only": wanted}), folder)
+    assert asked == {wanted}

@@ -166,6 +166,16 @@ def test_an_unsuitable_target_is_refused_before_writing(
     assert not folder.parent.exists()
 
 
+def test_a_target_that_cannot_stop_after_the_first_round_is_refused(quiet, folder, fault):
+    def announce(serve, target, connection):
+        target.hello = replace(target.hello, abilities=Ability.MASKS_OFF)
+        serve(target, connection)
+
+    fault(VirtualTarget, "serve", 0, announce)
+    with pytest.raises(BenchError, match="leave campaign.first_round_only out"):
+        capture(quiet(campaign={"first_round_only": True}), folder)
+
+
 def test_a_refused_connection_names_the_key_to_check(bench, folder):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -69,13 +69,14 @@ static bool transfer(int client, short direction, void *bytes, size_t count, uin
         uint32_t spent = linux_microseconds() - start;
         if (spent >= FRAME_MICROSECONDS)
             return false;
-        watched one = {client, direction, 0};
-        LINUX(POLL, (long)&one, 1, (FRAME_MICROSECONDS - spent) / 1000 + 1);
         const long flags = MSG_DONTWAIT | MSG_NOSIGNAL; /* SIGPIPE would end the program. */
         long moved = direction == POLLIN ? LINUX(RECV, client, (long)next, (long)count, flags)
                                          : LINUX(SEND, client, (long)next, (long)count, flags);
-        if (moved == -LINUX_EAGAIN || moved == -LINUX_EINTR)
+        if (moved == -LINUX_EAGAIN || moved == -LINUX_EINTR) {
+            watched one = {client, direction, 0};
+            LINUX(POLL, (long)&one, 1, (FRAME_MICROSECONDS - spent) / 1000 + 1);
             continue;
+        }
         if (moved <= 0)
             return false;
         next += moved;

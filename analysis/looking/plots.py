@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from .. import figures
 from ..figures import BLUE, Plot
@@ -33,9 +33,10 @@ def _draw_spectrum(panel: Axes, result: Overview) -> None:
     frequencies = np.fft.rfftfreq(result.means.shape[1], scale.sample_interval or 1)[1:]
     amplitudes = abs(scale.gain) * result.spectrum[1:]
     panel.plot(*figures.envelope(frequencies, amplitudes), color=BLUE, linewidth=0.9)
-    if amplitudes.any():
+    if top := amplitudes.max(initial=0):
         panel.set_yscale("log")
-        panel.set_ylim(bottom=max(amplitudes.min(), amplitudes.max() * 1e-6) / 2)
+        panel.yaxis.set_minor_formatter(NullFormatter())
+        panel.set_ylim(bottom=np.clip(amplitudes.min() / 2, top * 1e-6, top / 20))
     if scale.sample_interval:
         panel.xaxis.set_major_formatter(EngFormatter())
     panel.set_xlabel(f"frequency ({'Hz' if scale.sample_interval else 'cycles a sample'})")

@@ -12,6 +12,7 @@ loops arrive as addresses.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +35,9 @@ LEAST_POWER = 1e-30
 EXACT_IN_FLOAT32 = 2.0**24
 
 # Nothing here allocates, and without reference counts the code compiles in half the time.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-kernel: Any = njit(**OPTIONS | {"nogil": True, "cache": True})
-helper: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+_compile: Any = partial(njit, error_model="numpy", _nrt=False)
+kernel = _compile(nogil=True, cache=True)
+helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Samples(NamedTuple):

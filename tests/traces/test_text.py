@@ -57,6 +57,7 @@ EXPORTS = {
     + lines(((2.0 * at, value) for at, value in enumerate(VALUES[:, 0])), ";", comma),
     "Rigol": "X,CH1,Start,Increment,\nSequence,Volt,-1e-7,2e-9\n"
     + lines((at + 22, value, "") for at, value in enumerate(VALUES[:, 0])),
+    "all quoted": '"Time","CH1"\n' + lines(PAIRS, ",", '"{}"'.format),
     "no header": lines(PAIRS, " "),
 }
 
@@ -128,6 +129,11 @@ def test_one_value_a_line_with_decimal_commas_is_one_trace(save):
     np.testing.assert_array_equal(traces.read().samples, VALUES.T[:1])
 
 
+def test_a_faulty_first_time_does_not_shift_the_trace(save):
+    traces = open_traces(save(EXPORTS["Keysight"].replace(TIMES[0], "n/a")))
+    np.testing.assert_array_equal(traces.read().samples, VALUES.T[:1])
+
+
 def test_one_key_in_a_file_serves_all_traces(save):
     keys = open_traces(VALUES, columns={"key": save("00112233445566778899001122334455")})
     assert keys.column("key")[11].tobytes().hex() == "00112233445566778899001122334455"
@@ -151,6 +157,7 @@ def test_a_sequence_export_has_a_trace_a_segment_and_millivolts_a_gain(tmp_path)
         (lines(VALUES).replace(str(VALUES[4, 2]), "NaN"), "trace 4 .* nan at sample 2"),
         (lines(VALUES)[:-25], "truncated.* 11 whole.*--traces :11"),
         (EXPORTS["LeCroy"].rpartition("\n")[0], "announces 12 samples, and has 11"),
+        (EXPORTS["Keysight"].replace(str(VALUES[0, 0]), "n/a"), "line 3: cell 2"),
         ("1,234;17\n15;2,345\n", "decimals or thousands"),
         ("Dear colleague,\nthe traces follow.\n", "no rows of numbers"),
     ],

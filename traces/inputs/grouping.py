@@ -130,7 +130,7 @@ def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:
     def kept(column: np.ndarray) -> np.ndarray:
         matches = np.array([_equal(column, value) for value in values])
         counts[:] += matches.sum(axis=1)
-        return matches.any(axis=0)
+        return matches[0] | matches[1]
 
     subset = Subset(traces, (kept(column) for _, column in column_pieces(traces, "group")))
     if not counts.all() or counts.sum() != len(subset):

@@ -22,7 +22,7 @@ class Subset(View):
         for mask in masks:
             for block in np.split(mask, range(BLOCK_ROWS, len(mask), BLOCK_ROWS)):
                 self._blocks.append(np.packbits(block))
-                counts.append(np.count_nonzero(block))
+                counts.append(int(block.sum()))
         self._before = np.cumsum(counts)
         self.n_traces = int(self._before[-1])
 

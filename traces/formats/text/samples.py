@@ -17,7 +17,7 @@ from ....errors import InputError, Notice
 from ...names import names_a_column
 from ...traceset import Scale
 from ..contents import Contents, ReadOptions, choose_channel
-from ..lazy import FileArray, corrupted
+from ..lazy import FileArray, LazyArray, corrupted
 from ..unpacking import Unpacked
 from .columns import column_of
 from .table import NUMBER, Table, counts_up
@@ -72,7 +72,8 @@ def _is_time(table: Table, numeric: list[int]) -> bool:
     times = _sampled(table, numeric[0])
     steps = np.diff(times)
     if any(TIME.match(title.lstrip("# ")) for title in table.titles(numeric[0])[:3]):
-        return bool(len(steps)) and times[-1] > times[0] and bool((steps >= 0).all())
+        # A faulty time does not spoil the samples beside it.
+        return not len(times) or (times[-1] > times[0] and bool((steps >= 0).all()))
     # A whole-numbered column beside several others numbers the traces of a table.
     fractional = len(numeric) == 2 or (times != np.round(times)).any()
     return len(steps) >= 7 and fractional and bool(steps.min() > 0.8 * steps.max() > 0)
@@ -131,7 +132,9 @@ def _trace_a_row(table: Table, numeric: list[int], named: list[int]) -> Contents
         notices.append(Notice("numbered_header", message))
     count, (_, last) = _count(table)
     cut = len(last) <= numeric[-1]
-    arrays = {"traces": _array(table, numeric, (count, len(numeric)), count - cut)}
+    arrays: dict[str, LazyArray] = {
+        "traces": _array(table, numeric, (count, len(numeric)), count - cut)
+    }
     for at in table.filled if not cut else ():
         if at in named or (at != first and at not in numeric):
             arrays[f"metadata/{table.name(at) or f'column{at + 1}'}"] = column_of(table, [at])
@@ -171,7 +174,7 @@ def _below(table: Table, name: str) -> float | None:
 
 def _unit(table: Table, at: int, unit: str) -> float:
     for title in table.titles(at)[:2]:
-        if match := re.search(rf"(?:^|[(\[ ])([muµμnp]?){unit}[)\]]?$", title):
+        if match := re.search(rf"(?:^|[(\[])([muµμnp]?){unit}[)\]]?$", title):
             return float(PREFIXES[match[1]])
     return 1.0
 

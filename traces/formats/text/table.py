@@ -155,9 +155,10 @@ def _first(items: Iterator[Any], size: Callable[[Any], int]) -> list[Any]:
 def _delimiter(path: Path) -> str:
     with reading_text(path) as file:
         lines = _first((_tidy(line) for line in file if line.strip()), len)
-    # What is quoted holds no separator.
-    last = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in lines[-LAST_LINES:]]
+    last = lines[-LAST_LINES:]
     last = [line for line in last if re.search(r"\d", line) and line[:1] != "#"] or last
+    # What is quoted holds no separator, and a comma beside a quote is no decimal mark.
+    last = [re.sub(r'"[^"]*"', "quoted", line).strip(" ") for line in last]
     found = [mark for mark in "\t;|," if 2 * sum(mark in line for line in last) > len(last)]
     if found != [","]:
         spaced = 2 * sum(" " in line for line in last) > len(last)
@@ -207,6 +208,10 @@ def _first_row_of_values(rows: list[list[str]], values: tuple[int, ...]) -> int:
             continue
         channels = not is_value(cells[0]) and all(re.fullmatch("[0-8]", cell) for cell in found)
         # A row of values with a fault in it must be refused later, not skipped as a header.
-        if len(found) == len(cells) or (len(found) >= max(2, len(cells) / 2) and not channels):
+        most = len(found) >= max(2, len(cells) / 2)
+        under_names = at > 0 and not _value_cells(rows[at - 1]) and len(rows[at - 1]) >= len(cells)
+        over_values = at + 1 < len(rows) and _value_cells(rows[at + 1]) == values
+        faulty = most or (over_values and (under_names or not cells[0]) and len(row) <= len(cells))
+        if len(found) == len(cells) or (found and faulty and not channels):
             return at
     return len(rows)

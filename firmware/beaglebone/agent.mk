@@ -10,8 +10,9 @@ LINK_FLAGS = @LINK_FLAGS@
 SOURCES = @SOURCES@
 HEADERS = @HEADERS@
 
+# COMPILE_FLAGS overrule CFLAGS: at -Os, GCC would divide by calling a library.
 @ELF@: $(SOURCES) $(HEADERS) Makefile
-	$(CC) $(CPU_FLAGS) $(COMPILE_FLAGS) "-fdebug-prefix-map=$(CURDIR)=." $(CFLAGS) \
+	$(CC) $(CFLAGS) $(CPU_FLAGS) $(COMPILE_FLAGS) "-fdebug-prefix-map=$(CURDIR)=." \
 		$(LINK_FLAGS) $(LDFLAGS) $(SOURCES) -o $@
 
 .PHONY: clean

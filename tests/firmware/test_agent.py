@@ -32,6 +32,7 @@ KEY = KEYS[0]
 
 # What neon-aes-4 draws besides the cipher's own randomness, and the sizes of its shared values.
 KEY_RANDOM, SHARE_RANDOM, STATE_BYTES, KEY_BYTES = 11 * 48, 48, 64, 11 * 64
+STOPPED_CLOCK = ("linux.h", "LINUX(CLOCK_GETTIME, monotonic, (long)time);", "")
 SPY = (
     "target.c",
     "    keep_quiet(board->pause);\n\n    trigger_raise",
@@ -144,7 +145,7 @@ def test_no_register_holds_a_trace_of_the_input_when_the_cipher_starts(
 ):
     if compiler == "gnu":
         system_program(CORTEX_A8.gcc)
-    elf, log = agent_elf(compiler=compiler), tmp_path / "registers"
+    elf, log = agent_elf(edits=(STOPPED_CLOCK,), compiler=compiler), tmp_path / "registers"
     entry = read_elf(elf).symbol("masked_aes_encrypt").address
     dump = ["-d", "cpu,fpu,nochain", "-dfilter", f"{entry:#x}+4", "-D", log]
     agent = start_agent("--pause", "0", elf=elf, emulator=dump)
@@ -155,7 +156,7 @@ def test_no_register_holds_a_trace_of_the_input_when_the_cipher_starts(
     agent.process.wait()
     dumps = log.read_text().split("R00=")[1:]
     assert len(dumps) == len(INPUTS) and "d31=" in dumps[0]
-    assert len(set(dumps[1:])) == 1, dumps
+    assert len(set(dumps)) == 1
 
 
 @pytest.mark.parametrize("mode", ["chacha20", "system"])

@@ -1,3 +1,4 @@
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -124,7 +125,7 @@ def _load(subject: str, flags: GadgetFlags) -> "tuple[Gadget | Circuit, int | No
     from ...traces.formats.text import reading_text
 
     path, names = Path(subject), [*GADGETS, *CIRCUITS]
-    if subject in names and path.is_file():
+    if subject in names and os.path.isfile(path):  # noqa: PTH113
         raise InputError(
             f"{subject} is both a built-in name and a file here. Write ./{subject} for the file, "
             "or run from another folder for the built-in one."
@@ -133,7 +134,7 @@ def _load(subject: str, flags: GadgetFlags) -> "tuple[Gadget | Circuit, int | No
         return flags.built_in(subject), None
     if subject in CIRCUITS:
         return masking.built_in_circuit(subject), None
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for too long a name)
         raise InputError(f"{subject} is neither a file nor one of {', '.join(names)}.")
 
     with reading_text(path) as file:
@@ -142,7 +143,8 @@ def _load(subject: str, flags: GadgetFlags) -> "tuple[Gadget | Circuit, int | No
         raise InputError(
             f"{subject} is too large, with over {MAX_CHARACTERS:,} characters. Is it a gadget?"
         )
-    if re.search(r"^\s*inputs\s*=", text, re.IGNORECASE | re.MULTILINE):
+    lines = (line.partition("#")[0] for line in text.splitlines())
+    if any(re.search(r"(^|;)\s*inputs\s*=", line, re.IGNORECASE) for line in lines):
         return masking.parse_circuit(subject, text), None
     gadget, order = masking.parse_gadget(subject, text)
     flags.offsets_for(subject)

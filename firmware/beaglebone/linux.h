@@ -14,6 +14,7 @@ enum linux_call {
     LINUX_LSEEK = 19,
     LINUX_POLL = 168,
     LINUX_MMAP2 = 192,
+    LINUX_FSTAT64 = 197,
     LINUX_EXIT_GROUP = 248,
     LINUX_CLOCK_GETTIME = 263,
     LINUX_SOCKET = 281,
@@ -38,8 +39,17 @@ enum {
     LINUX_O_CREAT = 0x40,
     LINUX_O_APPEND = 0x400,
     LINUX_O_NONBLOCK = 0x800,
+    LINUX_O_LARGEFILE = 0x20000,
     LINUX_O_SYNC = 0x101000,
 };
+
+/* struct stat64, with names for the fields that are used. */
+typedef struct {
+    uint32_t before[4], mode, between[7];
+    uint64_t size, after[6];
+} linux_status;
+
+enum { LINUX_S_IFMT = 0xF000, LINUX_S_IFDIR = 0x4000, LINUX_S_IFREG = 0x8000 };
 
 enum { LINUX_MAP_SHARED = 1, LINUX_MAP_PRIVATE = 2, LINUX_MAP_ANONYMOUS = 0x20 };
 enum { LINUX_PAGE = 4096 };

@@ -29,16 +29,16 @@ static bool read_all(randomness *source, int file, uint8_t *buffer, size_t count
     return true;
 }
 
-/* A file that was never filled, or a dead generator, gives zeros, and they turn the masks off.
- * Sixteen in a row do not come by chance. This is no test of quality. */
-static bool starts_or_ends_blank(const uint8_t *bytes, size_t count)
+/* A file that was never filled, erased flash or a dead generator repeats one byte, which masks
+ * nothing. Sixteen in a row do not come by chance. This is no test of quality. */
+static bool starts_or_ends_stuck(const uint8_t *bytes, size_t count)
 {
     if (count < 16)
         return false;
     uint8_t head = 0, tail = 0;
     for (size_t i = 0; i < 16; i++) {
-        head |= bytes[i];
-        tail |= bytes[count - 1 - i];
+        head |= bytes[i] ^ bytes[0];
+        tail |= bytes[count - 1 - i] ^ bytes[count - 1];
     }
     return !head || !tail;
 }
@@ -66,12 +66,30 @@ bool randomness_system(randomness *source)
     return works;
 }
 
+/* Why an open file can give nothing, or NULL. It reads no byte, so a pipe or device loses none. */
+static const char *flaw_of(int file)
+{
+    linux_status status;
+    if (LINUX(FSTAT64, file, (long)&status) < 0)
+        return "the randomness file cannot be read";
+    if ((status.mode & LINUX_S_IFMT) == LINUX_S_IFDIR)
+        return "the randomness file is a folder";
+    if ((status.mode & LINUX_S_IFMT) == LINUX_S_IFREG && !status.size)
+        return "the randomness file is empty";
+    return NULL;
+}
+
 bool randomness_file(randomness *source, const char *path)
 {
     source->mode = RANDOMNESS_CLOSED;
-    source->file = LINUX(OPEN, (long)path, LINUX_O_RDONLY);
+    source->file = LINUX(OPEN, (long)path, LINUX_O_RDONLY | LINUX_O_LARGEFILE);
     if (source->file < 0)
         return fail(source, "the randomness file cannot be opened");
+    const char *flaw = flaw_of(source->file);
+    if (flaw) {
+        LINUX(CLOSE, source->file);
+        return fail(source, flaw);
+    }
     source->mode = RANDOMNESS_FILE;
     return true;
 }
@@ -132,8 +150,8 @@ const uint8_t *randomness_take(randomness *source, uint8_t *buffer, size_t count
     const uint8_t *taken;
     if (!take(source, buffer, count, &taken))
         return NULL;
-    if (starts_or_ends_blank(taken, count)) {
-        fail(source, "the source of randomness gives zeros");
+    if (starts_or_ends_stuck(taken, count)) {
+        fail(source, "the source of randomness repeats one byte");
         return NULL;
     }
     return taken;

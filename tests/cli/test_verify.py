@@ -61,11 +61,19 @@ def test_the_files_order_is_used_and_stated(leakgauge, tmp_path):
     assert outcome.status == 0 and "3 shares is SNI at order 1" in outcome.out
 
 
-def test_circuit_file_is_told_where_to_refresh(leakgauge, tmp_path):
-    (tmp_path / "square.txt").write_text("inputs = a\noutputs = y\ny = a & a\n")
+@pytest.mark.parametrize(
+    "circuit", ["inputs = a\noutputs = y\ny = a & a\n", "outputs = y; inputs = a; y = a & a"]
+)
+def test_circuit_file_is_told_where_to_refresh(leakgauge, tmp_path, circuit):
+    (tmp_path / "square.txt").write_text(circuit)
     outcome = leakgauge("verify", "square.txt", "--json")
     assert (outcome.status, outcome.json["witness"]) == (1, {"wire": "a", "gates": ["y"]})
     assert "Refresh a where it enters y." in leakgauge("verify", "square.txt").out
+
+
+def test_a_comment_does_not_make_a_gadget_a_circuit(leakgauge, tmp_path):
+    (tmp_path / "own.txt").write_text(REFRESH + "# a refresh; inputs = x\n")
+    assert leakgauge("verify", "own.txt", "--notion", "ni").status == 0
 
 
 def test_gadget_outside_the_class_gets_no_verdict(leakgauge, tmp_path):
@@ -102,6 +110,7 @@ def test_help_and_an_unknown_name_list_the_built_in_ones(leakgauge):
         ("empty.txt --notion ni", "no #shares"),
         ("binary.txt --notion ni", "no #shares"),
         (". --notion ni", "cannot read"),
+        pytest.param("x" * 300 + " --notion ni", "neither a file", id="long name"),
     ],
 )
 def test_bad_input_gets_one_line(leakgauge, tmp_path, rng, words, cause):

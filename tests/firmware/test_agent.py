@@ -125,7 +125,10 @@ def test_only_the_cipher_runs_in_the_window_and_all_inputs_take_one_path(
     first_rise = next(block for block in blocks if block[1] == "trigger_raise")
     rises = [index for index, block in enumerate(blocks) if block == first_rise]
     assert len(rises) == len(plaintexts)
-    # The compiler may give the first input, which follows the key, a path of its own.
+    names = [function for _, function in blocks]
+    windows = {tuple(blocks[rise : names.index("trigger_lower", rise)]) for rise in rises}
+    assert len(windows) == 1
+    # Outside the window, the first input, which follows the key, may have a path of its own.
     paths = {tuple(blocks[start:stop]) for start, stop in itertools.pairwise(rises[1:])}
     assert len(paths) == 1
 
@@ -202,10 +205,11 @@ def test_randomness_that_runs_out_stops_the_encryption_and_not_the_agent(
     assert encrypts_rightly(agent.target, INPUTS, masks_off=True)
 
 
-def test_a_file_of_zeros_never_turns_the_masks_off(start_agent, tmp_path):
-    (tmp_path / "pool").write_bytes(bytes(100_000))
+@pytest.mark.parametrize("byte", [0x00, 0xFF])
+def test_a_file_of_one_byte_repeated_never_turns_the_masks_off(byte, start_agent, tmp_path):
+    (tmp_path / "pool").write_bytes(bytes([byte]) * 100_000)
     agent = start_agent("--randomness", f"file:{tmp_path / 'pool'}")
-    with pytest.raises(BenchError, match="gives zeros"):
+    with pytest.raises(BenchError, match="repeats one byte"):
         agent.target.encrypt(Request(INPUTS, KEY))
     assert agent.edges() == ""
 

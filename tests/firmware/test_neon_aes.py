@@ -255,6 +255,18 @@ def test_the_hook_stores_once_after_the_first_round_and_changes_nothing_else(fir
     assert (len(starts), starts[1] - store.step) == (10, 2)
 
 
+def test_a_barrier_precedes_the_hooks_store_and_the_plain_call_runs_none(firmware, run, rng):
+    arguments = firmware.any_arguments(rng)
+    hooked = firmware.machine.measure("masked_aes_encrypt_hooked", *arguments, bytes(4), 1)
+    store = max(hooked.accesses, key=lambda access: access.address)
+    before, image = hooked.addresses[store.step - 1], firmware.machine.image
+    start = max(start for start in image.segments if start <= before)
+    code = image.segments[start][before - start :][:4]
+    [(_, _, *instruction)] = Cs(CS_ARCH_ARM, CS_MODE_ARM).disasm_lite(code, before)
+    assert instruction == ["dsb", "sy"]
+    assert before not in run.addresses
+
+
 def test_each_macro_gives_the_shares_that_its_graph_gives(firmware, rng):
     for gate in firmware.gates:
         gadget = {"and": neon_and, "refresh": neon_refresh}[gate](firmware.code.shares)

@@ -103,6 +103,14 @@ def test_gnu_tools_build_it_with_no_warning_and_no_executable_stack(code, tmp_pa
         assert stack["p_flags"] & 1 == 0
 
 
+def test_the_headers_example_refills_the_randomness_for_each_call_as_the_manual_does(root):
+    header = generate("neon-aes-4").files["masked_aes.h"].partition("*/")[0]
+    manual = (root / "docs" / "neon-aes.md").read_text(encoding="utf-8")
+    calls, documented = (re.findall(r"\w+\(.*fresh.*\);", text) for text in (header, manual))
+    assert calls == documented
+    assert [call.startswith("fill(") for call in calls] == [True, False] * 4
+
+
 def test_cpp_sees_the_functions_under_their_c_names():
     program = generate("neon-aes-4").files["masked_aes.h"]
     program += "void use(masked_aes_state *state) { masked_aes_unmask(nullptr, state); }"

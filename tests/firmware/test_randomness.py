@@ -137,15 +137,31 @@ def test_preloaded_draws_are_aligned_apart_and_inside_their_pool(
     assert machine.call("second_draw", rng.bytes(128), skip, size, first, second).returned == place
 
 
-@pytest.mark.parametrize("blank", [slice(32, 48), slice(80, 96)])
-def test_a_draw_that_starts_or_ends_with_zeros_fails(blank, machine, rng):
-    pool = bytearray(rng.bytes(96))
-    pool[blank] = bytes(16)
-    assert machine.call("second_draw", bytes(pool), 0, 96, 32, 64).returned == FAILED
+@pytest.mark.parametrize("byte", [0x00, 0x5A, 0xFF])
+@pytest.mark.parametrize(
+    ("start", "length", "place"), [(32, 16, FAILED), (80, 16, FAILED), (32, 15, 32), (81, 15, 32)]
+)
+def test_a_draw_that_starts_or_ends_with_16_equal_bytes_fails(byte, start, length, place, machine):
+    pool = bytearray(range(96))
+    pool[start : start + length] = [byte] * length
+    assert machine.call("second_draw", bytes(pool), 0, 96, 32, 64).returned == place
 
 
 def test_a_source_that_was_never_opened_gives_nothing(machine):
     assert machine.call("unopened_gives_bytes").returned == 0
+
+
+def test_a_file_of_4_gib_is_opened_as_a_large_one(elf, qemu, tmp_path, rng):
+    supply = rng.bytes(100_000)
+    with (tmp_path / "pool").open("w+b", buffering=0) as file:
+        file.write(supply)
+        file.truncate(2**32)
+        file.seek(0)
+        ran = subprocess.run([*qemu, "-strace", elf], stdin=file, capture_output=True, timeout=30)
+    (tmp_path / "pool").unlink()
+    assert (ran.returncode, ran.stdout) == (0, supply)
+    # A 64-bit host opens it either way, where a 32-bit kernel needs the flag.
+    assert b"O_LARGEFILE" in ran.stderr
 
 
 def test_a_pipe_is_read_in_pieces_and_a_short_one_fails(elf, qemu, rng):

@@ -71,6 +71,7 @@ ${slice_bytes}
     cmp         r0, #0
     beq         .Lround_2
     ldr         lr, [sp, #HOOK_VALUE]
+    dsb                                     @ NEON runs behind the core
     str         lr, [r0]
 .Lround_2:
 ${middle_rounds}

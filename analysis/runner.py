@@ -1,11 +1,14 @@
 """The one loop over traces: it feeds any number of statistics from one read."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import psutil
 
+from ..errors import Notice
 from ..traces import Batch, TraceSet
 from ..traces.batches import feed
 from ..traces.progress import progress
@@ -17,6 +20,8 @@ from .threads import thread_count
 WORKING_COPIES = 2
 # One reader keeps about four cores busy, and each holds a batch in memory.
 MOST_READERS = 4
+# A shorter trace may be all zeros by chance.
+LEAST_BLANK_SAMPLES = 8
 
 
 def run(
@@ -38,8 +43,10 @@ def run(
         for left in lefts:
             window = Selection(traces, samples=slice(left, min(left + width, traces.n_samples)))
             windows.append(_one_pass(window, [each.fresh() for each in statistics], advance))
+    subject = Subject.of(traces)
+    subject = replace(subject, warnings=(*subject.warnings, *_unfilled_end(traces)))
     return [
-        statistic.conclude(_join(parts), Subject.of(traces))
+        statistic.conclude(_join(parts), subject)
         for statistic, *parts in zip(statistics, *windows, strict=True)
     ]
 
@@ -55,6 +62,23 @@ def _one_pass(
     columns = {name for statistic in statistics for name in statistic.columns}
     feed(traces, add, columns, readers=min(MOST_READERS, 1 + thread_count() // 4))
     return [statistic.measure() for statistic in statistics]
+
+
+def _unfilled_end(traces: TraceSet) -> list[Notice]:
+    """A capture that stops early leaves the rest of its array zero, which drowns any leak."""
+
+    def is_blank(row: int) -> bool:
+        return not traces.read(slice(row, row + 1), columns=()).samples.any()
+
+    if traces.n_samples < LEAST_BLANK_SAMPLES or not is_blank(len(traces) - 1) or is_blank(0):
+        return []
+    first = bisect_left(range(len(traces)), True, key=is_blank)
+    index = traces.read(slice(first, first + 1), slice(0), columns=()).indices[0]
+    message = (
+        f"The last {len(traces) - first:,} traces of {traces.name} are all zeros, as if never "
+        f"captured, and can hide a leak. Leave them out with --traces :{index}."
+    )
+    return [Notice("blank_traces", message)]
 
 
 def _join(parts: list[Curves]) -> Curves:

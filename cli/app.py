@@ -28,7 +28,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name may hold anything.
     words = list(sys.argv[1:] if arguments is None else arguments)
-    build_app()(words, prog_name="leakgauge", obj=["leakgauge", *words])
+    build_app()(_spread_against(words), prog_name="leakgauge", obj=["leakgauge", *words])
+
+
+def _spread_against(words: list[str]) -> list[str]:
+    """A shell turns `--against b/*` into many words, all but one of which would join group 0."""
+    spread, following = [], False
+    for word in words:
+        if word.startswith("-"):
+            following = word.partition("=")[0] == "--against"
+        elif following and spread[-1] != "--against":
+            spread.append("--against")
+        spread.append(word)
+    return spread
 
 
 def build_app() -> typer.Typer:

@@ -57,12 +57,15 @@ class InputConfig(FilesConfig):
         default=None, description="The traces of group 1; `traces` is then group 0."
     )
 
+    against_dataset: str | None = Field(default=None, description="The array of group 1.")
+
     def open_groups(self) -> TraceSet:
-        if not self.against:
+        if not self.against and not self.against_dataset:
             return self.open("input", groups=self.groups or None)
         if self.groups:
             raise InputError("input.groups and input.against both give the groups. Keep one.")
-        other = self.model_copy(update={"traces": self.against})
+        traces, dataset = self.against or self.traces, self.against_dataset or self.dataset
+        other = self.model_copy(update={"traces": traces, "dataset": dataset})
         return as_two_groups(self.open("input"), other.open("input"))
 
 

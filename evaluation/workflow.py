@@ -18,7 +18,7 @@ from ..traces.store import campaign_files
 from .config import Config
 from .findings import Findings
 from .loading import anchor_paths, load_config
-from .report import require_room, write_report
+from .report import remove_report, require_room, write_report
 
 CAMPAIGN_FOLDER, PROFILE_FOLDER = "traces", "profile-traces"
 # The number of shares that Grégoire et al. bound.
@@ -49,20 +49,21 @@ def evaluate(
         taken = capture(
             config, folder / name, overwrite=overwrite, profiling_traces=profiling_traces
         )
+        remove_report(folder)  # One that --force let stay no longer describes this folder.
         notices.extend(taken.warnings)
         campaign = config.campaign.model_copy(update={"seed": taken.seed})
         config = config.model_copy(update={"campaign": campaign})
         return open_traces(folder / name)
 
     test = TTest(orders=parse_orders(config.ttest.orders), alpha=config.ttest.alpha)
-    ratio = profile and Snr(Variable.parse(profile.variable, profile.model), config.ttest.alpha)
-    if traces is not None and ratio and profiled is None:
-        tested, measured = run(traces, [test, ratio])
-        profiled = traces
-    else:
+    variable = profile and Variable.parse(profile.variable, profile.model)
+    ratio = variable and Snr(variable, config.ttest.alpha)
+    if profile and variable:
         # The short set goes first: whatever is wrong with it shows before the long one is taken.
-        if profile and profiled is None:
-            profiled = record(PROFILE_FOLDER, profile.traces)
+        profiled = variable.usable(profiled or traces or record(PROFILE_FOLDER, profile.traces))
+    if ratio and traces and profiled is traces:
+        tested, measured = run(traces, [test, ratio])
+    else:
         measured = run(profiled, [ratio])[0] if ratio and profiled else None
         traces = traces or record(CAMPAIGN_FOLDER)
         (tested,) = run(traces, [test])

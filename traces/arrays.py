@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from .formats.lazy import LazyArray, Reshaped, Transposed, is_vector, whole
+from .formats.lazy import HexText, LazyArray, Reshaped, Transposed, is_vector, whole
+from .names import BYTE_COLUMNS
 from .traceset import Column, Origin, Scale, TraceSet
 
 KEY_BYTES = (16, 24, 32)
@@ -53,6 +54,8 @@ def as_column(name: str, array: LazyArray, n_traces: int) -> LazyArray | None:
     if could_be_key and math.prod(array.shape) in KEY_BYTES:
         key = whole(array).reshape(-1)
         return np.broadcast_to(key, (n_traces, len(key)))
+    if name in BYTE_COLUMNS and array.dtype.kind in "OSU" and array.shape == (n_traces,):
+        return HexText.of(array) or array
     if is_vector(array) and max(array.shape) == n_traces and min(array.shape):
         return array if len(array.shape) == 1 else Reshaped(array, (n_traces,))
     if array.shape[:1] == (n_traces,):
@@ -65,7 +68,9 @@ def in_memory(values: ArrayLike, name: str) -> np.ndarray:
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries. Fill them, or leave those traces out.")
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
+        # pandas hands over numbers and text alike as objects.
+        return np.array(array.tolist()) if array.dtype.kind == "O" else array
     except ValueError as error:
         raise InputError(
             f"{name} has rows of unequal length. Cut them to a common length."

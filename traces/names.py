@@ -11,6 +11,7 @@ USUAL_COLUMNS = {
     "group": {"group"},
     "masks": {"mask"},
 }
+BYTE_COLUMNS = ("plaintext", "ciphertext", "key", "masks")
 OTHER_COLUMNS = {"label", "labels", "class", "tvla"}
 # How text spells group 0 and group 1.
 GROUP_WORDS = (
@@ -23,6 +24,11 @@ def natural_order(path: str | Path) -> list[str | int]:
     """A sort key that puts 2 before 10."""
     pieces = re.split(r"([0-9]+)", str(path).lower())
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+
+def unnumbered(title: str) -> str:
+    """Return `pt` for a title like `pt3` or `pt[3]`."""
+    return re.sub(r"[\W_]*\d+\W*$", "", title)
 
 
 def names_a_column(name: str) -> bool:

@@ -23,9 +23,9 @@ def require_free(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[Pat
     paths = list(paths)
     for path in paths:
         for parent in path.parents:
-            if parent.exists() and not parent.is_dir():
+            if os.path.isfile(parent):  # noqa: PTH113
                 raise InputError(f"{parent} is a file, not a folder. Choose another output.")
-    taken = [path for path in paths if path.exists()]
+    taken = [path for path in paths if os.path.exists(path)]  # noqa: PTH110
     for source in inputs if taken else ():
         for path in taken:
             if source.resolve().is_relative_to(path.resolve()):
@@ -37,7 +37,7 @@ def require_free(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[Pat
 @contextmanager
 def staged_file(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path, which becomes `path` if the block succeeds."""
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{path} is a folder. Name a file to write.")
     with staged_folder(path.parent, overwrite=overwrite) as folder:
         require_free([path], overwrite=overwrite)
@@ -50,7 +50,7 @@ def staged_file(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
 @contextmanager
 def staged_folder(folder: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield a hidden folder, whose files move into `folder` if the block succeeds."""
-    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    created = [path for path in (folder, *folder.parents) if not os.path.exists(path)]  # noqa: PTH110
     stage = folder / f".leakgauge-{uuid.uuid4().hex[:8]}.partial"
     try:
         stage.mkdir(parents=True)

@@ -160,10 +160,11 @@ class TraceSet(ABC):
         if name not in self.columns:
             present = ", ".join(self.columns) or "none"
             flag = {"key": "--key HEX", "group": "--groups COLUMN or FILE"}
-            raise InputError(
-                f"{self.name} has no column '{name}' (its columns: {present}). "
-                f"Give it with {flag.get(name, f'--column {name}=FILE')}."
+            why = (each.message for each in self.warnings if f"no column '{name}'" in each.message)
+            cause = next(why, None) or (
+                f"{self.name} has no column '{name}' (its columns: {present})."
             )
+            raise InputError(f"{cause} Give it with {flag.get(name, f'--column {name}=FILE')}.")
         return self.columns[name]
 
     def input_range(self) -> range:

@@ -137,7 +137,8 @@ def snr(
     >>> round(result.snr, 1), result.sample
     (1.0, 1)
     """
-    return run(open_traces(traces), [Snr(Variable.parse(variable, model), alpha)])[0]
+    parsed = Variable.parse(variable, model)
+    return run(parsed.usable(open_traces(traces)), [Snr(parsed, alpha)])[0]
 
 
 class Snr(MomentStatistic[SnrResult]):

@@ -10,6 +10,7 @@ import numpy as np
 from ...ciphers import aes
 from ...errors import InputError
 from ...traces import TraceSet
+from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import column_pieces
 
 INTERMEDIATES = {
@@ -72,6 +73,11 @@ class Variable:
                 raise InputError(f"{place} holds text. Give it as numbers from 0 to 255.")
             if column.dtype.itemsize > 1:
                 self._require_bytes(traces, name)
+
+    def usable(self, traces: TraceSet) -> TraceSet:
+        """Return the traces that can be profiled: those of a fixed input cannot."""
+        self.check(traces)
+        return without_fixed_input(traces, self.columns) if self.name in INTERMEDIATES else traces
 
     def _require_bytes(self, traces: TraceSet, name: str) -> None:
         used = slice(None) if self.name in INTERMEDIATES else slice(self.byte, self.byte + 1)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Context, Option
@@ -16,6 +17,9 @@ def ttest(
         list[str] | None,
         Option(metavar="TRACES", help="The traces of group 1; the first set is then group 0."),
     ] = None,
+    against_dataset: Annotated[
+        str | None, Option(metavar="NAME", help="The array of group 1, if not that of --dataset.")
+    ] = None,
     orders: Annotated[str, Option(metavar="A-B", help="The orders to test, from 1 to 6.")] = "1-4",
     alpha: Alpha = 1e-5,
     flags: TraceFlags,
@@ -30,11 +34,13 @@ def ttest(
     from ...evaluation.findings import Findings
     from ...traces.inputs.groups import as_two_groups
 
+    against = against or (traces if against_dataset else None)
     if groups and against:
         raise InputError("--groups and --against both say what the groups are. Give one of them.")
     opened = flags.open(traces, groups=groups)
     if against:
-        opened = as_two_groups(opened, flags.open(against))
+        other = replace(flags, dataset=against_dataset or flags.dataset)
+        opened = as_two_groups(opened, other.open(against))
     require_room(output, opened, overwrite=force)
     result = analysis.ttest(opened, orders=parse_orders(orders), alpha=alpha)
     findings = Findings(ttest=result, traces=opened, folder=output)

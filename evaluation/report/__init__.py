@@ -1,5 +1,5 @@
 """The report: one self-contained page, with its figures and data beside it."""
 
-from .writer import require_room, write_report
+from .writer import remove_report, require_room, write_report
 
-__all__ = ["require_room", "write_report"]
+__all__ = ["remove_report", "require_room", "write_report"]

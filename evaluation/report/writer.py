@@ -66,7 +66,11 @@ def write_report(
                 (stage / name).write_text(text, encoding="utf-8", errors="replace")
         outdated = [name for name in FILES if not (stage / name).exists()]
     # An earlier report's figure must not pass for one of this run.
-    for name in outdated if overwrite else ():
+    remove_report(folder, outdated if overwrite else ())
+
+
+def remove_report(folder: Path, names: Iterable[str] = FILES) -> None:
+    for name in names:
         (folder / name).unlink(missing_ok=True)
 
 

@@ -19,6 +19,7 @@ HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 4096 + len(HDF5_SIGNATURE)
 # A file named like this that is of no format is damaged, and not something else.
 SUFFIXES = {".h5", ".hdf5", ".ets", ".npy", ".npz", ".mat", ".trs", ".trc"}
+RAW = "If it is raw samples, describe them, like --dtype int16 --length 5000."
 
 # Formats that hold named arrays, and so can hold a column as well as traces.
 CONTAINERS: dict[str, Callable[[Path], Contents]] = {
@@ -63,6 +64,8 @@ def format_of(path: Path) -> str | None:
 def read_traces(path: Path, options: ReadOptions) -> list[Contents]:
     """Return what a file holds: one part, or one for each segment of a project."""
     if options.dtype or options.length:
+        if (kind := format_of(path)) in ("npy", "hdf5", "zip", "mat5", "trc"):
+            raise InputError(f"{path} is no raw file, but {kind}. Leave out --dtype and --length.")
         return [read_raw(path, options)]
     kind = "project" if path.is_dir() else _known_format(path)
     if kind == "project":
@@ -77,13 +80,13 @@ def read_traces(path: Path, options: ReadOptions) -> list[Contents]:
 
 
 def read_column(path: Path, name: str) -> Contents:
-    kind = _known_format(path)
+    kind = _known_format(path, "Save the column as text, or with np.save.")
     if kind in CONTAINERS:
         return CONTAINERS[kind](path)
     return read_trs(path, ReadOptions()) if kind == "trs" else read_text_column(path, name)
 
 
-def _known_format(path: Path) -> str:
+def _known_format(path: Path, otherwise: str = RAW) -> str:
     kind = format_of(path)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty. Check that it was written, or leave it out.")
@@ -98,8 +101,5 @@ def _known_format(path: Path) -> str:
     if not kind and path.suffix.lower() in SUFFIXES:
         raise corrupted(path, f"it does not begin as a {path.suffix} file does")
     if not kind:
-        raise InputError(
-            f"{path} is of no format that leakgauge knows. If it is raw samples, give their type "
-            "and their number in a trace, like --dtype int16 --length 5000."
-        )
+        raise InputError(f"{path} is of no format that leakgauge knows. {otherwise}")
     return kind

@@ -218,6 +218,41 @@ class Bytes:
         return values if self.length > 1 else values[:, 0]
 
 
+@dataclass(frozen=True)
+class HexText:
+    """The bytes that a vector of hex strings spells."""
+
+    array: LazyArray
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8)
+
+    @classmethod
+    def of(cls, array: LazyArray) -> "HexText | None":
+        width = len(_from_hex(array[slice(0, 1)][0])) if array.shape[0] else 0
+        return cls(array, (array.shape[0], width)) if width else None
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        texts = self.array[key]
+        rows = [_from_hex(text) for text in texts]
+        for text, row in zip(texts, rows, strict=True):
+            if len(row) != self.shape[1]:
+                raise InputError(
+                    f"'{text}' is not {self.shape[1]} bytes of hex, as its column is. Mend it."
+                )
+        return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+
+
+def _from_hex(text: object) -> bytes:
+    try:
+        spelt = text.decode() if isinstance(text, bytes) else str(text)
+        return bytes.fromhex(spelt.lower().replace("0x", ""))
+    except ValueError:
+        return b""
+
+
 def is_vector(array: LazyArray) -> bool:
     return len(array.shape) == 1 or (len(array.shape) == 2 and 1 in array.shape)
 

@@ -42,6 +42,10 @@ V5_HEADER_BYTES = 128
 # Enough for a variable's flags, dimensions and name.
 PEEK_BYTES = 1024
 DEEPEST_STRUCT = 8
+NO_MATRIX = {1: "a cell array", STRUCT: "an array of structs", 5: "sparse"}
+
+# Each variable's array, or what it is instead of a real matrix.
+Variables = dict[str, LazyArray | str]
 
 
 def v4_header(head: bytes) -> tuple[np.dtype, int, int, bool, int, int] | None:
@@ -58,7 +62,7 @@ def v4_header(head: bytes) -> tuple[np.dtype, int, int, bool, int, int] | None:
 
 
 def read_v4(path: Path) -> Contents:
-    arrays: dict[str, LazyArray] = {}
+    arrays: Variables = {}
     with reading(path) as file:
         size, position = path.stat().st_size, 0
         while position < size:
@@ -74,7 +78,9 @@ def read_v4(path: Path) -> Contents:
                 raise corrupted(path, f"'{name}' needs {position:,} bytes, and there are {size:,}")
             if numeric:
                 arrays[name] = Transposed(FileArray(PlainFile(path), dtype, (columns, rows), start))
-    return Contents(path, arrays)
+            elif parts > 1:
+                arrays[name] = "complex"
+    return _contents(path, arrays)
 
 
 def with_scope_layout(contents: Contents, options: ReadOptions) -> Contents:
@@ -100,7 +106,7 @@ def with_scope_layout(contents: Contents, options: ReadOptions) -> Contents:
 
 
 def read_v5(path: Path) -> Contents:
-    arrays: dict[str, LazyArray] = {}
+    arrays: Variables = {}
     with reading(path) as file:
         order = {b"IM": "<", b"MI": ">"}.get(file.read(V5_HEADER_BYTES)[126:])
         if order is None:
@@ -114,7 +120,17 @@ def read_v5(path: Path) -> Contents:
                 arrays |= _compressed_variable(path, order, start, size)
             else:
                 raise corrupted(path, f"no variable starts at byte {start:,}")
-    return Contents(path, arrays)
+    return _contents(path, arrays)
+
+
+def _contents(path: Path, variables: Variables) -> Contents:
+    arrays = {name: each for name, each in variables.items() if not isinstance(each, str)}
+    unreadable = {
+        name: f"'{name}' in {path} is {each}. Save traces as one real matrix."
+        for name, each in variables.items()
+        if isinstance(each, str)
+    }
+    return Contents(path, arrays, unreadable=unreadable)
 
 
 class _Elements:
@@ -156,17 +172,18 @@ class _Elements:
         return data
 
 
-def _variable(parts: _Elements, source: Source, name: str = "") -> dict[str, LazyArray]:
+def _variable(parts: _Elements, source: Source, name: str = "") -> Variables:
     """Return a real matrix by its name, or those in a struct as `struct/field`."""
     flags = parts.numbers()[0] if parts.remain() else 0
     kind = flags & 0xFF
-    if (kind not in CLASSES and kind != STRUCT) or flags & COMPLEX:
+    if kind not in CLASSES and kind not in NO_MATRIX:
         return {}
     shape, own_name = parts.numbers(), parts.data().decode("latin-1")
     name = name or own_name
-    if kind == STRUCT:
-        single = math.prod(shape) == 1 and name.count("/") < DEEPEST_STRUCT
-        return _fields(parts, source, name) if single else {}
+    if kind == STRUCT and math.prod(shape) == 1 and name.count("/") < DEEPEST_STRUCT:
+        return _fields(parts, source, name)
+    if kind in NO_MATRIX or flags & COMPLEX:
+        return {name: NO_MATRIX.get(kind, "complex")} if math.prod(shape) > 1 else {}
     stored, start, size = parts.next()
     if stored not in STORED or size != math.prod(shape) * int(STORED[stored][1]):
         raise corrupted(parts.path, f"the data of '{name}' does not fit its shape {shape}")
@@ -181,16 +198,16 @@ def _variable(parts: _Elements, source: Source, name: str = "") -> dict[str, Laz
     return {name: Transposed(array) if len(shape) == 2 else array} if name else {}
 
 
-def _fields(parts: _Elements, source: Source, name: str) -> dict[str, LazyArray]:
+def _fields(parts: _Elements, source: Source, name: str) -> Variables:
     width, names = max(1, parts.numbers()[0]), parts.data()
-    arrays: dict[str, LazyArray] = {}
+    arrays: Variables = {}
     for at in range(0, len(names), width):
         field = names[at : at + width].split(b"\0")[0].decode("latin-1")
         arrays |= _variable(parts.within(*parts.next()[1:]), source, f"{name}/{field}")
     return arrays
 
 
-def _compressed_variable(path: Path, order: str, start: int, size: int) -> dict[str, LazyArray]:
+def _compressed_variable(path: Path, order: str, start: int, size: int) -> Variables:
     head = next(_inflate(path, start, size, PEEK_BYTES), b"")
     if len(head) < 24:
         raise corrupted(path, f"the variable at byte {start:,} does not unpack")

@@ -16,7 +16,7 @@ from ..formats.lazy import LazyArray, corrupted, is_vector
 from ..names import usual_column
 from ..traceset import TraceSet
 from ..views import WithColumns
-from .datasets import listing
+from .datasets import ROWS_ASSUMED, listing
 
 ColumnSource = str | Path | ArrayLike
 
@@ -36,7 +36,9 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
             label = f"the array for '{name}'"
             added[name] = _fit(traces, name, np.atleast_1d(in_memory(source, label)), label)
     view = WithColumns(traces, added)
-    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()))
+    counted = any(name != "key" and not isinstance(each, str) for name, each in added.items())
+    notices = tuple(each for each in view.warnings if not counted or each.code != ROWS_ASSUMED)
+    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()), notices=notices)
     for name, path in files.items():
         view.columns[name] = replace(view.columns[name], source=str(path))
     return view

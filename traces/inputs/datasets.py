@@ -9,49 +9,70 @@ from ...errors import InputError, Notice
 from ..arrays import ArrayTraces, as_column
 from ..formats.contents import Contents, ReadOptions, choose_channel
 from ..formats.lazy import Bytes, LazyArray, Reshaped, Transposed, is_vector
-from ..names import names_traces, usual_column
+from ..names import names_a_column, names_traces, usual_column
 from ..traceset import Gap, Origin, TraceSet
 
 # Byte arrays no wider than this, beside a wider array, are inputs, outputs or masks.
 WIDEST_BYTE_COLUMN = 64
-SURE_SIGNS = {"plaintext", "ciphertext", "group"}
+ROWS_ASSUMED = "rows_assumed"
 
 
 def trace_set_of(contents: Contents, options: ReadOptions) -> TraceSet:
     name, path = _choose(contents, options), contents.path
-    samples, notices = contents.arrays[name], contents.notices
-    if len(samples.shape) == 1:
-        samples = Reshaped(samples, (1, *samples.shape))
-    columns = _columns(contents, name, samples.shape[0])
-    transpose = options.transpose
-    if len(samples.shape) == 2 and not contents.traces:
-        # Plaintexts or labels that fit one axis alone show which way the traces lie.
-        across = _columns(contents, name, samples.shape[1])
-        if not transpose and SURE_SIGNS & across.keys() and not SURE_SIGNS & columns.keys():
-            transpose = True
-            message = (
-                f"Each column of '{name}' in {path} is read as a trace, as its other arrays imply."
-            )
-            notices += (Notice("transposed", message),)
-        columns = across if transpose else columns
-    elif transpose:
-        columns = {}
-    if len(samples.shape) == 2 and transpose:
-        samples = Transposed(samples)
-    elif (
-        samples.shape == samples.shape[:1] * 2 and samples.shape[0] > 1 and not contents.provenance
-    ):
-        message = f"{path} is square. Each row is read as a trace; if not so, add --transpose."
-        notices += (Notice("square", message),)
-
+    samples, columns, transposed, notices = _orient(contents, name, options.transpose)
+    notices = (*contents.notices, *notices, *_misfits(contents, columns, samples.shape[0]))
     columns |= _fields(contents, columns, options)
     origin = Origin(str(path), (path,), contents.provenance, notices)
     traces = ArrayTraces(origin, samples, columns, contents.scale)
     if contents.whole_rows is not None:
-        held = 0 if transpose else contents.whole_rows
+        held = 0 if transposed else contents.whole_rows
         counts = f"it holds {held:,} whole traces of {len(traces):,}"
         traces.gaps = (Gap(held, len(traces), f"{path} is truncated{contents.doubt}: {counts}"),)
     return traces
+
+
+def _orient(
+    contents: Contents, name: str, transpose: bool
+) -> tuple[LazyArray, dict[str, LazyArray], bool, list[Notice]]:
+    """Return the samples with a trace a row, their columns, and whether they were turned."""
+    samples, path, notices = contents.arrays[name], contents.path, []
+    if len(samples.shape) == 1:
+        samples = Reshaped(samples, (1, *samples.shape))
+    columns = _columns(contents, name, samples.shape[0])
+    if len(samples.shape) != 2:
+        return samples, columns, False, notices
+    across = {} if contents.traces else _columns(contents, name, samples.shape[1])
+    # Plaintexts or labels that fit one axis alone show which way the traces lie.
+    fit, fit_across = (
+        [each for each in side if names_a_column(each) and each != "key"]
+        for side in (columns, across)
+    )
+    if fit_across and not fit and not transpose:
+        message = f"Each column of '{name}' in {path} is read as a trace, to fit '{fit_across[0]}'."
+        notices.append(Notice("transposed", message))
+    if transpose or notices:
+        return Transposed(samples), across, True, notices
+    advice = "Each row is read as a trace; if each column is one, add --transpose."
+    if samples.shape[0] == samples.shape[1] > 1 and not contents.provenance:
+        notices.append(Notice("square", f"{path} is square. {advice}"))
+    elif isinstance(samples, Transposed) and samples.shape[0] > 1 and not columns:
+        # MATLAB's users keep traces either way. `with_columns` drops this when a count settles it.
+        shape = " x ".join(f"{size:,}" for size in samples.shape)
+        notices.append(Notice(ROWS_ASSUMED, f"{path} is {shape}. {advice}"))
+    return samples, columns, False, notices
+
+
+def _misfits(contents: Contents, columns: Mapping[str, LazyArray], n_traces: int) -> list[Notice]:
+    return [
+        Notice(
+            "column_left_out",
+            f"There is no column '{usual}': {listing({name: array})} in {contents.path} does not "
+            f"have a row for each of its {n_traces:,} traces.",
+        )
+        for name, array in contents.arrays.items()
+        if (usual := usual_column(name)) and usual not in columns and name != contents.traces
+        if as_column(usual, array, n_traces) is None
+    ]
 
 
 def _fields(
@@ -65,7 +86,7 @@ def _fields(
                 f"--field {name}={offset}:{length} ends at byte {offset + length}, but the data "
                 f"field of {contents.path} has {width} bytes. Write it as NAME=OFFSET:LENGTH."
             )
-        cut[name] = Bytes(data, offset, length)
+        cut[usual_column(name) or name] = Bytes(data, offset, length)
     return cut
 
 
@@ -93,11 +114,16 @@ def _choose(contents: Contents, options: ReadOptions) -> str:
             )
         numeric = inside
 
-    named = [name for name in numeric if names_traces(name)]
-    candidates = named or _likely(numeric)
+    candidates = _likely(numeric)
+    named = all(names_traces(name) for name in candidates)
     # An array that cannot be read may well be the traces: then nothing else is taken for them.
-    for name, cause in contents.unreadable.items():
-        if not named and not usual_column(name):
+    complex_ones = {
+        name: f"'{name}' in {contents.path} is complex. Save its magnitude or its real part."
+        for name, array in contents.arrays.items()
+        if array.dtype.kind == "c"
+    }
+    for name, cause in {**contents.unreadable, **complex_ones}.items():
+        if (not (named and candidates) or names_traces(name)) and not names_a_column(name):
             raise InputError(f"{cause} If the traces are another array, name it with --dataset.")
     if len(candidates) == 1:
         return candidates[0]
@@ -113,10 +139,13 @@ def _likely(numeric: Mapping[str, LazyArray]) -> list[str]:
     """Narrow the candidates by each rule in turn, unless a rule would leave none."""
     names = list(numeric)
     for could_be_traces in (
-        lambda name, array: not usual_column(name),
+        lambda name, array: name.rpartition("/")[2] == "traces",
+        lambda name, array: names_traces(name) and not is_vector(array),
+        lambda name, array: not names_a_column(name),
         lambda name, array: math.prod(array.shape) > 1,
-        lambda name, array: not is_vector(array),
         lambda name, array: array.dtype != np.uint8 or array.shape[-1] > WIDEST_BYTE_COLUMN,
+        lambda name, array: not is_vector(array),
+        lambda name, array: names_traces(name),
     ):
         names = [name for name in names if could_be_traces(name, numeric[name])] or names
     return names

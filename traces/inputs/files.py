@@ -14,7 +14,8 @@ from ..traceset import TraceSet
 from ..views import Concatenation, Selection
 from .columns import with_columns
 from .datasets import trace_set_of
-from .paths import column_files, expand, list_folder, of_one_channel
+from .folders import list_folder
+from .paths import Companions, companions, expand, of_one_channel
 
 # Beyond this many files, each is opened again when it is read, so that memory stays flat.
 FILES_REMEMBERED = 1_000
@@ -24,9 +25,9 @@ Given = Mapping[str, Path | None]
 
 
 def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) -> TraceSet:
-    paths = expand(names, skip=[path for path in given.values() if path])
+    paths, beside = companions(expand(names, skip=[path for path in given.values() if path]))
     name = str(names[0]) if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
-    opened = _join(name, _Opened(*of_one_channel(paths, options), given))
+    opened = _join(name, _Opened(*of_one_channel(paths, options), given, beside))
     # Labels in a file of their own follow the order that their maker had in mind.
     order = [str(Path(each)) for each in names]
     if order not in (sorted(order), sorted(order, key=natural_order)):
@@ -35,28 +36,33 @@ def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) 
     return opened
 
 
-def _open_path(path: Path, options: ReadOptions, given: Given) -> TraceSet:
+def _open_path(
+    path: Path, options: ReadOptions, given: Given, beside: Mapping[str, Path]
+) -> TraceSet:
     source = project_in(path) if path.is_dir() else path
     if source:
         parts = [trace_set_of(contents, options) for contents in read_traces(source, options)]
         opened = _join(str(path), parts)
-        beside = column_files(path) if path.suffix == ".npy" else {}
-        columns = {name: file for name, file in beside.items() if file.is_file()}
+        columns = {name: [file] for name, file in beside.items()}
     else:
         listing = list_folder(path, options, skip=[each for each in given.values() if each])
-        opened = _join(str(path), _Opened(*of_one_channel(listing.traces, options), given))
+        files = _Opened(*of_one_channel(listing.traces, options), given, listing.companions)
+        opened = _join(str(path), files)
         opened.warn(*listing.notices)
         columns = listing.columns
     opened.origin = replace(opened.origin, name=str(path))
-    for name, file in columns.items():
+    for name, files in columns.items():
         if name not in given and name not in opened.columns:
-            opened = _with_found_column(opened, name, file)
+            opened = _with_found_column(opened, name, *files)
     return opened
 
 
-def _with_found_column(traces: TraceSet, name: str, file: Path) -> TraceSet:
+def _with_found_column(traces: TraceSet, name: str, file: Path, *rivals: Path) -> TraceSet:
     """Nobody asked for this file, so only a fault in the groups stands in the way."""
     try:
+        if rivals:
+            flag = "--groups FILE" if name == "group" else f"--column {name}=FILE"
+            raise InputError(f"{file} and {rivals[0]} could both be '{name}'. Choose with {flag}.")
         traces = with_columns(traces, {name: file})
     except InputError as error:
         if name == "group":
@@ -74,8 +80,10 @@ def _join(name: str, parts: Sequence[TraceSet]) -> TraceSet:
 class _Opened(Sequence[TraceSet]):
     """The trace set of each path, opened when it is asked for."""
 
-    def __init__(self, paths: list[Path], options: ReadOptions, given: Given) -> None:
-        self._paths, self._options, self._given = paths, options, given
+    def __init__(
+        self, paths: list[Path], options: ReadOptions, given: Given, beside: Companions
+    ) -> None:
+        self._paths, self._options, self._given, self._beside = paths, options, given, beside
         self._remembered: dict[int, TraceSet] = {}
 
     def __len__(self) -> int:
@@ -84,7 +92,8 @@ class _Opened(Sequence[TraceSet]):
     def __getitem__(self, number: Any) -> Any:
         opened = self._remembered.get(number)
         if opened is None:
-            opened = _open_path(self._paths[number], self._options, self._given)
+            path = self._paths[number]
+            opened = _open_path(path, self._options, self._given, self._beside.get(path, {}))
             if (wanted := self._options.samples_wanted) and opened.n_samples > wanted:
                 opened = Selection(opened, samples=slice(wanted))
             if len(self._remembered) >= FILES_REMEMBERED:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from ...errors import InputError, Notice
 from ..formats.lazy import Key
 from ..traceset import TraceSet
-from ..views import Subset, WithColumns
+from ..views import Selection, Subset, WithColumns
 from .groups import as_text, column_pieces
 
 INPUTS = ("plaintext", "key")
 # A value rarer than this is a chance repeat, and no fixed group.
 LEAST_SHARE = 0.02
 CANDIDATES = 3
+FIRST_TRACES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +122,32 @@ def _shown(value: np.ndarray) -> str:
     return (
         value.astype(np.uint8).tobytes().hex() if is_bytes else " ".join(map(str, value.tolist()))
     )
+
+
+def without_fixed_input(traces: TraceSet, names: Sequence[str]) -> TraceSet:
+    """Leave out the traces of a fixed group, which all have one value in the columns `names`."""
+    start = Selection(traces, slice(min(len(traces), FIRST_TRACES)))
+    repeats = {name: _repeats(start, name) for name in names}
+    if not _is_fixed_group(repeats[names[0]], len(start)):
+        return traces
+
+    def varying() -> Iterator[np.ndarray]:
+        for pieces in zip(*(column_pieces(traces, name) for name in names), strict=True):
+            same = [
+                _equal(values, repeats[name][0][0])
+                for name, (_, values) in zip(names, pieces, strict=True)
+            ]
+            yield ~np.logical_and.reduce(same)
+
+    subset = Subset(traces, varying())
+    if len(traces) - len(subset) < max(2, LEAST_SHARE * len(traces)):
+        return traces
+    message = (
+        f"{len(traces) - len(subset):,} traces share one {names[0]}, so all their leaks would "
+        f"count towards any one variable. Only the other {len(subset):,} are profiled."
+    )
+    subset.warn(Notice("fixed_group_left_out", message))
+    return subset
 
 
 def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:

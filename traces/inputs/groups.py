@@ -1,6 +1,7 @@
 """The two groups that a detection test compares: 0 is fixed, and 1 is random."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ...errors import InputError
 from ..names import GROUP_WORDS
 from ..traceset import TraceSet
 from ..views import Concatenation, WithColumns
+from .datasets import ROWS_ASSUMED
 
 LABELS_AT_A_TIME = 1 << 18
 
@@ -62,8 +64,27 @@ def count_groups(traces: TraceSet) -> tuple[int, int]:
     return int(len(traces) - ones), int(ones)
 
 
+def _trace_files(traces: TraceSet) -> set[Path]:
+    columns = {column.source for column in traces.columns.values()}
+    return {path.resolve() for path in traces.origin.files if str(path) not in columns}
+
+
 def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:
-    """Join two sets, as group 0 and group 1."""
+    """Join two sets, as group 0 and group 1. No count of labels checks them, so this does."""
+    files = [_trace_files(part) for part in (first, second)]
+    if shared := files[0] & files[1]:
+        starts = [part.read(slice(4), columns=()).samples for part in (first, second)]
+        if files[0] != files[1] or np.array_equal(*starts):
+            raise InputError(
+                f"the traces of {min(shared)} are in both groups. Give --against other files, or "
+                "another array of this one with --against-dataset."
+            )
+    for part, its_files in zip((first, second), files, strict=True):
+        unsure = any(notice.code == ROWS_ASSUMED for notice in part.warnings)
+        if unsure and len(its_files) > 1 and part.axis.stop == 1:
+            raise InputError(
+                f"each file of {part.name} is one column. If that is one trace, add --transpose."
+            )
     parts = [
         WithColumns(part, {"group": np.broadcast_to(np.uint8(label), len(part))})
         for label, part in enumerate((first, second))

@@ -51,7 +51,10 @@ def open_traces(
     >>> batch.samples.tolist(), batch.columns["group"].tolist(), batch.indices.tolist()
     ([[11.0, 15.0]], [1], [1])
     """
-    columns, auto, picked = dict(columns or {}), None, None
+    if not isinstance(traces, slice) or not isinstance(samples, slice):
+        raise InputError("`traces` and `samples` are ranges. Write each as slice(start, stop).")
+    columns = dict(columns or {})
+    auto = picked = None
     if isinstance(groups, str) and not os.path.isfile(groups):  # noqa: PTH113
         auto = re.fullmatch(r"auto(?::(.+))?", groups)
         picked = re.fullmatch(r"(.+)=([^=,]+),([^=,]+)", groups)

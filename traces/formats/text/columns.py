@@ -4,20 +4,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from ....errors import InputError
-from ...names import names_a_column, usual_column
+from ...names import BYTE_COLUMNS, names_a_column, natural_order, unnumbered, usual_column
 from ..contents import Contents
 from ..lazy import FileArray, LazyArray
 from ..unpacking import Unpacked
-from .table import Table, counts_up
+from .table import INDEX, Table, counts_up
 
 ROWS_AT_A_TIME = 1 << 12
-BYTE_COLUMNS = ("plaintext", "ciphertext", "key", "masks")
+FILE_NAME = re.compile(r".*\d.*\.[A-Za-z][A-Za-z0-9]{1,3}")
 HEX_DIGITS = re.compile(r"[0-9a-f]+")
 # A number of this many digits cannot be held exactly, so it must be hex.
 LONGEST_NUMBER = 15
@@ -32,9 +32,10 @@ def read_text_column(path: Path, name: str) -> Contents:
     if not table.sample or not table.filled:
         raise InputError(f"{path} holds no rows of values. Is it the right file?")
     cells = list(table.filled)
+    _require_in_order(table)
     for wanted in (
         lambda title: title.lower() == name.lower(),
-        lambda title: usual_column(re.sub(r"[\W_]*\d+\W*$", "", title)) == name,
+        lambda title: usual_column(unnumbered(title)) == name,
         lambda title: name == "group" and names_a_column(title) and not usual_column(title),
     ):
         if named := [at for at in cells if wanted(table.name(at))]:
@@ -56,6 +57,21 @@ def read_text_column(path: Path, name: str) -> Contents:
     return Contents(path, titled)
 
 
+def _require_in_order(table: Table) -> None:
+    """Rows go to traces by position. A column of file names or trace numbers must agree."""
+    for at in table.filled if len(table.filled) > 1 else ():
+        first = table.sample[0][at] if at < len(table.sample[0]) else ""
+        numbers = INDEX.fullmatch(table.name(at)) and table.name(at) and first.isdigit()
+        if not numbers and not FILE_NAME.fullmatch(first):
+            continue
+        for (_, above), (line, row) in pairwise(_picked(table, [at])):
+            if natural_order(row[0]) < natural_order(above[0]):
+                raise InputError(
+                    f"{table.path}, line {line}: {row[0]} comes after {above[0]}, but traces are "
+                    "read in natural order (2 before 10). Sort the rows so, or drop that column."
+                )
+
+
 @dataclass
 class _Survey:
     """What all the cells of a column have in common, which settles how to read each."""
@@ -74,7 +90,7 @@ class _Survey:
 
 
 def column_of(table: Table, cells: list[int], name: str = "") -> LazyArray:
-    name = name or usual_column(table.name(cells[0])) or ""
+    name = name or usual_column(unnumbered(table.name(cells[0]))) or ""
     survey = _survey(table, cells)
     # Digits alone are hex where no decimal writer would have padded them so.
     padded = survey.shortest == survey.longest and survey.longest % 2 == 0

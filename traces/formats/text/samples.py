@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from ....errors import InputError, Notice
-from ...names import names_a_column
+from ...names import names_a_column, unnumbered
 from ...traceset import Scale
 from ..contents import Contents, ReadOptions, choose_channel
 from ..lazy import FileArray, LazyArray, corrupted
 from ..unpacking import Unpacked
 from .columns import column_of
-from .table import NUMBER, Table, counts_up
+from .table import INDEX, NUMBER, Table, counts_up
 
 FLOAT = np.dtype(np.float64)
 CELLS_AT_A_TIME = 1 << 16
@@ -29,7 +29,6 @@ TIME = re.compile(
     r"(x|x-axis|t|time|zeit|temps|tiempo|tempo|tijd|seconds?|sequence)\b|\(.?s\)", re.I
 )
 CHANNEL = re.compile(r"(ch|c|channel |kanal )[1-8a-h]\b|ampl|volt", re.I)
-INDEX = re.compile(r"|#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
 PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
 
 
@@ -46,7 +45,7 @@ def holds_numbers(path: Path) -> bool:
 
 def read_text(path: Path, options: ReadOptions) -> Contents:
     table = Table.of(path)
-    named = [at for at in table.filled if names_a_column(table.name(at))]
+    named = [at for at in table.filled if names_a_column(unnumbered(table.name(at)))]
     numeric = [at for at in _numeric(table) if at not in named]
     if not numeric:
         raise InputError(f"{path} is text, but holds no rows of numbers. Is it the right file?")
@@ -102,6 +101,11 @@ def _scope_export(
     announced = size and segments * size
     if announced and count != announced:
         raise corrupted(table.path, f"it announces {announced:,.0f} samples, and has {count:,}")
+    if count < (recorded := _setting(table, "Record Length") or 0):
+        message = (
+            f"{table.path} has {count:,} samples of a record of {recorded:,.0f}. Is it cut short?"
+        )
+        notices += (Notice("short_record", message),)
     shape = (int(segments), count // int(segments)) if announced and segments >= 1 else (1, count)
     interval = _setting(table, "Sample Interval") or _below(table, "Increment")
     if time is not None and not interval and not counts_up([row[time] for row in table.sample]):
@@ -127,6 +131,13 @@ def _trace_a_row(table: Table, numeric: list[int], named: list[int]) -> Contents
         numeric = numeric[1:]
         message = f"The first column of {table.path} counts its rows, and is left out."
         notices.append(Notice("index_column", message))
+    elif len(numeric) > 1 and TIME.match(table.name(first)) and _is_time(table, numeric):
+        numeric = numeric[1:]
+        message = (
+            f"The first column of {table.path} is time, and is left out. Each row is a trace, "
+            "unless --transpose makes each column one."
+        )
+        notices.append(Notice("time_column", message))
     if table.header and sum(cell.isdigit() for cell in table.header[-1]) > 3:
         message = f"The first row of {table.path} numbers its columns, and is left out."
         notices.append(Notice("numbered_header", message))
@@ -135,9 +146,11 @@ def _trace_a_row(table: Table, numeric: list[int], named: list[int]) -> Contents
     arrays: dict[str, LazyArray] = {
         "traces": _array(table, numeric, (count, len(numeric)), count - cut)
     }
-    for at in table.filled if not cut else ():
-        if at in named or (at != first and at not in numeric):
-            arrays[f"metadata/{table.name(at) or f'column{at + 1}'}"] = column_of(table, [at])
+    others: dict[str, list[int]] = {}
+    for at in sorted(set(table.filled) - set(numeric) - {first}) if not cut else ():
+        title = unnumbered(table.name(at)) if at in named else table.name(at)
+        others.setdefault(title or f"column{at + 1}", []).append(at)
+    arrays |= {f"metadata/{title}": column_of(table, cells) for title, cells in others.items()}
     whole_rows = count - 1 if cut else None
     return Contents(table.path, arrays, "traces", notices=tuple(notices), whole_rows=whole_rows)
 
@@ -157,6 +170,8 @@ def _count(table: Table) -> tuple[int, tuple[int, list[str]]]:
 def _setting(table: Table, name: str) -> float | None:
     """The number that follows `name` in the header, or beside the first values."""
     for row in (*table.header, *table.sample[:20]):
+        # Above one column of values, the header's lines are not split.
+        row = re.split("[,;\t]", row[0]) if len(row) == 1 else row
         if name in row[:-1]:
             with suppress(ValueError):
                 value = table.number(row[row.index(name) + 1])

@@ -20,6 +20,7 @@ LAST_LINES = 20
 TIDY = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\ufeff": None, "\x1a": None})
 NUMBER = re.compile(r"[+-]?((\d[\d.,']*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 HEX = re.compile(r"0x[0-9a-f]+|[0-9a-f]{2}([ :-]?[0-9a-f]{2})*|[0-9a-f]{15,}", re.IGNORECASE)
+INDEX = re.compile(r"|#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
 COMMA_DECIMAL = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?", re.IGNORECASE)
 GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ".,"}
 

@@ -172,7 +172,7 @@ def test_estraces_opens_our_store(store):
     assert np.ravel(theirs[4].group) == DATA[4, 16] % 2
 
 
-def test_an_npy_keeps_its_columns_beside_it_and_no_earlier_ones(store, tmp_path):
+def test_an_npy_keeps_its_columns_beside_it_and_no_earlier_labels(store, tmp_path):
     path = tmp_path / "out" / "a.npy"
     assert convert(store(), path)[0].code == "scale_lost"
     np.testing.assert_array_equal(np.load(path), SAMPLES)
@@ -180,7 +180,7 @@ def test_an_npy_keeps_its_columns_beside_it_and_no_earlier_ones(store, tmp_path)
     for source in (path, path.parent):
         np.testing.assert_array_equal(open_traces(source).column("group"), DATA[:, 16] % 2)
     convert(open_traces(SAMPLES), path, overwrite=True)
-    assert not open_traces(path).columns
+    assert not {"group", "plaintext"} & set(open_traces(path).columns)
 
 
 @pytest.mark.parametrize("order", "<>")

@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import InputError, Notice
 from ..batches import feed
 from ..inputs.groups import as_text, column_pieces
-from ..names import USUAL_COLUMNS
+from ..names import OTHER_COLUMNS, USUAL_COLUMNS
 from ..progress import progress
 from ..staging import require_free, staged_file, staged_folder
 from ..store import write_store
@@ -73,7 +73,8 @@ def _npy(traces: TraceSet, path: Path, overwrite: bool, notices: list[Notice]) -
     safe = {name: re.sub(r"[^\w-]", "_", name) for name in traces.columns}
     paths = {name: path.with_suffix(f".{each}.npy") for name, each in safe.items()}
     # An earlier output's groups would be taken for those of the new traces.
-    outdated = {path.with_suffix(f".{name}.npy") for name in USUAL_COLUMNS} - set(paths.values())
+    labels = (*USUAL_COLUMNS, *OTHER_COLUMNS)
+    outdated = {path.with_suffix(f".{name}.npy") for name in labels} - set(paths.values())
     require_free([*paths.values(), *outdated], overwrite=overwrite, inputs=traces.origin.files)
     if traces.scale != Scale():
         gain, offset, interval = (

@@ -13,7 +13,7 @@ loops arrive as addresses.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
@@ -35,7 +35,7 @@ LEAST_POWER = 1e-30
 EXACT_IN_FLOAT32 = 2.0**24
 
 # Nothing here allocates, and without reference counts the code compiles in half the time.
-_compile: Any = partial(njit, error_model="numpy", _nrt=False)
+_compile: Any = partial(cast(Any, njit), error_model="numpy", _nrt=False)
 kernel = _compile(nogil=True, cache=True)
 helper = _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 

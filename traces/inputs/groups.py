@@ -73,8 +73,8 @@ def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:
     """Join two sets, as group 0 and group 1. No count of labels checks them, so this does."""
     files = [_trace_files(part) for part in (first, second)]
     if shared := files[0] & files[1]:
-        starts = [part.read(slice(4), columns=()).samples for part in (first, second)]
-        if files[0] != files[1] or np.array_equal(*starts):
+        one, other = (part.read(slice(4), columns=()).samples for part in (first, second))
+        if files[0] != files[1] or np.array_equal(one, other):
             raise InputError(
                 f"the traces of {min(shared)} are in both groups. Give --against other files, or "
                 "another array of this one with --against-dataset."

@@ -37,8 +37,15 @@ OTHERS: dict[str, Callable[[Path, ReadOptions], Contents]] = {
 
 
 def format_of(path: Path) -> str | None:
+    return _recognise(path, _head(path))
+
+
+def _head(path: Path) -> bytes:
     with reading(path) as file:
-        head = file.read(HEAD_BYTES)
+        return file.read(HEAD_BYTES)
+
+
+def _recognise(path: Path, head: bytes) -> str | None:
     if head.startswith(b"\x93NUMPY"):
         return "npy"
     # HDF5 may follow a user's block, as in MATLAB v7.3.
@@ -87,11 +94,10 @@ def read_column(path: Path, name: str) -> Contents:
 
 
 def _known_format(path: Path, otherwise: str = RAW) -> str:
-    kind = format_of(path)
-    if not path.stat().st_size:
+    head = _head(path)
+    kind = _recognise(path, head)
+    if not head:
         raise InputError(f"{path} is empty. Check that it was written, or leave it out.")
-    with reading(path) as file:
-        head = file.read(64)
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch it: git lfs pull.")
     if head[:1] == b"\x80" and head[1:2] in b"\2\3\4\5" and not kind:

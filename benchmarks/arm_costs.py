@@ -141,13 +141,13 @@ def cipher_rows(folder: Path) -> tuple[list[list[str]], list[list[str]]]:
 
 def main(folder: Path) -> None:
     heads = ["cycles, 4 bits", "cycles, 8 bits", "table bytes, 4 bits", "table bytes, 8 bits"]
-    print_table("Field multiplications", ["name", *heads], product_rows(folder))
-    print_table("Gadgets", ["gadget", *HEADS], gadget_rows())
-    print_table("S-boxes", ["S-box", *HEADS], sbox_rows())
+    print_table("ARM: field multiplications", ["name", *heads], product_rows(folder))
+    print_table("ARM: gadgets", ["gadget", *HEADS], gadget_rows())
+    print_table("ARM: S-boxes", ["S-box", *HEADS], sbox_rows())
     timings, sizes = cipher_rows(folder)
-    print_table("Ciphers", ["cipher and profile", *HEADS], timings)
+    print_table("ARM: ciphers", ["cipher and profile", *HEADS], timings)
     heads = ["cipher and profile", "code bytes", "random bytes", "stack bytes"]
-    print_table("Sizes, from 2 to 10 shares", heads, sizes)
+    print_table("ARM: sizes, from 2 to 10 shares", heads, sizes)
 
 
 if __name__ == "__main__":

@@ -87,5 +87,5 @@ def main(folder: Path) -> None:
         for name, noise in NOISES.items()
         for sizes in SIZES
     )
-    title = "Crossings in 400,000 tests, at the thresholds for 1 / 1,000 samples (due: 4 / 0.004)"
+    title = "False alarms in 400,000 tests"
     print_table(title, ["noise", "groups", *COLUMNS], rows)

@@ -1,14 +1,16 @@
-"""Runs the benchmarks named, or all, and prints the Markdown of docs/benchmarks.md.
+"""Runs all benchmarks, and rewrites the results in docs/benchmarks.md. With names, prints those.
 
 They need about 12 GB of temporary disk space, and a machine that does nothing else.
 """
 
 import importlib
+import io
 import os
 import platform
 import re
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,25 +21,36 @@ BENCHMARKS = [
     *("bivariate_speed", "alignment_speed", "emulation_speed", "capture_speed", "footprint"),
     *("certification", "large_inputs", "false_alarms", "arm_costs", "linear_layers"),
 ]
-PACKAGES = ["numpy", "numba", "h5py", "scalib", "dtaidistance", "unicorn"]
+PACKAGES = ["numpy", "numba", "h5py", "scalib", "dtaidistance", "unicorn", "ziglang"]
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
+RESULTS = "## Results\n\n"
 
 
-def processor() -> str:
+def machine() -> str:
     described = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", described.read_text()) if described.exists() else None
-    return found[1] if found else platform.processor()
-
-
-def main() -> None:
-    os.environ["SCALIB_NUM_THREADS"] = str(thread_count())
+    processor = found[1] if found else platform.processor()
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
-    print(
-        f"{processor()}, {thread_count()} threads; Python {platform.python_version()}, {packages}."
-    )
-    for name in sys.argv[1:] or BENCHMARKS:
-        with tempfile.TemporaryDirectory() as folder:
-            importlib.import_module(name).main(Path(folder))
+    return f"{processor}, {thread_count()} threads; Python {platform.python_version()}, {packages}."
+
+
+def tables(name: str) -> str:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
+        importlib.import_module(name).main(Path(folder))
+    print(printed.getvalue(), end="", flush=True)
+    return printed.getvalue()
+
+
+def main(names: list[str]) -> None:
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        sys.exit(f"There is no benchmark {unknown[0]}. Choose from {', '.join(BENCHMARKS)}.")
+    os.environ["SCALIB_NUM_THREADS"] = str(thread_count())
+    print(machine(), flush=True)
+    results = "".join([tables(name) for name in names or BENCHMARKS])
+    if not names:
+        method = PAGE.read_text(encoding="utf-8").partition(RESULTS)[0]
+        PAGE.write_text(f"{method}{RESULTS}{machine()}\n{results}", encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

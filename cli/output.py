@@ -4,13 +4,11 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from ..errors import Notice
-from .record_flags import RecordFlags
 from .suggesting import with_command
 
 if TYPE_CHECKING:
@@ -50,33 +48,11 @@ def show_findings(
         data["report"] = str(findings.folder / "report.html")
         text += f"\n\nReport: {data['report']}"
     show(text, data, findings.warnings, as_json=as_json, command=command)
-    if fail_on_leak and findings.verdict not in (None, "not_detected"):
+    if not fail_on_leak or findings.verdict is None:
+        return
+    if findings.verdict != "not_detected":
         raise typer.Exit(LEAK_FOUND)
-
-
-def require_room(folder: Path | None, *sets: Any, overwrite: bool) -> None:
-    """Refuse a taken folder before the work."""
-    if folder:
-        from ..evaluation import report
-
-        report.require_room(folder, sets, overwrite=overwrite)
-
-
-def save_report(
-    findings: "Findings",
-    context: typer.Context,
-    *,
-    overwrite: bool,
-    record: RecordFlags | None = None,
-) -> None:
-    if findings.folder:
-        from ..evaluation import report
-        from ..evaluation.record import RecordConfig
-
-        given = record or RecordFlags()
-        kept = RecordConfig(
-            device=given.device, operator=given.operator, hashes=not given.no_hashes
-        )
-        report.write_report(
-            findings, findings.folder, command=context.obj, record=kept, overwrite=overwrite
-        )
+    if findings.caveats:
+        faults = ", ".join(findings.caveats)
+        print(f"--fail-on-leak fails on a pass with caveats: {faults}.", file=sys.stderr)
+        raise typer.Exit(LEAK_FOUND)

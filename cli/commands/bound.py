@@ -2,13 +2,10 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ...errors import InputError
-from ..flags import MODEL, VARIABLE, Force, Json, ReportFolder, TraceFlags
-from ..output import require_room, save_report, show_findings
-from ..record_flags import RecordFlags
-from ..run_flags import RunFlags
+from ..flags import MODEL, VARIABLE, ReportFlags, RunFlags, TraceFlags
 
 
 class Method(StrEnum):
@@ -17,7 +14,6 @@ class Method(StrEnum):
 
 
 def bound(
-    context: Context,
     traces: Annotated[
         list[str] | None, Argument(metavar="[TRACES]...", help="Unmasked traces to profile.")
     ] = None,
@@ -59,10 +55,7 @@ def bound(
     model: Annotated[str | None, MODEL] = None,
     flags: TraceFlags,
     running: RunFlags,
-    output: ReportFolder = None,
-    record: RecordFlags,
-    force: Force = False,
-    as_json: Json = False,
+    report: ReportFlags,
 ) -> None:
     """Estimate how many measurements an attack on D shares needs."""
     from ... import analysis
@@ -98,7 +91,7 @@ def bound(
     }
     check_settings(**settings)
     opened = flags.open(traces) if traces else None
-    require_room(output, opened, overwrite=force)
+    report.require_room(opened)
     findings = Findings()
     if opened and variable:
         from ...evaluation.profiling import profile_findings
@@ -111,6 +104,5 @@ def bound(
         "information": findings.information,
     }
     result = analysis.bound(findings.snr or given[0], **measured, **settings)
-    findings = replace(findings, bound=result, folder=output)
-    save_report(findings, context, overwrite=force, record=record)
-    show_findings(findings, result.to_json(), as_json=as_json)
+    findings = replace(findings, bound=result)
+    report.deliver(findings, result.to_json())

@@ -1,11 +1,8 @@
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
-from ..flags import MODEL, VARIABLE, Alpha, Force, Json, ReportFolder, TraceFlags, Traces
-from ..output import require_room, save_report, show_findings
-from ..record_flags import RecordFlags
-from ..run_flags import RunFlags
+from ..flags import MODEL, VARIABLE, Alpha, ReportFlags, RunFlags, TraceFlags, Traces
 
 Family = Annotated[str, Option(metavar="F", help="The model to certify: gaussian or pearson.")]
 Folds = Annotated[int, Option(metavar="K", help="Runs of consecutive traces to cross-validate.")]
@@ -17,7 +14,6 @@ Shares = Annotated[int | None, Option(metavar="D", help="The shares in the mixtu
 
 
 def certify(
-    context: Context,
     traces: Traces,
     *,
     variable: Annotated[str, VARIABLE],
@@ -29,10 +25,7 @@ def certify(
     shares: Shares = None,
     flags: TraceFlags,
     running: RunFlags,
-    output: ReportFolder = None,
-    record: RecordFlags,
-    force: Force = False,
-    as_json: Json = False,
+    report: ReportFlags,
 ) -> None:
     """Test whether a leakage model fits, moment by moment, and estimate its PI and HI."""
     from ...analysis import certification
@@ -42,13 +35,10 @@ def certify(
     if pi_family or shares is not None:
         require_family(pi_family or family, shares)
     opened = flags.open(traces)
-    require_room(output, opened, overwrite=force)
+    report.require_room(opened)
     subject = opened, variable, model
     with running.applied():
         verdict = certification.certify(*subject, family=family, folds=folds, alpha=alpha)
         estimate = certification.information(*subject, family=pi_family or family, shares=shares)
-    findings = Findings(
-        certification=verdict, information=estimate, profile_traces=opened, folder=output
-    )
-    save_report(findings, context, overwrite=force, record=record)
-    show_findings(findings, verdict.to_json() | estimate.to_json(), as_json=as_json)
+    findings = Findings(certification=verdict, information=estimate, profile_traces=opened)
+    report.deliver(findings, verdict.to_json() | estimate.to_json())

@@ -1,15 +1,11 @@
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
-from ..flags import MODEL, Force, Json, ReportFolder, TraceFlags, Traces
-from ..output import require_room, save_report, show_findings
-from ..record_flags import RecordFlags
-from ..run_flags import RunFlags
+from ..flags import MODEL, ReportFlags, RunFlags, TraceFlags, Traces
 
 
 def cpa(
-    context: Context,
     traces: Traces,
     *,
     variable: Annotated[
@@ -31,21 +27,17 @@ def cpa(
     ] = 1e-5,
     flags: TraceFlags,
     running: RunFlags,
-    record: RecordFlags,
-    output: ReportFolder = None,
-    force: Force = False,
-    as_json: Json = False,
+    report: ReportFlags,
 ) -> None:
     """Recover an AES key by correlation analysis of the first or the last round."""
     from ...analysis import attacks
     from ...evaluation.attack_findings import AttackFindings
 
     opened = flags.open(traces)
-    require_room(output, opened, overwrite=force)
+    report.require_room(opened)
     with running.applied():
         result = attacks.cpa(
             opened, variable, model, order=order, experiments=experiments, alpha=alpha
         )
-    findings = AttackFindings(cpa=result, traces=opened, folder=output)
-    save_report(findings, context, overwrite=force, record=record)
-    show_findings(findings, result.to_json(), as_json=as_json)
+    findings = AttackFindings(cpa=result, traces=opened)
+    report.deliver(findings, result.to_json())

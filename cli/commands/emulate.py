@@ -1,16 +1,13 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ...errors import InputError
-from ..flags import Alpha, FailOnLeak, Force, Json, ReportFolder
-from ..output import require_room, save_report, show_findings
+from ..flags import Alpha, FailOnLeak, Orders, ReportFlags, RunFlags, Scheduler, Statistic
 
 
 def emulate(
-    context: Context,
     source: Annotated[
         str,
         Argument(
@@ -32,8 +29,9 @@ def emulate(
         list[str] | None,
         Option(metavar="NAME|HEX", help="A fixed input to try, or `random`. May be repeated."),
     ] = None,
-    orders: Annotated[str, Option(metavar="A-B", help="The orders to test, from 1 to 6.")] = "1-4",
+    orders: Orders = "1-4",
     alpha: Alpha = 1e-5,
+    statistic: Statistic = "standard",
     bivariate: Annotated[
         bool, Option("--bivariate", help="Also test all pairs of instructions, at order 2.")
     ] = False,
@@ -64,10 +62,9 @@ def emulate(
     save: Annotated[
         Path | None, Option(metavar="OUT.h5", help="Store the traces of the worst fixed input.")
     ] = None,
-    output: ReportFolder = None,
-    force: Force = False,
+    scheduler: Scheduler = None,
+    report: ReportFlags,
     fail_on_leak: FailOnLeak = False,
-    as_json: Json = False,
 ) -> None:
     """Run machine code in an emulator, test its leakage, and name the instructions that leak."""
     from ... import evaluation
@@ -78,34 +75,35 @@ def emulate(
 
     if masks not in ("on", "off"):
         raise InputError(f"--masks cannot be '{masks}'. Write on or off.")
-    require_room(output, overwrite=force)
+    report.require_room()
     if save:
-        require_output(save, overwrite=force)
-    found = evaluation.emulate(
-        source,
-        count=count,
-        leakage=leakage,
-        noise=noise,
-        seed=seed,
-        masks=masks == "on",
-        fixed=fixed or (),
-        orders=parse_orders(orders),
-        alpha=alpha,
-        bivariate=bivariate,
-        samples=parse_range(samples, "--samples"),
-        sum=sum,
-        rounds=rounds,
-        part=part,
-        shares=shares,
-        random_bits=random_bits,
-        profile=profile,
-        board=board,
-        compiler=compiler,
-        elf=elf,
-    )
-    found, data = replace(found, folder=output), found.to_json()
-    save_report(found, context, overwrite=force)
+        require_output(save, overwrite=report.force)
+    with RunFlags(scheduler=scheduler).applied():
+        found = evaluation.emulate(
+            source,
+            count=count,
+            leakage=leakage,
+            noise=noise,
+            seed=seed,
+            masks=masks == "on",
+            fixed=fixed or (),
+            orders=parse_orders(orders),
+            alpha=alpha,
+            statistic=statistic,
+            bivariate=bivariate,
+            samples=parse_range(samples, "--samples"),
+            sum=sum,
+            rounds=rounds,
+            part=part,
+            shares=shares,
+            random_bits=random_bits,
+            profile=profile,
+            board=board,
+            compiler=compiler,
+            elf=elf,
+        )
+    saved = None
     if save and found.traces:
-        convert(found.traces, save, overwrite=force)
-    data["saved"] = str(save) if save and found.traces else None
-    show_findings(found, data, as_json=as_json, fail_on_leak=fail_on_leak)
+        convert(found.traces, save, overwrite=report.force)
+        saved = str(save)
+    report.deliver(found, found.to_json() | {"saved": saved}, fail_on_leak=fail_on_leak)

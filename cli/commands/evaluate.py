@@ -3,9 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
-from ..flags import ConfigFlags, FailOnLeak, Force, Json
+from ..flags import ConfigFlags, FailOnLeak, Force, Json, RunFlags, Scheduler
 from ..output import show_findings
-from ..run_flags import RunFlags, Scheduler
 from .capture import show_trial
 
 

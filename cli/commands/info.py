@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from ..flags import Against, AgainstDataset, Groups, Json, TraceFlags, Traces
+from ..flags import GroupFlags, Json, RunFlags, TraceFlags, Traces
 from ..output import show
-from ..run_flags import RunFlags
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,20 +21,14 @@ def info(
     check: Annotated[
         bool, Option("--check", help="Read the traces, and look for faults of the capture.")
     ] = False,
-    groups: Groups = None,
-    against: Against = None,
-    against_dataset: AgainstDataset = None,
+    grouping: GroupFlags,
     flags: TraceFlags,
     running: RunFlags,
     as_json: Json = False,
 ) -> None:
     """Say what a trace set holds, and with --check whether it is fit for a test."""
-    grouped, health = groups or against or against_dataset, None
-    opened = (
-        flags.open_groups(traces, groups, against, against_dataset)
-        if grouped
-        else flags.open(traces)
-    )
+    opened = flags.open(traces) if grouping == GroupFlags() else grouping.open(traces, flags)
+    health = None
     if check:
         from ...analysis.health import HealthChecks
         from ...analysis.runner import run

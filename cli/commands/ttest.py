@@ -1,26 +1,21 @@
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 from ..flags import (
-    Against,
-    AgainstDataset,
     Alpha,
     FailOnLeak,
-    Force,
-    Groups,
+    GroupFlags,
     InputFlags,
-    Json,
     Orders,
     Power,
-    ReportFolder,
+    ReportFlags,
+    RunFlags,
+    Statistic,
     Threshold,
     Traces,
 )
-from ..output import require_room, save_report, show_findings
-from ..record_flags import RecordFlags
-from ..run_flags import RunFlags
 
 
 @dataclass(frozen=True)
@@ -28,10 +23,7 @@ class TTestFlags:
     """Each is the argument of `TTest` that has its name."""
 
     alpha: Alpha = 1e-5
-    statistic: Annotated[
-        str,
-        Option(metavar="NAME", help="standard, or calibrated: it needs fewer traces from order 3."),
-    ] = "standard"
+    statistic: Statistic = "standard"
     threshold: Threshold = None
     two_sets: Annotated[
         bool, Option("--two-sets", help="A leak must show in two disjoint halves of the traces.")
@@ -52,21 +44,15 @@ class TTestFlags:
 
 
 def ttest(
-    context: Context,
     traces: Traces,
     *,
-    groups: Groups = None,
-    against: Against = None,
-    against_dataset: AgainstDataset = None,
+    grouping: GroupFlags,
     orders: Orders = "1-4",
     settings: TTestFlags,
     flags: InputFlags,
     running: RunFlags,
-    output: ReportFolder = None,
-    record: RecordFlags,
-    force: Force = False,
+    report: ReportFlags,
     fail_on_leak: FailOnLeak = False,
-    as_json: Json = False,
 ) -> None:
     """Test two groups of traces for leakage, at orders 1 to 4."""
     from ...analysis.detection.ttest import TTest, parse_orders, run_checked
@@ -74,12 +60,9 @@ def ttest(
 
     arguments: dict[str, Any] = asdict(settings) | {"exclude": settings.exclude or ()}
     test = TTest(orders=parse_orders(orders), **arguments)
-    opened = flags.open_groups(traces, groups, against, against_dataset)
-    require_room(output, opened, overwrite=force)
+    opened = grouping.open(traces, flags)
+    report.require_room(opened)
     with running.applied():
         result = run_checked(opened, test)
-    findings = Findings(ttest=result, traces=opened, folder=output)
-    save_report(findings, context, record=record, overwrite=force)
-    show_findings(
-        findings, result.to_json(), as_json=as_json, fail_on_leak=fail_on_leak, command=context.obj
-    )
+    findings = Findings(ttest=result, traces=opened)
+    report.deliver(findings, result.to_json(), fail_on_leak=fail_on_leak)

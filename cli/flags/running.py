@@ -22,6 +22,6 @@ class RunFlags:
     scheduler: Scheduler = None
 
     def applied(self) -> AbstractContextManager[None]:
-        from ..analysis.runner import running
+        from ...analysis.runner import running
 
         return running(checkpoint=self.checkpoint, scheduler=self.scheduler)

@@ -15,7 +15,7 @@ import numpy as np
 from dtaidistance import dtw
 from measuring import median_seconds, print_table
 
-from leakgauge.acquisition.virtual.jitter import Jitter, Pulses
+from leakgauge.acquisition.virtual.leakage.jitter import Jitter, Pulses
 from leakgauge.analysis.alignment.steps import Alignment, Elastic, Static, process
 from leakgauge.traces import open_traces
 from leakgauge.traces.threads import thread_count

@@ -101,7 +101,7 @@ def main(folder: Path) -> None:
     folders = {name: write_sources(folder, name) for name in VARIANTS}
     heads = [f"`{layer}`" for layer in LAYERS]
     print_table(
-        f"Linear layers of {SCHEME}: the cost, and `original`'s cost over it, less 1",
+        f"Linear layers of {SCHEME}",
         ["target", "doubling", *heads],
         scheme_rows(folders.pop(SCHEME)),
     )

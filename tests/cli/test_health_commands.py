@@ -47,14 +47,16 @@ def test_no_pass_can_be_read_without_its_caveats(leakgauge, rng, undrawn, test):
     samples[[700, 900]] += 200
     np.save("t.npy", samples)
     np.save("g.npy", rng.integers(0, 2, 2_000))
-    first = leakgauge(test, "t.npy", "--groups", "g.npy", "-o", "r", "--json")
+    first = leakgauge(test, "t.npy", "--groups", "g.npy", "-o", "r", "--json", "--fail-on-leak")
+    assert first.status == 1 and "fails on a pass with caveats: outliers" in first.err
     assert (first.json["verdict"], first.json["caveats"]) == ("not_detected", ["outliers"])
     page = Path("r/report.html").read_text(encoding="utf-8")
     assert 'class="verdict doubted"' in page and "but outliers may hide it</h1>" in page
     assert "2,000 traces, but outliers may hide it" in page
     with h5py.File(f"r/{test}.h5") as file:
         assert file.attrs["caveats"] == "outliers"
-    assert leakgauge(*suggested(first)).json["caveats"] == []
+    second = leakgauge(*suggested(first))
+    assert (second.status, second.json["caveats"]) == (0, [])
     assert 'class="verdict not_detected"' in Path("r-2/report.html").read_text(encoding="utf-8")
 
 

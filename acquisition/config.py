@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from .drivers.config import ScopeConfig, TargetConfig
 from .section import Section
 from .virtual.faults import FaultConfig
-from .virtual.signal import SignalConfig
+from .virtual.leakage.signal import SignalConfig
 
 TVLA_KEY = "0123456789abcdef123456789abcdef0"
 TVLA_PLAINTEXT = "da39a3ee5e6b4b0d3255bfef95601890"

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..analysis.certification import CertifyResult, InformationResult
     from ..analysis.figures import Plot
     from ..analysis.products.regression_result import RegressionResult
-    from .assessment import Assessment
+    from .bounds.assessment import Assessment
 
 MODELLED = "These traces are modelled: they were not measured on hardware."
 EMULATED = "These traces are emulated: they were not measured on hardware."

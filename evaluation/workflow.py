@@ -15,14 +15,14 @@ from ..errors import InputError, Notice
 from ..traces import TraceSet, open_traces
 from ..traces.staging import numbered, require_free
 from ..traces.store import campaign_files
-from .bounding import assess, assumed_order, shares_to_bound
-from .certifying import certify_tested
+from .bounds.assessing import assess, assumed_order, shares_to_bound
+from .bounds.certifying import certify_tested
+from .bounds.profiling import profile_findings
 from .configuring.config import Config, ProfileConfig
 from .configuring.keys import anchor_paths
 from .configuring.loading import load_config
 from .configuring.processing import apply
 from .findings import Findings
-from .profiling import profile_findings
 from .report import remove_report, require_room, write_report
 
 CAMPAIGN_FOLDER, PROFILE_FOLDER = "traces", "profile-traces"
@@ -55,7 +55,7 @@ def evaluate(
     sets = _Sets(config, folder, overwrite, on_trial)
     findings = _analyse(config, sets)
     repeat = _as_toml(sets.config)
-    write_report(findings, folder, config=repeat, record=config.record, overwrite=overwrite)
+    write_report(findings, folder, config=repeat, overwrite=overwrite, **config.record.model_dump())
     return findings
 
 

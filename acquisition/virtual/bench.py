@@ -14,11 +14,11 @@ from ..campaigns.cipher import AES, BUILT_IN, load_cipher
 from ..config import CaptureConfig
 from . import vicp
 from .faults import Faults
+from .leakage.own_cipher import MaskedCipher
+from .leakage.probe import Probe
+from .leakage.signal import Signal, algorithm_of, make_signal
 from .listener import Listener
-from .own_cipher import MaskedCipher
-from .probe import Probe
 from .scope import VirtualScope
-from .signal import Signal, algorithm_of, make_signal
 from .target import VirtualTarget
 
 LOOPBACK_HOSTS = [f"127.0.0.{last}" for last in range(1, 255)]

@@ -13,7 +13,7 @@ from ..campaigns.cipher import AES, Cipher
 from ..instruments import Ability, Hello, Request
 from ..protocol import Command, MalformedError, Status
 from .faults import Faults
-from .signal import Signal
+from .leakage.signal import Signal
 
 MAX_INPUTS = 4096
 LINGER_SECONDS = 1.0

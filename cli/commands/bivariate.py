@@ -19,7 +19,7 @@ def bivariate(
 ) -> None:
     """Test all pairs of samples, for two shares that leak at different times."""
     from ... import analysis
-    from ...evaluation.pair_findings import PairFindings
+    from ...evaluation.lone_findings import PairFindings
 
     opened = grouping.open(traces, flags)
     report.require_room(opened)

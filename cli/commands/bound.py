@@ -94,7 +94,7 @@ def bound(
     report.require_room(opened)
     findings = Findings()
     if opened and variable:
-        from ...evaluation.profiling import profile_findings
+        from ...evaluation.bounds.profiling import profile_findings
 
         parsed = Variable.parse(variable, "value" if model is None else model)
         with running.applied():

@@ -13,7 +13,7 @@ def chi2(
 ) -> None:
     """Compare two groups' whole distributions, for a leak of any order."""
     from ... import analysis
-    from ...evaluation.chi2_findings import Chi2Findings
+    from ...evaluation.lone_findings import Chi2Findings
 
     opened = grouping.open(traces, flags)
     report.require_room(opened)

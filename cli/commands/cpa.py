@@ -31,7 +31,7 @@ def cpa(
 ) -> None:
     """Recover an AES key by correlation analysis of the first or the last round."""
     from ...analysis import attacks
-    from ...evaluation.attack_findings import AttackFindings
+    from ...evaluation.lone_findings import AttackFindings
 
     opened = flags.open(traces)
     report.require_room(opened)

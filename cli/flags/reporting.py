@@ -49,14 +49,16 @@ class ReportFlags:
         command = self.context.obj
         if self.output:
             from ...evaluation import report
-            from ...evaluation.record import RecordConfig
 
             findings = replace(findings, folder=self.output)
-            record = RecordConfig(
-                device=self.device, operator=self.operator, hashes=not self.no_hashes
-            )
             report.write_report(
-                findings, self.output, command=command, record=record, overwrite=self.force
+                findings,
+                self.output,
+                command=command,
+                device=self.device,
+                operator=self.operator,
+                hashes=not self.no_hashes,
+                overwrite=self.force,
             )
         show_findings(
             findings, data, as_json=self.as_json, fail_on_leak=fail_on_leak, command=command

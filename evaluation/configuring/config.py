@@ -18,7 +18,6 @@ from ...traces import TraceSet, open_traces
 from ...traces.views import parse_range
 from ..groups import open_groups
 from ..high_order.config import HighOrderConfig
-from ..record import RecordConfig
 from .processing import Process
 
 PATH: Any = {"names": "path"}
@@ -198,6 +197,14 @@ class BoundConfig(Section):
         if self.target_bits is not None:
             require_target(self.target_bits)
         return self
+
+
+class RecordConfig(Section):
+    """What the report puts on record beside the results."""
+
+    device: str | None = Field(default=None, description="The device under test, in your words.")
+    operator: str | None = Field(default=None, description="Who answers for the evaluation.")
+    hashes: bool = Field(default=True, description="Read each input file again, for its SHA-256.")
 
 
 class Config(CaptureConfig):

@@ -7,7 +7,7 @@ import tomli_w
 
 from ...acquisition.virtual.firmware import Firmware
 from ...analysis import regress
-from ..record import RecordConfig
+from ..configuring.config import RecordConfig
 from ..report import require_room, write_report
 from .config import HighOrderConfig
 from .detection import SHARES, detect, worst
@@ -39,8 +39,8 @@ def evaluate_high_order(
         cases = bounds(regression.bit_snr, (SHARES - 1, findings.security_order), counts)
         own = [each.bound for each in cases if each.counts == "code"]
         findings = replace(findings, cases=cases, bound=own[-1])
-    stated = record and record.model_dump(exclude_defaults=True)
+    stated = record.model_dump(exclude_defaults=True) if record else {}
     sections = {"high_order": config.model_dump()} | ({"record": stated} if stated else {})
     repeat = tomli_w.dumps(sections)
-    write_report(findings, folder, config=repeat, record=record, overwrite=overwrite)
+    write_report(findings, folder, config=repeat, overwrite=overwrite, **stated)
     return findings

@@ -18,7 +18,7 @@ from ...traces import TraceSet
 from ...traces.staging import require_free, staged_folder
 from ...traces.views.exclusions import copies
 from ..findings import Findings
-from ..record import Record, RecordConfig
+from .record import Record
 
 # All that a report can hold: one that replaces it leaves none of these behind.
 FIGURES = (
@@ -46,12 +46,14 @@ def write_report(
     *,
     config: str | None = None,
     command: Sequence[str] = (),
-    record: RecordConfig | None = None,
+    device: str | None = None,
+    operator: str | None = None,
+    hashes: bool = True,
     overwrite: bool = False,
 ) -> None:
     """`config` (TOML) or `command` (its words) says how to repeat the run."""
     excluded = findings.ttest.excluded if findings.ttest else ()
-    recorded = Record.of(_sets(findings), excluded, record or RecordConfig())
+    recorded = Record.of(_sets(findings), excluded, device=device, operator=operator, hashes=hashes)
     with staged_folder(folder, overwrite=overwrite) as stage:
         (stage / "figures").mkdir()
         images = {}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.signal import SignalConfig, make_signal
+from leakgauge.acquisition.virtual.leakage.signal import SignalConfig, make_signal
 from leakgauge.ciphers import aes
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.jitter import Jitter, Pulses
-from leakgauge.acquisition.virtual.model import LeakageModel, MaskedAes
-from leakgauge.acquisition.virtual.probe import Probe
-from leakgauge.acquisition.virtual.signal import SignalConfig, make_signal
+from leakgauge.acquisition.virtual.leakage.jitter import Jitter, Pulses
+from leakgauge.acquisition.virtual.leakage.model import LeakageModel, MaskedAes
+from leakgauge.acquisition.virtual.leakage.probe import Probe
+from leakgauge.acquisition.virtual.leakage.signal import SignalConfig, make_signal
 from leakgauge.analysis import ttest
 from leakgauge.ciphers import aes
 from leakgauge.traces import open_traces

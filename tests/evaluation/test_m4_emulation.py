@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.firmware import EmulatedDevice, Firmware
+from leakgauge.acquisition.virtual.firmware import Firmware
+from leakgauge.acquisition.virtual.leakage.emulated import EmulatedDevice
 from leakgauge.ciphers import aes, fantomas
 from leakgauge.emulation.calls import Replay
 from leakgauge.evaluation import emulate

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from leakgauge.acquisition import capture
 from leakgauge.acquisition.campaigns.inputs import Inputs
 from leakgauge.acquisition.campaigns.taking.averaging import Averager
-from leakgauge.acquisition.virtual.model import LEAKS, SHAPE
+from leakgauge.acquisition.virtual.leakage.model import LEAKS, SHAPE
 from leakgauge.acquisition.virtual.target import VirtualTarget
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError

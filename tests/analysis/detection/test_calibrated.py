@@ -6,7 +6,7 @@ import pytest
 
 from leakgauge.acquisition.daemon.live import LiveTest
 from leakgauge.analysis import TTestResult
-from leakgauge.evaluation.bounding import _measured
+from leakgauge.evaluation.bounds.assessing import _measured
 from leakgauge.evaluation.emulating.workflow import _strongest
 from leakgauge.evaluation.high_order.config import HighOrderConfig
 from leakgauge.evaluation.high_order.detection import Detection

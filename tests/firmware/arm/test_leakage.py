@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.signal import SignalConfig, make_signal
+from leakgauge.acquisition.virtual.leakage.signal import SignalConfig, make_signal
 from leakgauge.ciphers import ALGORITHMS, present
 from leakgauge.evaluation import emulate, evaluate
 from leakgauge.firmware import registry

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ...ciphers import aes
-from ..instruments import Request
+from ....ciphers import aes
+from ...instruments import Request
 from .probe import SHAPE_CODES, Noise, codes_per_bit
 
 N_SAMPLES = 200

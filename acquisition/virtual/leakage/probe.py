@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..instruments import Request
+from ...instruments import Request
 from .jitter import Jitter, Pulses
 
 # The converter's codes, on either side of zero, that each part of the signal may take.

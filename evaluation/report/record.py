@@ -9,25 +9,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field
-
-from ..acquisition.section import Section
-from ..errors import InputError
-from ..traces import TraceSet
-from ..traces.progress import progress
-from ..traces.threads import in_threads
-from ..traces.views.exclusions import left_out
+from ...errors import InputError
+from ...traces import TraceSet
+from ...traces.progress import progress
+from ...traces.threads import in_threads
+from ...traces.views.exclusions import left_out
 
 # Between two such steps, progress is shown and Ctrl-C is heard.
 FILES_AT_A_TIME = 16
-
-
-class RecordConfig(Section):
-    """What the report puts on record beside the results."""
-
-    device: str | None = Field(default=None, description="The device under test, in your words.")
-    operator: str | None = Field(default=None, description="Who answers for the evaluation.")
-    hashes: bool = Field(default=True, description="Read each input file again, for its SHA-256.")
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,13 @@ class Record:
 
     @classmethod
     def of(
-        cls, sets: Mapping[str, TraceSet], excluded: Iterable[range], config: RecordConfig
+        cls,
+        sets: Mapping[str, TraceSet],
+        excluded: Iterable[range] = (),
+        *,
+        device: str | None = None,
+        operator: str | None = None,
+        hashes: bool = True,
     ) -> Self:
         """`sets` are named by their role. `excluded` are the samples that the test skipped."""
         paths = dict.fromkeys(path for traces in sets.values() for path in traces.origin.files)
@@ -61,9 +56,9 @@ class Record:
             version("leakgauge"),
             platform.python_version(),
             datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-            config.device,
-            config.operator,
-            _described(list(paths), hashes=config.hashes),
+            device,
+            operator,
+            _described(list(paths), hashes=hashes),
             tuple(exclusions),
         )
 

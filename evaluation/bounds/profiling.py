@@ -3,15 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.certification import information
-from ..analysis.certification.perceived import LEAST_TRACES
-from ..analysis.information.bounds.conversion import profile
-from ..analysis.information.variables import Variable
-from ..analysis.statistic import Statistic
-from ..errors import Notice
-from ..traces import TraceSet
+from ...analysis.certification import information
+from ...analysis.certification.perceived import LEAST_TRACES
+from ...analysis.information.bounds.conversion import profile
+from ...analysis.information.variables import Variable
+from ...analysis.statistic import Statistic
+from ...errors import Notice
+from ...traces import TraceSet
+from ..findings import Findings
 from .certifying import certify_profile
-from .findings import Findings
 
 MODEL_REJECTED = "model_rejected"
 

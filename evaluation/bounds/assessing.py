@@ -3,21 +3,21 @@
 from dataclasses import replace
 from functools import partial
 
-from ..analysis import TTestResult, bound
-from ..analysis.information.bounds.estimate import aimed
-from ..analysis.information.bounds.exact import ExactBound
-from ..analysis.information.bounds.orders import (
+from ...analysis import TTestResult, bound
+from ...analysis.information.bounds.estimate import aimed
+from ...analysis.information.bounds.exact import ExactBound
+from ...analysis.information.bounds.orders import (
     HALVING,
     OrderRule,
     divided_order,
     order_rule,
     scaled_order,
 )
-from ..analysis.information.bounds.result import counted
-from ..errors import Notice
+from ...analysis.information.bounds.result import counted
+from ...errors import Notice
+from ..configuring.config import BoundConfig
+from ..findings import Findings
 from .assessment import Assessment, Case
-from .configuring.config import BoundConfig
-from .findings import Findings
 from .profiling import MODEL_REJECTED
 
 # The number of shares that Grégoire et al. bound.

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from ..analysis import OrderResult, TTestResult
-from ..analysis.certification.cross_validation import DEFAULT_FOLDS, Certification
-from ..analysis.certification.result import CertifyResult
-from ..analysis.information.variables import Variable
-from ..analysis.runner import run
-from ..traces import TraceSet
-from ..traces.views import SampleSums, Selection
+from ...analysis import OrderResult, TTestResult
+from ...analysis.certification.cross_validation import DEFAULT_FOLDS, Certification
+from ...analysis.certification.result import CertifyResult
+from ...analysis.information.variables import Variable
+from ...analysis.runner import run
+from ...traces import TraceSet
+from ...traces.views import SampleSums, Selection
 
 if TYPE_CHECKING:
-    from .configuring.config import CertifyConfig
+    from ..configuring.config import CertifyConfig
 
 
 def certify_tested(

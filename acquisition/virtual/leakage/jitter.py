@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .digitiser import Panel
+from ..digitiser import Panel
 
 # In bits' weights: a pulse's mean height, and how far the fixed pattern moves it (uniformly, with
 # a standard deviation of 6). Both grow with the spread of a wider device's data.

@@ -5,8 +5,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ..instruments import Request
-from ..section import Section
+from ...instruments import Request
+from ...section import Section
 from .jitter import Jitter
 from .model import LeakageModel, MaskedAes
 from .probe import Device, Probe
@@ -114,7 +114,7 @@ def algorithm_of(config: SignalConfig) -> str:
     """Return which of `ciphers.ALGORITHMS` the signal computes."""
     if not config.firmware:
         return "aes"
-    from ...firmware import registry
+    from ....firmware import registry
 
     program = registry.program(config.firmware, config.profile, **config.firmware_options)
     return program.cipher.interface.algorithm
@@ -124,8 +124,9 @@ def _device(config: SignalConfig, seed: np.random.SeedSequence) -> Device:
     if not config.firmware:
         return MaskedAes(config.modelled_shares, seed)
     # Only a bench that runs firmware waits for the emulator, or needs its extra.
-    from ...emulation.lowering.leakage import parse_models
-    from .firmware import EmulatedDevice, Firmware
+    from ....emulation.lowering.leakage import parse_models
+    from ..firmware import Firmware
+    from .emulated import EmulatedDevice
 
     models = parse_models(config.leakage or "weight,distance")
     firmware = Firmware(config.firmware, config.profile, **config.firmware_options)

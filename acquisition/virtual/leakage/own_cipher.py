@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..campaigns.cipher import Cipher
-from ..instruments import Request
+from ...campaigns.cipher import Cipher
+from ...instruments import Request
 
 MOST_LEAKING_BYTES = 64
 

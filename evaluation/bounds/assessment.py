@@ -3,12 +3,12 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..analysis import BoundResult
-from ..analysis.information.bounds.result import counted, power
-from ..errors import Notice
+from ...analysis import BoundResult
+from ...analysis.information.bounds.result import counted, power
+from ...errors import Notice
 
 if TYPE_CHECKING:
-    from ..analysis.figures import Plot
+    from ...analysis.figures import Plot
 
 
 @dataclass(frozen=True)

@@ -102,8 +102,13 @@ class Findings:
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """The codes of the warnings whose faults can hide a leak."""
-        return caveats_of(self.warnings)
+        """The codes of the tests' warnings whose faults can hide a leak. A profile has none."""
+        return caveats_of(notice for test in self._tests for notice in test.warnings)
+
+    @property
+    def _tests(self) -> list[Any]:
+        """The results that the verdict rests on."""
+        return [self.ttest] if self.ttest else []
 
     @property
     def headline(self) -> str:

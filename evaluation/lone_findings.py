@@ -21,6 +21,10 @@ class _Lone(Findings):
         return {self.name: getattr(self, self.name)}
 
     @property
+    def _tests(self) -> list[Any]:
+        return list(self.results.values())
+
+    @property
     def verdict(self) -> str | None:
         return self.results[self.name].verdict
 

@@ -87,6 +87,10 @@ class HighOrder(Findings):
         return "not_detected" if settled else "inconclusive"
 
     @property
+    def _tests(self) -> list[Any]:
+        return list(self.detections)
+
+    @property
     def headline(self) -> str:
         name = self.settings.firmware
         if self._broken:

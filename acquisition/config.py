@@ -6,16 +6,14 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from .drivers.config import ScopeConfig, TargetConfig
-from .section import Section
-from .virtual.faults import FaultConfig
-from .virtual.leakage.signal import SignalConfig
+from .section import SEED_LIMIT, Section
+from .virtual.config import VirtualConfig
 
 TVLA_KEY = "0123456789abcdef123456789abcdef0"
 TVLA_PLAINTEXT = "da39a3ee5e6b4b0d3255bfef95601890"
 TVLA_FIXED_KEY = "811e3731b0120a7842781e22b25cddf9"  # Of the test against random keys.
 TVLA_FIRST_RANDOM = "bc16355a9f3620d82267a562c361d364"
 TVLA_VECTORS = (TVLA_KEY, TVLA_PLAINTEXT, TVLA_FIXED_KEY, TVLA_FIRST_RANDOM)
-SEED_LIMIT = 2**63
 MOST_TRACES = 10**12  # With the most repeats, the encryptions can still be counted in 64 bits.
 
 Kind = Literal["fixed-vs-random", "fixed-vs-fixed", "fixed-vs-random-key", "semi-fixed", "random"]
@@ -111,17 +109,6 @@ class StoreConfig(Section):
 
     seal_seconds: float = Field(
         default=60.0, ge=0, description="Seconds after which a store is sealed and the next begun."
-    )
-
-
-class VirtualConfig(FaultConfig, SignalConfig):
-    """The modelled bench."""
-
-    seed: int | None = Field(
-        default=None,
-        ge=0,
-        lt=SEED_LIMIT,
-        description="Seed of the masks, noise and faults. Derived from campaign.seed if left out.",
     )
 
 

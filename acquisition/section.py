@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
+SEED_LIMIT = 2**63
+
 
 class Section(BaseModel):
     """A table of a config. Unknown keys and numbers that are not finite are refused."""

@@ -10,13 +10,11 @@ import numpy as np
 
 from ...errors import BenchError, InputError
 from ...traces.staging import uninterrupted
-from ..campaigns.cipher import AES, BUILT_IN, load_cipher
+from ..campaigns.cipher import load_cipher
 from ..config import CaptureConfig
 from . import vicp
 from .faults import Faults
-from .leakage.own_cipher import MaskedCipher
-from .leakage.probe import Probe
-from .leakage.signal import Signal, algorithm_of, make_signal
+from .leakage.signal import make_signal, target_cipher
 from .listener import Listener
 from .scope import VirtualScope
 from .target import VirtualTarget
@@ -50,10 +48,10 @@ class VirtualBench:
         # Each child adds to this key, so no two parts of a campaign share a stream.
         key = (RESUMED, self._first_trace) if self._first_trace else ()
         leakage, *faults = np.random.SeedSequence(self._seed, spawn_key=key).spawn(3)
-        model = self._signal(leakage)
+        cipher = target_cipher(self._config, self._cipher)
+        model = make_signal(self._config, leakage, cipher)
         scope_faults, target_faults = (Faults(self._config, seed) for seed in faults)
         scope = VirtualScope(scope_faults, model.n_samples)
-        cipher = BUILT_IN[algorithm_of(self._config)] if self._cipher is AES else self._cipher
         target = VirtualTarget(model, scope.trigger, cipher, target_faults)
         with ExitStack() as stack:
             with uninterrupted():
@@ -68,19 +66,6 @@ class VirtualBench:
     def __exit__(self, *_: object) -> None:
         with uninterrupted():
             self._running.close()
-
-    def _signal(self, seed: np.random.SeedSequence) -> Signal:
-        config = self._config
-        if self._cipher is AES:
-            return make_signal(config, seed)
-        if config.firmware:
-            raise InputError(
-                "virtual.firmware and campaign.cipher both say what the virtual target runs. "
-                "Remove one of the two."
-            )
-        device_seed, probe_seed = seed.spawn(2)
-        device = MaskedCipher(self._cipher, config.modelled_shares, device_seed)
-        return Probe(device, config.noise, config.timing(), probe_seed)
 
 
 def listen_for_vicp(serve: Callable[[socket.socket], None]) -> Listener:

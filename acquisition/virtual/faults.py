@@ -1,36 +1,17 @@
 """The faults that the virtual bench can be told to have."""
 
-from typing import Any
-
 import numpy as np
-from pydantic import Field
 
-from ..section import Section
-
-
-def _chance(description: str) -> Any:
-    return Field(default=0.0, ge=0, le=1, description=description)
-
-
-class FaultConfig(Section):
-    """The keys of `[virtual]` that break the bench. Each is a probability."""
-
-    missed_trigger: float = _chance("Probability that the scope misses a trigger.")
-    extra_trigger: float = _chance("Probability that a stray trigger follows an encryption.")
-    wrong_ciphertext: float = _chance("Probability that a ciphertext has a wrong bit.")
-    stall: float = _chance("Probability that a waveform, or a request's reply, never comes.")
-    cut_connection: float = _chance("Probability that the connection is closed in its place.")
-    reboot: float = _chance("Probability that the scope restarts when asked for a waveform.")
-    short_segments: float = _chance("Probability that a waveform's segments lack a sample.")
+from .config import VirtualConfig
 
 
 class Faults:
     """Draws the faults of one instrument."""
 
     def __init__(
-        self, config: FaultConfig | None = None, seed: np.random.SeedSequence | None = None
+        self, config: VirtualConfig | None = None, seed: np.random.SeedSequence | None = None
     ) -> None:
-        self.config, self.random = config or FaultConfig(), np.random.default_rng(seed)
+        self.config, self.random = config or VirtualConfig(), np.random.default_rng(seed)
 
     def strikes(self, chance: float) -> bool:
         return bool(chance) and self.random.random() < chance

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.leakage.signal import SignalConfig, make_signal
+from leakgauge.acquisition.virtual.config import VirtualConfig
+from leakgauge.acquisition.virtual.leakage.signal import make_signal
 from leakgauge.ciphers import aes
 
 
@@ -25,7 +26,7 @@ def test_the_converter_invents_no_low_order_leak_in_hardened_code(leakgauge):
 
 
 def test_the_ciphertexts_come_from_the_binary_under_a_key_for_each_input(rng):
-    signal = make_signal(SignalConfig(firmware="neon-aes-4x2", noise=0), np.random.SeedSequence(1))
+    signal = make_signal(VirtualConfig(firmware="neon-aes-4x2", noise=0), np.random.SeedSequence(1))
     plaintexts, keys = rng.integers(0, 256, (2, 5, 16), np.uint8)
     ciphertexts, masked = signal.run(Request(plaintexts, keys))
     assert np.array_equal(ciphertexts, aes.encrypt(plaintexts, keys))

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 
+from leakgauge.acquisition.campaigns.cipher import AES
 from leakgauge.acquisition.instruments import Request
+from leakgauge.acquisition.virtual.config import VirtualConfig
 from leakgauge.acquisition.virtual.leakage.jitter import Jitter, Pulses
-from leakgauge.acquisition.virtual.leakage.model import LeakageModel, MaskedAes
+from leakgauge.acquisition.virtual.leakage.masked import MaskedCipher
+from leakgauge.acquisition.virtual.leakage.model import LeakageModel
 from leakgauge.acquisition.virtual.leakage.probe import Probe
-from leakgauge.acquisition.virtual.leakage.signal import SignalConfig, make_signal
+from leakgauge.acquisition.virtual.leakage.signal import make_signal
 from leakgauge.analysis import ttest
 from leakgauge.ciphers import aes
 from leakgauge.traces import open_traces
@@ -46,14 +49,14 @@ def test_interrupts_of_two_to_eight_cycles_meet_their_share_of_traces():
 
 
 def test_jitter_alone_brings_drift_and_interrupts_and_each_can_be_set():
-    assert SignalConfig(jitter=5).timing() == Jitter(5, 0.02, 0.8, 6)
-    assert SignalConfig(jitter=5, drift=0, interrupts=0).timing() == Jitter(5, 0, 0, 6)
-    assert SignalConfig(drift=0.01).timing() == Jitter(0, 0.01, 0, 6)
-    assert isinstance(make_signal(SignalConfig(), SEED(0)), LeakageModel)
+    assert VirtualConfig(jitter=5).timing() == Jitter(5, 0.02, 0.8, 6)
+    assert VirtualConfig(jitter=5, drift=0, interrupts=0).timing() == Jitter(5, 0, 0, 6)
+    assert VirtualConfig(drift=0.01).timing() == Jitter(0, 0.01, 0, 6)
+    assert isinstance(make_signal(VirtualConfig(), SEED(0)), LeakageModel)
 
 
 def test_jittered_traces_are_the_same_however_they_are_batched():
-    whole, pieces = (make_signal(SignalConfig(jitter=9), SEED(3)) for _ in range(2))
+    whole, pieces = (make_signal(VirtualConfig(jitter=9), SEED(3)) for _ in range(2))
     parts = [pieces.run(request(7, count))[1] for count in (1, 12, 7)]
     assert np.array_equal(np.vstack(parts), whole.run(request(7, 20))[1])
 
@@ -62,7 +65,7 @@ def test_jittered_traces_are_the_same_however_they_are_batched():
 @pytest.mark.parametrize("noise", [0, 0.5, 40, 1e6])
 @pytest.mark.parametrize("shares", [1, 4, 32])
 def test_the_probe_never_clips(shares, noise, jitter):
-    probe = Probe(MaskedAes(shares, SEED(0)), noise, jitter, SEED(1))
+    probe = Probe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
     for output, masks_off in ((0, False), (255, False), (255, True)):
         assert np.abs(probe.run(request(output, 50, masks_off))[1]).max() < 126
 
@@ -70,7 +73,7 @@ def test_the_probe_never_clips(shares, noise, jitter):
 @pytest.mark.parametrize("jitter", [None, Jitter(0, 0, 0, 4)])
 @pytest.mark.parametrize(("shares", "noise"), [(2, 0), (3, 0), (3, 0.1), (4, 0), (4, 0.3)])
 def test_rounding_the_probes_signal_invents_no_lower_order(shares, noise, jitter):
-    probe = Probe(MaskedAes(shares, SEED(0)), noise, jitter, SEED(1))
+    probe = Probe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
     codes = np.vstack([np.rint(probe.run(request(x, 3000))[1]) for x in (0, 255)])
     traces = open_traces(codes.astype(np.int8), groups=np.repeat([0, 1], 3000))
     assert ttest(traces).leak_order == shares

@@ -1,11 +1,11 @@
-"""The leakage of a masked AES: each first-round S-box bit leaks the weight of its shares."""
-
-import math
+"""The trace of a masked AES without jitter: a fixed shape, and a sample for each S-box bit."""
 
 import numpy as np
 
 from ....ciphers import aes
+from ...campaigns.cipher import AES
 from ...instruments import Request
+from .masked import MaskedCipher
 from .probe import SHAPE_CODES, Noise, codes_per_bit
 
 N_SAMPLES = 200
@@ -27,38 +27,6 @@ def _shape() -> np.ndarray:
 SHAPE = _shape()
 
 
-class MaskedAes:
-    """A device in which bit b of S-box output B leaks in cycle 8 B + b."""
-
-    n_cycles = 128
-
-    def __init__(self, shares: int, seed: np.random.SeedSequence) -> None:
-        self.shares, self.mask_bytes, self.swing = shares, 16 * (shares - 1), shares / 2
-        self.description = f"modelled AES, {shares} share{'s' * (shares > 1)}"
-        self._masks = np.random.PCG64(seed)
-
-    def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
-        weights, shares = self.weights(request)
-        return aes.encrypt(request.plaintexts, request.key), weights - np.float32(shares / 2)
-
-    def weights(self, request: Request) -> tuple[np.ndarray, int]:
-        """Return the weight of each bit's shares, and how many shares are in use."""
-        masks = self._masks_for(request)
-        value = aes.first_round_sbox(request.plaintexts, request.key)
-        weights = np.zeros((len(value), self.n_cycles), np.uint8)
-        for share in (value ^ np.bitwise_xor.reduce(masks, axis=1), *masks.swapaxes(0, 1)):
-            weights += np.unpackbits(share, axis=1, bitorder="little")
-        return weights.astype(np.float32), masks.shape[1] + 1
-
-    def _masks_for(self, request: Request) -> np.ndarray:
-        """Return all shares but the first: inputs x shares x 16 bytes."""
-        shape = len(request.plaintexts), 0 if request.masks_off else self.shares - 1, 16
-        if request.masks is not None:
-            return request.masks.reshape(shape)
-        words = self._masks.random_raw(math.prod(shape) // 8)
-        return words.astype("<u8").view(np.uint8).reshape(shape)
-
-
 class LeakageModel:
     """The masked AES without jitter, set in a fixed shape.
 
@@ -67,7 +35,7 @@ class LeakageModel:
 
     def __init__(self, shares: int, noise: float, seed: np.random.SeedSequence) -> None:
         masks, *noise_seeds = seed.spawn(3)
-        self._device = MaskedAes(shares, masks)
+        self._device = MaskedCipher(AES, shares, masks)
         self.shares, self.mask_bytes, self.n_samples = shares, self._device.mask_bytes, N_SAMPLES
         self.description = f"{self._device.description}, noise {noise:g}; not run on hardware"
         self._height = codes_per_bit(shares, noise)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.leakage.signal import SignalConfig, make_signal
+from leakgauge.acquisition.virtual.config import VirtualConfig
+from leakgauge.acquisition.virtual.leakage.signal import make_signal
 from leakgauge.ciphers import ALGORITHMS, present
 from leakgauge.evaluation import emulate, evaluate
 from leakgauge.firmware import registry
@@ -95,7 +96,7 @@ def test_summed_samples_are_listed_by_their_first_instruction(leakgauge, undrawn
 
 @pytest.mark.parametrize(("name", "board"), slow_but((), TARGETS))
 def test_the_virtual_bench_gives_the_published_vectors(name, board):
-    config = SignalConfig(firmware=name, shares=3, board=board)
+    config = VirtualConfig(firmware=name, shares=3, board=board)
     keys, plaintexts, ciphertexts = vectors(name)
     found, _ = make_signal(config, np.random.SeedSequence(1)).run(Request(plaintexts, keys))
     assert np.array_equal(found, ciphertexts)

@@ -3,15 +3,20 @@
 from .attacks import CpaResult, Hypothesis, cpa
 from .detection.contingency.result import Chi2Result
 from .detection.contingency.statistic import chi2
+from .detection.judging.outcomes import OrderResult
 from .detection.judging.planning import Plan, plan
 from .detection.pairs.result import BivariateResult
 from .detection.pairs.statistic import bivariate
-from .detection.result import OrderResult, TTestResult
-from .detection.ttest import TTest, ttest
+from .detection.result import TTestResult
+from .detection.ttest import ttest
+from .detection.univariate import TTest
+from .health import HealthResult, check_health
 from .information.bounds import BoundResult, bound
-from .information.snr import SnrResult, snr
+from .information.snr import snr
+from .information.snr_result import SnrResult
 from .looking.overview import Overview, overview
-from .products.regression import RegressionResult, regress
+from .regression.result import RegressionResult
+from .regression.statistic import regress
 from .runner import running
 
 __all__ = [
@@ -19,6 +24,7 @@ __all__ = [
     "BoundResult",
     "Chi2Result",
     "CpaResult",
+    "HealthResult",
     "Hypothesis",
     "OrderResult",
     "Overview",
@@ -29,6 +35,7 @@ __all__ = [
     "TTestResult",
     "bivariate",
     "bound",
+    "check_health",
     "chi2",
     "cpa",
     "overview",

@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..traces import TraceSet
 from ..traces.progress import progress
 from ..traces.views import Selection
-from .health.blanks import unfilled_end
+from .passes.blanks import unfilled_end
 from .passes.checkpoint_file import CheckpointFile
 from .passes.cluster import Cluster, connected
 from .passes.fingerprints import Segment
@@ -24,7 +24,8 @@ from .passes.jobs import Job
 from .passes.resuming import SavedPass
 from .passes.tally import Tally
 from .passes.turns import ends, in_turns
-from .statistic import Curves, Statistic, Subject
+from .results import Subject
+from .statistic import Curves, Statistic
 
 # A merge, or the result, can take about as much room as the state again.
 WORKING_COPIES = 2
@@ -79,16 +80,18 @@ def run(
     if setting.checkpoint:
         saved = SavedPass(setting.checkpoint, next(setting.passes), traces, statistics, width)
         width, ordered = saved.width, in_turns(traces, saved.turns)
+        # Milestones must follow the order of reading, or windows begun apart would differ in them.
+        for statistic in statistics if ordered is not traces else ():
+            statistic.check(ordered)
     lefts, windows = range(0, traces.n_samples, width), []
     for number, left in enumerate(lefts):
         window = Selection(ordered, samples=slice(left, min(left + width, traces.n_samples)))
         task = "Analysing" + (f" window {number + 1} of {len(lefts)}" if len(lefts) > 1 else "")
         job = Job(window, [each.fresh() for each in statistics], fingerprinted=bool(saved))
         windows.append(_one_pass(job, task, cluster, saved, number))
-    subject = Subject.of(traces)
-    notices = *subject.warnings, *unfilled_end(traces), *(saved.notices if saved else ())
+    subject = Subject.of(traces).warned([*unfilled_end(traces), *(saved.notices if saved else ())])
     return [
-        statistic.conclude(_join(parts), replace(subject, warnings=notices))
+        statistic.conclude(_join(parts), subject)
         for statistic, *parts in zip(statistics, *windows, strict=True)
     ]
 

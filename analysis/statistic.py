@@ -2,42 +2,21 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any, Generic, Self, TypeVar
 
-import h5py
 import numpy as np
 
-from ..errors import InputError, Notice
-from ..traces import Batch, Scale, TraceSet
-from ..traces.staging import staged_file
-from ..traces.traceset import USUAL_GROUPS, SampleAxis
+from ..errors import InputError
+from ..traces import Batch, TraceSet
 from .moments import ClassMoments
+from .results import Subject
 
 Result = TypeVar("Result")
 Accumulator = TypeVar("Accumulator")
 Curves = dict[str, np.ndarray]
 State = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What a result needs to know of its traces, without holding on to them."""
-
-    name: str
-    axis: SampleAxis
-    scale: Scale
-    warnings: tuple[Notice, ...] = ()
-    group_names: tuple[str, str] = USUAL_GROUPS
-
-    @classmethod
-    def of(cls, traces: TraceSet) -> Self:
-        return cls(traces.name, traces.axis, traces.scale, traces.warnings, traces.group_names)
-
-    def warned(self, notices: Iterable[Notice]) -> Self:
-        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *notices))))
 
 
 class Statistic(ABC, Generic[Result]):
@@ -187,33 +166,3 @@ def restored(kind: type[Accumulator], name: str, state: State) -> Accumulator | 
         return None
     plain = {each.name for each in fields(kind) if each.type in (bool, int, float)}  # pyright: ignore[reportArgumentType]
     return kind(**{key: each.item() if key in plain else each for key, each in arrays.items()})
-
-
-class NoSignalError(InputError):
-    """No sample varies."""
-
-
-def require_signal(varies: np.ndarray, subject: Subject) -> None:
-    if not varies.any():
-        raise NoSignalError(
-            f"all traces of {subject.name} are identical, so there is nothing to test. "
-            "Check the probe, the scope's channel and range, and the window of samples."
-        )
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
-
-
-def save_arrays(
-    path: str | Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any], *, overwrite: bool
-) -> None:
-    with staged_file(Path(path), overwrite=overwrite) as partial, h5py.File(partial, "w") as file:
-        file.update({name: np.asarray(values) for name, values in arrays.items()})
-        file.attrs.update(attributes)
-
-
-def json_number(value: float) -> float:
-    """Strict JSON has no infinity."""
-    return float(np.clip(value, -1e308, 1e308))

@@ -6,6 +6,8 @@ from scipy import special
 
 from ..errors import InputError
 
+DEFAULT_ALPHA = 1e-5
+
 
 def require_alpha(alpha: float) -> None:
     if not 1e-100 <= alpha < 1:

@@ -8,13 +8,13 @@ from ..analysis import BoundResult, SnrResult, TTestResult
 from ..analysis.detection.caveats import caveats_of
 from ..errors import Notice
 from ..traces import TraceSet
-from ..traces.views.processed import records
+from ..traces.views.history import records
 from .groups import groups_caveat
 
 if TYPE_CHECKING:
     from ..analysis.certification import CertifyResult, InformationResult
     from ..analysis.figures import Plot
-    from ..analysis.products.regression_result import RegressionResult
+    from ..analysis.regression.result import RegressionResult
     from .bounds.assessment import Assessment
 
 MODELLED = "These traces are modelled: they were not measured on hardware."

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..analysis.information.specific import is_specific, open_grouped
+from ..analysis.detection.specific import is_specific
+from ..analysis.detection.two_groups import open_grouped
 from ..errors import InputError
 from ..traces import TraceSet
 from ..traces.inputs.groups import as_two_groups

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...analysis import TTest
-from ...analysis.statistic import State, json_number
+from ...analysis.results import json_number
+from ...analysis.statistic import State
 from ...analysis.thresholds import t_threshold
 from ...errors import InputError
 from .records import Verdict

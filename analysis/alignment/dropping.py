@@ -10,7 +10,7 @@ from ...traces.progress import progress
 from ...traces.traceset import Column
 from ...traces.views import Subset
 from ...traces.views.basic import View
-from ...traces.views.processed import add_record
+from ...traces.views.history import add_record
 from ...traces.views.subset import BLOCK_ROWS
 from .aligned import QUALITY
 from .checks import labels_of, uneven_dropping

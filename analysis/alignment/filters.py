@@ -10,7 +10,8 @@ import numpy as np
 
 from ...errors import InputError, Notice
 from ...traces import Scale, TraceSet
-from ...traces.views.processed import Columns, Processed, add_record
+from ...traces.views.history import add_record
+from ...traces.views.processed import Columns, Processed
 from .blocks import by_blocks
 
 Transform = Callable[[np.ndarray], np.ndarray]

@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import InputError
 from ...traces import TraceSet, convert, open_traces
 from ...traces.staging import require_free, staged_file
-from ...traces.views.processed import records
+from ...traces.views.history import records
 from .dropping import dropped_traces
 from .plots import plot_alignment
 from .steps import Alignment

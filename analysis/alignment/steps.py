@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import InputError, Notice
 from ...traces import Scale, TraceSet, open_traces
 from ...traces.traceset import length
-from ...traces.views.processed import add_record
+from ...traces.views.history import add_record
 from .aligned import Aligned, Aligner, alignments, read_rows
 from .calibration import UNKNOWN_PERIOD, clock_period, sample_rows
 from .checks import review

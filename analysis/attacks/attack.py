@@ -9,9 +9,9 @@ from ...traces import TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
 from ..information.known_key import fits_a_pair, key_notices
+from ..results import frozen
 from ..runner import run
-from ..statistic import frozen
-from ..thresholds import require_alpha
+from ..thresholds import DEFAULT_ALPHA, require_alpha
 from .correlation import STEPS, Cpa
 from .experiments import Experiments
 from .result import CpaResult
@@ -29,7 +29,7 @@ def cpa(
     order: int = 1,
     experiments: int | None = None,
     history: bool = True,
-    alpha: float = 1e-5,
+    alpha: float = DEFAULT_ALPHA,
 ) -> CpaResult:
     """Guess each key byte by the correlation of its predicted leakage with the traces.
 

@@ -11,7 +11,8 @@ import psutil
 from ...errors import InputError
 from ...traces import Batch, TraceSet
 from ...traces.threads import in_threads
-from ..statistic import Curves, State, Statistic, Subject
+from ..results import Subject
+from ..statistic import Curves, State, Statistic
 from .scores import Scores
 from .sums import Sums, bytes_per_point, empty_sums, inverse_deviations, restored_sums
 from .targets import Target

@@ -18,7 +18,7 @@ from ..figures import (
     new_plot,
     sample_label,
 )
-from ..statistic import Subject
+from ..results import Subject
 
 if TYPE_CHECKING:
     from .experiments import Experiments

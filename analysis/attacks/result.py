@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import Notice
-from ..statistic import save_arrays
+from ..results import save_arrays
 from ..thresholds import t_threshold
 from .experiments import Experiments, holds_from
 from .scores import Scores

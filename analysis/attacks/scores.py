@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from ..statistic import Curves, Subject, frozen, require_signal
+from ..results import Subject, frozen, require_signal
+from ..statistic import Curves
 
 # Scores this close differ by rounding alone.
 TIE = 1e-9

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...traces import Batch, TraceSet
 from ..information.variables import Variable
-from ..statistic import Curves, MomentStatistic, Subject, require_signal
+from ..results import Subject, require_signal
+from ..statistic import Curves, MomentStatistic
 from .moment_tests import Pooled, influence, log_chi2_tail, variance_of
 from .splits import set_aside
 

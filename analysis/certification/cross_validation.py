@@ -12,18 +12,10 @@ from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
 from ..information.variables import Variable
 from ..moments import ClassMoments
+from ..results import Subject, frozen, require_signal
 from ..runner import WORKING_COPIES, run
-from ..statistic import (
-    Curves,
-    State,
-    Statistic,
-    Subject,
-    frozen,
-    require_signal,
-    restored,
-    state_of,
-)
-from ..thresholds import require_alpha
+from ..statistic import Curves, State, Statistic, restored, state_of
+from ..thresholds import DEFAULT_ALPHA, require_alpha
 from .moment_tests import HIGHEST, LEAST_TRACES, TESTED, Pooled, class_tests
 from .result import CertifyResult, corrected
 from .splits import Blocks
@@ -42,7 +34,7 @@ def certify(
     *,
     family: str = "gaussian",
     folds: int = DEFAULT_FOLDS,
-    alpha: float = 1e-5,
+    alpha: float = DEFAULT_ALPHA,
 ) -> CertifyResult:
     """Test whether a family of distributions describes each class of a variable at each sample.
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import Notice
-from ..information.snr import LEAST_FOR_OWN_VARIANCE
+from ..information.snr_result import LEAST_FOR_OWN_VARIANCE
 from ..models.model import Model
 from ..models.pearson import PearsonTemplates
-from ..statistic import Subject, json_number, save_arrays
+from ..results import Subject, json_number, save_arrays
 from .choice import Choice
 from .moment_tests import LEAST_TRACES
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +13,9 @@ from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
 from ..information.variables import Variable
+from ..results import Subject, frozen
 from ..runner import run
-from ..statistic import Curves, State, Statistic, Subject, frozen
+from ..statistic import Curves, State, Statistic
 from .choice import ORDERS, Chooser
 from .estimates import CONFIDENCE, Estimate, InformationResult
 from .profiling import FAMILIES, Profile, Profiling
@@ -73,7 +74,7 @@ def information(
             "the rest, so the PI and HI understate the leak. Find them with `plot`, and leave "
             "them out with --traces."
         )
-        subject = replace(subject, warnings=(*subject.warnings, Notice("coarse_bins", message)))
+        subject = subject.warned([Notice("coarse_bins", message)])
     return InformationResult(
         family, str(parsed), convergence, choice, frozen(last.counts), last.whole, subject
     )

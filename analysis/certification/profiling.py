@@ -9,15 +9,16 @@ import numpy as np
 from ...errors import InputError
 from ...traces import Batch, TraceSet
 from ..histograms import ClassHistograms
-from ..information.snr import LEAST_FOR_OWN_VARIANCE
-from ..information.templates import Templates
+from ..information.snr_result import LEAST_FOR_OWN_VARIANCE
 from ..information.variables import MODELS, Variable
 from ..models.histogram import Histogram, bulk
 from ..models.mixture import Mixture, weight_chances
 from ..models.model import Model
 from ..models.pearson import Pearson, PearsonTemplates
+from ..models.templates import Templates
 from ..moments import ClassMoments
-from ..statistic import Curves, State, Statistic, Subject, require_signal, restored, state_of
+from ..results import Subject, require_signal
+from ..statistic import Curves, State, Statistic, restored, state_of
 from .moment_tests import LEAST_TRACES, Pooled
 from .splits import FOLDS, Deal
 

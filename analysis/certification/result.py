@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import Notice
 from ..models.pearson import Pearson
-from ..statistic import Subject, save_arrays
+from ..results import Subject, save_arrays
 from .moment_tests import LEAST_TRACES
 
 if TYPE_CHECKING:

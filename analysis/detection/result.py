@@ -1,6 +1,5 @@
 """What a t-test showed, and no more."""
 
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,20 +8,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ...errors import Notice
-from ..statistic import Subject, frozen, save_arrays
-from .caveats import caveats_of
+from ..results import frozen, save_arrays
 from .judging import wording
-from .judging.outcomes import Evidence, OrderResult, Verdict, judge, unasked_crossings
-from .judging.rules import LEAST_TRACES, Rules
+from .judging.outcomes import Evidence, OrderResult, judge, unasked_crossings
+from .judging.rules import Rules
 from .measuring.columns import Columns
 from .measuring.curve import Curve
+from .verdicts import Detection, Verdict
 
 if TYPE_CHECKING:
     from ..figures import Plot
 
 
 @dataclass(frozen=True, eq=False)
-class TTestResult:
+class TTestResult(Detection):
     """`t` is orders x samples, and `means` is each group's mean trace in the samples' own unit.
 
     With several `widths`, the sums of each follow those of the one before, and `subject` describes
@@ -35,7 +34,6 @@ class TTestResult:
     alpha: float
     n_traces: tuple[int, int]
     means: np.ndarray = field(repr=False)
-    subject: Subject = field(repr=False)
     curve: Curve = field(repr=False)
     columns: Columns = field(repr=False)
     rules: Rules = field(repr=False)
@@ -67,8 +65,6 @@ class TTestResult:
     @property
     def false_alarm_rate(self) -> float:
         """Each order's chance of a false alarm: `alpha`, unless the threshold was fixed."""
-        if self.rules.threshold is None:
-            return self.alpha
         return self.rules.false_alarm_rate(self.n_tested, self.n_traces)
 
     @property
@@ -102,19 +98,7 @@ class TTestResult:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        own = [notice for notice in wording.doubts(self) if notice.code != "few_traces"]
-        if (fewest := min(self.n_traces)) < LEAST_TRACES:
-            message = (
-                f"One group has only {fewest} traces. Finding nothing is inconclusive under "
-                f"{LEAST_TRACES}, and higher orders need many thousands."
-            )
-            own.append(Notice("few_traces", message))
-        return (*self.subject.warnings, *own, *wording.unasked(self))
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """The codes of the warnings whose faults can hide a leak."""
-        return caveats_of(self.subject.warnings)
+        return (*self.subject.warnings, *wording.remedies(self))
 
     def headline(self) -> str:
         """The verdict in a few words."""
@@ -123,13 +107,6 @@ class TTestResult:
     def sentences(self) -> list[str]:
         """The verdict at each order, leaks first, and then whatever was not as by default."""
         return list(wording.sentences(self))
-
-    def __str__(self) -> str:
-        return "\n".join(self.sentences())
-
-    def warned(self, notices: Iterable[Notice]) -> Self:
-        """Return this result with further warnings of its traces."""
-        return replace(self, subject=self.subject.warned(notices))
 
     def joined(self, other: "TTestResult") -> Self:
         """Join a like test of like traces: at each place, the t that lies furthest from zero."""

@@ -2,18 +2,13 @@
 
 from collections.abc import Iterable
 
-from ...errors import InputError
-from ...traces import TraceSet, open_traces
 from ...traces.inputs.columns import ColumnSource
-from ...traces.inputs.groups import as_two_groups
 from ...traces.inputs.opening import TraceSource
-from ..health import HealthChecks
-from ..information.specific import open_grouped
-from ..runner import run
-from .judging.orders import parse_orders as parse_orders
-from .judging.rules import DEFAULT_ALPHA, DEFAULT_POWER
+from ..thresholds import DEFAULT_ALPHA
+from .judging.rules import DEFAULT_POWER
 from .measuring.columns import Exclusion, Widths
 from .result import TTestResult
+from .two_groups import open_grouped, run_checked
 from .univariate import TTest
 
 
@@ -35,8 +30,9 @@ def ttest(
 ) -> TTestResult:
     """Test whether two groups of traces differ at any sample, at each order up to `max_order`.
 
-    `groups` is an array, a file or a column, and by default the column `group`. With `against`,
-    `traces` is group 0 and `against` is group 1. `orders` picks orders in place of `max_order`.
+    `groups` is an array, a file, a column (by default `group`) or a specific test such as
+    "sbox:3/bit:0". With `against`, `traces` is group 0 and `against` is group 1. `orders` picks
+    orders in place of `max_order`.
     `alpha` is each order's chance of a false alarm, over all samples together; a fixed `threshold`
     takes its place. `statistic` is "standard" or "calibrated".
 
@@ -71,14 +67,4 @@ def ttest(
         sum=sum,
         exclude=exclude,
     )
-    if against is None:
-        return run_checked(open_grouped(traces, groups), test)
-    if groups is not None:
-        raise InputError("--groups and --against both say what the groups are. Give one of them.")
-    return run_checked(as_two_groups(open_traces(traces), open_traces(against)), test)
-
-
-def run_checked(traces: TraceSet, test: TTest) -> TTestResult:
-    """Run a t-test and the health checks on one read, and give the result their warnings."""
-    result, health = run(traces, [test, HealthChecks()])
-    return result.warned(health.warnings)
+    return run_checked(open_grouped(traces, groups, against), test)

@@ -14,16 +14,19 @@ from ...traces.arrays import ArrayTraces, in_memory
 from ...traces.batches import MOST_ROWS, feed
 from ...traces.inputs.columns import with_columns
 from ...traces.inputs.groups import count_groups, group_labels
-from ...traces.traceset import USUAL_GROUPS, Origin, SampleAxis
+from ...traces.traceset import Origin, SampleAxis
 from ..moments import ClassMoments
-from ..statistic import Curves, State, Statistic, Subject
+from ..results import Subject
+from ..statistic import Curves, State, Statistic
+from ..thresholds import DEFAULT_ALPHA
 from .judging.concluding import conclude
 from .judging.orders import checked_orders
-from .judging.rules import DEFAULT_ALPHA, DEFAULT_POWER, Rules
+from .judging.rules import DEFAULT_POWER, Rules
 from .measuring import curve
 from .measuring.accumulation import Accumulation
 from .measuring.columns import Columns, Exclusion, Widths, parse_exclusions, parse_widths
 from .result import TTestResult
+from .two_groups import require_counts, require_groups
 
 
 class TTest(Statistic[TTestResult]):
@@ -118,9 +121,7 @@ class TTest(Statistic[TTestResult]):
             self._place(SampleAxis(*state["axis"].tolist()), "the saved traces")
 
     def check(self, traces: TraceSet) -> None:
-        source = traces.require_column("group").source
-        name = traces.name + (f" with {source}" if source else "")
-        _require_groups(count_groups(traces), name, self._held.halved, traces.group_names)
+        require_groups(traces, halved=self._held.halved)
         self._n_samples, self._head_start = traces.n_samples, curve.head_start(traces)
         if self._is_placed:
             self._place(traces.axis, traces.name)
@@ -154,7 +155,7 @@ class TTest(Statistic[TTestResult]):
         self._held.take_point(self._layout().tested)
 
     def measure(self) -> Curves:
-        _require_groups(self._held.counts.tolist(), "the batches", self._held.halved)
+        require_counts(self._held.counts.tolist(), "the batches", self._held.halved)
         curves = self._held.measure(self._layout().tested, self._rules.statistic)
         return curves | {"t": curves[self._rules.statistic][np.subtract(self._orders, 1)]}
 
@@ -187,16 +188,3 @@ class TTest(Statistic[TTestResult]):
                 "traces must be equally long; cut them to a common window."
             )
         return columns
-
-
-def _require_groups(
-    counts: Iterable[int], name: str, halved: bool, names: tuple[str, str] = USUAL_GROUPS
-) -> None:
-    for group, count in enumerate(counts):
-        if count < 2 * (1 + halved):
-            size = {0: "is empty", 1: "has only one trace"}.get(count, f"has only {count} traces")
-            raise InputError(
-                f"group {group} ({names[group]}) of {name} {size}. A t-test needs "
-                f"at least two traces in each {'half of a ' * halved}group; check the labels and "
-                "the range of traces."
-            )

@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from ...errors import InputError, Notice
-from ...traces import Batch, TraceSet
+from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.groups import TwoSets, count_groups, group_labels
+from ...traces.inputs.opening import TraceSource
 from ...traces.views.basic import Selection, View
-from ..statistic import Curves, State, Statistic, Subject, restored, state_of
+from ..passes.blanks import BLANK_TRACES
+from ..results import Subject
+from ..runner import run
+from ..statistic import Curves, State, Statistic, restored, state_of
 from . import groups, strays, waveforms
-from .blanks import BLANK_TRACES
 from .evidence import Evidence
 from .survey import Survey
 
@@ -22,21 +25,27 @@ LABELS_TRIED = 1 << 16
 
 @dataclass(frozen=True)
 class HealthResult:
-    """`warnings` is what the checks found. `inherited` is what the traces came with."""
+    """`faults` has the codes of what the checks found. `warnings` has the set's own too."""
 
     n_traces: int
+    faults: tuple[str, ...]
     warnings: tuple[Notice, ...]
-    inherited: tuple[Notice, ...]
     by_group: bool
 
     def __str__(self) -> str:
-        blank = [each for each in self.inherited if each.code == BLANK_TRACES]
-        codes = ", ".join(each.code for each in (*blank, *self.warnings))
         unchecked = "" if self.by_group else " (there are no groups 0 and 1 to check)"
-        return f"health: {codes or 'no fault found'}{unchecked}"
+        return f"health: {', '.join(self.faults) or 'no fault found'}{unchecked}"
 
-    def to_json(self) -> dict[str, Any]:
-        return {"n_traces": self.n_traces, "warnings": [asdict(each) for each in self.warnings]}
+
+def check_health(traces: TraceSource) -> HealthResult:
+    """Look for faults of the capture, by group where the set has the column `group`.
+
+    >>> samples = np.random.default_rng(1).normal(size=(500, 20))
+    >>> samples[7] += 50
+    >>> check_health(samples).faults
+    ('outliers',)
+    """
+    return run(open_traces(traces), [HealthChecks()])[0]
 
 
 class HealthChecks(Statistic[HealthResult]):
@@ -115,7 +124,7 @@ class HealthChecks(Statistic[HealthResult]):
         return {"surveys": np.array([self._survey], object)}
 
     def conclude(self, curves: Curves, subject: Subject) -> HealthResult:
-        found: dict[str, Notice] = {}
+        found = {each.code: each for each in subject.warnings if each.code == BLANK_TRACES}
         first = 0
         for survey in curves["surveys"]:
             evidence = Evidence(
@@ -127,7 +136,8 @@ class HealthChecks(Statistic[HealthResult]):
                     found.setdefault(notice.code, notice)
             first += survey.n_samples
         n_traces = int(curves["surveys"][0].counts.sum())
-        return HealthResult(n_traces, tuple(found.values()), subject.warnings, self._grouped)
+        warnings = subject.warned(found.values()).warnings
+        return HealthResult(n_traces, tuple(found), warnings, self._grouped)
 
 
 def _findings(evidence: Evidence) -> Iterator[Notice]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ...traces.views.skipping import ranges_of
-from ..statistic import Subject
+from ..results import Subject
 from .scan import KEY, LINE, LOT
 from .survey import Survey, groups_of, kept_samples, line_starts
 

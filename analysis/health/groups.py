@@ -8,7 +8,7 @@ from scipy import special
 
 from ...errors import Notice
 from ...traces.traceset import USUAL_GROUPS
-from ..statistic import Subject
+from ..results import Subject
 from .evidence import Evidence
 from .scan import COUNT, FIRST, HEAD, KEY, LEVEL, LINE, SPAN
 from .survey import groups_of

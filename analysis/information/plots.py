@@ -2,7 +2,7 @@
 
 from .. import figures
 from ..figures import Plot
-from .snr import SnrResult
+from .snr_result import SnrResult
 
 
 def plot_snr(result: SnrResult) -> Plot:

@@ -10,21 +10,13 @@ from ...errors import InputError, Notice
 from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
 from ...traces.threads import in_threads
+from ..models.templates import Templates
 from ..moments import ClassMoments
+from ..results import Subject, frozen, require_signal
 from ..runner import run
-from ..statistic import (
-    Curves,
-    MomentStatistic,
-    State,
-    Subject,
-    frozen,
-    require_signal,
-    restored,
-    state_of,
-)
-from ..thresholds import require_alpha, snr_threshold
+from ..statistic import Curves, MomentStatistic, State, restored, state_of
+from ..thresholds import DEFAULT_ALPHA, require_alpha, snr_threshold
 from .snr_result import LEAST_FOR_OWN_VARIANCE, SnrResult
-from .templates import Templates
 from .variables import Variable
 
 
@@ -33,7 +25,7 @@ def snr(
     variable: str,
     model: str = "value",
     *,
-    alpha: float = 1e-5,
+    alpha: float = DEFAULT_ALPHA,
 ) -> SnrResult:
     """Measure the variance of the class means over the mean of the class variances.
 
@@ -150,8 +142,7 @@ class Snr(MomentStatistic[SnrResult]):
                 f"No SNR was measured for {names}: a byte needs two or more values, with several "
                 "traces each."
             )
-            notices = (*subject.warnings, Notice("bytes_left_out", message))
-            subject = replace(subject, warnings=notices)
+            subject = subject.warned([Notice("bytes_left_out", message)])
         n_tests = int(fit.sum()) * curves["snr"].shape[1]
         results = []
         for byte in np.flatnonzero(fit):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import Notice
-from ..statistic import Subject, json_number, save_arrays
-from .templates import Templates
+from ..models.templates import Templates
+from ..results import Subject, json_number, save_arrays
 
 if TYPE_CHECKING:
     from ..figures import Plot

@@ -9,8 +9,9 @@ from ...errors import InputError, Notice
 from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.groups import count_groups, group_labels
 from ...traces.inputs.opening import TraceSource
+from ..results import Subject, frozen
 from ..runner import run
-from ..statistic import Curves, MomentStatistic, Subject, frozen
+from ..statistic import Curves, MomentStatistic
 
 if TYPE_CHECKING:
     from ..figures import Plot

@@ -1,1 +1,1 @@
-"""Leakage models of one sample: a density for each class. Gaussian ones are `Templates`."""
+"""Leakage models of one sample: a density for each class."""

@@ -11,7 +11,7 @@ from ...errors import InputError, Notice
 from ...traces import TraceSet
 from ...traces.inputs.groups import LABELS_AT_A_TIME
 from ...traces.progress import progress, say
-from ...traces.views.processed import steps
+from ...traces.views.history import steps
 from ..statistic import Statistic, nested, part_of
 from .checkpoint_file import CheckpointFile
 from .fingerprints import Segment, differing_column, probe, stamps

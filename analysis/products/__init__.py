@@ -1,3 +1,3 @@
-"""Cross-products: the accumulator behind the bivariate test and the regression."""
+"""Cross-products: the accumulator behind the bivariate test, the regression and CPA."""
 
 from .cross_products import CrossProducts

@@ -59,9 +59,9 @@ def bound(
 ) -> None:
     """Estimate how many measurements an attack on D shares needs."""
     from ... import analysis
-    from ...analysis.detection.ttest import DEFAULT_ALPHA
     from ...analysis.information.bounds.estimate import check_settings
     from ...analysis.information.variables import Variable
+    from ...analysis.thresholds import DEFAULT_ALPHA
     from ...evaluation.findings import Findings
 
     given = [value for value in (snr, word_snr and word_snr / shares) if value is not None]

@@ -30,11 +30,10 @@ def info(
     opened = flags.open(traces) if grouping == GroupFlags() else grouping.open(traces, flags)
     health = None
     if check:
-        from ...analysis.health import HealthChecks
-        from ...analysis.runner import run
+        from ...analysis import check_health
 
         with running.applied():
-            [health] = run(opened, [HealthChecks()])
+            health = check_health(opened)
     show_traces(opened, as_json=as_json, health=health, command=context.obj)
 
 
@@ -74,8 +73,7 @@ def show_traces(
         data["plot"] = str(plot)
     if health:
         lines.append(str(health))
-    warnings = (*health.inherited, *health.warnings) if health else traces.warnings
-    show("\n".join(lines), data, warnings, as_json=as_json, command=command)
+    show("\n".join(lines), data, (health or traces).warnings, as_json=as_json, command=command)
 
 
 def _type_name(dtype: "np.dtype") -> str:

@@ -26,7 +26,7 @@ def plan(
 ) -> None:
     """Say how many traces a t-test needs for an effect, or which effect it would show."""
     from ...analysis.detection.judging import planning
-    from ...analysis.detection.ttest import parse_orders
+    from ...analysis.detection.judging.orders import parse_orders
 
     result = planning.plan(
         samples,

@@ -13,12 +13,12 @@ def regress(
     report: ReportFlags,
 ) -> None:
     """Fit a weight to each bit of a known variable or of known shares, and give their SNR."""
-    from ...analysis.products import regression
+    from ... import analysis
     from ...evaluation.findings import Findings
 
     opened = flags.open(traces)
     report.require_room(opened)
     with running.applied():
-        result = regression.regress(opened, variable, alpha=alpha)
+        result = analysis.regress(opened, variable, alpha=alpha)
     findings = Findings(regression=result, profile_traces=opened)
     report.deliver(findings, result.to_json())

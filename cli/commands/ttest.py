@@ -55,7 +55,9 @@ def ttest(
     fail_on_leak: FailOnLeak = False,
 ) -> None:
     """Test two groups of traces for leakage, at orders 1 to 4."""
-    from ...analysis.detection.ttest import TTest, parse_orders, run_checked
+    from ...analysis.detection.judging.orders import parse_orders
+    from ...analysis.detection.two_groups import run_checked
+    from ...analysis.detection.univariate import TTest
     from ...evaluation.findings import Findings
 
     arguments: dict[str, Any] = asdict(settings) | {"exclude": settings.exclude or ()}

@@ -6,13 +6,15 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ...acquisition import CaptureConfig
 from ...acquisition.section import Section
+from ...analysis.detection.judging.orders import parse_orders
 from ...analysis.detection.judging.rules import DEFAULT_POWER, Kind, Rules
 from ...analysis.detection.measuring.columns import parse_exclusions, parse_widths
-from ...analysis.detection.ttest import DEFAULT_ALPHA, TTest, parse_orders
+from ...analysis.detection.univariate import TTest
 from ...analysis.information.bounds.needs import require_target
 from ...analysis.information.bounds.operations import Operations
 from ...analysis.information.bounds.orders import MOST_SHARES
 from ...analysis.information.variables import Variable
+from ...analysis.thresholds import DEFAULT_ALPHA
 from ...errors import InputError
 from ...traces import TraceSet, open_traces
 from ...traces.views import parse_range

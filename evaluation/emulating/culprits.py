@@ -8,7 +8,7 @@ import numpy as np
 
 from ...analysis import TTestResult
 from ...analysis.detection.pairs.result import BivariateResult
-from ...analysis.statistic import json_number
+from ...analysis.results import json_number
 from ...emulation.listing import Entry, Listing
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...analysis import TTestResult
 from ...analysis.detection.pairs.result import BivariateResult
-from ...analysis.statistic import json_number
+from ...analysis.results import json_number
 from ...emulation.listing import Listing
 from ...errors import Notice
 from ..findings import EMULATED, Findings

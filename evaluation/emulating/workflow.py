@@ -13,8 +13,9 @@ import numpy as np
 from ...analysis import TTest, TTestResult
 from ...analysis.detection.pairs.result import BivariateResult
 from ...analysis.detection.pairs.statistic import Bivariate
+from ...analysis.results import NoSignalError, frozen
 from ...analysis.runner import run
-from ...analysis.statistic import NoSignalError, Statistic, frozen
+from ...analysis.statistic import Statistic
 from ...analysis.thresholds import require_alpha
 from ...emulation.calls import Replay
 from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed

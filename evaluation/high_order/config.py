@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from ...acquisition.section import Section
-from ...analysis.detection.ttest import DEFAULT_ALPHA
-from ...analysis.thresholds import require_alpha
+from ...analysis.thresholds import DEFAULT_ALPHA, require_alpha
 
 
 class HighOrderConfig(Section):

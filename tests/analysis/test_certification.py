@@ -12,8 +12,8 @@ from leakgauge.analysis.certification import certify
 from leakgauge.analysis.certification.cross_validation import Certification
 from leakgauge.analysis.certification.normality import kurtosis_test
 from leakgauge.analysis.information.variables import Variable
+from leakgauge.analysis.results import Subject
 from leakgauge.analysis.runner import run
-from leakgauge.analysis.statistic import Subject
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 

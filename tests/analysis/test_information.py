@@ -6,8 +6,8 @@ from scipy import stats
 
 from leakgauge.analysis import TTest, bound, snr
 from leakgauge.analysis.information.snr import Snr
-from leakgauge.analysis.information.templates import Templates
 from leakgauge.analysis.information.variables import Variable
+from leakgauge.analysis.models.templates import Templates
 from leakgauge.analysis.runner import run
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError

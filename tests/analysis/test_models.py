@@ -8,11 +8,11 @@ from scipy import stats
 from scipy.integrate import quad
 
 from leakgauge.analysis.histograms import ClassHistograms
-from leakgauge.analysis.information.templates import Templates
 from leakgauge.analysis.models.histogram import Histogram
 from leakgauge.analysis.models.mixture import Mixture, weight_chances
 from leakgauge.analysis.models.model import panels
 from leakgauge.analysis.models.pearson import Pearson, PearsonTemplates
+from leakgauge.analysis.models.templates import Templates
 from leakgauge.errors import InputError
 
 HALVES = np.full(2, 0.5)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis.information.variables import Variable
-from leakgauge.analysis.products.regression import Regression, regress
+from leakgauge.analysis.regression.statistic import Regression, regress
 from leakgauge.analysis.runner import run
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError

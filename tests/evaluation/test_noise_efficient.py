@@ -8,7 +8,7 @@ from leakgauge.acquisition.virtual.leakage.model import FIRST_LEAK, LEAKS
 from leakgauge.analysis import ttest
 from leakgauge.evaluation import load_config
 from leakgauge.traces import open_traces
-from leakgauge.traces.views.processed import add_record
+from leakgauge.traces.views.history import add_record
 
 SMALL = ["campaign.traces=300", "campaign.repeats=4"]
 

@@ -13,7 +13,7 @@ from ..arrays import ArrayTraces, in_memory
 from ..formats.contents import ReadOptions
 from ..traceset import ALL, Origin, Scale, TraceSet
 from ..views import SampleSums, Selection
-from ..views.processed import recall
+from ..views.history import recall
 from ..views.skipping import Skipping
 from .columns import ColumnSource, with_columns, with_key
 from .files import Given, open_files

@@ -1,15 +1,14 @@
-"""Lazy views of a trace set: a selection, sums of samples, and added columns."""
+"""Lazy views of a trace set: a selection, and added columns."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from ...errors import InputError, Notice
 from ..arrays import describe
 from ..formats.lazy import LazyArray
-from ..traceset import ALL, Gap, SampleAxis, Scale, TraceSet, length, shifted
+from ..traceset import ALL, Gap, SampleAxis, TraceSet, length, shifted
 
 # A view that narrows traces reads its source in pieces, since batches are sized for the view.
 PIECE_BYTES = 1 << 24
@@ -78,61 +77,6 @@ class Selection(View):
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         return super()._samples(rows, shifted(window, self._window.start))
-
-
-class SampleSums(View):
-    """Each `width` adjacent samples added up. What is left at the end makes a shorter sum."""
-
-    def __init__(self, source: TraceSet, width: int) -> None:
-        super().__init__(source)
-        require_width(width, source.n_samples, source.name)
-        self._width = width
-        self.n_samples = -(-source.n_samples // width)
-        self.axis = replace(source.axis, step=source.axis.step * width)
-        self.scale, self.dtype = summed_scale(source.scale, width), sum_type(source.dtype, width)
-        self.warn(*short_sum(source.axis, width))
-
-    def _samples(self, rows: slice, window: slice) -> np.ndarray:
-        from .sums import add_up, runs_of  # Numba takes a while to import.
-
-        wide = slice(
-            window.start * self._width, min(window.stop * self._width, self.source.n_samples)
-        )
-        runs = runs_of(np.ones(length(wide), bool), self._width)
-        sums = np.empty((length(rows), length(window)), self.dtype)
-        step = max(1, PIECE_BYTES // (length(wide) * self.dtype.itemsize))
-        for first in range(0, len(sums), step):
-            part = sums[first : first + step]
-            piece = shifted(slice(first, first + len(part)), rows.start)
-            add_up(self.source._samples(piece, wide), runs, part)
-        return sums
-
-
-def require_width(width: int, n_samples: int, name: str) -> None:
-    if not 1 <= width <= n_samples:
-        raise InputError(
-            f"--sum {width} does not fit the {n_samples:,} samples of {name}. "
-            f"Give a width from 1 to {n_samples}."
-        )
-
-
-def sum_type(dtype: np.dtype, width: int) -> np.dtype:
-    if dtype.kind == "f" or dtype.itemsize == 8:
-        return np.dtype(np.float64)
-    return np.dtype("i4" if width << 8 * dtype.itemsize <= 2**31 else "i8")
-
-
-def summed_scale(scale: Scale, width: int) -> Scale:
-    interval = scale.sample_interval
-    return Scale(interval and interval * width, scale.gain, scale.offset * width)
-
-
-def short_sum(axis: SampleAxis, width: int) -> list[Notice]:
-    """Return a warning if the samples of `axis` do not divide into sums of `width`."""
-    if not (rest := len(axis.positions()) % width):
-        return []
-    last = replace(axis, step=axis.step * width).describe(-1)
-    return [Notice("short_sum", f"The last sum covers {last}: {rest}, not {width}.")]
 
 
 class WithColumns(View):

@@ -12,7 +12,7 @@ from .. import buffers
 from ..progress import progress
 from ..traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
 from .basic import Selection
-from .processed import recall, recalled_notices, steps
+from .history import recall, recalled_notices, steps
 
 
 class Concatenation(TraceSet):

@@ -7,7 +7,7 @@ from ..traceset import TraceSet
 from . import Selection
 from .basic import View
 from .concatenation import Concatenation
-from .processed import records
+from .history import records
 from .skipping import Skipping, written
 
 

@@ -1,57 +1,64 @@
-"""Sums of adjacent samples: exact for integers of up to 32 bits, and in float64 otherwise.
+"""The view in which adjacent samples are added up."""
 
-Why it is fast: it reads each sample once, in its own type, and adds up four traces at a time, so
-that short sums share the cost of their loop.
-"""
-
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numba import njit
 
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
-
-
-def runs_of(kept: np.ndarray, width: int) -> np.ndarray:
-    """Return the start, the stop and the sum of each stretch of kept samples within one sum.
-
-    >>> runs_of(np.array([True, False, True, True, True]), 4).tolist()
-    [[0, 1, 0], [2, 4, 0], [4, 5, 1]]
-    """
-    changes = np.flatnonzero(kept[1:] != kept[:-1]) + 1
-    starts = np.union1d(np.arange(0, len(kept), width), changes)
-    runs = np.stack([starts, np.append(starts[1:], len(kept)), starts // width], axis=1)
-    return runs[kept[starts]].astype(np.uint64)  # Unsigned indices need no test for a sign.
+from ...errors import InputError, Notice
+from ..traceset import SampleAxis, Scale, TraceSet, length, shifted
+from .basic import PIECE_BYTES, View
 
 
-def add_up(samples: np.ndarray, runs: np.ndarray, sums: np.ndarray) -> None:
-    """Fill each trace's row of `sums`, whose type must hold them, from the runs of its samples."""
-    if len(runs) and (runs[-1, 1] > samples.shape[1] or runs[-1, 2] >= sums.shape[1]):
-        raise IndexError("the runs lie outside the arrays, and the kernel checks no bounds")
-    dtype = samples.dtype.newbyteorder("=")
-    if dtype.kind not in "iu" and dtype != np.float32:
-        dtype = np.uint8 if dtype.kind == "b" else np.float64
-    samples = np.require(samples, dtype, ["C", "A"]).view()
-    samples.flags.writeable = False  # Numba would compile twice for the two kinds of array.
-    _add_runs(samples, runs, sums, np.float64(0) if sums.dtype.kind == "f" else np.int64(0))
+class SampleSums(View):
+    """Each `width` adjacent samples added up. What is left at the end makes a shorter sum."""
+
+    def __init__(self, source: TraceSet, width: int) -> None:
+        super().__init__(source)
+        require_width(width, source.n_samples, source.name)
+        self._width = width
+        self.n_samples = -(-source.n_samples // width)
+        self.axis = replace(source.axis, step=source.axis.step * width)
+        self.scale, self.dtype = summed_scale(source.scale, width), sum_type(source.dtype, width)
+        self.warn(*short_sum(source.axis, width))
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        from .sum_loop import add_up, runs_of  # Numba takes a while to import.
+
+        wide = slice(
+            window.start * self._width, min(window.stop * self._width, self.source.n_samples)
+        )
+        runs = runs_of(np.ones(length(wide), bool), self._width)
+        sums = np.empty((length(rows), length(window)), self.dtype)
+        step = max(1, PIECE_BYTES // (length(wide) * self.dtype.itemsize))
+        for first in range(0, len(sums), step):
+            part = sums[first : first + step]
+            piece = shifted(slice(first, first + len(part)), rows.start)
+            add_up(self.source._samples(piece, wide), runs, part)
+        return sums
 
 
-@kernel
-def _add_runs(samples: np.ndarray, runs: np.ndarray, sums: np.ndarray, zero: Any) -> None:
-    last = len(sums) - 1
-    for first in range(0, len(sums), 4):
-        # At the end, the last trace stands in for those that are missing.
-        i, j, k, m = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
-        for row in range(i, m + 1):
-            for column in range(sums.shape[1]):
-                sums[row, column] = 0
-        for run in range(len(runs)):
-            to = runs[run, 2]
-            a, b = zero + sums[i, to], zero + sums[j, to]
-            c, d = zero + sums[k, to], zero + sums[m, to]
-            for at in range(runs[run, 0], runs[run, 1]):
-                a += samples[i, at]
-                b += samples[j, at]
-                c += samples[k, at]
-                d += samples[m, at]
-            sums[i, to], sums[j, to], sums[k, to], sums[m, to] = a, b, c, d
+def require_width(width: int, n_samples: int, name: str) -> None:
+    if not 1 <= width <= n_samples:
+        raise InputError(
+            f"--sum {width} does not fit the {n_samples:,} samples of {name}. "
+            f"Give a width from 1 to {n_samples}."
+        )
+
+
+def sum_type(dtype: np.dtype, width: int) -> np.dtype:
+    if dtype.kind == "f" or dtype.itemsize == 8:
+        return np.dtype(np.float64)
+    return np.dtype("i4" if width << 8 * dtype.itemsize <= 2**31 else "i8")
+
+
+def summed_scale(scale: Scale, width: int) -> Scale:
+    interval = scale.sample_interval
+    return Scale(interval and interval * width, scale.gain, scale.offset * width)
+
+
+def short_sum(axis: SampleAxis, width: int) -> list[Notice]:
+    """Return a warning if the samples of `axis` do not divide into sums of `width`."""
+    if not (rest := len(axis.positions()) % width):
+        return []
+    last = replace(axis, step=axis.step * width).describe(-1)
+    return [Notice("short_sum", f"The last sum covers {last}: {rest}, not {width}.")]

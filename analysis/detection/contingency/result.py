@@ -2,14 +2,15 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ....errors import Notice
-from ...statistic import Subject, save_arrays
-from ..caveats import advice, caveats_of, qualified
+from ...results import save_arrays
+from ..caveats import advice, qualified
 from ..judging.rules import LEAST_TRACES
+from ..verdicts import Detection, Verdict
 
 if TYPE_CHECKING:
     from ...figures import Plot
@@ -25,7 +26,7 @@ class Histograms(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Chi2Result:
+class Chi2Result(Detection):
     """Each sample's `log10_p`, Pearson's `statistic` and its `degrees` of freedom.
 
     `threshold` is on -log10 p. `histograms` are those at `sample`.
@@ -37,7 +38,6 @@ class Chi2Result:
     threshold: float
     alpha: float
     histograms: Histograms = field(repr=False)
-    subject: Subject = field(repr=False)
 
     @property
     def n_traces(self) -> tuple[int, int]:
@@ -76,7 +76,7 @@ class Chi2Result:
         return None
 
     @property
-    def verdict(self) -> Literal["leak", "not_detected", "inconclusive"]:
+    def verdict(self) -> Verdict:
         if self.leak:
             return "leak"
         return "inconclusive" if self._doubt else "not_detected"
@@ -90,11 +90,6 @@ class Chi2Result:
         )
         own = (Notice("few_traces", message),) if fewest < LEAST_TRACES else ()
         return (*self.subject.warnings, *own)
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """The codes of the warnings whose faults can hide a leak."""
-        return caveats_of(self.subject.warnings)
 
     def headline(self) -> str:
         """The verdict in a few words."""
@@ -121,9 +116,6 @@ class Chi2Result:
             return [f"Inconclusive on groups of {n0:,} and {n1:,}: {self._doubt}. At most, {peak}"]
         text = qualified(f"No leakage detected in {sum(self.n_traces):,} traces", self.caveats)
         return [f"{text}: at most, {peak} That is not proof of security.", *advice(self.caveats)]
-
-    def __str__(self) -> str:
-        return "\n".join(self.sentences())
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge chi2 --json` prints."""

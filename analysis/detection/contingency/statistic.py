@@ -1,32 +1,20 @@
 """The chi-squared test at each sample, in one pass."""
 
 import math
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from ....errors import InputError, Notice
-from ....traces import Batch, TraceSet, open_traces
+from ....traces import Batch, TraceSet
 from ....traces.inputs.columns import ColumnSource
-from ....traces.inputs.groups import as_two_groups, group_labels
+from ....traces.inputs.groups import group_labels
 from ....traces.inputs.opening import TraceSource
-from ...health import HealthChecks
 from ...histograms import ClassHistograms
-from ...information.specific import open_grouped
-from ...runner import run
-from ...statistic import (
-    Curves,
-    State,
-    Statistic,
-    Subject,
-    frozen,
-    require_signal,
-    restored,
-    state_of,
-)
-from ...thresholds import require_alpha, sidak_level
-from ..ttest import DEFAULT_ALPHA, TTest
+from ...results import Subject, frozen, require_signal
+from ...statistic import Curves, State, Statistic, restored, state_of
+from ...thresholds import DEFAULT_ALPHA, require_alpha, sidak_level
+from ..two_groups import open_grouped, require_groups, run_checked
 from .result import COARSE_BINS, Chi2Result, Histograms
 from .tables import compare
 
@@ -55,14 +43,7 @@ def chi2(
     >>> result.leak, result.sample
     (True, 7)
     """
-    if against is None:
-        opened = open_grouped(traces, groups)
-    elif groups is None:
-        opened = as_two_groups(open_traces(traces), open_traces(against))
-    else:
-        raise InputError("--groups and --against both say what the groups are. Give one of them.")
-    result, health = run(opened, [ChiSquared(alpha=alpha), HealthChecks()])
-    return replace(result, subject=result.subject.warned(health.warnings))
+    return run_checked(open_grouped(traces, groups, against), ChiSquared(alpha=alpha))
 
 
 class ChiSquared(Statistic[Chi2Result]):
@@ -86,7 +67,7 @@ class ChiSquared(Statistic[Chi2Result]):
         return {"bins": N_BINS}
 
     def check(self, traces: TraceSet) -> None:
-        TTest().check(traces)
+        require_groups(traces)
 
     def fresh(self) -> Self:
         return type(self)(alpha=self._alpha)
@@ -146,4 +127,4 @@ class ChiSquared(Statistic[Chi2Result]):
         log10_p, pearson, degrees = (
             frozen(curves[name]) for name in ("log10_p", "statistic", "degrees")
         )
-        return Chi2Result(log10_p, pearson, degrees, threshold, self._alpha, peak, subject)
+        return Chi2Result(log10_p, pearson, degrees, threshold, self._alpha, peak, subject=subject)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....traces.views.basic import summed_scale
-from ...statistic import Curves, Subject, frozen, require_signal
+from ....traces.views.sums import summed_scale
+from ...results import Subject, frozen, require_signal
+from ...statistic import Curves
 from ..measuring.accumulation import KINDS
 from ..measuring.columns import Columns
 from ..measuring.curve import Curve
@@ -43,8 +44,8 @@ def conclude(
         scale=summed_scale(subject.scale, columns.widths[0]),
         warnings=(*subject.warnings, *columns.warnings),
     )
-    facts = thresholds[-1], rules.alpha, (n0, n1), frozen(curves["means"]), subject
-    return TTestResult(t, orders, *facts, curve, columns, rules, evidence)
+    facts = thresholds[-1], rules.alpha, (n0, n1), frozen(curves["means"])
+    return TTestResult(t, orders, *facts, curve, columns, rules, evidence, subject=subject)
 
 
 def _median(values: np.ndarray) -> float:

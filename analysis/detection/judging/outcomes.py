@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ...statistic import json_number
+from ...results import json_number
+from ..verdicts import Verdict
 from .rules import FIRST_CALIBRATED, LEAST_TRACES
 
 if TYPE_CHECKING:
     from ..result import TTestResult
 
-Verdict = Literal["leak", "not_detected", "inconclusive"]
 # Why an order is inconclusive. Each is also the code of a warning. The first three are crossings.
 Reason = Literal["unconfirmed", "heavy_tails", "calibrated_leak", "few_traces", "underpowered"]
 

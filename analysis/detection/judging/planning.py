@@ -8,17 +8,10 @@ from typing import Any
 import numpy as np
 
 from ....errors import InputError
+from ...thresholds import DEFAULT_ALPHA
 from ..measuring.formulas import delta_variance
 from .orders import HIGHEST_ORDER, checked_orders
-from .rules import (
-    DEFAULT_ALPHA,
-    DEFAULT_POWER,
-    FIRST_CALIBRATED,
-    LEAST_TRACES,
-    MOST_TRACES,
-    Rules,
-    require_effect,
-)
+from .rules import DEFAULT_POWER, FIRST_CALIBRATED, LEAST_TRACES, MOST_TRACES, Rules, require_effect
 from .wording import as_difference, as_percent
 
 MOST_SAMPLES = 10**12

@@ -9,9 +9,8 @@ from typing import Literal, get_args
 from scipy import special
 
 from ....errors import InputError
-from ...thresholds import false_alarm_rate, require_alpha, t_threshold
+from ...thresholds import DEFAULT_ALPHA, false_alarm_rate, require_alpha, t_threshold
 
-DEFAULT_ALPHA = 1e-5
 DEFAULT_POWER = 0.9
 # With fewer traces in a group, finding nothing means nothing.
 LEAST_TRACES = 100

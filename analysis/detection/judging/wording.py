@@ -1,5 +1,6 @@
 """A t-test's verdict in words, which say what was shown and no more."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,13 @@ DOUBTS = {
     "heavy_tails": "the crossing at {} may be the noise's doing",
     "few_traces": "too few traces",
     "underpowered": "too few traces for the effect asked",
+}
+REMEDIES = {
+    "calibrated_leak": "The standard t understates leaks from order 3 on, so the crossing at "
+    "{orders} is probably one. Use the calibrated statistic, or take more traces.",
+    "unconfirmed": "The two halves leave {orders} undecided. Take more traces.",
+    "heavy_tails": "Noise can explain the crossing at {orders}. Take more traces, in equal groups.",
+    "underpowered": "To rule out the effect asked at {orders}, take {needed:,} traces a group.",
 }
 
 
@@ -39,46 +47,55 @@ def sentences(result: "TTestResult") -> Iterator[str]:
     for outcome, crossing in zip(result.orders, crossings, strict=True):
         if outcome.leak:
             yield _leak(result, outcome, crossing)
-    yield from (notice.message for notice in (*doubts(result), *unasked(result)))
+    yield from _doubts(result)
+    for order, peak in unasked_crossings(result).items():
+        found = f"|t| = {peak.abs_t:.2f} at {peak.place}"
+        yield f"Order {order} was not asked for, but crosses: {found}."
     if passed := [each for each in result.orders if each.verdict == "not_detected"]:
         text = f"No leakage detected at {_orders(passed)} in {sum(result.n_traces):,} traces"
         yield (
             f"{qualified(text, result.caveats)}. That is not proof of security. "
-            f"{_power(result, passed)}"
+            f"{_power(result, passed)}{_blindness(result, passed)}"
         )
         yield from advice(result.caveats)
     yield from _scope(result)
 
 
-def doubts(result: "TTestResult") -> Iterator[Notice]:
+def remedies(result: "TTestResult") -> Iterator[Notice]:
+    """Yield what to do about each doubt. What was found is for the `sentences` to say."""
+    for reason, text in REMEDIES.items():
+        if doubted := [each for each in result.orders if each.reason == reason]:
+            needed = (result.traces_needed or 0) // 2
+            yield Notice(reason, text.format(orders=_orders(doubted), needed=needed))
+    # Even beside a leak, the other orders are in doubt.
+    if (fewest := min(result.n_traces)) < LEAST_TRACES:
+        message = (
+            f"One group has only {fewest} traces. Take at least {LEAST_TRACES} of each, and many "
+            "thousands for higher orders."
+        )
+        yield Notice("few_traces", message)
+    for order in unasked_crossings(result):
+        message = f"The verdict leaves out a crossing at order {order}. Test that order too."
+        yield Notice("lower_order_leak", message)
+
+
+def _doubts(result: "TTestResult") -> Iterator[str]:
     """Yield why each inconclusive order is so."""
     for each in result.orders:
         if each.reason and each.alarm:
             found = f"|t| = {each.alarm.abs_t:.2f} at {each.alarm.place}"
             text = _doubted_crossing(result, each, found) + _mark(each)
-            yield Notice(each.reason, f"Inconclusive at order {each.order}: {text}")
+            yield f"Inconclusive at order {each.order}: {text}"
     if few := [each for each in result.orders if each.reason == "few_traces"]:
-        message = (
+        yield (
             f"Inconclusive at {_orders(few)}: groups of {result.n_traces[0]:,} and "
-            f"{result.n_traces[1]:,} traces are too few. Take at least {LEAST_TRACES} of each."
+            f"{result.n_traces[1]:,} traces are too few."
         )
-        yield Notice("few_traces", message)
     if weak := [each for each in result.orders if each.reason == "underpowered"]:
-        message = (
+        yield (
             f"Inconclusive at {_orders(weak)}: {sum(result.n_traces):,} traces rule out an effect "
-            f"of {weak[-1].detectable_effect:.3g}, but not one of {result.rules.min_effect:g}. "
-            f"That takes {(result.traces_needed or 0) // 2:,} in each group."
+            f"of {weak[-1].detectable_effect:.3g}, but not one of {result.rules.min_effect:g}."
         )
-        yield Notice("underpowered", message)
-
-
-def unasked(result: "TTestResult") -> Iterator[Notice]:
-    for order, peak in unasked_crossings(result).items():
-        message = (
-            f"Order {order} was not asked for, but crosses: |t| = {peak.abs_t:.2f} at "
-            f"{peak.place}. The verdict leaves that out, so test order {order} too."
-        )
-        yield Notice("lower_order_leak", message)
 
 
 def _leak(result: "TTestResult", outcome: OrderResult, crossing: int | None) -> str:
@@ -111,19 +128,17 @@ def _doubted_crossing(result: "TTestResult", outcome: OrderResult, found: str) -
     if outcome.reason == "calibrated_leak":
         return (
             f"the standard t stays under its threshold, but the calibrated one has {found}, over "
-            f"{result.evidence.limits[outcome.order - 1]:.2f}. The standard t understates leaks "
-            "from order 3 on, so this is probably one. Use the calibrated statistic, or take more "
-            "traces."
+            f"{result.evidence.limits[outcome.order - 1]:.2f}. It is probably a leak."
         )
     if outcome.reason == "heavy_tails":
         return (
             f"the calibrated {found} crosses {outcome.threshold:.2f}, but not once a few far-off "
-            "traces or nearly two-valued noise are allowed for. Take more traces, in equal groups."
+            "traces or nearly two-valued noise are allowed for."
         )
     where = "in one half" if outcome.max_abs_t <= outcome.threshold else "in all the traces"
     return (
         f"{found} crosses the threshold {where}, but no sample does so in both halves with the "
-        "same sign. Take more traces."
+        "same sign."
     )
 
 
@@ -139,6 +154,12 @@ def _power(result: "TTestResult", passed: Sequence[OrderResult]) -> str:
     ]
     typical = f": at a typical sample, a difference of {listed(differences, 'or')}"
     return f"{text}{typical * bool(differences)}."
+
+
+def _blindness(result: "TTestResult", passed: Sequence[OrderResult]) -> str:
+    """Only a pass above order 1, and below any leak, says something of the masking."""
+    matters = any(1 < each.order < (result.leak_order or math.inf) for each in passed)
+    return " Shares that leak at different samples escape it: try --sum and `bivariate`." * matters
 
 
 def _scope(result: "TTestResult") -> Iterator[str]:

@@ -13,7 +13,7 @@ from ....errors import InputError, Notice
 from ....traces import buffers
 from ....traces.traceset import SampleAxis
 from ....traces.views import parse_range
-from ....traces.views.basic import require_width, short_sum, sum_type
+from ....traces.views.sums import require_width, short_sum, sum_type
 
 Widths = int | str | Iterable[int]
 Exclusion = str | slice | range
@@ -68,7 +68,7 @@ class Columns:
         """Return a batch at each width. Width 1 is the batch itself, excluded samples and all."""
         made = {1: samples}
         for width, (source, runs) in self._recipes.items():
-            from ....traces.views.sums import add_up
+            from ....traces.views.sum_loop import add_up
 
             shape = len(samples), -(-samples.shape[1] // width)
             made[width] = buffers.empty(shape, sum_type(samples.dtype, width))
@@ -102,7 +102,7 @@ class Columns:
         """Each width is added up from the widest before it that divides it."""
         recipes: dict[int, tuple[int, np.ndarray]] = {}
         for width in (each for each in self.widths if each > 1):
-            from ....traces.views.sums import runs_of
+            from ....traces.views.sum_loop import runs_of
 
             source = max((each for each in recipes if width % each == 0), default=1)
             kept = self._kept if source == 1 else np.ones(-(-len(self._kept) // source), bool)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....traces import TraceSet
 from ....traces.inputs.groups import column_pieces, group_labels
-from ...statistic import json_number
+from ...results import json_number
 
 EARLY_POINTS = (200, 500, 1_000, 2_000, 5_000)
 POINTS_OF_A_DECADE = (100, 125, 160, 200, 250, 320, 400, 500, 630, 800)

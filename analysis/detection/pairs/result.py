@@ -3,14 +3,15 @@
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ....errors import Notice
-from ...statistic import Subject, json_number, save_arrays
-from ..caveats import advice, caveats_of, qualified
+from ...results import json_number, save_arrays
+from ..caveats import advice, qualified
 from ..judging.rules import LEAST_TRACES
+from ..verdicts import Detection, Verdict
 
 if TYPE_CHECKING:
     from ...figures import Plot
@@ -28,14 +29,13 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BivariateResult:
+class BivariateResult(Detection):
     """`t` is samples x samples and symmetric. Its diagonal is not tested, and holds 0."""
 
     t: np.ndarray = field(repr=False)
     threshold: float
     alpha: float
     n_traces: tuple[int, int]
-    subject: Subject = field(repr=False)
 
     @property
     def n_samples(self) -> int:
@@ -66,7 +66,7 @@ class BivariateResult:
         return not self.max_abs_t <= self.threshold  # Not even a NaN can pass for no leakage.
 
     @property
-    def verdict(self) -> Literal["leak", "not_detected", "inconclusive"]:
+    def verdict(self) -> Verdict:
         if self.leak:
             return "leak"
         return "inconclusive" if min(self.n_traces) < LEAST_TRACES else "not_detected"
@@ -93,11 +93,6 @@ class BivariateResult:
             )
             notices.append(Notice("few_traces", message))
         return tuple(notices)
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """The codes of the warnings whose faults can hide a leak."""
-        return caveats_of(self.subject.warnings)
 
     def headline(self) -> str:
         """The verdict in a few words."""
@@ -128,9 +123,6 @@ class BivariateResult:
             places = (axis.describe(axis.positions().index(int(each))) for each in samples)
             lines.append(f"|t| = {abs(t):.2f} at {' with '.join(places)}.")
         return lines
-
-    def __str__(self) -> str:
-        return "\n".join(self.sentences())
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge bivariate --json` prints."""

@@ -1,6 +1,5 @@
 """The second-order t-test over all pairs of samples, in one pass."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,24 +9,12 @@ from ....traces import Batch, TraceSet
 from ....traces.inputs.columns import ColumnSource
 from ....traces.inputs.groups import group_labels
 from ....traces.inputs.opening import TraceSource
-from ...health import HealthChecks
-from ...information.specific import open_grouped
 from ...products import CrossProducts
-from ...runner import run
-from ...statistic import (
-    Curves,
-    State,
-    Statistic,
-    Subject,
-    frozen,
-    nested,
-    part_of,
-    require_signal,
-    restored,
-    state_of,
-)
-from ...thresholds import require_alpha, t_threshold
-from ..ttest import DEFAULT_ALPHA, TTest
+from ...results import Subject, frozen, require_signal
+from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
+from ...thresholds import DEFAULT_ALPHA, require_alpha, t_threshold
+from ..two_groups import open_grouped, run_checked
+from ..univariate import TTest
 from .result import BivariateResult
 
 # Three sums for each group, t, and the temporary arrays of a matrix product.
@@ -37,14 +24,17 @@ COPY_TOLERANCE = 1e-11
 
 
 def bivariate(
-    traces: TraceSource, groups: ColumnSource | None = None, *, alpha: float = DEFAULT_ALPHA
+    traces: TraceSource,
+    groups: ColumnSource | None = None,
+    *,
+    against: TraceSource | None = None,
+    alpha: float = DEFAULT_ALPHA,
 ) -> BivariateResult:
     """Test whether two groups of traces differ in the covariance of any two samples.
 
-    That finds two shares which leak at different times. `groups` is an array, a file, a column (by
-    default `group`) or a specific test such as "sbox:3/bit:0". `alpha` is the chance of a false
-    alarm, over all pairs together. What leaks in one sample alone is for `ttest`, and three shares
-    escape both. The health checks run on the same read.
+    That finds two shares which leak at different times. `groups` and `against` are as for `ttest`,
+    and so are the health checks. `alpha` is the chance of a false alarm, over all pairs together.
+    What leaks in one sample alone is for `ttest`, and three shares escape both.
 
     >>> rng = np.random.default_rng(1)
     >>> groups, mask, secret = rng.integers(0, 2, (3, 5_000))
@@ -55,8 +45,7 @@ def bivariate(
     >>> result.leak, result.samples, result.t.shape
     (True, (3, 7), (10, 10))
     """
-    result, health = run(open_grouped(traces, groups), [Bivariate(alpha=alpha), HealthChecks()])
-    return replace(result, subject=result.subject.warned(health.warnings))
+    return run_checked(open_grouped(traces, groups, against), Bivariate(alpha=alpha))
 
 
 class Bivariate(Statistic[BivariateResult]):
@@ -147,7 +136,7 @@ class Bivariate(Statistic[BivariateResult]):
             )
             subject = subject.warned([Notice("univariate_leak", message)])
         threshold = t_threshold(self._alpha, len(t) * (len(t) - 1) // 2, degrees=degrees)
-        return BivariateResult(t, threshold, self._alpha, (n0, n1), subject)
+        return BivariateResult(t, threshold, self._alpha, (n0, n1), subject=subject)
 
 
 def _t_of_band(groups: list[CrossProducts], band: slice, two_valued: np.ndarray) -> np.ndarray:

@@ -2,20 +2,20 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ....errors import InputError, Notice
 from ....traces import TraceSet
+from ...models.templates import Templates
+from ...regression.result import RegressionResult
+from ...regression.statistic import Regression
 from ...runner import run
 from ...statistic import Statistic
-from ..snr import Snr, SnrResult
-from ..templates import Templates
+from ..snr import Snr
+from ..snr_result import SnrResult
 from ..variables import INTERMEDIATES, Variable
-
-if TYPE_CHECKING:
-    from ...products.regression import RegressionResult
 
 MASKS_ON = "profile_masked"
 # An SNR counts as more than another from this ratio on, once noise is allowed for.
@@ -35,14 +35,12 @@ class ShareSnr:
 
 def profile(
     traces: TraceSet, variable: Variable, alpha: float, *beside: Statistic[Any]
-) -> tuple[SnrResult, "RegressionResult | None", list[Any]]:
+) -> tuple[SnrResult, RegressionResult | None, list[Any]]:
     """Measure what `bound` needs of usable traces: the SNR, and a regression on the bits.
 
     For a model of one bit, that is kept only if it finds a leak that the model misses.
     The results of the statistics `beside` come from the same pass.
     """
-    from ...products.regression import Regression
-
     fit = Regression(replace(variable, model="value"), alpha)
     measured, regression, *rest = run(traces, [Snr(variable, alpha), fit, *beside])
     masks_on = traces.origin.provenance.get("masks") == "on"
@@ -51,8 +49,7 @@ def profile(
             f"{traces.name} was taken with the masks on, so the SNR of {variable} is not one "
             "share's. Profile a set with the masks off."
         )
-        notices = (*measured.subject.warnings, Notice(MASKS_ON, message))
-        measured = replace(measured, subject=replace(measured.subject, warnings=notices))
+        measured = replace(measured, subject=measured.subject.warned([Notice(MASKS_ON, message)]))
     needed = variable.n_classes > 2 or _missed(measured, regression)
     return measured, regression if needed else None, rest
 
@@ -66,7 +63,7 @@ def given(snr: float) -> ShareSnr:
     return ShareSnr(float(snr), source)
 
 
-def of_whole_variable(measured: SnrResult, regression: "RegressionResult | None") -> ShareSnr:
+def of_whole_variable(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
     """For the power method, a share is as wide as the variable."""
     notices = (*measured.warnings, *_missed(measured, regression))
     source = (
@@ -76,7 +73,7 @@ def of_whole_variable(measured: SnrResult, regression: "RegressionResult | None"
     return ShareSnr(measured.snr, source, _obstacle(measured, measured.significant), notices)
 
 
-def of_one_bit(measured: SnrResult, regression: "RegressionResult | None") -> ShareSnr:
+def of_one_bit(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
     """For the exact method, a share is one bit, so the SNR of a byte or its weight will not do."""
     templates = measured.templates
     if len(templates.means) == 2 and not _missed(measured, regression):
@@ -136,7 +133,7 @@ def as_perceived(share: ShareSnr, templates: Templates, pi: float) -> ShareSnr:
     return replace(share, snr=share.snr * gain, source=source)
 
 
-def _missed(measured: SnrResult, regression: "RegressionResult | None") -> list[Notice]:
+def _missed(measured: SnrResult, regression: RegressionResult | None) -> list[Notice]:
     if regression is None or not regression.significant:
         return []
     bit, sample, snr = _strongest_bit(regression)
@@ -150,7 +147,7 @@ def _missed(measured: SnrResult, regression: "RegressionResult | None") -> list[
     return [Notice("model_misses_leak", message)]
 
 
-def _strongest_bit(regression: "RegressionResult") -> tuple[int, int, float]:
+def _strongest_bit(regression: RegressionResult) -> tuple[int, int, float]:
     """Return the bit, the sample and the SNR. The other bits' leaks do not count as its noise."""
     squares, best = regression.all_coefficients**2, regression.best
     total = squares.sum(axis=0)

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ....errors import InputError
-from ..snr import SnrResult
-from ..templates import Templates
+from ...models.templates import Templates
+from ...regression.result import RegressionResult
+from ..snr_result import SnrResult
 from . import conversion
 from .exact import ExactBound
 from .needs import needs, require_target
@@ -16,7 +17,6 @@ from .result import BoundResult
 
 if TYPE_CHECKING:
     from ...certification import InformationResult
-    from ...products.regression import RegressionResult
 
 
 def bound(
@@ -29,7 +29,7 @@ def bound(
     cipher: str | None = None,
     operations: str | None = None,
     target_bits: float | None = None,
-    regression: "RegressionResult | None" = None,
+    regression: RegressionResult | None = None,
     information: "InformationResult | None" = None,
 ) -> BoundResult:
     """Estimate the measurements that an attack on `shares` shares needs.

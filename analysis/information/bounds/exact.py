@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...statistic import json_number
+from ...results import json_number
 from . import encoding
 from .operations import Operations
 from .result import SHARED_ASSUMPTIONS, BoundResult

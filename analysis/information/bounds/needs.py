@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ....errors import InputError
-from ...statistic import json_number
+from ...results import json_number
 from .orders import OrderRule
 from .result import BoundResult, counted
 

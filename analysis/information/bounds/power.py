@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ....errors import Notice
-from ..templates import Templates
+from ...models.templates import Templates
 from .orders import MOST_SHARES
 from .result import SHARED_ASSUMPTIONS, BoundResult
 

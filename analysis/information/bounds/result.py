@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ....errors import Notice
-from ...statistic import json_number
+from ...results import json_number
 
 if TYPE_CHECKING:
     from ...figures import Plot

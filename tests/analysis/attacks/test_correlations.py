@@ -7,8 +7,8 @@ from leakgauge.analysis.attacks import Hypothesis, cpa
 from leakgauge.analysis.attacks.correlation import Cpa
 from leakgauge.analysis.attacks.second_order import SecondOrderCpa
 from leakgauge.analysis.attacks.targets import AesRound, first_round_key
+from leakgauge.analysis.results import Subject
 from leakgauge.analysis.runner import run, running
-from leakgauge.analysis.statistic import Subject
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces, write_store

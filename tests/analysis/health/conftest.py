@@ -1,7 +1,6 @@
 import pytest
 
-from leakgauge.analysis.health import HealthChecks
-from leakgauge.analysis.runner import run
+from leakgauge.analysis import check_health
 from leakgauge.traces import open_traces
 
 
@@ -10,7 +9,7 @@ def found():
     """Return the checks' messages, by code."""
 
     def check(source, groups=None, **options):
-        [result] = run(open_traces(source, groups=groups, **options), [HealthChecks()])
-        return {notice.code: notice.message for notice in result.warnings}
+        result = check_health(open_traces(source, groups=groups, **options))
+        return {each.code: each.message for each in result.warnings if each.code in result.faults}
 
     return check

@@ -6,8 +6,8 @@ import pytest
 from leakgauge.analysis.health import HealthChecks
 from leakgauge.analysis.health.scan import KEY, LEVEL, LINE, SPAN
 from leakgauge.analysis.health.survey import Survey, line_starts
+from leakgauge.analysis.results import Subject
 from leakgauge.analysis.runner import run
-from leakgauge.analysis.statistic import Subject
 from leakgauge.traces import open_traces
 
 

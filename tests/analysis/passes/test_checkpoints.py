@@ -16,6 +16,7 @@ from leakgauge.analysis.runner import run, running
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 from leakgauge.traces.deferring import DeferringFile
+from leakgauge.traces.inputs.groups import as_two_groups
 
 BIT = "--variable", "plaintext:0", "--model", "bit:0"
 COMMANDS = [
@@ -165,6 +166,25 @@ def test_two_sets_may_both_grow(new_campaign, saved, rows_read, small_batches, i
     assert_same_t(found, ttest(fixed.folder, against=random.folder))
     with pytest.raises(InputError, match="of 2,500 traces in group 1.* only 2,000"):
         saved(random.folder, against=fixed.folder)
+
+
+def test_two_sets_in_windows_may_grow_after_an_interruption(new_campaign, tmp_path, interrupt):
+    fixed, random = new_campaign("fixed", 2).grow(1), new_campaign("random", 3).grow(2)
+
+    def in_windows(width, checkpoint):
+        both = as_two_groups(open_traces(fixed.folder), open_traces(random.folder))
+        with running(checkpoint=tmp_path / checkpoint):
+            return run(both, [TTest()], memory=2 * width * TTest().bytes_per_sample)[0]
+
+    in_windows(12, "whole.h5")
+    interrupt(3)
+    with pytest.raises(KeyboardInterrupt):
+        in_windows(5, "windows.h5")
+    fixed.grow(3), random.grow()
+    found, whole = in_windows(5, "windows.h5"), in_windows(12, "whole.h5")
+    assert_same_t(found, ttest(fixed.folder, against=random.folder))
+    assert found.curve.counts.tolist() == whole.curve.counts.tolist()
+    np.testing.assert_allclose(found.curve.max_abs_t, whole.curve.max_abs_t, rtol=1e-4)
 
 
 def test_a_bad_trace_keeps_the_work_before_it(tmp_path, saved, rng, small_batches, rows_read):

@@ -28,9 +28,10 @@ from leakgauge.analysis.looking.overview import _MeanAndSpread
 from leakgauge.analysis.passes.checkpoint_file import CheckpointFile
 from leakgauge.analysis.passes.jobs import Job
 from leakgauge.analysis.passes.tally import Part, Tally
-from leakgauge.analysis.products.regression import Regression
+from leakgauge.analysis.regression.statistic import Regression
+from leakgauge.analysis.results import Subject
 from leakgauge.analysis.runner import run
-from leakgauge.analysis.statistic import Statistic, Subject
+from leakgauge.analysis.statistic import Statistic
 from leakgauge.traces import open_traces
 
 BIT, DEAL = Variable("plaintext", 0, "bit:0"), Deal(2, sets_aside=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import Notice
-from ..statistic import Subject, json_number, save_arrays
+from ..results import Subject, json_number, save_arrays
 
 if TYPE_CHECKING:
     from ..figures import Plot

@@ -9,16 +9,14 @@ from typing import Self
 import numpy as np
 
 from ...errors import InputError, Notice
-from ...traces import TraceSet, open_traces
+from ...traces import TraceSet
 from ...traces.formats.lazy import Key
-from ...traces.inputs.columns import ColumnSource
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import LABELS_AT_A_TIME
-from ...traces.inputs.opening import TraceSource
 from ...traces.views import WithColumns
 from ...traces.views.subset import Subset
-from .known_key import key_notices
-from .variables import INTERMEDIATES, Variable
+from ..information.known_key import key_notices
+from ..information.variables import INTERMEDIATES, Variable
 
 SYNTAX = re.compile(r"(?P<variable>[^:/\\=]+:[0-9]+)(?:/(?P<model>[^/=]*))?(?:=(?P<values>.*))?")
 NUMBER = r"0x[0-9a-f]{1,2}|[0-9]{1,3}"
@@ -26,22 +24,6 @@ FORMS = "Write it like sbox:3/bit:0, sbox:3=0x00 or sbox:3/weight=0-3,5-8."
 NEITHER = 2
 # A column this wide repeats by design, never by chance.
 LEAST_BLOCK = 8
-
-
-def open_grouped(source: TraceSource, groups: ColumnSource | None) -> TraceSet:
-    """Open traces with `groups`: all that `open_traces` takes, or those of a specific test.
-
-    >>> opened = open_traces(np.zeros((4, 1)), columns={"state": [2, 3, 5, 8]})
-    >>> grouped = open_grouped(opened, "state:0/bit:0")
-    >>> grouped.column("group").tolist(), grouped.group_names[1]
-    ([0, 1, 1, 0], 'bit 0 of state:0 is 1')
-    """
-    if not isinstance(groups, str) or not is_specific(groups):
-        return open_traces(source, groups=groups)
-    opened = open_traces(source)
-    if groups.partition("=")[0] in opened.columns:
-        return open_traces(opened, groups=groups)
-    return Split.parse(groups).applied(opened)
 
 
 def is_specific(groups: str) -> bool:

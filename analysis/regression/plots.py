@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import figures
 from ..figures import BLUE, GREY, Plot
-from .regression_result import RegressionResult
+from .result import RegressionResult
 
 
 def plot_regression(result: RegressionResult) -> Plot:

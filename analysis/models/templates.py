@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..models.model import LEAST_SPREAD, Model, bell_edges, log_normal, panels
+from .model import LEAST_SPREAD, Model, bell_edges, log_normal, panels
 
 
 @dataclass(frozen=True, eq=False)

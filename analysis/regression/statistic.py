@@ -11,26 +11,20 @@ from ...errors import InputError
 from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
 from ..information.variables import Variable
+from ..products import CrossProducts
+from ..results import Subject, frozen, require_signal
 from ..runner import run
-from ..statistic import (
-    Curves,
-    State,
-    Statistic,
-    Subject,
-    frozen,
-    require_signal,
-    restored,
-    state_of,
-)
-from ..thresholds import require_alpha, snr_threshold
-from .cross_products import CrossProducts
-from .regression_result import RegressionResult
+from ..statistic import Curves, State, Statistic, restored, state_of
+from ..thresholds import DEFAULT_ALPHA, require_alpha, snr_threshold
+from .result import RegressionResult
 
 # A share of a variance that is left unexplained by rounding alone, of a bit and of a sample.
 COLLINEAR, NOISE_FREE = 1e-10, 1e-12
 
 
-def regress(traces: TraceSource, variable: str, *, alpha: float = 1e-5) -> RegressionResult:
+def regress(
+    traces: TraceSource, variable: str, *, alpha: float = DEFAULT_ALPHA
+) -> RegressionResult:
     """Fit each sample as a constant, plus a weight for each bit of `variable`, plus noise.
 
     `variable` is `sbox:B`, `last-round:B`, `COLUMN:B`, or a run of bytes such as `masks:0-3`.

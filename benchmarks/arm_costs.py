@@ -11,7 +11,8 @@ from pathlib import Path
 from measuring import print_table
 
 from leakgauge.emulation import cycles
-from leakgauge.emulation.meter import Meter
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.evaluation import build
 from leakgauge.evaluation.masked_circuits import EmulatedCircuit
 from leakgauge.firmware.arm.assembly import source_file
@@ -91,7 +92,7 @@ def product_costs(name: str, field: Field, folder: Path) -> tuple[int, int]:
     lines = [*start, *body, line("bx lr"), line(".ltorg"), *byte_table("table", table)]
     (folder / "product.S").write_text(source_file(name, lines), encoding="utf-8")
     elf = compile_elf(folder, ["product.S"], folder / "product.elf", entry="product", cpu=ARM7)
-    return int(cycles.arm7(Meter(elf).run("product", 2, 3).recording, 0)[1:-1].sum()), len(table)
+    return int(cycles.arm7(record(Machine(elf), "product", 2, 3), 0)[1:-1].sum()), len(table)
 
 
 def product_rows(folder: Path) -> Iterator[list[str]]:

@@ -65,24 +65,37 @@ class Argument:
 
     def share(self, values: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """Return each trace's memory. `masks` are all shares but the first; None gives zeros."""
-        if self.order:
-            values = _reordered(values, np.array(self.order))
         shares = np.zeros((len(values), self.shares, self.count), self._dtype)
         if masks is not None:
             shares[:, 1:] = masks.view(self._dtype).reshape(shares[:, 1:].shape)
-        elements = np.ascontiguousarray(values).view(self._dtype)
+        elements = np.ascontiguousarray(self._reordered(values)).view(self._dtype)
         shares[:, 0] = self._combined(elements, shares[:, 1:], subtract=True)
         laid_out = shares.swapaxes(1, 2) if self.interleaved else shares
         return np.ascontiguousarray(laid_out).view(np.uint8).reshape(len(values), -1)
 
     def unshare(self, memory: np.ndarray) -> np.ndarray:
         """Return the values that each trace's memory holds."""
-        shares = self.by_share(np.ascontiguousarray(memory).view(self._dtype))
+        shares = self._by_share(np.ascontiguousarray(memory))
         values = self._combined(shares[:, 0], shares[:, 1:], subtract=False).view(np.uint8)
-        return _reordered(values, np.argsort(self.order)) if self.order else values
+        return self._reordered(values, back=True)
 
-    def by_share(self, elements: np.ndarray) -> np.ndarray:
-        """Arrange traces x elements, as they lie in memory, as traces x shares x elements."""
+    def disturb(self, memory: np.ndarray, share: int) -> None:
+        """Give each trace that share of the trace before it, in place."""
+        own = self._by_share(memory)[:, share]
+        own[:] = np.roll(own, 1, axis=0)
+
+    def _reordered(self, values: np.ndarray, *, back: bool = False) -> np.ndarray:
+        if not self.order:
+            return values
+        order = np.argsort(self.order) if back else np.array(self.order)
+        if len(order) == values.shape[1]:
+            return values[:, order]
+        bits = np.unpackbits(values, axis=1, bitorder="little")
+        return np.packbits(bits.take(order, axis=1), axis=1, bitorder="little")
+
+    def _by_share(self, memory: np.ndarray) -> np.ndarray:
+        """Return a view of traces x shares x elements."""
+        elements = memory.view(self._dtype)
         if self.interleaved:
             return elements.reshape(len(elements), self.count, self.shares).swapaxes(1, 2)
         return elements.reshape(len(elements), self.shares, self.count)
@@ -93,10 +106,3 @@ class Argument:
         for index in range(others.shape[1]):
             join(total, others[:, index], out=total)
         return total if self._wraps else (total % self.modulus).astype(self._dtype)
-
-
-def _reordered(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    if len(order) == values.shape[1]:
-        return values[:, order]
-    bits = np.unpackbits(values, axis=1, bitorder="little")
-    return np.packbits(bits.take(order, axis=1), axis=1, bitorder="little")

@@ -8,7 +8,8 @@ import numpy as np
 
 from .arguments import Argument
 from .elf import Image
-from .recording import Place, Recorder, Recording, StandIn
+from .machine import Machine, Place
+from .recording import Recording, StandIn, record
 from .replay.draws import random_bytes, stream
 from .replay.program import Program, Replayed
 
@@ -99,9 +100,9 @@ class Replay:
         return done
 
     def _record(self, masks: bool) -> Recording:
-        call, recorder, first = self.call, Recorder(self.call.image), slice(0, 1)
+        call, machine, first = self.call, Machine(self.call.image), slice(0, 1)
         if call.setup:
-            recorder.record(call.setup, (), stand_ins=call.stand_ins, masks=masks)
+            record(machine, call.setup, stand_ins=call.stand_ins, masks=masks)
         passed, variables = [], []
         laid_out = self._pieces(self.random(first), first, masks=masks, lazily=False)
         for argument, pieces in zip(self._arguments, laid_out, strict=True):
@@ -113,9 +114,10 @@ class Replay:
                     passed.append(
                         int.from_bytes(content, "little") if argument.by_value else content
                     )
-        return recorder.record(
+        return record(
+            machine,
             call.function,
-            passed,
+            *passed,
             variables=variables,
             until=call.until,
             stand_ins=call.stand_ins,
@@ -148,8 +150,7 @@ class Replay:
                 drawn = argument.uniform(start, rows, argument.shares - 1) if masks else None
                 memory = argument.share(value, drawn)
             if disturbed and disturbed[0] == argument:
-                share = argument.by_share(memory.view(f"<u{argument.width}"))[:, disturbed[1]]
-                share[:] = np.roll(share, 1, axis=0)
+                argument.disturb(memory, disturbed[1])
             if argument.by_value:
                 kind = f"<{'i' if argument.signed else 'u'}{argument.width}"
                 words = np.ascontiguousarray(memory).view(kind).astype("<u4")

@@ -1,11 +1,13 @@
 """Cycle models: what each step of a recording would take on a processor. Nothing is timed."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
 from ..errors import InputError
+from .elf import Image
 from .lowering import STAND_INS
 from .lowering.decoding import Instruction, listed, number
 from .recording import Recording
@@ -30,11 +32,10 @@ def cortex_m4(recording: Recording, random_cycles: int) -> np.ndarray:
     """
     instructions, path = recording.instructions, recording.path
     own = np.array([_m4_alone(each, random_cycles) for each in instructions], np.int64)
-    addresses = np.array([each.address for each in instructions])
     following = np.array([each.following for each in instructions])
     # A branch to the very next instruction empties the pipeline too.
     always = np.array([_always_branches(each) for each in instructions])
-    jumps = always[path] | (following[path] != np.append(addresses[path[1:]], recording.end))
+    jumps = always[path] | (following[path] != np.append(recording.addresses[1:], recording.end))
     # An address that needs the previous instruction's result waits a cycle for it.
     written = np.array([_registers_written(each) for each in instructions])
     addressing = np.array([_address_registers(each) for each in instructions])
@@ -58,6 +59,15 @@ def arm7(recording: Recording, random_cycles: int) -> np.ndarray:
 MODELS: dict[str, Callable[[Recording, int], np.ndarray]] = {"cortex-m4": cortex_m4, "arm7": arm7}
 # What making a random word costs by default, on top of the load that fetches it.
 RANDOM_CYCLES = {"cortex-m4": 10, "arm7": 0}
+
+
+def by_function(image: Image, recording: Recording, cpu: str, random_cycles: int) -> Counter[str]:
+    """Return the modelled cycles that a call spends after each label."""
+    steps = MODELS[cpu](recording, random_cycles)
+    totals, split = np.bincount(recording.path, steps), Counter[str]()
+    for instruction, total in zip(recording.instructions, totals, strict=False):
+        split[image.function_at(instruction.address) or ""] += int(total)
+    return split
 
 
 def _arm7_alone(instruction: Instruction, random_cycles: int) -> int:

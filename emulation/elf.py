@@ -44,6 +44,12 @@ class Image:
             )
         return self.symbols[name]
 
+    def function_at(self, address: int) -> str | None:
+        """Return the last label at or before an address, but for an assembler's local ones."""
+        before = bisect_right(self.labels, address, key=lambda label: label[0])
+        names = (self.labels[at][2] for at in reversed(range(before)))
+        return next((name for name in names if not name.startswith(".L")), None)
+
 
 def read_elf(source: str | Path | bytes, name: str = "The ELF") -> Image:
     """Read an ELF, given as a path or as its bytes and a `name` for messages."""

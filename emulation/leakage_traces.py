@@ -19,15 +19,14 @@ TASK_BYTES = 1 << 22
 Fixed = Mapping[str, bytes]
 
 
-class BranchError(InputError):
-    """A trace went another way than the recording."""
+class BranchError(Exception):
+    """Trace `row` went another way than the recording at `step`.
 
-    def __init__(self, replay: Replay, step: int, row: int) -> None:
-        instruction = replay.recording.instruction(step)
-        super().__init__(
-            f"{replay.recording.name} branches on its data at address {instruction.address:#x} "
-            f"('{instruction.text}'), so its traces do not line up. Make that branch-free."
-        )
+    That is a finding and no InputError, of which a cluster's worker would send only the words.
+    """
+
+    def __init__(self, step: int, row: int) -> None:
+        super().__init__(step, row)
         self.step, self.row = step, row
 
 
@@ -81,7 +80,8 @@ class EmulatedTraces(TraceSet):
 
         def make(part: slice) -> None:
             done = self.replay.run(self.secrets(part), part, window, masks=self.masks)
-            require_same_path(self.replay, done.left, part.start)
+            if branch := _first_branch(self.replay, done.left, part.start):
+                raise branch
             own = samples[part.start - rows.start : part.stop - rows.start]
             if self._noise:
                 add_noise(done.samples, own, self._noise, self._noises, part, window)
@@ -106,10 +106,19 @@ def tasks(replay: Replay, rows: slice, window: slice) -> list[slice]:
 
 def require_same_path(replay: Replay, left: np.ndarray, first_row: int) -> None:
     """Refuse traces that left the recording."""
+    if branch := _first_branch(replay, left, first_row):
+        instruction = replay.recording.instruction(branch.step)
+        raise InputError(
+            f"{replay.recording.name} branches on its data at address {instruction.address:#x} "
+            f"('{instruction.text}'), so its traces do not line up. Make that branch-free."
+        )
+
+
+def _first_branch(replay: Replay, left: np.ndarray, first_row: int) -> BranchError | None:
     lane = int(left.argmin())
     step, why = divmod(int(left[lane]), 2)
     if left[lane] == STAYED:
-        return
+        return None
     if why == FAULTED:
         instruction = replay.recording.instruction(step)
         raise InputError(
@@ -117,4 +126,4 @@ def require_same_path(replay: Replay, left: np.ndarray, first_row: int) -> None:
             f"{instruction.address:#x} ('{instruction.text}') for the inputs of trace "
             f"{first_row + lane:,}. Check the arguments' sizes, and the range of their values."
         )
-    raise BranchError(replay, step, first_row + lane)
+    return BranchError(step, first_row + lane)

@@ -50,19 +50,14 @@ class Listing:
     ) -> None:
         self._path, self._folders = recording.path, folders
         self._texts = {name: text.split("\n") for name, text in (texts or {}).items()}
-        self._rows = _line_table(image)
-        self._labels = [each for each in image.labels if not each[2].startswith(".L")]
+        self._image, self._rows = image, _line_table(image)
         self._entries = [self._entry(each.address, each.text) for each in recording.instructions]
-
-    def __len__(self) -> int:
-        return len(self._path)
 
     def __getitem__(self, step: int) -> Entry:
         return self._entries[self._path[step]]
 
     def _entry(self, address: int, text: str) -> Entry:
-        label = bisect_right(self._labels, address, key=lambda each: each[0])
-        function = self._labels[label - 1][2] if label else None
+        function = self._image.function_at(address)
         row = bisect_right(self._rows, address, key=lambda each: each[0])
         _, file, line = self._rows[row - 1] if row else (0, "", 0)
         if not file:

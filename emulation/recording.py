@@ -1,20 +1,23 @@
-"""One run in Unicorn gives the instruction stream, and the state from which it starts."""
+"""One run in Unicorn gives the instruction stream, the state from which it starts, and its cost."""
 
 import random
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
-from .lowering import FILLS_RANDOM, RETURNS_RANDOM
+from .lowering import FILLS_RANDOM, RETURNS_RANDOM, STAND_INS
 from .lowering.decoding import LONGEST_IT_BLOCK, Instruction, decode
-from .runner import Access, Machine
+from .machine import Machine, Place
 
 MOST_STEPS = 10_000_000
 LARGEST_FILL = 1 << 16
 THUMB_BIT = 1 << 5
+# The stack pointer as a result, or as a base that is written back.
+_MOVES_STACK = re.compile(r"^r13\b|\[r13\b[^]]*\][! ]")
 
 
 class StandIn(NamedTuple):
@@ -24,17 +27,21 @@ class StandIn(NamedTuple):
     returns: int | None = 4
 
 
-class Place(NamedTuple):
-    """Where an input lies: at an address, or in a register."""
+class Access(NamedTuple):
+    """A load or a store."""
 
-    start: int
+    step: int
+    address: int
     size: int
-    in_register: bool = False
+    write: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Step k runs `instructions[path[k]]`. Those that a condition skipped are steps too."""
+    """Step k runs `instructions[path[k]]`. Those that a condition skipped are steps too.
+
+    `memory` and `registers` are as before the call, and the argument `buffers` as after it.
+    """
 
     name: str
     instructions: tuple[Instruction, ...]
@@ -45,94 +52,98 @@ class Recording:
     places: tuple[Place, ...]
     pool_bytes: int  # What the stand-ins hand out.
     accesses: tuple[Access, ...]
+    buffers: tuple[bytes, ...]
+    stack_bytes: int
 
     def instruction(self, step: int) -> Instruction:
         return self.instructions[self.path[step]]
 
+    @property
+    def addresses(self) -> np.ndarray:
+        """Each step's address."""
+        return np.array([each.address for each in self.instructions], np.int64)[self.path]
+
+    @property
+    def n_instructions(self) -> int:
+        """The steps that are not a stand-in's."""
+        real = np.array([each.name not in STAND_INS for each in self.instructions])
+        return int(real[self.path].sum())
+
     def touched(self, place: Place, *, write: bool) -> np.ndarray:
-        """Return which bytes of a place in memory were read, or written."""
-        touched = np.zeros(place.size, bool)
+        """Return how often each byte of a place in memory was read, or written."""
+        counts = np.zeros(place.size, np.int64)
         for access in self.accesses:
             offset = access.address - place.start
             if access.write == write and -access.size < offset < place.size:
-                touched[max(offset, 0) : offset + access.size] = True
-        return touched
+                counts[max(offset, 0) : offset + access.size] += 1
+        return counts
 
 
-class Recorder(Machine):
-    """A machine that keeps what a replay needs."""
+def record(
+    machine: Machine,
+    function: str,
+    *arguments: int | bytes,
+    variables: Sequence[tuple[str, bytes]] = (),
+    until: str | None = None,
+    stand_ins: Sequence[StandIn] = (),
+    masks: bool = True,
+) -> Recording:
+    """Make one call. The places are those of the arguments, then of the global `variables`."""
+    image, cpu = machine.image, machine.cpu
+    end = image.symbol(until).address & ~1 if until else machine.return_address
+    if end == image.symbol(function).address & ~1:
+        raise InputError(f"{until} is where {function} begins. Stop at a later label.")
+    for name in (*(f"r{n}" for n in range(13)), *(f"d{n}" for n in range(32)), "apsr_nzcvqg"):
+        machine.write(name, 0)
+    with machine.passing(arguments) as passed:
+        places = (*passed, *(_set(machine, *each) for each in variables))
+        memory = {
+            start: bytes(cpu.mem_read(start, last + 1 - start))
+            for start, last, _ in cpu.mem_regions()
+        }
+        registers = tuple(machine.read(f"r{n}") for n in range(15))
+        stream = _Stream(machine, stand_ins, masks)
+        with machine.watching(stream.visit, stream.access):
+            machine.execute(function, end, MOST_STEPS)
+        buffers = machine.buffers(arguments, passed)
+    return Recording(
+        name=f"{function} in {image.name}",
+        instructions=tuple(stream.numbers),
+        path=stream.finish(end),
+        end=end,
+        memory=memory,
+        registers=registers,
+        places=places,
+        pool_bytes=stream.pool_bytes,
+        accesses=tuple(stream.accesses),
+        buffers=buffers,
+        stack_bytes=registers[13] - stream.deepest,
+    )
 
-    def record(
-        self,
-        function: str,
-        arguments: Sequence[int | bytes],
-        *,
-        variables: Sequence[tuple[str, bytes]] = (),
-        until: str | None = None,
-        stand_ins: Sequence[StandIn] = (),
-        masks: bool = True,
-    ) -> Recording:
-        """The places are those of the arguments, then those of the global `variables`."""
-        end = self.image.symbol(until).address & ~1 if until else self._return_address
-        if end == self.image.symbol(function).address & ~1:
-            raise InputError(f"{until} is where {function} begins. Stop at a later label.")
-        for name in (*(f"r{n}" for n in range(13)), *(f"d{n}" for n in range(32)), "apsr_nzcvqg"):
-            self._cpu.reg_write(self._register(name), 0)
-        with self._passing(tuple(arguments)) as buffers:
-            places = [*self._places(arguments, buffers), *(self._set(*each) for each in variables)]
-            memory = {
-                start: bytes(self._cpu.mem_read(start, last + 1 - start))
-                for start, last, _ in self._cpu.mem_regions()
-            }
-            registers = tuple(self._read(f"r{n}") for n in range(15))
-            stream = _Stream(self, stand_ins, masks)
-            with self._recording(stream.visit) as accesses:
-                self._execute(function, end, MOST_STEPS)
-        return Recording(
-            f"{function} in {self.image.name}",
-            tuple(stream.numbers),
-            stream.finish(end),
-            end,
-            memory,
-            registers,
-            tuple(places),
-            stream.pool_bytes,
-            tuple(accesses),
+
+def _set(machine: Machine, name: str, value: bytes) -> Place:
+    image = machine.image
+    symbol = image.symbol(name)
+    if not any(
+        0 <= symbol.address - start <= len(data) - len(value)
+        for start, data in image.segments.items()
+    ):
+        raise InputError(
+            f"{name} is no variable of {len(value):,} bytes in {image.name}. Check it."
         )
-
-    def _places(
-        self, arguments: Sequence[int | bytes], buffers: list[tuple[int, int]]
-    ) -> list[Place]:
-        remaining, stack = iter(buffers), self._read("sp")
-        return [
-            (Place(index, 4, True) if index < 4 else Place(stack + 4 * (index - 4), 4))
-            if isinstance(argument, int)
-            else Place(*next(remaining))
-            for index, argument in enumerate(arguments)
-        ]
-
-    def _set(self, name: str, value: bytes) -> Place:
-        symbol = self.image.symbol(name)
-        if not any(
-            0 <= symbol.address - start <= len(data) - len(value)
-            for start, data in self.image.segments.items()
-        ):
-            raise InputError(
-                f"{name} is no variable of {len(value):,} bytes in {self.image.name}. Check it."
-            )
-        if symbol.size and len(value) > symbol.size:
-            raise InputError(
-                f"{name} in {self.image.name} has {symbol.size:,} bytes, too few for the "
-                f"{len(value):,} that it is to hold. Check its width, count and shares."
-            )
-        self._cpu.mem_write(symbol.address, value)
-        return Place(symbol.address, len(value))
+    if symbol.size and len(value) > symbol.size:
+        raise InputError(
+            f"{name} in {image.name} has {symbol.size:,} bytes, too few for the "
+            f"{len(value):,} that it is to hold. Check its width, count and shares."
+        )
+    machine.cpu.mem_write(symbol.address, value)
+    return Place(symbol.address, len(value))
 
 
 class _Stream:
     """Follows the execution, decodes each address once, and stands in for random functions."""
 
-    def __init__(self, machine: Recorder, stand_ins: Sequence[StandIn], masks: bool) -> None:
+    def __init__(self, machine: Machine, stand_ins: Sequence[StandIn], masks: bool) -> None:
         self._machine, self._draw = machine, random.Random(0).randbytes if masks else bytes
         self._stand_ins = {
             machine.image.symbol(each.function).address & ~1: each for each in stand_ins
@@ -140,10 +151,15 @@ class _Stream:
         self._blocks: dict[int, list[tuple[int, int]]] = {}
         self._expected: list[tuple[int, int]] = []  # The rest of an IT block, last first.
         self._path: list[int] = []
+        self._moving_stack: set[int] = set()
         self.numbers: dict[Instruction, int] = {}
-        self.pool_bytes = 0
+        self.accesses: list[Access] = []
+        self.pool_bytes, self.deepest = 0, machine.read("sp")
 
     def visit(self, address: int) -> None:
+        # Reading a register is slow, so the stack pointer is read only when it may have moved.
+        if self._path and self._path[-1] in self._moving_stack:
+            self.deepest = min(self.deepest, self._machine.read("sp"))
         if self._in_block(address):
             return
         if address in self._stand_ins:
@@ -156,6 +172,9 @@ class _Stream:
         (_, first), *rest = self._blocks[address]
         self._path.append(first)
         self._expected = rest[::-1]
+
+    def access(self, address: int, size: int, write: bool) -> None:
+        self.accesses.append(Access(len(self._path) - 1, address, size, write))
 
     def finish(self, end: int) -> np.ndarray:
         if self._in_block(end):
@@ -172,33 +191,33 @@ class _Stream:
         return False
 
     def _number(self, instruction: Instruction) -> int:
-        return self.numbers.setdefault(instruction, len(self.numbers))
+        number = self.numbers.setdefault(instruction, len(self.numbers))
+        if "push" in instruction.name or _MOVES_STACK.search(" ".join(instruction.operands)):
+            self._moving_stack.add(number)
+        return number
 
     def _decode(self, address: int) -> list[Instruction]:
-        cpu = self._machine._cpu
+        cpu = self._machine.cpu
         last = next(last for start, last, _ in cpu.mem_regions() if start <= address <= last)
         code = bytes(cpu.mem_read(address, min(LONGEST_IT_BLOCK, last + 1 - address)))
-        return decode(code, address, thumb=bool(self._machine._read("cpsr") & THUMB_BIT))
+        return decode(code, address, thumb=bool(self._machine.read("cpsr") & THUMB_BIT))
 
     def _stand_in(self, address: int) -> Instruction:
         machine, (function, returns) = self._machine, self._stand_ins[address]
-        size = machine._read("r1") if returns is None else returns
+        size = machine.read("r1") if returns is None else returns
         if size > LARGEST_FILL:
             raise InputError(
                 f"{function} is asked for {size:,} bytes. It must take a buffer, then a length of "
                 f"at most {LARGEST_FILL:,}; if it returns its value, say how many bytes that has."
             )
         drawn = self._draw(size)
-        words: dict[str, Any] = {"r0": 0}
         if returns is None:
-            machine._cpu.mem_write(machine._read("r0"), drawn)
+            machine.cpu.mem_write(machine.read("r0"), drawn)
+            machine.write("r0", 0)
         else:
-            words = {
-                f"r{at // 4}": int.from_bytes(drawn[at:][:4], "little")
-                for at in (0, 4)[: 1 + size // 8]
-            }
-        for name, value in (words | {"pc": machine._read("lr")}).items():
-            machine._cpu.reg_write(machine._register(name), value)
+            for at in range(0, size, 4):
+                machine.write(f"r{at // 4}", int.from_bytes(drawn[at : at + 4], "little"))
+        machine.write("pc", machine.read("lr"))
         self.pool_bytes += size
         name = FILLS_RANDOM if returns is None else RETURNS_RANDOM
         return Instruction(address, 0, f"({function}: random)", False, name, (), (f"#{size}",))

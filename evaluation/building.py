@@ -5,15 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.information.bounds.operations import CIPHERS
-from ..emulation import cycles
 from ..emulation.elf import read_elf
-from ..errors import InputError
 from ..firmware import registry
 from ..firmware.generated import Generated
 from ..traces.staging import require_free, staged_folder
-from .costing import PARTS, measure
-
-MOST_RANDOM_CYCLES = 1_000_000
+from .costing import PARTS, checked_random_cycles, cost_lines, measure
 
 
 @dataclass(frozen=True)
@@ -58,18 +54,8 @@ class BuildResult:
             f"{self.compiler}: {self.elf}",
             "It gives the unmasked cipher's answer. "
             f"One run, on {blocks} in {self.shares} shares{reduced}, takes:",
-            f"{self.instructions:>9,} instructions",
-            f"{self.random_bytes:>9,} random bytes",
-            f"{self.code_bytes:>9,} bytes of code",
-            f"{self.stack_bytes:>9,} bytes of stack",
+            *cost_lines(self, PARTS),
         ]
-        if self.modelled_cycles and self.cycle_split:
-            total = self.modelled_cycles
-            price = f"{self.random_cycles:,}" if self.random_cycles else "one load"
-            lines.append(f"{total:>9,} modelled cycles, at {price} a random word:")
-            for part, own in self.cycle_split.items():
-                lines.append(f"{own:>19,} {own / total:>6.1%}  {PARTS[part]}")
-        lines.append("These figures are emulated: nothing was timed on a board.")
         if self.operations and (self.random_bits or self.shares < 32):
             lines.append("This reduced version is for evaluation only.")
         elif self.operations:
@@ -103,13 +89,13 @@ def build(
     program = registry.program(
         firmware, profile, shares=shares, random_bits=random_bits, board=board
     )
-    cipher, platform = program.cipher, program.platform
-    random_cycles = checked_random_cycles(random_cycles, firmware, platform.cpu)
-    names = (*platform.outputs, *program.files)
+    cipher, cpu, project = program.cipher, program.cpu, program.project
+    random_cycles = checked_random_cycles(random_cycles, firmware, cpu)
+    names = (*project.outputs, *project.files)
     require_free((folder / name for name in names), overwrite=overwrite)
     with staged_folder(folder, overwrite=overwrite) as stage:
-        image = read_elf(program.build(stage, compiler))
-        costs = measure(image, cipher, platform.cpu, random_cycles or 0)
+        image = read_elf(project.build(stage, compiler))
+        costs = measure(image, cipher, cpu, random_cycles or 0)
     return BuildResult(
         firmware=firmware,
         profile=cipher.profile,
@@ -118,10 +104,10 @@ def build(
         blocks=cipher.blocks,
         board=program.board,
         compiler=compiler,
-        elf=folder / platform.outputs[0],
+        elf=folder / project.elf,
         instructions=costs.instructions,
         modelled_cycles=sum(costs.cycles.values()) if costs.cycles else None,
-        cycle_model=platform.cpu if costs.cycles else None,
+        cycle_model=cpu if costs.cycles else None,
         random_cycles=random_cycles,
         cycle_split=costs.cycles,
         random_bytes=costs.random_bytes,
@@ -132,18 +118,6 @@ def build(
         flaw=cipher.flaw,
         caveat=cipher.caveat,
     )
-
-
-def checked_random_cycles(given: int | None, firmware: str, cpu: str) -> int | None:
-    if given is None:
-        return cycles.RANDOM_CYCLES.get(cpu)
-    if cpu not in cycles.MODELS:
-        raise InputError(f"{firmware} has no cycle model. Leave out --random-cycles.")
-    if not 0 <= given <= MOST_RANDOM_CYCLES:
-        raise InputError(
-            f"a random word cannot take {given:,} cycles. Give 0 to {MOST_RANDOM_CYCLES:,}."
-        )
-    return given
 
 
 def _paper_operations(cipher: Generated) -> str | None:

@@ -3,6 +3,7 @@
 import random
 import tempfile
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from ..emulation import cycles
 from ..emulation.arguments import Argument
 from ..emulation.calls import Call, Replay
 from ..emulation.elf import Image, read_elf
-from ..emulation.listing import Listing
-from ..emulation.meter import Meter, Metered
+from ..emulation.machine import Machine
+from ..emulation.recording import Recording, record
 from ..emulation.replay.interpreter import STAYED
 from ..firmware import toolchain
 from ..firmware.arm.assembly import WORD_BYTES
@@ -67,20 +68,16 @@ class EmulatedCircuit:
         outputs = (elements << lanes.bits * np.arange(output.count)).sum(axis=2)
         return np.take_along_axis(outputs, np.argsort(inputs, axis=0), axis=0).T
 
-    def metered(self) -> Metered:
-        """Make one call, on random words."""
+    @cached_property
+    def recording(self) -> Recording:
+        """One call, on random words."""
         draw = random.Random(0).randbytes
         buffers = (draw(each.size * each.shares) for each in self.arguments)
-        return Meter(self.image).run(self.masked.name, *buffers)
+        return record(Machine(self.image), self.masked.name, *buffers)
 
     def cycles(self) -> Counter[str]:
         """Return one call's modelled cycles in each routine. A random word costs only its load."""
-        recording = self.metered().recording
-        totals = np.bincount(recording.path, cycles.MODELS[self.cpu](recording, 0))
-        listing, by_routine = Listing(self.image, recording), Counter[str]()
-        for number, step in zip(*np.unique(recording.path, return_index=True), strict=True):
-            by_routine[listing[step].function or ""] += int(totals[number])
-        return by_routine
+        return cycles.by_function(self.image, self.recording, self.cpu, 0)
 
     @property
     def code_bytes(self) -> int:

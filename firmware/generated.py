@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import resources
-from string import Template
 from typing import NamedTuple
 
 from ..errors import Notice
@@ -25,12 +23,6 @@ class Bits(NamedTuple):
     repeated: bool
 
 
-class Words(NamedTuple):
-    """A row of 32-bit words, each with its shares side by side. A word holds one share."""
-
-    width: int = 4
-
-
 @dataclass(frozen=True)
 class Interface:
     """How a cipher is called. Its symbols are `prefix`_encrypt, `prefix`_round_1_done and so on.
@@ -38,15 +30,15 @@ class Interface:
     `algorithm` names a module of `ciphers`. `order` lists a state's bytes, or its bits, as they lie
     in memory. With no `random_function` to call, each function takes a buffer as its last argument.
     If it `refreshes_key`, a run begins with that. `sbox` is a function (output, input), if there is
-    one; on `Words` it is the whole layer, in place. Code after a label that starts with a key of
-    `parts` belongs to that part of the cost. If it `counts_sharing`, the cost also takes in the
-    sharing of the input and the unmasking of the output.
+    one; with `shares_apart` it is the whole layer, in place. Code after a label that starts with a
+    key of `parts` belongs to that part of the cost. If it `counts_sharing`, the cost also takes in
+    the sharing of the input and the unmasking of the output.
     """
 
     algorithm: str
     prefix: str
     rounds: int
-    layout: Elements | Bits | Words
+    layout: Elements | Bits
     order: tuple[int, ...]
     random_function: str | None = None
     refreshes_key: bool = False
@@ -54,7 +46,7 @@ class Interface:
     parts: Mapping[str, str] = field(default_factory=dict)
     counts_sharing: bool = False
     helpers: tuple[str, ...] = ()  # Functions and tables that count as the encryption's code.
-    shares_apart: bool = False  # Although `Elements`, they never meet in a register.
+    shares_apart: bool = False  # The shares of a value never meet in a register.
 
 
 @dataclass(frozen=True)
@@ -97,20 +89,3 @@ class Generated:
 def weakness_notices(flaw: str | None, caveat: str | None) -> tuple[Notice, ...]:
     texts = {"teaching_example": flaw, "low_entropy_masks": caveat}
     return tuple(Notice(code, text) for code, text in texts.items() if text)
-
-
-def fill_template(package: str, file: str, fields: Mapping[str, object]) -> str:
-    """Return a file of a generator's `templates` folder, with its ${fields} filled in."""
-    path = resources.files(package) / "templates" / file
-    return Template(path.read_text(encoding="utf-8")).substitute(fields)
-
-
-def aes_key_schedule() -> str:
-    """Return `next_round_key` and `times_two` in C, for a file that defines `opaque`."""
-    return fill_template(__name__.rpartition(".")[0], "aes_key_schedule.c", {}).rstrip()
-
-
-def expand_key_source(algorithm: str) -> str:
-    """Return `masked_expand_key` in C, for a file that defines `opaque` and `wipe`."""
-    fields = {"aes_key_schedule": aes_key_schedule()}
-    return fill_template(__name__.rpartition(".")[0], f"{algorithm}_expand_key.c", fields).rstrip()

@@ -1,33 +1,29 @@
 """All of the product's firmware by name: how each is generated, and built for a board.
 
-How it is called comes with its sources, as an `Interface`.
+Names, profiles and boards are checked here. How a firmware is called comes with its sources, as an
+`Interface`.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from ..errors import InputError
 from . import beaglebone, boards, first_order, m4, neon
 from .arm import SHARES, Scheme, arm7, bitsliced, polynomial
 from .generated import Generated
+from .project import Project
 
 
-@dataclass(frozen=True)
-class Platform:
-    """Where firmware runs. The first of `boards` is the default, and of `outputs` the ELF."""
-
+class Board(NamedTuple):
     cpu: str
-    boards: tuple[str, ...]
-    outputs: tuple[str, ...]
-    project_files: Callable[[Generated, str], dict[str, str]]
-    build: Callable[[Mapping[str, str], Path, str, str], Path]
+    project: Callable[[Generated], Project]
 
 
 @dataclass(frozen=True)
 class Family:
-    """Firmware from one generator. The first of `profiles` and of `platforms` is the default.
+    """Firmware from one generator. The first of `profiles` and of `boards` is the default.
 
     `generate` takes a name, a profile and, by keyword, those of its `options` that were given.
     `shares` lists what that option may be, and is empty where the name fixes it.
@@ -37,33 +33,23 @@ class Family:
     profiles: tuple[str, ...]
     options: tuple[str, ...]
     generate: Callable[..., Generated]
-    platforms: tuple[Platform, ...]
+    boards: Mapping[str, Board]
     shares: tuple[int, ...] = ()
 
+    def profile(self, name: str, given: str | None) -> str:
+        """Return the profile that was given for one of `names`, or else the default."""
+        if given not in (None, *self.profiles):
+            raise InputError(
+                f"{name} has no profile '{given}'. Choose from {', '.join(self.profiles)}."
+            )
+        return given or self.profiles[0]
 
-BEAGLEBONE = Platform(
-    "cortex-a8",
-    ("beaglebone",),
-    (beaglebone.ELF,),
-    lambda cipher, _: beaglebone.project_files(cipher),
-    lambda files, folder, _, compiler: beaglebone.build_agent(files, folder, compiler=compiler),
-)
-CORTEX_M4 = Platform(
-    "cortex-m4",
-    boards.BOARDS,
-    boards.OUTPUTS,
-    boards.project_files,
-    lambda files, folder, board, compiler: boards.build_firmware(
-        files, folder, board, compiler=compiler
-    ),
-)
-ARM7 = Platform(
-    "arm7",
-    (arm7.BOARD,),
-    (arm7.ELF,),
-    lambda cipher, _: arm7.project_files(cipher.files),
-    lambda files, folder, _, compiler: arm7.PROJECT.build(files, folder, compiler),
-)
+
+BEAGLEBONE = {"beaglebone": Board("cortex-a8", beaglebone.project)}
+CORTEX_M4 = {
+    name: Board("cortex-m4", partial(boards.BoardProject, board=name)) for name in boards.BOARDS
+}
+ARM = {"arm7": Board("arm7", arm7.project), **CORTEX_M4}
 ARM_SCHEMES = (*polynomial.SCHEMES, *bitsliced.SCHEMES)
 
 
@@ -71,17 +57,14 @@ def _arm_family(scheme: Scheme) -> Family:
     def generate(_: str, profile: str, **options: int) -> Generated:
         return scheme.generate(profile, **options)
 
-    platforms = ARM7, CORTEX_M4
-    return Family((scheme.name,), scheme.profiles, ("shares",), generate, platforms, tuple(SHARES))
+    return Family((scheme.name,), scheme.profiles, ("shares",), generate, ARM, tuple(SHARES))
 
 
 FAMILIES = (
-    Family(neon.VARIANTS, neon.PROFILES, (), neon.generate, (BEAGLEBONE,)),
-    Family(
-        m4.VARIANTS, m4.PROFILES, ("shares", "random_bits"), m4.generate, (CORTEX_M4,), m4.SHARES
-    ),
+    Family(neon.VARIANTS, neon.PROFILES, (), neon.generate, BEAGLEBONE),
+    Family(m4.VARIANTS, m4.PROFILES, ("shares", "random_bits"), m4.generate, CORTEX_M4, m4.SHARES),
     *map(_arm_family, ARM_SCHEMES),
-    Family(first_order.VARIANTS, first_order.PROFILES, (), first_order.generate, (CORTEX_M4,)),
+    Family(first_order.VARIANTS, first_order.PROFILES, (), first_order.generate, CORTEX_M4),
 )
 NAMES = tuple(name for family in FAMILIES for name in family.names)
 # These handle a value's shares one after another, so that no one sample sees them all.
@@ -89,16 +72,12 @@ SHARES_APART = (*(scheme.name for scheme in ARM_SCHEMES), *first_order.VARIANTS)
 
 
 class Program(NamedTuple):
-    """A cipher with a board's code: the `files` of a folder that `make` builds."""
+    """A cipher with a board's code."""
 
     cipher: Generated
-    platform: Platform
     board: str
-    files: dict[str, str]
-
-    def build(self, folder: Path, compiler: str) -> Path:
-        """Write the files into `folder`, compile them there, and return the ELF's path."""
-        return self.platform.build(self.files, folder, self.board, compiler)
+    cpu: str
+    project: Project
 
 
 def family_of(name: str) -> Family:
@@ -118,21 +97,20 @@ def program(
 ) -> Program:
     """Generate one of `NAMES`. What is left out takes that firmware's default."""
     family = family_of(name)
-    platforms = {each: platform for platform in family.platforms for each in platform.boards}
-    board = next(iter(platforms)) if board is None else board
-    if board not in platforms:
+    board = next(iter(family.boards)) if board is None else board
+    if board not in family.boards:
         raise InputError(
-            f"there is no board '{board}' for {name}. Choose from {', '.join(platforms)}."
+            f"there is no board '{board}' for {name}. Choose from {', '.join(family.boards)}."
         )
-    platform = platforms[board]
     if random_bits is not None and "random_bits" not in family.options:
         raise InputError(f"{name} has no version with fewer random bits. Leave out --random-bits.")
     given = {"shares": shares, "random_bits": random_bits}
     options = {key: given[key] for key in family.options if given[key] is not None}
-    cipher = family.generate(name, family.profiles[0] if profile is None else profile, **options)
+    cipher = family.generate(name, family.profile(name, profile), **options)
     if shares not in (None, cipher.shares):
         raise InputError(
             f"{name} has {cipher.shares} shares, not {shares}. Leave out --shares, and "
             f"choose by name: {', '.join(family.names)}."
         )
-    return Program(cipher, platform, board, platform.project_files(cipher, board))
+    cpu, project = family.boards[board]
+    return Program(cipher, board, cpu, project(cipher))

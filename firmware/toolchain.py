@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from ..errors import InputError, require_extra
+from .sources import packaged
 
 COMPILERS = ("zig", "gnu")
 SUPPORT = "freestanding.c"
@@ -65,7 +66,7 @@ def compile_elf(
     folder = folder.resolve()
     with tempfile.TemporaryDirectory(prefix="leakgauge-") as name:
         scratch = Path(name).resolve()
-        (scratch / SUPPORT).write_text(support_source(), encoding="utf-8")
+        (scratch / SUPPORT).write_text(packaged(SUPPORT), encoding="utf-8")
         units = [*((folder, source) for source in sources), (scratch, SUPPORT)]
         objects = [f"{index}.o" for index in range(len(units))]
         for (place, source), target in zip(units, objects, strict=True):
@@ -87,11 +88,6 @@ def script_flags(linker_script: str | None, folder: Path) -> list[str]:
     """Return the linker's flags for a script in `folder`, which may include others there."""
     # GCC for Linux asks for a build ID, which would take the place of a vector table.
     return [f"-L{folder}", f"-T{linker_script}", "--build-id=none"] if linker_script else []
-
-
-def support_source() -> str:
-    """Return the text of `SUPPORT`, which a build without `compile_elf` has to link as well."""
-    return resources.files(__name__.rpartition(".")[0]).joinpath(SUPPORT).read_text("utf-8")
 
 
 def _commands(compiler: str, cpu: Cpu) -> tuple[list[str], list[str]]:

@@ -62,6 +62,12 @@ class Gadget:
         sizes = {Kind.RANDOM: self.lanes, Kind.BROADCAST: 1}
         return sum(sizes.get(operation.kind, 0) for operation in self.operations)
 
+    def formula(self, position: int) -> str:
+        """Return a word's name, with its terms if it is a sum. Other names are formulas already."""
+        operation = self.operations[position]
+        terms = " + ".join(self.operations[operand].name for operand in operation.operands)
+        return f"{operation.name} = {terms}" if operation.kind is Kind.XOR else operation.name
+
     def evaluate(self, *inputs: np.ndarray, randoms: np.ndarray) -> list[np.ndarray]:
         """Return the output sharings. Arrays hold integers: field elements, or rows of bits.
 

@@ -15,7 +15,9 @@ from ...emulation.packed import PackedArgument
 from ...emulation.recording import StandIn
 from ...errors import InputError
 from ...firmware import registry
-from ...firmware.generated import Bits, Words
+from ...firmware.generated import Bits
+
+LARGEST_STATE = 512  # A word for each of 128 bits.
 
 
 class Firmware:
@@ -39,13 +41,16 @@ class Firmware:
         self.algorithm = ALGORITHMS[self._interface.algorithm]
         self._state_bytes = self.algorithm.block_bytes * self.cipher.blocks
         # Where boards differ in their instruction sets, they differ in their leakage.
-        cpu = f", for the {program.platform.cpu}" * (len(registry.family_of(name).platforms) > 1)
+        cpus = {each.cpu for each in registry.family_of(name).boards.values()}
+        cpu = f", for the {program.cpu}" * (len(cpus) > 1)
         self.name = str(elf) if elf else self.cipher.title + cpu
         if elf:
             self.image = read_elf(elf)
+            self._require_layout()
             return
         with tempfile.TemporaryDirectory(prefix="leakgauge-") as folder:
-            self.image = read_elf(program.build(Path(folder), compiler).read_bytes(), self.name)
+            built = program.project.build(Path(folder), compiler)
+            self.image = read_elf(built.read_bytes(), self.name)
 
     def encryption(self, key: bytes, rounds: int | None = None) -> Call:
         """The plaintext and the round keys arrive freshly shared. All rounds run by default."""
@@ -67,13 +72,13 @@ class Firmware:
         return self._call(f"{interface.prefix}_encrypt", arguments, room, until)
 
     def sbox(self) -> Call:
-        """One S-box, or on `Words` their whole layer, on an `input` that arrives freshly shared."""
+        """One S-box, or with shares apart their whole layer, on an `input` that arrives shared."""
         if not self._interface.sbox:
             raise InputError(
                 f"{self.cipher.name} computes all its S-boxes at once. Leave out --part."
             )
         arguments = self._shared("output", "output", 1), self._shared("input", "secret", 1)
-        if isinstance(self._interface.layout, Words):
+        if self._interface.shares_apart:
             order = self._interface.order
             arguments = (self._shared("input", "secret", self._state_bytes, order=order),)
         return self._call(self._interface.sbox, arguments, self.cipher.random_bytes)
@@ -92,6 +97,23 @@ class Firmware:
         arguments = self._shared("round_keys", "output", size), key
         function = f"{self._interface.prefix}_expand_key"
         return Replay(self._call(function, arguments, size * self.cipher.shares), (), 0)
+
+    def _require_layout(self) -> None:
+        """Code for fewer shares would take two values' for one's, and never see a secret."""
+        size, rows = self._state_bytes, slice(0, 4)
+        state = self._shared("state", "secret", size, order=self._interface.order)
+        memory = Argument("state", "output", count=LARGEST_STATE)
+        arguments = memory, Argument("block", "secret", count=size)
+        call = self._call(f"{self._interface.prefix}_share", arguments, LARGEST_STATE)
+        replay = Replay(call, (), 0)
+        blocks = replay.random(rows)
+        [found] = replay.run(blocks, rows, slice(0, 0), masks=False, outputs=[memory]).outputs
+        within, beyond = np.hsplit(found, [state.size * state.shares])
+        if beyond.any() or not np.array_equal(within, state.share(blocks["block"], None)):
+            raise InputError(
+                f"{self.name} does not lay out its shares as {self.cipher.title} does. Give the "
+                "name, --shares and --random-bits that it was built with."
+            )
 
     def _call(
         self, function: str, arguments: tuple[Argument, ...], room: int, until: str | None = None
@@ -114,7 +136,7 @@ class Firmware:
         if isinstance(layout, Bits):
             live, repeated = layout
             return PackedArgument(
-                name, role, count=size, value=value, bit_order=order, live=live, repeated=repeated
+                name, role, count=size, value=value, order=order, live=live, repeated=repeated
             )
         count, shares = size // layout.width, self.cipher.shares
         return Argument(

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from . import arithmetic, branches, fields, multiplies, neon_bits, neon_lanes, transfers
 from .decoding import Instruction, UnsupportedError, number
 from .effects import Effects, Lowering
+from .families import arithmetic, branches, fields, multiplies, neon_bits, neon_lanes, transfers
 from .leakage import MODELS
 from .values import Operation
 

@@ -10,7 +10,8 @@ from ..lowering import lower
 from ..lowering.decoding import Instruction, UnsupportedError
 from ..lowering.effects import N_REGISTERS, POOL
 from ..lowering.values import Operation, Value
-from ..recording import Place, Recording
+from ..machine import Place
+from ..recording import Recording
 from .interpreter import DRAWN, LANES, SEED, SHARED, interpret
 
 # No program can form this address, so only a stand-in reaches the random pool.
@@ -38,8 +39,7 @@ class Program:
         self._operations, values = _link(lowered)
         ends = np.cumsum([0, *map(len, lowered)])
         self._spans = np.stack([ends[:-1], ends[1:]], axis=1)[recording.path]
-        addresses = np.array([each.address for each in recording.instructions], np.uint64)
-        self._addresses = np.append(addresses[recording.path], np.uint64(recording.end))
+        self._addresses = np.append(recording.addresses, recording.end).astype(np.uint64)
         values[:15], values[POOL] = recording.registers, POOL_ADDRESS
         self._start = np.array(values, np.uint64)
 

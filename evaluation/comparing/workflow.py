@@ -46,7 +46,8 @@ def compare(
     wanted = None if shares is None else sorted(set(shares))
     choices = list(dict.fromkeys(_choice(name, wanted, board) for name in names))
     if board is not None and all(choice.board != board for choice in choices):
-        boards = {each: None for choice in choices for each in _boards(choice.name)}
+        families = (registry.family_of(choice.name) for choice in choices)
+        boards = dict.fromkeys(each for family in families for each in family.boards)
         raise InputError(f"none of these has the board '{board}'. Choose from {', '.join(boards)}.")
     if random_cycles is not None and not any(choice.is_modelled for choice in choices):
         raise InputError("none of these has a cycle model. Leave out --random-cycles.")
@@ -75,27 +76,18 @@ def compare(
     return comparison
 
 
-def _boards(name: str) -> dict[str, str]:
-    """Return each board's processor, the default board first."""
-    platforms = registry.family_of(name).platforms
-    return {board: platform.cpu for platform in platforms for board in platform.boards}
-
-
 def _choice(text: str, wanted: Sequence[int] | None, board: str | None) -> _Choice:
     name, colon, profile = text.partition(":")
-    family, boards = registry.family_of(name), _boards(name)
-    if colon and profile not in family.profiles:
-        raise InputError(
-            f"there is no profile '{profile}' for {name}. Choose from {', '.join(family.profiles)}."
-        )
+    family = registry.family_of(name)
+    profile, boards = family.profile(name, profile if colon else None), family.boards
     counts = tuple(count for count in sorted(family.shares) if wanted is None or count in wanted)
     if family.shares and not counts:
         raise InputError(
             f"{name} has none of those share counts. Give --shares one of {_listed(family.shares)}."
         )
     own = board if board and board in boards else next(iter(boards))
-    is_modelled = boards[own] in cycles.MODELS
-    return _Choice(name, profile or family.profiles[0], own, is_modelled, counts or (None,))
+    is_modelled = boards[own].cpu in cycles.MODELS
+    return _Choice(name, profile, own, is_modelled, counts or (None,))
 
 
 def _warnings(

@@ -17,7 +17,6 @@ from ...emulation.elf import Image, read_elf
 from ...emulation.leakage_traces import Fixed
 from ...errors import InputError, Notice
 from ...firmware import registry, toolchain
-from ...firmware.generated import Words
 from ..configuring.loading import load_model
 from .spec import Spec, parse_hex
 
@@ -41,6 +40,11 @@ class Subject:
     folders: tuple[Path, ...] = ()
     shares_apart: bool = False  # By design, no instruction sees two shares of a value.
     notices: tuple[Notice, ...] = ()
+
+    @property
+    def is_spec(self) -> bool:
+        """Whether a user described the call, so that nothing is known of where its shares lie."""
+        return not (self.is_packed or self.shares_apart)
 
     def fixed_inputs(self, names: Sequence[str]) -> dict[str, Fixed | None]:
         """Return each fixed input's secrets, or None for random against random."""
@@ -115,7 +119,7 @@ def open_subject(
 def _own(firmware: Firmware, part: str | None, rounds: int, elf: Path | None) -> Subject:
     cipher, algorithm = firmware.cipher, firmware.algorithm
     key = bytes.fromhex(TVLA_KEY)[: algorithm.key_bytes]
-    apart = isinstance(cipher.interface.layout, Words) or cipher.interface.shares_apart
+    apart = cipher.interface.shares_apart
     sbox_inputs = {"zeros": 0, "zeros-out": algorithm.sbox_zero}
     if part:
         what, call, constants = "the S-boxes" if apart else "one S-box", firmware.sbox(), {}

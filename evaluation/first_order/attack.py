@@ -84,7 +84,6 @@ def attack_layers(
     from ...analysis.attacks import cpa
     from ...emulation.calls import Replay
     from ...emulation.leakage_traces import EmulatedTraces
-    from ...emulation.listing import Listing
     from ...traces.views import Selection
 
     profiles = [profiles] if isinstance(profiles, str) else list(profiles)
@@ -98,8 +97,8 @@ def attack_layers(
     key, found, targets = bytes.fromhex(TVLA_KEY), {}, {}
     for profile in profiles:
         replay = Replay(Firmware(firmware, profile).encryption(key, 1), ["weight"], seed)
-        listing = Listing(replay.call.image, replay.recording)
-        steps = [step for step in range(len(listing)) if listing[step].function == MIXING]
+        functions = map(replay.call.image.function_at, replay.recording.addresses.tolist())
+        steps = [step for step, function in enumerate(functions) if function == MIXING]
         traces = EmulatedTraces(replay, count * experiments, None, noise=noise)
         window = Selection(traces, samples=slice(steps[0], steps[-1] + 1))
         hypothesis = _hypothesis(firmware, profile, np.frombuffer(key, np.uint8))

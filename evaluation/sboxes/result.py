@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Notice
+from ..costing import cost_lines
 
 PARTS = {
     "multiplications": "ISW multiplications",
@@ -57,8 +58,6 @@ class SBoxBuild:
         *first, last = map(form.format, (*self.table[:4], self.table[-1]))
         read = f", read as {self.notation}" if self.notation else ""
         profile = f" by {self.profile}" if self.profile else ""
-        price = f"{self.random_cycles:,}" if self.random_cycles else "one load"
-        total = self.modelled_cycles
         return "\n".join(
             [
                 f"The table maps {self.input_bits} bits to {self.output_bits}{read}: "
@@ -69,17 +68,7 @@ class SBoxBuild:
                 f"Built for {self.board}, with {self.compiler}: {self.elf}",
                 f"It gives the table's answer on all {len(self.table)} inputs. One call, on "
                 f"{self.sboxes} S-box{'es' * (self.sboxes > 1)} in {self.shares} shares, takes:",
-                f"{self.instructions:>9,} instructions",
-                f"{self.random_bytes:>9,} random bytes",
-                f"{self.code_bytes:>9,} bytes of code and tables",
-                f"{self.stack_bytes:>9,} bytes of stack",
-                f"{total:>9,} modelled cycles, at {price} a random word:",
-                *(
-                    f"{own:>19,} {own / total:>6.1%}  {PARTS[part]}"
-                    for part, own in self.cycle_split.items()
-                    if own
-                ),
-                "These figures are emulated: nothing was timed on a board.",
+                *cost_lines(self, PARTS),
                 f"To test it for leakage, give `leakgauge emulate` the spec {self.spec}",
             ]
         )

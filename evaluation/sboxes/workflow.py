@@ -14,7 +14,7 @@ from ...firmware.boards import BOARDS
 from ...firmware.project import Project
 from ...masking.decomposition import SBox, decompose
 from ...traces.staging import require_free, staged_folder
-from ..building import checked_random_cycles
+from ..costing import checked_random_cycles
 from ..masked_circuits import CPUS, EmulatedCircuit
 from .files import ELF, NAME, SPEC, folder_files
 from .reading.table import ReadTable, in_order, read_table
@@ -65,14 +65,14 @@ def build_sbox(
     title = f"An S-box of {box.input_bits} to {box.output_bits} bits, by {method} with seed {seed},"
     circuit = decompose(box, method, seed=seed, name=title)
     masked = masked_circuit(circuit, shares, profile, packed=packed, name=NAME)
-    project = Project(ELF, CPUS[cpu])
-    files = project.complete(folder_files(masked, box))
-    require_free((folder / name for name in (ELF, *files)), overwrite=overwrite, inputs=sources)
+    project = Project(ELF, CPUS[cpu], folder_files(masked, box))
+    written = (folder / name for name in (ELF, *project.files))
+    require_free(written, overwrite=overwrite, inputs=sources)
     with staged_folder(folder, overwrite=overwrite) as stage:
-        code = EmulatedCircuit(masked, cpu, image=read_elf(project.build(files, stage, compiler)))
+        code = EmulatedCircuit(masked, cpu, image=read_elf(project.build(stage, compiler)))
         if len(wrong := np.argwhere(code.table() != box.table)):
             raise RuntimeError(f"{NAME} differs from its table at the input {wrong[0, 1]}")
-        run, cycles = code.metered(), code.cycles()
+        run, cycles = code.recording, code.cycles()
 
     products, quadratics, refreshes = (
         cycles.pop(f"{NAME}_{routine}", 0) for routine in ("multiply", "quadratic", "refresh")
@@ -100,7 +100,7 @@ def build_sbox(
         compiler=compiler,
         elf=folder / ELF,
         spec=folder / SPEC,
-        instructions=run.instructions,
+        instructions=run.n_instructions,
         modelled_cycles=sum(split.values()),
         cycle_model=cpu,
         random_cycles=random_cycles,

@@ -1,16 +1,12 @@
 """The paper's platform: ARM state on an ARM7. Its ELF is for the emulator alone."""
 
-from collections.abc import Mapping
-
-from ..generated import fill_template
+from ..generated import Generated
 from ..project import Project
+from ..sources import packaged
 from ..toolchain import ARM7
 
-BOARD, ELF = "arm7", "firmware.elf"
-PROJECT = Project(ELF, ARM7)
 
-
-def project_files(sources: Mapping[str, str]) -> dict[str, str]:
-    """Return `sources` with a start, a `masked_random` to stand in for, and a Makefile."""
-    board = fill_template(__name__.rpartition(".")[0], "arm7.c", {})
-    return PROJECT.complete({**sources, "arm7.c": board})
+def project(cipher: Generated) -> Project:
+    """Return the cipher with a start, and a `masked_random` to stand in for."""
+    sources = {**cipher.files, "arm7.c": packaged("arm/templates/arm7.c")}
+    return Project("firmware.elf", ARM7, sources)

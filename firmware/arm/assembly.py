@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..generated import fill_template
 from ..generator import line
+from ..sources import filled
 
 WORD_BITS, WORD_BYTES = 32, 4
 
@@ -14,7 +14,7 @@ def source_file(heading: str, body: Iterable[str]) -> str:
         "heading": "\n".join(f"@ {text}".rstrip() for text in heading.splitlines()),
         "body": "\n".join(body).rstrip(),
     }
-    return fill_template(__name__.rpartition(".")[0], "either_state.S", fields)
+    return filled("arm/templates/either_state.S", fields)
 
 
 def immediates(value: int) -> list[int]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from ...ciphers import ALGORITHMS
 from ...errors import InputError
-from ..generated import Generated, Interface, Words, expand_key_source, fill_template
+from ..generated import Elements, Generated, Interface
 from ..generator import line, paragraphs
+from ..sources import cipher_header, cipher_source, filled, refresh_key_source
 from .assembly import WORD_BITS, WORD_BYTES, constant, source_file, stack_bytes
 
 SHARES = range(2, 11)
@@ -20,6 +21,21 @@ PARTS = {
     **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask", "refresh"), "randomness"),
     "": "sbox",
 }
+
+_NOTES = (
+    "Compile masked_cipher.c and masked_cipher.S, for ARM state (ARMv4T) or for Thumb-2. A scheme "
+    "with tables looks them up at single shares, so it is for cores without a data cache."
+)
+_STATE = """\
+/* Each word of the state is the XOR of its shares. masked_cipher.c has the order of the bits. */
+typedef struct masked_state {
+    uint32_t words[MASKED_CIPHER_BLOCK_BYTES / 4][MASKED_CIPHER_SHARES];
+} masked_state;
+"""
+_SBOX = """\
+/* The 16 S-boxes by themselves, in place. */
+void masked_sbox_layer(masked_state *state);
+"""
 
 
 @dataclass(frozen=True)
@@ -52,10 +68,6 @@ class Scheme:
     layers: Callable[[int, str], Layers]
 
     def generate(self, profile: str, shares: int = SHARES[0]) -> Generated:
-        if profile not in self.profiles:
-            raise InputError(
-                f"{self.name} has no profile '{profile}'. Choose from {', '.join(self.profiles)}."
-            )
         require_shares(self.name, shares)
         layers, rounds = self.layers(shares, profile), ALGORITHMS[self.algorithm].rounds
         # The plaintext is shared, and each round key refreshed.
@@ -64,13 +76,14 @@ class Scheme:
             self.algorithm,
             "masked",
             rounds,
-            Words(),
+            Elements(WORD_BYTES),
             layers.order,
             random_function="masked_random",
             refreshes_key=True,
             sbox="masked_sbox_layer",
             parts=PARTS,
             counts_sharing=True,
+            shares_apart=True,
         )
         return Generated(
             self._files(layers, profile, shares),
@@ -102,25 +115,20 @@ class Scheme:
             "sbox": layers.sbox,
         }
         fields = {
-            **algorithm._asdict(),
             **{key: "\n".join(lines) for key, lines in listings.items()},
-            **_places(layers.order),
-            "heading": heading,
-            "name": self.name,
             "shares": shares,
             "words": words,
             "draw_room": stack_bytes(layers.random_words),
             "remask_room": stack_bytes(words * (shares - 1)),
-            "expand_key": expand_key_source(self.algorithm),
+            "refresh_key": refresh_key_source(algorithm.rounds),
         }
-        frame, header, source = (
-            fill_template(__name__.rpartition(".")[0], file, fields)
-            for file in ("frame.S", "masked_cipher.h", "masked_cipher.c")
-        )
+        frame = filled("arm/templates/frame.S", fields)
+        sharing = filled("arm/templates/sharing.c", _places(layers.order))
+        texts = {"heading": heading, "notes": _NOTES, "state": _STATE, "more": _SBOX}
         return {
             "masked_cipher.S": source_file(f"{heading} See masked_cipher.h.", [frame]),
-            "masked_cipher.h": header,
-            "masked_cipher.c": source,
+            "masked_cipher.h": cipher_header(self.name, self.algorithm, shares, **texts),
+            "masked_cipher.c": cipher_source(self.algorithm, sharing),
         }
 
 

@@ -1,13 +1,11 @@
 """Bare Cortex-M4 firmware that serves a masked cipher over SimpleSerial. Not run on hardware."""
 
-from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 
 from ...ciphers import ALGORITHMS
-from ...errors import InputError
 from ..generated import Generated
-from ..project import Project, packaged_sources
+from ..project import Project
+from ..sources import packaged, packaged_folder
 from ..toolchain import CORTEX_M4, Cpu
 from .images import flash_image, intel_hex
 
@@ -18,14 +16,14 @@ OUTPUTS = ELF, _HEX, _BIN = "firmware.elf", "firmware.hex", "firmware.bin"
 _CPU = Cpu(CORTEX_M4.triple, ("-mcpu=cortex-m4", "-mfloat-abi=soft", "-mthumb"))
 
 
-def project_files(cipher: Generated, board: str) -> dict[str, str]:
-    """Return, by name, the files of a folder that `make` builds: `cipher`'s and `board`'s."""
-    project, chips = _project(board), packaged_sources(f"{__name__}.chips")
-    algorithm = ALGORITHMS[cipher.interface.algorithm]
-    files = project.complete(
-        {
-            **packaged_sources(f"{__name__}.server"),
-            **{name: chips[name] for name in (f"{board}.c", f"{board}.ld")},
+class BoardProject(Project):
+    """A cipher with the server and one of `BOARDS`. It also makes the images for the flash."""
+
+    def __init__(self, cipher: Generated, board: str) -> None:
+        algorithm = ALGORITHMS[cipher.interface.algorithm]
+        sources = {
+            **packaged_folder("boards/server"),
+            **{name: packaged(f"boards/chips/{name}") for name in (f"{board}.c", f"{board}.ld")},
             **cipher.files,
             "firmware.h": (
                 f'#define FIRMWARE "{cipher.title}, board {board}"\n'
@@ -34,23 +32,13 @@ def project_files(cipher: Generated, board: str) -> dict[str, str]:
                 f"#define FIRMWARE_LIVE_SHARES {cipher.live_shares}\n"
             ),
         }
-    )
-    files["Makefile"] += resources.files(__name__).joinpath("images.mk").read_text("utf-8")
-    return files
+        super().__init__(ELF, _CPU, sources, f"{board}.ld")
+        self.outputs = OUTPUTS
+        self.files["Makefile"] += packaged("boards/images.mk")
 
-
-def build_firmware(
-    files: Mapping[str, str], folder: Path, board: str, *, compiler: str = "zig"
-) -> Path:
-    """Write `project_files` into `folder`, build all `OUTPUTS` there, and return the ELF's path."""
-    elf = _project(board).build(files, folder, compiler)
-    start, image = flash_image(elf)
-    (folder / _HEX).write_text(intel_hex(start, image), encoding="ascii", newline="\n")
-    (folder / _BIN).write_bytes(image)
-    return elf
-
-
-def _project(board: str) -> Project:
-    if board not in BOARDS:
-        raise InputError(f"there is no board '{board}'. Choose from {', '.join(BOARDS)}.")
-    return Project(ELF, _CPU, f"{board}.ld")
+    def build(self, folder: Path, compiler: str = "zig") -> Path:
+        elf = super().build(folder, compiler)
+        start, image = flash_image(elf)
+        (folder / _HEX).write_text(intel_hex(start, image), encoding="ascii", newline="\n")
+        (folder / _BIN).write_bytes(image)
+        return elf

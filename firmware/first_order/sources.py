@@ -3,16 +3,14 @@
 import textwrap
 from collections.abc import Iterable
 from dataclasses import replace
-from importlib import resources
 
 import numpy as np
 
 from ...ciphers import aes
-from ..generated import Elements, Generated, Interface, expand_key_source
-from ..project import packaged_sources
-from .schemes import LAYERS, SCHEMES, Scheme, caveat, flaw, require_choices
+from ..generated import Elements, Generated, Interface
+from ..sources import cipher_header, comment_lines, expand_key_source, packaged, packaged_folder
+from .schemes import LAYERS, SCHEMES, Scheme, caveat, flaw
 
-PACKAGE = __name__.rpartition(".")[0]
 ROUNDS, SHUFFLE_BYTES = 10, 15
 HELPERS = tuple(
     f"masked_{name}"
@@ -32,6 +30,17 @@ INTERFACE = Interface(
         **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask"), "randomness"),
     },
 )
+_SBOX_SOURCES = {False: "recomputed_table.c", True: "rotating_tables.c"}
+_NOTES = (
+    "Compile doubles.c, linear_layer.c, rounds.c, sharing.c and {}. The S-box is a table, so "
+    "masked values form addresses: this is for cores without a data cache."
+)
+_STATE = """\
+/* Each byte of a block is the XOR of a pair. The scheme's masks exist only in masked_encrypt. */
+typedef struct masked_state {
+    uint8_t bytes[16][2];
+} masked_state;
+"""
 
 
 def generate(name: str, profile: str = "algorithm-4") -> Generated:
@@ -40,7 +49,6 @@ def generate(name: str, profile: str = "algorithm-4") -> Generated:
     >>> generate("sp-aes", "original").title
     'sp-aes, a flawed teaching example, profile original'
     """
-    require_choices(name, profile)
     scheme, warning = SCHEMES[name], flaw(name, profile)
     tables = ("masked_table", "masked_table_masks")[: 1 + bool(scheme.masks)]
     cipher = Generated(
@@ -55,20 +63,24 @@ def generate(name: str, profile: str = "algorithm-4") -> Generated:
         flaw=warning,
         caveat=caveat(name),
     )
-    files = packaged_sources(f"{PACKAGE}.c")
-    del files["recomputed_table.c" if scheme.masks else "rotating_tables.c"]
+    files, own = packaged_folder("first_order/c"), _SBOX_SOURCES[bool(scheme.masks)]
+    del files[_SBOX_SOURCES[not scheme.masks]]
+    heading = f"{cipher.title}: AES-128 encryption under first-order masking, in portable C."
+    texts = {"heading": heading, "notes": _NOTES.format(own), "state": _STATE}
     files |= {
+        "masked_cipher.h": cipher_header(name, "aes", cipher.shares, **texts),
         "choice.h": _choice(cipher),
         "tables.h": _tables(scheme),
         "expand_key.h": f"/* Part of sharing.c. */\n{expand_key_source('aes')}\n",
         "doubles.c": _doubles(),
     }
     if warning:
-        files = {file: f"{_comment(warning)}\n{text}" for file, text in files.items()}
+        files = {file: f"/* {comment_lines(warning)} */\n{text}" for file, text in files.items()}
     compiled = " ".join(sorted(file for file in files if file.endswith(".c")))
-    files["portable.mk"] = _packaged("portable.mk").replace("@SOURCES@", compiled)
+    files["portable.mk"] = packaged("first_order/portable.mk").replace("@SOURCES@", compiled)
     if name == "rsm2-aes":
-        files["portable.mk"] += _packaged("verilog/verilog.mk").replace("@LAYER@", LAYERS[profile])
+        targets = packaged("first_order/verilog/verilog.mk")
+        files["portable.mk"] += targets.replace("@LAYER@", LAYERS[profile])
         files |= _hardware(scheme)
     return replace(cipher, files=files)
 
@@ -86,14 +98,6 @@ def _encryption_bytes(name: str, profile: str) -> int:
     return -(-(scheme + (ROUNDS - 1) * (profile != "original")) // 4) * 4
 
 
-def _packaged(file: str) -> str:
-    return resources.files(PACKAGE).joinpath(file).read_text("utf-8")
-
-
-def _comment(text: str) -> str:
-    return "/* " + "\n * ".join(textwrap.wrap(text, 94)) + " */"
-
-
 def _choice(cipher: Generated) -> str:
     macros = [*(each.macro for each in SCHEMES.values()), *LAYERS.values()]
     lines = [
@@ -102,7 +106,7 @@ def _choice(cipher: Generated) -> str:
         "",
         f"#define SCHEME {SCHEMES[cipher.name].macro}",
         f"#define LAYER {LAYERS[cipher.profile]}",
-        f'#define MASKED_CIPHER_NAME "{cipher.title}"',
+        f'#define CHOICE "{cipher.title}"',
     ]
     return "\n".join([*lines, ""])
 
@@ -137,9 +141,8 @@ def _hardware(scheme: Scheme) -> dict[str, str]:
     keys, blocks = np.random.default_rng(0).integers(0, 256, (2, 16, 16), np.uint8)
     keys[0], blocks[0] = np.arange(16), 0x11 * np.arange(16)  # FIPS 197, Appendix C.1.
     vectors = np.stack([*aes.expand_key(keys), blocks, aes.encrypt(blocks, keys)], axis=1)
-    folder = resources.files(f"{PACKAGE}.verilog")
     return {
-        **{e.name: e.read_text("utf-8") for e in folder.iterdir() if e.name.endswith(".v")},
+        **packaged_folder("first_order/verilog", (".v",)),
         "rsm_sboxes.hex": "".join(
             f"{bytes(row).hex(' ')}\n" for row in masked_sboxes(scheme.masks)
         ),

@@ -36,15 +36,12 @@ def gadget_macro(
     If `hardened`, none of its writes combines shares: it makes some random words early, and wipes
     a register where that is not enough. The code that calls it must then be `fenced`.
     """
-    names = [operation.name for operation in gadget.operations]
     steps = []
     for position, operation in enumerate(gadget.operations):
         if operation.kind is Kind.INPUT:
             continue
-        comment = operation.name
-        if operation.kind is Kind.XOR:
-            comment += " = " + " + ".join(names[operand] for operand in operation.operands)
-        elif operation.kind in _RANDOMS:
+        comment = gadget.formula(position)
+        if operation.kind in _RANDOMS:
             comment += f": {_RANDOMS[operation.kind]}"
         # Positions name the values, since a graph may compute two words of one name.
         operands = tuple(map(str, operation.operands))

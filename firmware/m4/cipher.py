@@ -7,13 +7,12 @@ and security evaluation" (2017).
 import math
 from dataclasses import replace
 
-from ...ciphers import fantomas
 from ...errors import InputError
 from ...masking.circuit import built_in_circuit
 from ...masking.composition import every_second_operand, with_refreshes
 from ...masking.gadgets import parallel_and, parallel_refresh
 from ...masking.graph import Gadget
-from ..generated import Bits, Generated, Interface, expand_key_source, fill_template
+from ..generated import Bits, Generated, Interface
 from ..generator import (
     circuit_block,
     count_operations,
@@ -23,9 +22,10 @@ from ..generator import (
     split_xnors,
     write_actions,
 )
+from ..sources import cipher_header, cipher_source, filled, refresh_key_source
 from . import layers
 from .instructions import RANDOM_WORDS, REGISTERS, SCRATCH, WORD_BITS, WORD_BYTES, Thumb
-from .networks import NETWORKS, SBOX_WORDS, STATE_WORDS, Network
+from .networks import NETWORKS, SBOX_WORDS, STATE_WORDS
 
 VARIANTS = tuple(NETWORKS)
 PROFILES = ("paper",)
@@ -37,6 +37,18 @@ PARTS = {
     **dict.fromkeys(("masked_sbox", "sbox_layer"), "sbox"),
     **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask", "refresh_"), "randomness"),
 }
+
+_NOTES = "Compile masked_cipher.c and masked_cipher.S. No address depends on a secret."
+_SBOX = """\
+/* One S-box by itself, on the words of bits 0 to 7. */
+void masked_sbox(uint32_t output[8], const uint32_t input[8]);
+"""
+_CONSTANTS = """
+/* The round constants lie in the round keys. masked_expand_key takes leakgauge's own choice for
+ * Fantomas*, which has no published ones. This takes any others, by round and row. */
+void masked_expand_key_with(masked_key *shared, const uint8_t *key,
+                            const uint16_t constants[12][8]);
+"""
 
 
 def firmware_gadgets(shares: int) -> dict[str, Gadget]:
@@ -60,7 +72,7 @@ def generate(
     >>> generate("m4-fantomas-32").random_bytes // 4 == 12 * 16 * 11 * (8 + 11) + 13 * 128
     True
     """
-    _require_choices(name, profile, shares, random_bits)
+    _require_reduction(name, shares, random_bits)
     network, gadgets = NETWORKS[name], firmware_gadgets(shares)
     cpu = Thumb(shares, random_bits and (1 << random_bits) - 1)
     circuit = split_xnors(built_in_circuit(network.sbox))
@@ -84,10 +96,10 @@ def generate(
     fields = {
         **vars(network),
         **{key: "\n".join(lines) for key, lines in listings.items()},
-        "name": name,
-        "profile": profile,
-        "shares": shares,
+        "heading": f"{name}, profile {profile}: {network.title} encryption in {shares} Boolean "
+        "shares, for the Cortex-M4.",
         "version": _version(shares, random_bits),
+        "refresh_key": refresh_key_source(network.rounds),
         "circuit": circuit.name,
         "first_share": f"{cpu.first_share:#x}",
         "sbox_random_bytes": WORD_BYTES * sbox_words,
@@ -108,7 +120,7 @@ def generate(
         parts=PARTS,
     )
     return Generated(
-        _files(network, fields),
+        _files(name, shares, fields),
         name,
         profile,
         shares,
@@ -121,11 +133,7 @@ def generate(
     )
 
 
-def _require_choices(name: str, profile: str, shares: int, random_bits: int | None) -> None:
-    if name not in VARIANTS:
-        raise InputError(f"there is no firmware '{name}'. Choose from {', '.join(VARIANTS)}.")
-    if profile not in PROFILES:
-        raise InputError(f"{name} has no profile '{profile}'. Choose from {', '.join(PROFILES)}.")
+def _require_reduction(name: str, shares: int, random_bits: int | None) -> None:
     if shares not in SHARES:
         raise InputError(
             f"{name} cannot have {shares} shares. Choose from {', '.join(map(str, SHARES))}."
@@ -164,18 +172,19 @@ def _macros(gadgets: dict[str, Gadget], cpu: Thumb) -> list[str]:
     return paragraphs([cpu.random_macro(), multiply, refresh, once])
 
 
-def _files(network: Network, fields: dict[str, object]) -> dict[str, str]:
-    def filled(file: str, **more: str) -> str:
-        return fill_template(__name__.rpartition(".")[0], file, fields | more)
-
-    rows = (", ".join(f"{row:#06x}" for row in constant) for constant in fantomas.STARRED)
-    tables = {
-        "constants": "\n".join(f"    {{{row}}}," for row in rows),
-        "aes_expand_key": expand_key_source("aes"),
-    }
-    own = {end: filled(f"{network.algorithm}.{end}", **tables) for end in "ch"}
+def _files(name: str, shares: int, fields: dict[str, object]) -> dict[str, str]:
+    algorithm = NETWORKS[name].algorithm
+    header = cipher_header(
+        name,
+        algorithm,
+        shares,
+        heading=f"{fields['heading']} {fields['version']}",
+        notes=_NOTES,
+        state=filled("m4/templates/state.h", fields),
+        more=_SBOX + _CONSTANTS * (algorithm == "fantomas"),
+    )
     return {
-        "masked_cipher.S": filled("masked_cipher.S"),
-        "masked_cipher.h": filled("masked_cipher.h", own=own["h"].rstrip()),
-        "masked_cipher.c": filled("masked_cipher.c", own=own["c"].rstrip()),
+        "masked_cipher.S": filled("m4/templates/masked_cipher.S", fields),
+        "masked_cipher.h": header,
+        "masked_cipher.c": cipher_source(algorithm, filled("m4/templates/sharing.c", fields)),
     }

@@ -11,15 +11,16 @@ STATE_WORDS, SBOX_WORDS = 128, 8
 class Network:
     """A round is 16 S-boxes, a linear map on each group of words, and a round key.
 
-    Word w holds bit `order[w]` of the block. S-box i reads the 8 words from 8 `sources[i]` on, and
-    writes those from 8 i on. A group begins at each of `groups`, and has a word every `stride`.
-    The map takes bit i to `columns[i]`.
+    Word w holds bit `order[w]` of the block, and `word_of_bit` is the inverse in C. S-box i reads
+    the 8 words from 8 `sources[i]` on, and writes those from 8 i on. A group begins at each of
+    `groups`, and has a word every `stride`. The map takes bit i to `columns[i]`.
     """
 
     algorithm: str
     title: str
     rounds: int
     order: tuple[int, ...]
+    word_of_bit: str
     sbox: str
     sources: tuple[int, ...]
     linear: str
@@ -43,6 +44,7 @@ NETWORKS = {
         title="AES-128",
         rounds=10,
         order=tuple(range(STATE_WORDS)),
+        word_of_bit="(bit)",
         sbox="aes-sbox-32",
         sources=tuple(map(int, aes.SHIFT_ROWS)),
         linear="MixColumns on one column",
@@ -56,6 +58,7 @@ NETWORKS = {
         title="Fantomas*",
         rounds=fantomas.ROUNDS,
         order=tuple(16 * row + column for column in range(16) for row in range(fantomas.ROWS)),
+        word_of_bit="((bit) % 16 * 8 + (bit) / 16)",
         sbox="fantomas-sbox",
         sources=tuple(range(16)),
         linear="The L-box on one row",

@@ -1,3 +1,3 @@
 """Masked AES-128 for ARMv7-A with NEON, with all shares of a value in one register."""
 
-from .aes import PROFILES, VARIANTS, Generated, generate
+from .aes import PROFILES, VARIANTS, generate

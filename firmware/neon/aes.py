@@ -6,12 +6,11 @@ masking" (2018).
 
 from collections import Counter
 
-from ...errors import InputError
 from ...masking.circuit import Circuit, GateKind, built_in_circuit
 from ...masking.composition import every_second_operand, needed_refreshes, with_refreshes
 from ...masking.gadgets import neon_and, neon_refresh
 from ...masking.graph import Gadget, Kind
-from ..generated import Elements, Generated, Interface, aes_key_schedule, fill_template
+from ..generated import Elements, Generated, Interface
 from ..generator import (
     circuit_block,
     fenced,
@@ -21,6 +20,7 @@ from ..generator import (
     paragraphs,
     write_block,
 )
+from ..sources import aes_key_schedule, filled
 from .instructions import RANDOM_BROADCASTS, RANDOM_WORDS, Neon
 from .linear import mix_columns, slice_bytes, unslice_bytes
 
@@ -46,10 +46,6 @@ def generate(name: str, profile: str = "lean") -> Generated:
     >>> generate("neon-aes-4", "paper").random_bytes
     5760
     """
-    if name not in VARIANTS:
-        raise InputError(f"there is no firmware '{name}'. Choose from {', '.join(VARIANTS)}.")
-    if profile not in PROFILES:
-        raise InputError(f"there is no profile '{profile}'. Choose from {', '.join(PROFILES)}.")
     neon = _LAYOUTS[name]
     circuit, input_flips, output_flips = fold_complements(built_in_circuit(_CIRCUITS[profile]))
     places = every_second_operand(circuit) if profile == "paper" else needed_refreshes(circuit)
@@ -80,7 +76,7 @@ def generate(name: str, profile: str = "lean") -> Generated:
         "output_flips": f"{output_flips:#04x}",
         **_assembly(neon, circuit, gadgets, broadcasts_at, hardened=profile == "hardened"),
     }
-    files = {file: fill_template(__name__.rpartition(".")[0], file, fields) for file in FILES}
+    files = {file: filled(f"neon/templates/{file}", fields) for file in FILES}
     order = tuple(
         16 * block + byte for k in range(8) for block in range(neon.blocks) for byte in (k, k ^ 10)
     )

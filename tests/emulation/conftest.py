@@ -8,7 +8,8 @@ from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
 from leakgauge.emulation.elf import read_elf
-from leakgauge.emulation.recording import Recorder
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.emulation.replay.interpreter import STAYED
 from leakgauge.emulation.replay.program import Program
 from leakgauge.firmware.toolchain import compile_elf
@@ -64,7 +65,7 @@ def require_same_as_unicorn():
 
     def compare(image, function, *inputs):
         first = [int(each[0]) if each.ndim == 1 else each[0].tobytes() for each in inputs]
-        recording = Recorder(image).record(function, first)
+        recording = record(Machine(image), function, *first)
         program = Program(recording, ["weight", "distance", "bus", "coupling"])
         rows = [each.reshape(len(each), -1).view(np.uint8) for each in inputs]
         done = program.run(
@@ -75,8 +76,7 @@ def require_same_as_unicorn():
             history=True,
         )
         assert (done.left == STAYED).all()
-        path = [recording.instruction(step).address for step in range(program.n_steps)]
-        path.append(recording.end)
+        path = [*recording.addresses.tolist(), recording.end]
         for trace in range(len(rows[0])):
             own = [each[trace].tobytes() for each in rows]
             entry = image.symbol(function).address

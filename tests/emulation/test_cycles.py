@@ -1,8 +1,8 @@
 import pytest
 
 from leakgauge.emulation.cycles import arm7, cortex_m4
-from leakgauge.emulation.meter import Meter
-from leakgauge.emulation.recording import StandIn
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import StandIn, record
 from leakgauge.errors import InputError
 from leakgauge.firmware import toolchain
 
@@ -50,25 +50,25 @@ floating:
 
 
 @pytest.fixture(scope="module")
-def meter(tmp_path_factory):
+def machine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cycles")
     (folder / "a.S").write_text(SOURCE.format("\n    ".join(text for text, _ in STEPS)))
     cpu = toolchain.CORTEX_M4
-    return Meter(toolchain.compile_elf(folder, ["a.S"], folder / "a.elf", entry="timed", cpu=cpu))
+    return Machine(toolchain.compile_elf(folder, ["a.S"], folder / "a.elf", entry="timed", cpu=cpu))
 
 
-def test_each_step_costs_what_the_manual_gives_for_the_slower_case(meter):
-    run = meter.run("timed", bytes(32), 0, stand_ins=[StandIn("fill", None)])
-    assert cortex_m4(run.recording, 80).tolist() == [cycles for _, cycles in STEPS]
-    assert (run.instructions, run.stack_bytes) == (len(STEPS) - 1, 16 + 64)
+def test_each_step_costs_what_the_manual_gives_for_the_slower_case(machine):
+    run = record(machine, "timed", bytes(32), 0, stand_ins=[StandIn("fill", None)])
+    assert cortex_m4(run, 80).tolist() == [cycles for _, cycles in STEPS]
+    assert (run.n_instructions, run.stack_bytes) == (len(STEPS) - 1, 16 + 64)
     assert any(run.buffers[0][4:16]) and not any(run.buffers[0][16:])
 
 
-def test_an_instruction_outside_the_model_is_refused_not_guessed(meter):
+def test_an_instruction_outside_the_model_is_refused_not_guessed(machine):
     with pytest.raises(InputError, match="does not cover 'vmov s0, r0'"):
-        cortex_m4(meter.run("floating").recording, 10)
+        cortex_m4(record(machine, "floating"), 10)
     with pytest.raises(InputError, match="ARM7's cycle model does not cover 'vmov s0, r0'"):
-        arm7(meter.run("floating").recording, 0)
+        arm7(record(machine, "floating"), 0)
 
 
 # By Goudarzi and Rivain's section 2, with the slower of "3 or 4" for a branch.
@@ -101,8 +101,8 @@ ARM7_STEPS = [
 def test_each_arm7_step_costs_at_least_what_the_paper_charges(tmp_path):
     source = SOURCE.replace(".thumb", ".arm").replace("vmov s0, r0", "uxtb r0, r0")
     (tmp_path / "a.S").write_text(source.format("\n    ".join(text for text, _ in ARM7_STEPS)))
-    meter = Meter(toolchain.compile_elf(tmp_path, ["a.S"], tmp_path / "a.elf", entry="timed"))
-    run = meter.run("timed", bytes(32), 0, stand_ins=[StandIn("fill", None)])
-    assert arm7(run.recording, 10).tolist() == [cycles for _, cycles in ARM7_STEPS]
+    machine = Machine(toolchain.compile_elf(tmp_path, ["a.S"], tmp_path / "a.elf", entry="timed"))
+    run = record(machine, "timed", bytes(32), 0, stand_ins=[StandIn("fill", None)])
+    assert arm7(run, 10).tolist() == [cycles for _, cycles in ARM7_STEPS]
     with pytest.raises(InputError, match="does not cover 'uxtb r0, r0'"):
-        arm7(meter.run("floating").recording, 0)
+        arm7(record(machine, "floating"), 0)

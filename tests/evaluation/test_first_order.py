@@ -115,9 +115,11 @@ def test_without_its_barriers_gcc_unmasks_algorithm_4(tmp_path, system_program):
     system_program("arm-linux-gnueabihf-gcc")
     program = registry.program("sp-aes", "algorithm-4")
     settings = {"count": 4000, "leakage": "weight", "orders": [1]}
-    assert not emulate("sp-aes", elf=program.build(tmp_path, "gnu"), **settings).culprits
-    program.files["bytes.h"] = program.files["bytes.h"].replace('__asm__("" : "+r"(value));', "")
-    assert emulate("sp-aes", elf=program.build(tmp_path, "gnu"), **settings).leak_order == 1
+    assert not emulate("sp-aes", elf=program.project.build(tmp_path, "gnu"), **settings).culprits
+    program.project.files["bytes.h"] = program.project.files["bytes.h"].replace(
+        '__asm__("" : "+r"(value));', ""
+    )
+    assert emulate("sp-aes", elf=program.project.build(tmp_path, "gnu"), **settings).leak_order == 1
 
 
 @pytest.mark.parametrize(

@@ -23,11 +23,11 @@ def agent_elf(tmp_path_factory):
 
     @functools.cache
     def build(name="neon-aes-4", profile="lean", *, edits=(), compiler="zig"):
-        files = beaglebone.project_files(generate(name, profile))
+        project = beaglebone.project(generate(name, profile))
         for file, old, new in edits:
-            assert files[file].count(old) == 1, (file, old)
-            files[file] = files[file].replace(old, new)
-        return beaglebone.build_agent(files, tmp_path_factory.mktemp("agent"), compiler=compiler)
+            assert project.files[file].count(old) == 1, (file, old)
+            project.files[file] = project.files[file].replace(old, new)
+        return project.build(tmp_path_factory.mktemp("agent"), compiler)
 
     return build
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes, present
-from leakgauge.emulation.meter import Meter
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.emulation.replay.program import Program
-from leakgauge.emulation.runner import Machine
 from leakgauge.errors import InputError
 from leakgauge.evaluation.masked_circuits import CPUS, EmulatedCircuit
 from leakgauge.firmware.arm.polynomial import MULTIPLICATIONS, masked_circuit
@@ -20,6 +20,8 @@ from leakgauge.masking.fields import Field, FieldCircuit, field_inputs
 from leakgauge.masking.fields.sboxes import f_after_g, kim_hong_lim, rivain_prouff
 from leakgauge.masking.gadgets import cprr, isw_multiply, isw_refresh
 from leakgauge.masking.graph import Kind
+
+from ..emulation.convention import clobbered
 
 slow = pytest.mark.slow
 SHARES = (2, 3, 4, 5, 10)
@@ -130,9 +132,9 @@ def test_the_machine_code_computes_every_sum_of_the_verified_graphs(shares, rng)
     cube, [x] = field.power_table(3).tolist(), field_inputs(field)
     machine = emulated(FieldCircuit.of("all", x.quadratic(cube) * x.refreshed()), shares)
     arguments = random_arguments(machine, rng)
-    run = Meter(machine.image).run("masked", *arguments)
+    run = record(Machine(machine.image), "masked", *arguments)
     seeds = np.zeros((1, 8), np.uint8)
-    replayed = Program(run.recording, ()).run([None] * 4, slice(0, 0), seeds=seeds, history=True)
+    replayed = Program(run, ()).run([None] * 4, slice(0, 0), seeds=seeds, history=True)
     held = set(replayed.history[:, :15].ravel().tolist())
 
     _, given, randoms = (np.frombuffer(each, np.uint8).reshape(-1, 4) for each in arguments)
@@ -161,9 +163,9 @@ def test_the_machine_code_computes_every_sum_of_the_verified_graphs(shares, rng)
 def test_a_call_reads_each_random_once_and_keeps_the_calling_convention(cpu, rng):
     machine = emulated(kim_hong_lim(), 3, "karatsuba", cpu)
     arguments = random_arguments(machine, rng)
-    run = Machine(machine.image).measure("masked", *arguments)
-    assert run.clobbered == ()
-    assert (run.reads[2] == 1).all()
+    run = record(Machine(machine.image), "masked", *arguments)
+    assert clobbered(Machine(machine.image), "masked", *arguments) == ()
+    assert (run.touched(run.places[2], write=False) == 1).all()
     assert run.buffers[1:] == tuple(arguments[1:])
 
 

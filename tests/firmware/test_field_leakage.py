@@ -40,10 +40,10 @@ def test_a_missing_refresh_is_found_in_the_product_that_needed_it(count, monkeyp
 )
 def test_cprr_without_the_random_that_refreshes_its_input_is_found(name, tmp_path):
     program = registry.program(name, shares=2)
-    source = program.files["masked_cipher.S"]
-    program.files["masked_cipher.S"], edits = re.subn(
+    source = program.project.files["masked_cipher.S"]
+    program.project.files["masked_cipher.S"], edits = re.subn(
         r"(?m)^ +ldr +(\w+), \[r12\], #4 +@ s$", r"\g<0>\n    mov \1, #0", source
     )
     assert edits == 1
-    found = emulate(name, count=2000, elf=program.build(tmp_path, "zig"), **FIRST_ORDER)
+    found = emulate(name, count=2000, elf=program.project.build(tmp_path, "zig"), **FIRST_ORDER)
     assert found.leak_order == 1

@@ -5,14 +5,17 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes, fantomas
+from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.packed import PackedArgument
-from leakgauge.emulation.runner import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.firmware import m4, toolchain
 from leakgauge.firmware.generator import count_operations, plan_block
 from leakgauge.firmware.generator.gadgets import circuit_block
 from leakgauge.firmware.m4.instructions import REGISTERS, Thumb
 from leakgauge.masking import parallel_and, parallel_refresh, parse_circuit, verify
 from leakgauge.masking.graph import Kind
+
+from ..emulation.convention import clobbered
 
 VERSIONS = [*((shares, None) for shares in m4.SHARES), (32, 2), (32, 4)]
 KEY_ROOM = bytes(13 * 512)
@@ -153,7 +156,7 @@ def test_sharing_and_refreshing_use_all_live_shares_as_the_emulator_does(
         "x",
         "secret",
         count=16,
-        bit_order=interface.order,
+        order=interface.order,
         live=live,
         repeated=interface.layout.repeated,
     )
@@ -183,7 +186,7 @@ def test_zeros_turn_the_masks_off(built):
 
 def test_the_calling_convention_is_kept_and_each_random_word_is_read_once(built):
     machine = built("m4-fantomas-32").machine
-    run = machine.measure("masked_sbox", bytes(32), bytes(32))
+    run = record(machine, "masked_sbox", bytes(32), bytes(32))
     start, size = (
         getattr(machine.image.symbol("masked_random"), key) for key in ("address", "size")
     )
@@ -196,12 +199,10 @@ def test_the_calling_convention_is_kept_and_each_random_word_is_read_once(built)
     ]
     assert len(read) == len(set(read)) == 11 * 19
 
+    assert clobbered(machine, "masked_sbox", bytes(32), bytes(32)) == ()
     machine = built("m4-fantomas-32", 2).machine
-    others = (
-        machine.measure("masked_encrypt", bytes(512), KEY_ROOM),
-        machine.measure("masked_refresh_key", KEY_ROOM),
-    )
-    assert [each.clobbered for each in (run, *others)] == [()] * 3
+    assert clobbered(machine, "masked_encrypt", bytes(512), KEY_ROOM) == ()
+    assert clobbered(machine, "masked_refresh_key", KEY_ROOM) == ()
 
 
 def macro_values(source, name, inputs, randoms, shares):

@@ -8,11 +8,14 @@ import pytest
 from capstone import CS_ARCH_ARM, CS_MODE_ARM, Cs
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from leakgauge.emulation.runner import Machine
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.firmware.neon import PROFILES, VARIANTS, generate
 from leakgauge.firmware.toolchain import CORTEX_A8, Cpu, compile_elf
 from leakgauge.masking.gadgets import neon_and, neon_refresh
 from leakgauge.masking.graph import Kind
+
+from ..emulation.convention import clobbered
 
 BUILDS = [(name, profile) for name in VARIANTS for profile in PROFILES]
 
@@ -126,7 +129,12 @@ def firmware(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(firmware):
     arguments = firmware.any_arguments(np.random.default_rng(1))
-    return firmware.machine.measure("masked_aes_encrypt", *arguments)
+    return record(firmware.machine, "masked_aes_encrypt", *arguments)
+
+
+def bytes_read(run):
+    """How many bytes of the last argument were loaded."""
+    return np.count_nonzero(run.touched(run.places[-1], write=False))
 
 
 def test_it_gives_the_known_answers_of_fips_197_and_aesavs(firmware, rng):
@@ -146,14 +154,14 @@ def test_random_cases_agree_with_openssl(firmware, rng, cases):
 
 def test_instructions_and_random_bytes_stay_within_their_limits(firmware, run):
     instructions, random_bytes = LIMITS[firmware.code.name, firmware.code.profile]
-    assert run.instructions <= instructions
-    assert run.bytes_read(2) <= random_bytes
-    assert firmware.code.profile != "paper" or run.bytes_read(2) == random_bytes
+    assert run.n_instructions <= instructions
+    assert bytes_read(run) <= random_bytes
+    assert firmware.code.profile != "paper" or bytes_read(run) == random_bytes
 
 
 def test_the_manual_gives_the_measured_costs(firmware, run, root):
-    code_bytes = firmware.machine.code_bytes("masked_aes_encrypt")
-    costs = (run.instructions, run.bytes_read(2), code_bytes, run.stack_bytes)
+    code_bytes = firmware.machine.image.symbol("masked_aes_encrypt").size
+    costs = (run.n_instructions, bytes_read(run), code_bytes, run.stack_bytes)
     cells = [f"`{firmware.code.name}`", f"`{firmware.code.profile}`", *(f"{n:,}" for n in costs)]
     assert " | ".join(cells) in (root / "docs" / "neon-aes.md").read_text(encoding="utf-8")
 
@@ -169,12 +177,14 @@ def test_the_symbol_covers_all_code_that_runs(firmware, run):
     assert set(run.addresses) <= set(range(symbol.address, symbol.address + symbol.size))
 
 
-def test_the_calling_convention_is_kept(run):
-    assert (run.clobbered, run.stack_bytes % 8) == ((), 0)
+def test_the_calling_convention_is_kept(firmware, run, rng):
+    machine, arguments = firmware.machine, firmware.any_arguments(rng)
+    assert (clobbered(machine, "masked_aes_encrypt", *arguments), run.stack_bytes % 8) == ((), 0)
+    assert clobbered(machine, "masked_aes_encrypt_hooked", *arguments, bytes(4), 1) == ()
 
 
 def test_each_byte_of_state_key_and_randomness_is_read_exactly_once(run):
-    assert [set(counts.tolist()) for counts in run.reads] == [{1}, {1}, {1}]
+    assert [set(run.touched(place, write=False)) for place in run.places] == [{1}, {1}, {1}]
 
 
 def test_loads_and_stores_are_as_aligned_as_they_claim(firmware, run):
@@ -189,7 +199,7 @@ def test_loads_and_stores_are_as_aligned_as_they_claim(firmware, run):
         if (hint := re.search(r":(\w+)\]", operands))
     }
     first = {access.step: access.address for access in reversed(run.accesses)}
-    places = [(run.addresses[step], address) for step, address in first.items()]
+    places = [(run.instruction(step).address, address) for step, address in first.items()]
     assert {address % hints[place] for place, address in places if place in hints} == {0}
 
 
@@ -212,11 +222,12 @@ def test_no_branch_or_address_depends_on_a_secret(firmware, rng):
         "unmask": (blocks, state),
     }.items():
         first, second = (
-            firmware.machine.measure(f"masked_aes_{function}", *map(draw, sizes))
+            record(firmware.machine, f"masked_aes_{function}", *map(draw, sizes))
             for draw in (bytes, rng.bytes)
         )
-        assert (first.addresses, first.accesses) == (second.addresses, second.accesses), function
-        assert first.bytes_read(-1) == sizes[-1], function
+        assert np.array_equal(first.addresses, second.addresses), function
+        assert first.accesses == second.accesses, function
+        assert bytes_read(first) == sizes[-1], function
 
 
 def test_zero_randomness_leaves_every_value_in_share_0(firmware, rng):
@@ -247,9 +258,9 @@ def test_refreshing_the_key_gives_every_share_of_every_block_a_mask_of_its_own(f
 
 def test_the_hook_stores_once_after_the_first_round_and_changes_nothing_else(firmware, rng):
     arguments = firmware.any_arguments(rng)
-    run = firmware.machine.measure("masked_aes_encrypt_hooked", *arguments, bytes(4), 0x12345678)
+    run = record(firmware.machine, "masked_aes_encrypt_hooked", *arguments, bytes(4), 0x12345678)
     assert run.buffers[0] == firmware.first_buffer("encrypt", *arguments)
-    assert (run.buffers[3], run.clobbered) == (bytes.fromhex("78563412"), ())
+    assert run.buffers[3] == bytes.fromhex("78563412")
 
     # The pin is the last buffer, and so has the highest address.
     pin = max(access.address for access in run.accesses)
@@ -261,9 +272,9 @@ def test_the_hook_stores_once_after_the_first_round_and_changes_nothing_else(fir
 
 def test_a_barrier_precedes_the_hooks_store_and_the_plain_call_runs_none(firmware, run, rng):
     arguments = firmware.any_arguments(rng)
-    hooked = firmware.machine.measure("masked_aes_encrypt_hooked", *arguments, bytes(4), 1)
+    hooked = record(firmware.machine, "masked_aes_encrypt_hooked", *arguments, bytes(4), 1)
     store = max(hooked.accesses, key=lambda access: access.address)
-    before, image = hooked.addresses[store.step - 1], firmware.machine.image
+    before, image = hooked.instruction(store.step - 1).address, firmware.machine.image
     start = max(start for start in image.segments if start <= before)
     code = image.segments[start][before - start :][:4]
     [(_, _, *instruction)] = Cs(CS_ARCH_ARM, CS_MODE_ARM).disasm_lite(code, before)

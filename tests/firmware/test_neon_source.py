@@ -10,7 +10,6 @@ import pytest
 import ziglang
 from elftools.elf.elffile import ELFFile
 
-from leakgauge.errors import InputError
 from leakgauge.firmware.neon import PROFILES, VARIANTS, generate
 from leakgauge.firmware.toolchain import CORTEX_A8
 from leakgauge.masking.circuit import parse_circuit
@@ -140,10 +139,3 @@ def test_another_process_generates_the_same_code():
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "-P", "-c", program], env=environment)
     assert printed.decode() == ascii(generate("neon-aes-4x2").files)
-
-
-def test_unknown_names_are_refused_with_the_choices():
-    with pytest.raises(InputError, match="'neon-aes-5'.*neon-aes-4, neon-aes-4x2, neon-aes-8"):
-        generate("neon-aes-5")
-    with pytest.raises(InputError, match="'fast'.*lean, paper, hardened"):
-        generate("neon-aes-4", "fast")

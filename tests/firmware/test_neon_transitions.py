@@ -16,7 +16,8 @@ from typing import NamedTuple
 import pytest
 from capstone import CS_ARCH_ARM, CS_MODE_ARM, Cs
 
-from leakgauge.emulation.runner import Machine
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.firmware.neon import VARIANTS, generate
 from leakgauge.firmware.toolchain import compile_elf
 
@@ -200,7 +201,7 @@ def analyse(code, folder, *, order=None, without=None):
     entry = "masked_aes_encrypt"
     machine = Machine(compile_elf(folder, ["aes.S"], folder / "aes.elf", entry=entry))
     state = bytes(16 * code.shares * code.blocks)
-    run = machine.measure(entry, state, 11 * state, bytes(code.random_bytes))
+    run = record(machine, entry, state, 11 * state, bytes(code.random_bytes))
 
     image, function = machine.image, machine.image.symbol(entry)
     start = max(start for start in image.segments if start <= function.address)
@@ -211,7 +212,7 @@ def analyse(code, folder, *, order=None, without=None):
     addresses = {access.step: access.address for access in reversed(run.accesses)}
 
     symbols, unsafe = Symbols(code), set()
-    for step, place in enumerate(run.addresses):
+    for step, place in enumerate(run.addresses.tolist()):
         mnemonic, operands = listing[place]
         if place == image.symbol("sub_bytes").address:
             symbols.start_sbox()

@@ -39,10 +39,8 @@ def gadget_function(
         elif operation.kind is Kind.AND:
             sources[value] = Step(CPU.template(Kind.AND), value, operands, operation.name)
         else:
-            terms = " + ".join(gadget.operations[each].name for each in operation.operands)
-            steps.append(
-                Step(CPU.template(Kind.XOR), value, operands, f"{operation.name} = {terms}")
-            )
+            template = CPU.template(operation.kind, operation.amount)
+            steps.append(Step(template, value, operands, gadget.formula(position)))
         if position in stored:
             store = f"str {{0}}, {places[position]}"
             steps.append(Step(store, f"{value}!", (value,), stored[position]))

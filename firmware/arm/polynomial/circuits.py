@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ....masking.fields import FieldCircuit, with_needed_refreshes
 from ....masking.gadgets import cprr, isw_multiply, isw_refresh
-from ...generated import fill_template
 from ...generator import line, paragraphs
+from ...sources import filled
 from ..assembly import WORD_BYTES, constant, immediates, source_file, stack_bytes
 from ..frame import require_shares
 from .code import OPERANDS, RANDOM, RESULT, SCRATCH, TABLE, Code, Lanes, byte_table
@@ -65,7 +65,7 @@ class MaskedCircuit:
         body = paragraphs([entry, self.lines, size])
         return {
             f"{name}.S": source_file(f"{heading} See {name}.h.", body),
-            f"{name}.h": fill_template(__name__.rpartition(".")[0], "circuit.h", fields),
+            f"{name}.h": filled("arm/polynomial/templates/circuit.h", fields),
         }
 
 

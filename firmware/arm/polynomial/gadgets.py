@@ -67,7 +67,7 @@ def pooled_gadget(gadget: Gadget) -> list[str]:
     """Return the body of a routine that only adds randoms to shares, with all in registers."""
     [inputs], [outputs] = gadget.inputs.values(), gadget.outputs.values()
     held = {position: f"r{2 + share}" for share, position in enumerate(inputs)}
-    names, source = [operation.name for operation in gadget.operations], OPERANDS[0]
+    source = OPERANDS[0]
     lines = [line(f"ldm {source}, {{{', '.join(held.values())}}}", "all shares")]
     for position, operation in enumerate(gadget.operations):
         if operation.kind is Kind.RANDOM:
@@ -76,7 +76,7 @@ def pooled_gadget(gadget: Gadget) -> list[str]:
         elif operation.kind is Kind.XOR:
             share, random = operation.operands
             held[position] = register = held.pop(share)
-            formula = f"{operation.name} = {names[share]} + {names[random]}"
+            formula = gadget.formula(position)
             lines.append(line(f"eor {register}, {register}, {held[random]}", formula))
     stored = ", ".join(held[position] for position in outputs)
     return [*lines, line(f"stm {RESULT}, {{{stored}}}", "all shares"), line("bx lr")]

@@ -109,7 +109,7 @@ int main(void)
 {
     int wrong = 0;
     start();
-    puts(MASKED_CIPHER_NAME);
+    puts(CHOICE);
     for (unsigned number = 0; number < sizeof vectors / sizeof *vectors; number++) {
         uint8_t output[16];
         masked_expand_key(&key, vectors[number][0]);

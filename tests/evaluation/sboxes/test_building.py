@@ -11,7 +11,8 @@ import pytest
 
 from leakgauge.ciphers import aes, present
 from leakgauge.emulation.elf import read_elf
-from leakgauge.emulation.meter import Meter
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.evaluation import build_sbox
 from leakgauge.evaluation.sboxes import workflow
 from leakgauge.masking.decomposition import METHODS, SBox, decompose
@@ -33,11 +34,13 @@ def _present(tmp_path, monkeypatch):
 
 def called(elf, inputs, shares, random_bytes):
     """Call the S-box in Unicorn as its header says, without the product's own check."""
-    meter, draw, outputs = Meter(read_elf(Path(elf))), random.Random(1), []
+    machine, draw, outputs = Machine(read_elf(Path(elf))), random.Random(1), []
     for x in inputs:
         masks = [draw.getrandbits(32) for _ in range(shares - 1)]
         sharing = np.array([reduce(xor, masks, x), *masks], "<u4").tobytes()
-        run = meter.run("masked_sbox", bytes(4 * shares), sharing, draw.randbytes(random_bytes))
+        run = record(
+            machine, "masked_sbox", bytes(4 * shares), sharing, draw.randbytes(random_bytes)
+        )
         outputs.append(reduce(xor, np.frombuffer(run.buffers[0], "<u4").tolist()))
     return outputs
 

@@ -22,9 +22,11 @@ TARGETS = list(product(SCHEMES, ("arm7", "qemu")))
 
 def edited(name, folder, old, new):
     program = registry.program(name)
-    assert old in program.files["masked_cipher.S"]
-    program.files["masked_cipher.S"] = program.files["masked_cipher.S"].replace(old, new)
-    return program.build(folder, "zig")
+    assert old in program.project.files["masked_cipher.S"]
+    program.project.files["masked_cipher.S"] = program.project.files["masked_cipher.S"].replace(
+        old, new
+    )
+    return program.project.build(folder, "zig")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_under_weight_order_1_is_clean_and_no_word_joins_shares(name, board, cou
 def test_pairs_of_summed_instructions_leak(name, board):
     settings = {"leakage": "weight", "count": 4000, "fixed": "zeros-out", "orders": (1,)}
     found = emulate(name, board=board, bivariate=True, sum=16, **settings)
-    assert (found.leak_order, found.ttest.leak_order) == (2, None)
+    assert (found.leak_order, found.bivariate.leak, found.ttest.orders[0].leak) == (2, True, False)
     assert "a leak at order 2 is expected" in str(found)
 
 

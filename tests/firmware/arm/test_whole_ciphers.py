@@ -8,11 +8,12 @@ import pytest
 
 from leakgauge.acquisition.instruments import Request
 from leakgauge.ciphers import ALGORITHMS, aes, present
-from leakgauge.emulation.meter import Meter
-from leakgauge.emulation.recording import StandIn
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import StandIn, record
 from leakgauge.evaluation import build
 from leakgauge.firmware import registry
 
+from ...emulation.convention import clobbered
 from ..boards.conftest import boot  # noqa: F401
 from ..boards.modelled_sam4c import Sam4c
 from ..boards.modelled_stm32f4 import Stm32f4
@@ -51,14 +52,14 @@ def elf(tmp_path_factory):
     def made(name, profile, board, shares, compiler="zig"):
         program = registry.program(name, profile, shares=shares, board=board)
         if board == "arm7":
-            program.files["arm7.c"] = SEEDED
-        return program.build(tmp_path_factory.mktemp(name), compiler)
+            program.project.files["arm7.c"] = SEEDED
+        return program.project.build(tmp_path_factory.mktemp(name), compiler)
 
     return made
 
 
 def seeded(elf):
-    machine = Meter(elf)
+    machine = Machine(elf)
     machine.call("masks_from_seed", bytes(range(32)))
     return machine
 
@@ -96,7 +97,7 @@ def test_each_of_the_16_sboxes_is_right_on_all_inputs(name, profile, board, shar
 def test_each_random_word_is_loaded_once_and_alone(name, profile, board, shares, elf):
     machine = seeded(elf(name, profile, board, shares))
     for function in ("masked_sbox_layer", "masked_remask"):
-        run = machine.run(function, ROOM, stand_ins=[StandIn("masked_random", None)]).recording
+        run = record(machine, function, ROOM, stand_ins=[StandIn("masked_random", None)])
         first = next(a for a in run.accesses if "[r12]" in run.instruction(a.step).operands)
         drawn = range(first.address, first.address + run.pool_bytes, 4)
         loads = [each for each in run.accesses if each.address & ~3 in drawn]
@@ -109,9 +110,8 @@ def test_each_random_word_is_loaded_once_and_alone(name, profile, board, shares,
 @pytest.mark.parametrize("name", SCHEMES)
 def test_the_callers_registers_are_kept(name, elf):
     machine = seeded(elf(name, SCHEMES[name].profiles[0], "arm7", 3))
-    assert machine.measure("masked_sbox_layer", ROOM).clobbered == ()
-    if name == "bitsliced-present":
-        assert machine.measure("masked_encrypt", ROOM, ROOM).clobbered == ()
+    assert clobbered(machine, "masked_sbox_layer", ROOM) == ()
+    assert clobbered(machine, "masked_encrypt", ROOM, ROOM) == ()
 
 
 @pytest.mark.parametrize(

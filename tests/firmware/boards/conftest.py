@@ -26,12 +26,11 @@ def firmware_elf(tmp_path_factory):
 
     @functools.cache
     def build(board, name=None, *, edits=(), compiler="zig", **options):
-        files = boards.project_files(m4.generate(name, **options) if name else CIPHER, board)
+        project = boards.BoardProject(m4.generate(name, **options) if name else CIPHER, board)
         for file, old, new in edits:
-            assert files[file].count(old) == 1, (file, old)
-            files[file] = files[file].replace(old, new)
-        folder = tmp_path_factory.mktemp(board)
-        return boards.build_firmware(files, folder, board, compiler=compiler)
+            assert project.files[file].count(old) == 1, (file, old)
+            project.files[file] = project.files[file].replace(old, new)
+        return project.build(tmp_path_factory.mktemp(board), compiler)
 
     return build
 

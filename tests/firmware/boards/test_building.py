@@ -5,7 +5,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from leakgauge.errors import InputError
-from leakgauge.firmware import boards
+from leakgauge.firmware import boards, registry
 
 from .modelled_sam4c import Sam4c
 from .stand_in import CIPHER, connect, encrypts
@@ -22,10 +22,10 @@ def with_array(declaration):
 
 @each_board
 def test_a_board_without_a_source_of_randomness_does_not_build(board, compiler, tmp_path):
-    files = boards.project_files(CIPHER, board)
-    files[f"{board}.c"] = files[f"{board}.c"].replace("board_random(", "something_else(")
+    project, chip = boards.BoardProject(CIPHER, board), f"{board}.c"
+    project.files[chip] = project.files[chip].replace("board_random(", "something_else(")
     with pytest.raises(InputError, match=r"could not link.*undefined.*board_random"):
-        boards.build_firmware(files, tmp_path, board, compiler=compiler)
+        project.build(tmp_path, compiler)
     assert not list(tmp_path.glob("firmware.[eb]*")) + list(tmp_path.glob("*.hex"))
 
 
@@ -64,4 +64,4 @@ def test_make_builds_the_folder_without_python(firmware_elf, system_program, tmp
 
 def test_an_unknown_board_is_refused():
     with pytest.raises(InputError, match="stm32f4, sam4c, qemu"):
-        boards.project_files(CIPHER, "../beaglebone")
+        registry.program("m4-aes-32", board="../beaglebone")

@@ -4,10 +4,10 @@ import re
 from functools import partial
 from itertools import product
 
+from ..decoding import listed
+from ..effects import WORD, Effects, Lowering
+from ..values import Value, join, repeated, split
 from .arithmetic import Operands, flexible
-from .decoding import listed
-from .effects import WORD, Effects, Lowering
-from .values import Value, join, repeated, split
 
 
 def addressed(effects: Effects, operands: Operands, *, aligned_pc: bool = True) -> Value:

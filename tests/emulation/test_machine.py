@@ -2,10 +2,12 @@ import sys
 
 import pytest
 
-from leakgauge.emulation import runner
-from leakgauge.emulation.runner import Machine
+from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.recording import record
 from leakgauge.errors import InputError
 from leakgauge.firmware.toolchain import compile_elf
+
+from .convention import clobbered
 
 ASSEMBLY = r"""
     .syntax unified
@@ -37,6 +39,14 @@ function use_stack
     add sp, sp, #40
     pop {r4, pc}
 
+function write_back
+    vpush {d8}
+    str r0, [sp, #-8]!
+    stmdb sp!, {r0, r1}
+    str r0, [sp], #-16
+    add sp, sp, #40
+    bx lr
+
 function break_convention
     mov r5, #0
     vmov.i8 d9, #0
@@ -67,7 +77,7 @@ unsigned next(void) { return ++zeroed + initialised; }
 
 @pytest.fixture(scope="module")
 def elf(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runner")
+    folder = tmp_path_factory.mktemp("machine")
     (folder / "cases.S").write_text(ASSEMBLY)
     (folder / "more.c").write_text(C)
     return compile_elf(folder, ["cases.S", "more.c"], folder / "cases.elf", entry="spin")
@@ -79,14 +89,14 @@ def machine(elf):
 
 
 def test_instructions_are_counted_as_executed_and_code_as_linked(machine):
-    assert machine.measure("count_down", 7).instructions == 2 * 7 + 1
-    assert machine.code_bytes("count_down") == 12
+    assert record(machine, "count_down", 7).n_instructions == 2 * 7 + 1
+    assert machine.image.symbol("count_down").size == 12
 
 
 def test_a_function_that_already_ran_unobserved_is_still_measured_in_full(machine):
     for _ in range(2):
         machine.call("count_down", 7)
-        assert machine.measure("count_down", 7).instructions == 15
+        assert record(machine, "count_down", 7).n_instructions == 15
 
 
 def test_neon_code_changes_its_buffers(machine):
@@ -95,10 +105,9 @@ def test_neon_code_changes_its_buffers(machine):
 
 
 def test_reads_are_counted_for_each_byte_of_each_buffer(machine):
-    run = machine.measure("xor_vectors", bytes(16), bytes(20))
-    assert run.reads[0].tolist() == [1] * 16
-    assert run.reads[1].tolist() == [1, 1, 1, 2] + [1] * 12 + [0] * 4
-    assert run.bytes_read(1) == 16
+    run = record(machine, "xor_vectors", bytes(16), bytes(20))
+    first, second = (run.touched(place, write=False).tolist() for place in run.places)
+    assert (first, second) == ([1] * 16, [1, 1, 1, 2] + [1] * 12 + [0] * 4)
     assert {access.step for access in run.accesses if access.write} == {4}
 
 
@@ -116,23 +125,23 @@ def test_globals_start_as_linked_and_last_between_calls(elf):
     assert [machine.call("next").returned for _ in range(2)] == [41, 42]
 
 
-def test_peak_stack_includes_space_that_is_never_written(machine):
-    run = machine.measure("use_stack")
-    assert (run.stack_bytes, run.clobbered) == (48, ())
+@pytest.mark.parametrize(("function", "depth"), [("use_stack", 48), ("write_back", 40)])
+def test_peak_stack_includes_space_that_is_never_written(function, depth, machine):
+    assert (record(machine, function).stack_bytes, clobbered(machine, function)) == (depth, ())
 
 
 def test_registers_that_a_function_fails_to_preserve_are_named(machine):
-    assert machine.measure("break_convention").clobbered == ("r5", "d9", "sp")
+    assert clobbered(machine, "break_convention") == ("r5", "d9", "sp")
 
 
 def test_running_over_a_buffer_is_an_error_and_the_machine_survives_it(machine):
     with pytest.raises(InputError, match="read_at stopped near address"):
-        machine.measure("read_at", bytes(32), 32)
+        record(machine, "read_at", bytes(32), 32)
     assert machine.call("read_at", bytes(range(32)), 31).returned == 31
 
 
 def test_an_endless_loop_is_stopped(machine, monkeypatch):
-    monkeypatch.setattr(runner, "MAX_INSTRUCTIONS", 1000)
+    monkeypatch.setattr("leakgauge.emulation.machine.MOST_INSTRUCTIONS", 1000)
     with pytest.raises(InputError, match="did not return within 1,000 instructions"):
         machine.call("spin")
 

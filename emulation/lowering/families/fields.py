@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 
+from ..decoding import number
+from ..effects import GE, Effects, Lowering
+from ..values import Value, join, ones, split
 from .arithmetic import SHIFTS, Operands, flexible
-from .decoding import number
-from .effects import GE, Effects, Lowering
-from .values import Value, join, ones, split
 
 
 def _unary(formula: Callable[[Value], Value], effects: Effects, operands: Operands) -> None:

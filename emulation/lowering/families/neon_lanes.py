@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from ..decoding import UnsupportedError, number
+from ..effects import Effects, Lowering
+from ..values import Value, join, split
 from .arithmetic import Operands
-from .decoding import UnsupportedError, number
-from .effects import Effects, Lowering
 from .neon_bits import lane_bits, shift_bits
-from .values import Value, join, split
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from .decoding import UnsupportedError, number
-from .effects import WORD, C, Effects, Lowering, N, Result, V, Z
-from .values import Value
+from ..decoding import UnsupportedError, number
+from ..effects import WORD, C, Effects, Lowering, N, Result, V, Z
+from ..values import Value
 
 Operands = tuple[str, ...]
 SHIFTS = ("lsl", "lsr", "asr", "ror", "rrx")

@@ -6,10 +6,10 @@ import struct
 from collections.abc import Callable
 from functools import partial, reduce
 
+from ..decoding import UnsupportedError, listed, number
+from ..effects import Effects, Lowering
+from ..values import ONES, Value, join, ones, repeated, split
 from .arithmetic import Operands
-from .decoding import UnsupportedError, listed, number
-from .effects import Effects, Lowering
-from .values import ONES, Value, join, ones, repeated, split
 
 
 def lane_bits(effects: Effects, default: int = 32) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 
+from ..effects import Effects, Lowering
+from ..values import Value
 from .arithmetic import Operands, set_sign_and_zero
-from .effects import Effects, Lowering
-from .values import Value
 
 Formula = Callable[[Value, Value, Value], Value]  # Of both factors, and the accumulator or 0.
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from ..decoding import number
+from ..effects import LR, PC, POOL, WORD, Effects, Lowering
 from .arithmetic import Operands
-from .decoding import number
-from .effects import LR, PC, POOL, WORD, Effects, Lowering
 from .transfers import addressed
 
 

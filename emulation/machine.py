@@ -1,0 +1,193 @@
+"""Calls a function of a 32-bit ARM program in Unicorn, which knows no pipeline and no cache."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import InputError, require_extra
+from .elf import Image, read_elf
+
+PAGE = 0x1000
+STACK_BYTES = 0x40000
+ARGUMENT_SPACE = 0x1000_0000
+ALIGNMENT = 16
+HAS_VFP_AND_NEON = 1 << 6 | 1 << 12  # As Linux tells a program.
+# An undefined instruction in both ARM and Thumb state.
+UNDEFINED = bytes.fromhex("fedeffe7")
+MOST_INSTRUCTIONS = 100_000_000
+
+
+class Place(NamedTuple):
+    """Where an input lies: at an address, or in a register."""
+
+    start: int
+    size: int
+    in_register: bool = False
+
+
+class Outputs(NamedTuple):
+    """What a call leaves: r0, and its buffer arguments in the order they were passed."""
+
+    returned: int
+    buffers: tuple[bytes, ...]
+
+
+class Machine:
+    """An ARMv7 core with NEON and a loaded program. Global variables last from call to call.
+
+    An argument is an integer, or bytes, which are passed as a pointer to a 16-byte-aligned copy.
+    """
+
+    def __init__(self, elf: str | Path | bytes | Image) -> None:
+        unicorn = require_extra("unicorn", "firmware")
+        self.image = elf if isinstance(elf, Image) else read_elf(elf)
+        self._unicorn = unicorn
+        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_ARM)
+        self.write("fpexc", 1 << 30)  # NEON is off after a reset.
+        pages = self._load_segments()
+
+        # From `base` up: the page that calls return to, a gap, the stack, a gap, the buffers.
+        taken = {page * PAGE // ARGUMENT_SPACE for page in pages}
+        base = max(set(range(1, 15)) - taken) * ARGUMENT_SPACE
+        self.return_address = base
+        self._stack_top = base + 2 * PAGE + STACK_BYTES
+        self.cpu.mem_map(base, PAGE)
+        self.cpu.mem_write(base, UNDEFINED)
+        self.cpu.mem_map(self._stack_top - STACK_BYTES, STACK_BYTES)
+
+        # A static glibc picks its memcpy at start-up. Unresolved, that would copy nothing.
+        for slot in self.image.indirect:
+            with self.passing([HAS_VFP_AND_NEON]):
+                resolver = int.from_bytes(self.cpu.mem_read(slot, 4), "little")
+                self._run("an indirect function", resolver, base, MOST_INSTRUCTIONS)
+            self.cpu.mem_write(slot, self.read("r0").to_bytes(4, "little"))
+
+    def call(self, function: str, *arguments: int | bytes) -> Outputs:
+        """Run a function at the emulator's full speed."""
+        with self.passing(arguments) as places:
+            self.execute(function, self.return_address, MOST_INSTRUCTIONS)
+            return Outputs(self.read("r0"), self.buffers(arguments, places))
+
+    def read(self, register: str) -> int:
+        return self.cpu.reg_read(self._number(register))
+
+    def write(self, register: str, value: int) -> None:
+        self.cpu.reg_write(self._number(register), value)
+
+    @contextmanager
+    def passing(self, arguments: Sequence[int | bytes]) -> Iterator[list[Place]]:
+        """Lay out the arguments as the AAPCS says, and give the place of each value or buffer."""
+        # The AAPCS promises 8-byte alignment; give no more, lest code come to rely on it.
+        stack = self._stack_top - _round_up(4 * len(arguments[4:]), 16) - 8
+        places, regions, free = [], [], self._stack_top + PAGE
+        try:
+            for index, argument in enumerate(arguments):
+                slot = Place(index, 4, True) if index < 4 else Place(stack + 4 * (index - 4), 4)
+                if isinstance(argument, int):
+                    if not -(1 << 31) <= argument < 1 << 32:
+                        raise InputError(f"The argument {argument} does not fit in 32 bits.")
+                    word = argument & 0xFFFF_FFFF
+                    places.append(slot)
+                else:
+                    # A buffer ends where its pages do, so that running over it faults.
+                    mapped = _round_up(max(len(argument), 1), PAGE)
+                    word = free + mapped - _round_up(len(argument), ALIGNMENT)
+                    self.cpu.mem_map(free, mapped)
+                    regions.append((free, mapped))
+                    self.cpu.mem_write(word, bytes(argument))
+                    places.append(Place(word, len(argument)))
+                    free += mapped + PAGE
+                if slot.in_register:
+                    self.write(f"r{index}", word)
+                else:
+                    self.cpu.mem_write(slot.start, word.to_bytes(4, "little"))
+            self.write("sp", stack)
+            self.write("lr", self.return_address)
+            yield places
+        finally:
+            for region in regions:
+                self.cpu.mem_unmap(*region)
+
+    def buffers(
+        self, arguments: Sequence[int | bytes], places: Sequence[Place]
+    ) -> tuple[bytes, ...]:
+        """Return what the buffers among the arguments hold, while they are being passed."""
+        return tuple(
+            bytes(self.cpu.mem_read(place.start, place.size))
+            for argument, place in zip(arguments, places, strict=True)
+            if not isinstance(argument, int)
+        )
+
+    @contextmanager
+    def watching(
+        self, visit: Callable[[int], None], access: Callable[[int, int, bool], None]
+    ) -> Iterator[None]:
+        """Tell of each instruction's address, and each access's address, size and if it writes."""
+        unicorn, cpu = self._unicorn, self.cpu
+
+        def on_instruction(_cpu: Any, address: int, *_: Any) -> None:
+            visit(address)
+
+        def on_access(_cpu: Any, kind: int, address: int, size: int, *_: Any) -> None:
+            access(address, size, kind == unicorn.UC_MEM_WRITE)
+
+        hooks = (
+            cpu.hook_add(unicorn.UC_HOOK_CODE, on_instruction),
+            cpu.hook_add(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, on_access),
+        )
+        # Code that an earlier call translated would bypass the new hooks.
+        cpu.ctl_flush_tb()
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                cpu.hook_del(hook)
+            cpu.ctl_flush_tb()
+
+    def execute(self, function: str, end: int, most: int) -> None:
+        """Run from a function's start to the address `end`, in at `most` so many instructions."""
+        self._run(function, self.image.symbol(function).address, end, most)
+
+    def _run(self, function: str, entry: int, end: int, most: int) -> None:
+        try:
+            self.cpu.emu_start(entry, end, count=most)
+        except self._unicorn.UcError as error:
+            if self.read("pc") == self.return_address:
+                raise InputError(
+                    f"{function} returns without passing address {end:#x}, where it was to stop. "
+                    "Name a label on its way."
+                ) from error
+            raise InputError(
+                f"{function} stopped near address {self.read('pc'):#x}: {error}. "
+                "Check its arguments and their sizes; it cannot use a system call or a device."
+            ) from error
+        if self.read("pc") != end:
+            raise InputError(
+                f"{function} did not return within {most:,} instructions. "
+                f"Look for a loop near address {self.read('pc'):#x}."
+            )
+
+    def _number(self, register: str) -> int:
+        return getattr(self._unicorn.arm_const, f"UC_ARM_REG_{register.upper()}")
+
+    def _load_segments(self) -> list[int]:
+        pages = sorted(
+            {
+                page
+                for start, data in self.image.segments.items()
+                for page in range(start // PAGE, _round_up(start + len(data), PAGE) // PAGE)
+            }
+        )
+        # Segments may share a page, and Unicorn refuses to map one twice.
+        for _, run in itertools.groupby(enumerate(pages), lambda pair: pair[1] - pair[0]):
+            adjacent = [page for _, page in run]
+            self.cpu.mem_map(adjacent[0] * PAGE, len(adjacent) * PAGE)
+        for start, data in self.image.segments.items():
+            self.cpu.mem_write(start, data)
+        return pages
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

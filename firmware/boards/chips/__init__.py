@@ -1,1 +1,0 @@
-"""One C file and one linker script for each board."""

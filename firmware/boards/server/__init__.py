@@ -1,1 +1,0 @@
-"""The start-up code and the SimpleSerial server, which all boards share."""

@@ -1,1 +1,0 @@
-"""The portable C of the first-order schemes."""

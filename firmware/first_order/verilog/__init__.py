@@ -1,1 +1,0 @@
-"""RSMv2 as hardware."""

@@ -1,1 +1,0 @@
-${aes_expand_key}

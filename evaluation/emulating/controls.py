@@ -6,6 +6,7 @@ import numpy as np
 
 from ...emulation.arguments import Argument
 from ...emulation.calls import Replay
+from ...emulation.machine import ALIGNMENT, Place
 from ...emulation.replay.interpreter import STAYED
 from ...errors import InputError, Notice
 
@@ -15,6 +16,7 @@ TRIAL = slice(0, 128)
 def check_call(replay: Replay, name: str) -> list[Notice]:
     """Refuse a description that cannot be right, and return what is doubtful in it."""
     _require_all_shares_used(replay.under(["weight"]), name)
+    _require_reads_within(replay, name)
     return [*_partly_read(replay, name), *_untested(replay), *_unsteady(replay, name)]
 
 
@@ -41,6 +43,18 @@ def _require_all_shares_used(replay: Replay, name: str) -> None:
             )
 
 
+def _require_reads_within(replay: Replay, name: str) -> None:
+    """Beyond an argument lie zeros, which would take the place of a share or of a mask."""
+    for each in replay.call.arguments:
+        if each.role != "output" and not (each.by_value or each.symbol):
+            start, size, _ = replay.place(each)
+            if replay.recording.touched(Place(start + size, ALIGNMENT), write=False).any():
+                raise InputError(
+                    f"{name} reads past the {size:,} bytes of {each.name}, so the test would be "
+                    "void. Check the order of the arguments, and its width, count and shares."
+                )
+
+
 def _partly_read(replay: Replay, name: str) -> Iterator[Notice]:
     for each in replay.call.arguments:
         if each.role == "secret" and not each.by_value and not replay.call.until:
@@ -48,8 +62,9 @@ def _partly_read(replay: Replay, name: str) -> Iterator[Notice]:
             if not touched.all():
                 yield Notice(
                     "partly_read",
-                    f"{name} reads only {touched.sum():,} of the {len(touched):,} bytes of "
-                    f"{each.name}. If that is not meant, the test is void: check width and count.",
+                    f"{name} reads only {np.count_nonzero(touched):,} of the {len(touched):,} "
+                    f"bytes of {each.name}. If that is not meant, the test is void: check width "
+                    "and count.",
                 )
 
 

@@ -55,6 +55,7 @@ def emulate(
     fixed: Sequence[str] = (),
     orders: Iterable[int] = (1, 2, 3, 4),
     alpha: float = 1e-5,
+    statistic: str = "standard",
     bivariate: bool = False,
     samples: slice = slice(None),
     sum: int = 1,
@@ -74,6 +75,8 @@ def emulate(
     the flags of `leakgauge emulate`. The result's `traces` is made anew whenever it is read.
     """
     models, orders = parse_models(leakage), tuple(orders)
+    # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
+    orders += (2,) * (bivariate and 2 not in orders)
     _require_settings(count, noise, seed)
     require_alpha(alpha)
     subject = open_subject(
@@ -92,8 +95,7 @@ def emulate(
     listing = Listing(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
     )
-    notices = [] if subject.is_packed or subject.shares_apart else check_call(replay, subject.name)
-    notices += subject.notices
+    notices = [*subject.notices, *(check_call(replay, subject.name) if subject.is_spec else ())]
     if not any(inputs.values()):
         notices.append(ONLY_A_CONTROL)
     if sum > 1:
@@ -118,13 +120,17 @@ def emulate(
 
     # Šidák's correction, once more, over all these tests.
     each_alpha = -math.expm1(math.log1p(-alpha) / len(sets))
-    statistics = [TTest(orders=orders, alpha=each_alpha)]
+    statistics = [TTest(orders=orders, alpha=each_alpha, statistic=statistic)]
     statistics += [Bivariate(alpha=each_alpha)] if bivariate else []
     window, results, branch = _test(sets, inputs, samples, sum, statistics, alpha)
     singles = {trial: own[0] for trial, own in results.items()}
     pairs = {trial: own[1] for trial, own in results.items() if bivariate}
 
+    ttest = _strongest(singles.values(), alpha) if singles else None
     found = [each for item in singles.items() for each in culprits.of_samples(listing, *item)]
+    # A crossing that the t-test does not trust is inconclusive, and blames no instruction.
+    leaking = {each.order for each in ttest.orders if each.leak} if ttest else ()
+    found = [each for each in found if each.order in leaking]
     found += [each for item in pairs.items() for each in culprits.of_pairs(listing, *item)]
     if branch and branch.depends_on == "secret":
         found.append(culprits.Culprit(listing[branch.step], 1, branch.t, branch.step, None))
@@ -138,7 +144,7 @@ def emulate(
         return {name: _strongest(own, alpha) for name, own in groups.items()}
 
     return Emulation(
-        ttest=_strongest(singles.values(), alpha) if singles else None,
+        ttest=ttest,
         bivariate=_strongest(pairs.values(), alpha) if pairs else None,
         traces=Selection(sets[Trial(worst, ",".join(models))], samples=window) if results else None,
         notices=tuple(notices),

@@ -9,7 +9,7 @@ import pytest
 from leakgauge.analysis import snr
 from leakgauge.emulation.lowering.leakage import MODELS
 from leakgauge.evaluation import emulate
-from leakgauge.firmware import beaglebone, neon
+from leakgauge.firmware import beaglebone, neon, registry
 from leakgauge.traces import open_traces
 
 SECRET = '{ name = "x", role = "secret", shares = 2 }'
@@ -56,6 +56,25 @@ def test_a_second_order_flaw_passes_the_univariate_test_and_fails_the_bivariate(
 
     mended = leakgauge("emulate", "example-fixed", *flags, "--bivariate")
     assert (mended.status, mended.json["verdict"]) == (0, "not_detected")
+
+
+def test_pairs_take_in_an_instruction_that_leaks_at_order_2_by_itself(run_c):
+    code = """__attribute__((naked)) void f(void) { __asm__("ldrd r0, r1, [r0]; bx lr"); }"""
+    assert run_c(code, "--orders", 1).json["verdict"] == "not_detected"
+    done = run_c(code, "--orders", 1, "--bivariate", "--fail-on-leak")
+    assert (done.status, done.json["leak_order"], done.json["bivariate"]["leak"]) == (1, 2, False)
+
+
+def test_the_culprits_follow_the_statistic(run_c):
+    code = '__attribute__((naked)) void f(void) { __asm__("ldm r0, {r0-r2}; bx lr"); }'
+    secret, strongest = ['{ role = "secret", shares = 3 }'], {}
+    for statistic in ("standard", "calibrated"):
+        flags = "--orders", "1-3", "--count", 100_000, "--statistic", statistic
+        found = run_c(code, *flags, arguments=secret).json
+        assert (found["statistic"], found["leak_order"]) == (statistic, 3)
+        strongest[statistic] = abs(found["culprits"][0]["t"])
+        assert strongest[statistic] == found["orders"][2]["max_abs_t"]
+    assert strongest["calibrated"] > 1.2 * strongest["standard"]
 
 
 def test_the_line_that_unmasks_is_named(run_c):
@@ -298,6 +317,20 @@ def test_a_branch_is_named_with_what_it_depends_on(condition, cause, verdict, wo
     )
 
 
+@pytest.mark.slow
+def test_a_cluster_finds_the_same_branch_and_the_same_t(run_c):
+    from ..analysis.passes.test_cluster import local_cluster  # It skips without Dask.
+
+    body = "out = x[0]; out = x[1];\nif (((x[0] ^ x[1]) & 0x3ff) == 0x123) slow();\nout = 2;"
+    code = f"{SLOW_PATH}void f(word *x) {{ {body} }}"
+    here = run_c(code, "--count", 10_000).json
+    with local_cluster() as cluster:
+        there = run_c(code, "--count", 10_000, "--scheduler", cluster.scheduler_address).json
+    assert (there["branch"]["depends_on"], there["branch"]) == ("secret", here["branch"])
+    for ours, theirs in zip(here["orders"], there["orders"], strict=True):
+        assert ours == pytest.approx(theirs)
+
+
 def test_a_branch_before_any_sample_still_gives_a_verdict(run_c):
     code = '__attribute__((naked)) void f(void) { __asm__("cbz r0, 1f; nop; nop; 1: bx lr"); }'
     secret = ['{ role = "secret", shares = 1, width = 1, by_value = true }']
@@ -312,6 +345,7 @@ def test_a_branch_before_any_sample_still_gives_a_verdict(run_c):
         ((OUTPUT, SECRET.replace("2", "3")), ["share 2 of the 3 of x"]),
         ((OUTPUT, SECRET.replace(" }", ', sharing = "arithmetic" }')), ["changes with the masks"]),
         ((SECRET, OUTPUT), ["share 0 of the 2 of x"]),
+        ((OUTPUT, SECRET.replace(" }", ", width = 2 }")), ["reads past the 4 bytes of x"]),
         ((OUTPUT, SECRET.replace(", shares = 2", "")), ["f.toml", "needs `shares`"]),
         ((OUTPUT, SECRET.replace("shares", "shars")), ["f.toml", "shars", "shares"]),
         ((OUTPUT, SECRET.replace("secret", "privat")), ["f.toml", "role", "'secret'"]),
@@ -357,11 +391,12 @@ def test_a_bad_flag_gets_one_message(flags, words, leakgauge):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     """The hardened AES, but with a sharing that its own rotation overwrites, and back."""
-    files = beaglebone.project_files(neon.generate("neon-aes-4", "hardened"))
+    project = beaglebone.project(neon.generate("neon-aes-4", "hardened"))
+    files = project.files
     flaw = "    vext.8 d0, d0, d0, #2 @ the planted flaw\n    vext.8 d0, d0, d0, #6 @ undone\n"
     assert files["masked_aes.S"].count("sub_bytes:\n") == 1
     files["masked_aes.S"] = files["masked_aes.S"].replace("sub_bytes:\n", f"sub_bytes:\n{flaw}")
-    return beaglebone.build_agent(files, tmp_path_factory.mktemp("planted"))
+    return project.build(tmp_path_factory.mktemp("planted"))
 
 
 @pytest.mark.parametrize("count", [8_000, pytest.param(4_000_000, marks=pytest.mark.slow)])
@@ -384,6 +419,23 @@ def test_a_planted_rotation_leaks_at_order_2_and_is_named(count, planted, leakga
     assert "*" in next(line for line in listing if "the planted flaw" in line)
     with h5py.File("report/ttest.h5") as file:
         assert file["t"][1, low[0]["sample"]] == low[0]["t"]
+
+
+@pytest.mark.parametrize(
+    ("name", "built", "given"),
+    [
+        ("bitsliced-present", 2, 3),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("bitsliced-present", 3, 2), ("m4-fantomas-32", 2, 32)]
+        ),
+    ],
+)
+def test_an_elf_of_other_shares_is_refused_and_never_passes(
+    name, built, given, leakgauge, tmp_path
+):
+    elf = registry.program(name, shares=built).project.build(tmp_path)
+    leakgauge("emulate", name, "--elf", elf, "--shares", given).refused("lay out", "--shares")
 
 
 def test_saved_traces_give_the_same_t_and_have_the_true_plaintexts(leakgauge):

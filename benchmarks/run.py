@@ -5,11 +5,13 @@ They need about 12 GB of temporary disk space, and a machine that does nothing e
 
 import importlib
 import io
+import multiprocessing
 import os
 import platform
 import re
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
@@ -34,11 +36,18 @@ def machine() -> str:
     return f"{processor}, {thread_count()} threads; Python {platform.python_version()}, {packages}."
 
 
-def tables(name: str) -> str:
+def measure(name: str) -> str:
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
         importlib.import_module(name).main(Path(folder))
-    print(printed.getvalue(), end="", flush=True)
     return printed.getvalue()
+
+
+def tables(name: str) -> str:
+    """Each has a process of its own, or the memory that one leaves would count against the next."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        printed = pool.submit(measure, name).result()
+    print(printed, end="", flush=True)
+    return printed
 
 
 def main(names: list[str]) -> None:

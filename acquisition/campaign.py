@@ -145,7 +145,7 @@ def _saying_what_is_kept(run: Run, folder: Path) -> Iterator[None]:
             raise
         kept = (
             f"The {run.stored:,} traces before that are sealed in {folder}; "
-            "go on from there with --resume."
+            "go on from there with `capture --resume`."
         )
         kind = BenchError if isinstance(error, BenchError) else InputError
         raise kind(f"{error} {kept if run.stored else 'No traces were stored.'}") from error

@@ -64,7 +64,7 @@ def held(folder: Path) -> Iterator[None]:
 
 
 def remove_unfinished(folder: Path) -> None:
-    """Remove the store that a killed run was writing. The folder must be held."""
+    """Remove what a killed run was writing. No other may be writing there."""
     for stage in folder.glob(".leakgauge-*.partial"):
         shutil.rmtree(stage, ignore_errors=True)
 

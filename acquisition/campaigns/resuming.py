@@ -14,13 +14,15 @@ from .inputs import Inputs
 from .taking.connection import Connection, differences
 from .taking.layout import Layout
 
-# Where the bench is and how long to wait for it say nothing about the traces.
+# Where the bench is, how long to wait, and how the work is cut up say nothing about the traces.
 FREE_KEYS = {
     "scope.address",
     "scope.timeout",
     "target.address",
     "target.port",
     "target.timeout",
+    "store.seal_seconds",
+    "campaign.batch",  # If it changes the sample rate, the layout shows that.
     "campaign.retry_timeout",
     "campaign.traces",  # It may only grow.
 }

@@ -85,7 +85,6 @@ class Run:
             *plan.notices(),
             *adjusted_settings(self._config.scope, connection.applied),
             *lost_resolution(single, taken[0]),
-            *acquirer.taker.notices(connection.scope),
         ]
         trial = self._trial(np.concatenate([part.samples for part in taken]), taken[0].limits)
         if on_trial:
@@ -121,10 +120,11 @@ class Run:
                     batch = Batch(samples, columns | plan.intermediates(columns), indices)
                     notices, retries = self.notices(), self.tally.record()
                     lasting = [asdict(notice) for notice in notices if notice.code in LASTING]
+                    stamped = self._acquirer.taker.has_stamps
                     counts = taken, self._wanted, self.tally.total
                     handover.put(
                         Progress(batch, scale, *counts, notices, self.modelled),
-                        {"retries": retries, "warnings": lasting},
+                        {"retries": retries, "warnings": lasting, "time_stamps_checked": stamped},
                     )
                     advance(len(samples))
         finally:
@@ -161,7 +161,7 @@ class Run:
         row += self._layout.n_samples * self._layout.dtype.itemsize
         needed, free = row * (self._wanted - self.stored), shutil.disk_usage(self._folder).free
         self._notices += short_of_space(needed, free, self._folder)
-        notices = (*self._notices, *watch.notices())
+        notices = (*self._notices, *self._acquirer.notices(), *watch.notices())
         return Trial(samples, self._layout.scale, limits, needed, free, notices)
 
     def _provenance(self) -> dict[str, Any]:
@@ -172,5 +172,4 @@ class Run:
             "masks": "off" if self._plan.masks_off else "on",
             "wanted": self._wanted,
             "output_checked": self._plan.checked_by is not None,
-            "time_stamps_checked": self._acquirer.taker.has_stamps,
         }

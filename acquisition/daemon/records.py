@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...errors import InputError, Notice
 from ...traces.staging import staged_file
+from ..campaigns.folder import remove_unfinished
 
 FORMAT = 1
 NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9_-])?")
@@ -131,8 +131,7 @@ class DataFolder:
             raise InputError(
                 f"{path} has no valid '{error.errors()[0]['loc'][0]}'. Restore it from a copy."
             ) from error
-        for stage in path.parent.glob(".leakgauge-*.partial"):  # Left by a kill.
-            shutil.rmtree(stage, ignore_errors=True)
+        remove_unfinished(path.parent)
         return record
 
     def _inside(self, name: str, leaf: str) -> Path:

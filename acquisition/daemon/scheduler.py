@@ -160,7 +160,8 @@ class Scheduler:
                 log.error("%s: %s", record.name, full.notice.message)
                 self._full = full
                 return {"settled": True} | changes | {"state": "queued"}
-            changes |= {"state": "failed", "error": str(error).replace("--resume", "Resume")}
+            advice = str(error).replace("`capture --resume`", "Resume")
+            changes |= {"state": "failed", "error": advice}
         except (Exception, SystemExit) as error:
             log.exception("%s: this is a fault in leakgauge, or in a class it loaded.", record.name)
             self._run = None

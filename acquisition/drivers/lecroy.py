@@ -12,6 +12,7 @@ from ...traces.formats import wavedesc
 from ..instruments import LinkError, Segments, Settings
 from .config import ScopeConfig
 from .visa import VisaLink
+from .waiting import missed_trigger
 
 NEW_ACQUISITION = 1  # A bit of INR, which reading clears.
 LONGEST_WAIT = 1.0  # Seconds for which one WAIT makes the scope deaf to commands.
@@ -81,12 +82,7 @@ class LeCroy:
         # WAIT also returns when its time is up, and WF? would then send the batch before.
         while not self._poll(f"WAIT {self._wait:g};INR?"):
             if time.monotonic() >= deadline:
-                raise BenchError(
-                    f"{self.name} missed a trigger: {self._config.timeout:g} s after the last "
-                    "encryption of a batch, it was still waiting. Check the trigger wire, "
-                    "scope.trigger_source and scope.trigger_level, and that the target pauses "
-                    "between encryptions for longer than a trace lasts."
-                )
+                raise BenchError(missed_trigger(self.name, self._config.timeout))
         try:
             return self._fetch()
         except InputError as error:

@@ -129,6 +129,14 @@ def test_without_time_stamps_a_bench_with_both_faults_goes_trace_by_trace(
     assert sizes == [7] + [1] * 33
 
 
+def test_time_stamps_that_stop_coming_in_mid_run_are_not_called_checked(
+    survives, fault, codes, folder, load
+):
+    fault(LeCroy, "read", 1, lambda read, scope: replace(read(scope), trigger_times=None))
+    assert codes(survives()) == ["time_stamps_unchecked"]
+    assert load(folder).provenance["time_stamps_checked"] is False
+
+
 def test_a_scope_of_one_segment_that_never_says_it_has_finished_is_served(
     survives, monkeypatch, codes
 ):

@@ -63,6 +63,7 @@ class Acquirer:
         return self._persist(self._plan.inputs, shots, patience, whole=False)
 
     def notices(self) -> Iterator[Notice]:
+        yield from self.taker.notices(self._connection.scope)
         if self._is_at_risk:
             yield Notice(
                 "labels_at_risk",

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....errors import BenchError, Notice
+from ...drivers.waiting import missed_trigger
 from ...instruments import LinkError, Request, Scope, Segments, Target
 from ..halt import Halt
 from ..inputs import Columns
@@ -38,11 +39,16 @@ class BatchTaker:
     def __init__(self, plan: Plan, halt: Halt) -> None:
         self._plan, self._halt = plan, halt
         self._stamps = StampCheck() if plan.campaign.check_time_stamps else None
-        self.has_stamps = self.is_unguarded = False
+        self._saw_stamps = self.is_unguarded = False
         self._pauses = self._stamps is not None
         self._tells_when_finished = True
         self._usual_wait: float | None = None
         self._last_count, self._n_impatient = 1, 0
+
+    @property
+    def has_stamps(self) -> bool:
+        """Whether the time stamps of every batch so far were checked."""
+        return self._saw_stamps and not self.is_unguarded
 
     def take(
         self, scope: Scope, target: Target, columns: Columns, numbers: np.ndarray | None
@@ -164,18 +170,12 @@ class BatchTaker:
         if self._usual_wait is None:
             return False  # Some scopes can only tell by being read.
         self._n_impatient += 1
-        raise BatchError(
-            "missed_trigger",
-            f"{scope.name} missed a trigger: {waited:.2g} s after the last encryption of a batch, "
-            "it was still waiting. Check the trigger wire, scope.trigger_source and "
-            "scope.trigger_level, and that the target pauses between encryptions for longer than "
-            "a trace lasts.",
-        )
+        raise BatchError("missed_trigger", missed_trigger(scope.name, waited))
 
     def _check_stamps(
         self, scope: Scope, times: np.ndarray | None, windows: list[Window], place: str
     ) -> None:
-        self.has_stamps = self._pauses = self._stamps is not None and times is not None
+        self._saw_stamps = self._pauses = self._stamps is not None and times is not None
         if self._stamps is None or times is None:
             self.is_unguarded = True
             return

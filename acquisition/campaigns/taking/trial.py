@@ -118,7 +118,7 @@ def short_of_space(needed: int, free: int, folder: Path) -> Iterator[Notice]:
         yield Notice(
             "disk_space",
             f"The traces to come need {_size(needed)}, but the disk of {folder} has {_size(free)} "
-            "free. The capture will stop when it is full; make room, and go on with --resume.",
+            "free. The capture will stop when it is full; make room, and resume it.",
         )
 
 

@@ -88,6 +88,14 @@ def test_a_changed_config_is_refused_by_its_key(quiet, folder, change, message):
     assert contents(folder) == before
 
 
+def test_a_resume_may_take_smaller_batches_and_seal_sooner(quiet, folder, load, labels_match):
+    capture(quiet(), folder, watch=until(50))
+    assert capture(
+        quiet(campaign={"batch": 30}, store={"seal_seconds": 0}), folder, resume=True
+    ).complete
+    assert load(folder).n_files == 1 + 150 // 30 and labels_match(load(folder))
+
+
 def test_other_ways_of_mixing_two_campaigns_are_refused(quiet, folder):
     capture(quiet(store={"seal_seconds": 0}), folder, watch=until(150))
     config = quiet(store={"seal_seconds": 0})

@@ -18,6 +18,10 @@ FIRST_LOOK = 1000
 POINTS_PER_DOUBLING = 4
 DOUBLINGS_BEFORE_FIRST_LOOK = 2
 BY_ORDER = ("max_abs_t", "samples")
+UNCHECKED = (
+    "This test does not look for outliers, misalignment or drift, which can hide a leak: run "
+    "`leakgauge ttest` on the traces before relying on it."
+)
 
 
 def look_counts(wanted: int) -> list[int]:
@@ -164,10 +168,10 @@ class LiveTest:
                     f"threshold of the looks, but over that of a single test, "
                     f"{each.threshold:.2f}. Take more traces."
                 )
-        if doubted := [line for line in result.sentences() if line.startswith("Inconclusive")]:
-            return "inconclusive", " ".join(doubted)
-        quiet = not all(each.leak for each in result.orders)
-        return "not_detected", result.sentences()[-1] if quiet and not self._leaks else ""
+        if any(each.reason for each in result.orders):
+            doubts = (line for line in result.sentences() if line.startswith("Inconclusive"))
+            return "inconclusive", " ".join(doubts)
+        return "not_detected", "" if self._leaks else " ".join([*result.sentences(), UNCHECKED])
 
     def _sentences(self) -> list[str]:
         lines = []

@@ -53,12 +53,12 @@ class OperatorsBench:
                 "Give it the config of a bench."
             )
         # To pass these over would give a verdict other than the one asked for.
-        if unheeded := sorted(
-            config.ttest.model_dump(exclude_defaults=True, exclude=SUBMITTABLE["ttest"])
-        ):
+        own = config.ttest.model_dump(exclude_defaults=True, exclude=SUBMITTABLE["ttest"])
+        unheeded = [f"ttest.{key}" for key in sorted(own)] + ["[[process]]"] * bool(config.process)
+        if unheeded:
             raise InputError(
-                f"the config sets ttest.{unheeded[0]}, which the daemon's live test does not take. "
-                "Remove it, and run `leakgauge ttest` on the campaign afterwards."
+                f"the config sets {unheeded[0]}, which the daemon's live test does not take. "
+                "Remove it here, and evaluate the campaign's traces with it afterwards."
             )
         self.modelled = config.virtual is not None
         self._fields = dict(all_keys(type(config)))

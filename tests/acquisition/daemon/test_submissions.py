@@ -181,3 +181,8 @@ def test_the_operators_fixed_plaintext_rules_out_no_kind(kind, kept):
     bench = OperatorsBench(Config(virtual={}, campaign={"fixed_plaintext": "11" * 16}))
     campaign = bench.plan(bench.admit(f"campaign.kind = '{kind}'")).config.campaign
     assert (campaign.kind, campaign.fixed_plaintext == "11" * 16) == (kind, kept)
+
+
+def test_a_bench_whose_traces_need_aligning_gets_no_live_verdict_on_raw_ones():
+    with pytest.raises(InputError, match=r"sets \[\[process\]\], which the daemon's live test"):
+        OperatorsBench(load_config("jitter"))

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..errors import InputError, Notice
 from ..traces import Scale, TraceSet
-from ..traces.staging import staged_file
+from ..traces.deferring import DeferringFile
+from ..traces.staging import staged_file, uninterrupted
 from ..traces.traceset import USUAL_GROUPS, SampleAxis
 
 
@@ -52,9 +53,12 @@ def frozen(array: np.ndarray) -> np.ndarray:
 def save_arrays(
     path: str | Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any], *, overwrite: bool
 ) -> None:
-    with staged_file(Path(path), overwrite=overwrite) as partial, h5py.File(partial, "w") as file:
-        file.update({name: np.asarray(values) for name, values in arrays.items()})
-        file.attrs.update(attributes)
+    """Unlike a store, it keeps to the oldest layout of HDF5, which any program can open."""
+    with staged_file(Path(path), overwrite=overwrite) as partial, DeferringFile(partial) as disk:
+        with uninterrupted(), h5py.File(disk, "w") as file:
+            file.update({name: np.asarray(values) for name, values in arrays.items()})
+            file.attrs.update(attributes)
+        disk.check()
 
 
 def json_number(value: float) -> float:

@@ -6,6 +6,9 @@ from ...errors import Notice
 
 HIDING = {
     "key_mismatch": "a wrong key",
+    "labels_at_risk": "shifted labels",
+    "masks_averaged": "averaging over masks",
+    "uneven_retries": "uneven retries",
     "outliers": "outliers",
     "misaligned": "misalignment",
     "poor_alignment": "poor alignment",
@@ -13,6 +16,7 @@ HIDING = {
     "uneven_dropping": "uneven dropping",
     "drift": "drift",
     "clipping": "clipping",
+    "clipped": "clipping",
     "duplicates": "duplicates",
     "blank_traces": "blank traces",
 }
@@ -26,10 +30,10 @@ def caveats_of(warnings: Iterable[Notice]) -> tuple[str, ...]:
 def qualified(passed: str, caveats: Iterable[str]) -> str:
     """End the words of a pass with its caveats, so that it cannot be quoted without them.
 
-    >>> qualified("No leakage detected", ["drift", "clipping"])
+    >>> qualified("No leakage detected", ["drift", "clipping", "clipped"])
     'No leakage detected, but drift and clipping may hide it'
     """
-    faults = listed(HIDING[code] for code in caveats)
+    faults = listed(dict.fromkeys(HIDING[code] for code in caveats))
     return f"{passed}, but {faults} may hide it" if faults else passed
 
 

@@ -1,9 +1,12 @@
+import inspect
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from leakgauge.analysis.detection.judging.planning import plan
+from leakgauge.analysis import TTest, plan, ttest
 from leakgauge.errors import InputError, Notice
+from leakgauge.traces import write_store
 
 
 def moved(rng, order, difference, shape):
@@ -83,6 +86,38 @@ def test_a_fault_that_can_hide_a_leak_stands_beside_the_pass(rng, tested):
     assert warned.headline().endswith("but outliers and misalignment may hide it")
     assert "400 traces, but outliers and misalignment may hide it." in str(warned)
     assert warned.to_json()["caveats"] == ["outliers", "misaligned"]
+
+
+@pytest.mark.parametrize("code", ["labels_at_risk", "masks_averaged", "uneven_retries", "clipped"])
+def test_a_doubt_of_the_capture_still_stands_beside_a_later_pass(code, rng, tmp_path):
+    provenance = {"warnings": [{"code": code, "message": "So the capture said."}]}
+    with write_store(tmp_path / "set.h5", provenance=provenance, expected_traces=400) as append:
+        append(rng.normal(size=(400, 3)), {"group": rng.integers(0, 2, 400)})
+    result = ttest(tmp_path / "set.h5")
+    assert (result.verdict, result.caveats) == ("not_detected", (code,))
+
+
+def test_a_pass_above_order_1_names_what_it_is_blind_to(rng, tested):
+    groups, samples = np.arange(400) % 2, rng.normal(size=(400, 3))
+    assert "`bivariate`" in tested(samples, groups).sentences()[-1]
+    assert "bivariate" not in str(tested(samples, groups, orders=[1]))
+    assert "bivariate" not in str(tested(samples + groups[:, None], groups))
+
+
+@pytest.mark.parametrize(
+    ("count", "settings"), [(60, {}), (400, {"min_effect": 0.01}), (400, {"orders": [2]})]
+)
+def test_a_warning_does_not_repeat_the_verdict(count, settings, rng, tested):
+    groups = np.arange(count) % 2
+    result = tested(rng.normal(size=(count, 3)) + groups[:, None], groups, **settings)
+    (notice,) = result.warnings
+    assert notice.message not in str(result) and "Inconclusive" not in notice.message
+
+
+def test_the_call_and_the_class_take_the_same_settings():
+    call, own = (inspect.signature(each).parameters for each in (ttest, TTest))
+    shared = {name: each.default for name, each in list(call.items())[3:]}
+    assert shared == {name: each.default for name, each in own.items()}
 
 
 def test_a_crossing_below_the_orders_asked_is_not_kept_quiet(rng, tested):

@@ -13,7 +13,7 @@ from numba import njit
 
 from ..errors import InputError
 from ..traces.staging import uninterrupted
-from ..traces.threads import in_threads
+from ..traces.threads import for_kernel, in_threads
 
 # The counts of so many columns stay in the cache while the rows go by.
 TILE_SAMPLES = 32
@@ -82,8 +82,7 @@ class ClassHistograms:
         if not len(labels):
             return
         native = samples.dtype.isnative and samples.dtype.char in "bBhHf"
-        samples = np.require(samples, None if native else np.float64, ["C", "A"]).view()
-        samples.flags.writeable = False  # Numba would compile twice for the two kinds of array.
+        samples = for_kernel(samples, None if native else np.float64)
         labels = labels.astype(np.intp)
         with uninterrupted():
             self._cover(np.array([samples.min(axis=0), samples.max(axis=0)], np.float64))

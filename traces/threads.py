@@ -6,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from ..errors import InputError
 
 Task = TypeVar("Task")
@@ -31,6 +34,13 @@ def in_threads(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[O
     futures = [pool.submit(work, task) for task in tasks]
     wait(futures)
     return [future.result() for future in futures]
+
+
+def for_kernel(values: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """Return an array in C order and read-only: Numba would compile again for each other kind."""
+    values = np.require(values, dtype, ["C", "A"]).view()
+    values.flags.writeable = False
+    return values
 
 
 @cache

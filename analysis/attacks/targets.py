@@ -147,10 +147,14 @@ class AesRound:
         self.variable.check(traces, ("key",))
         key = traces.column("key", slice(1)).reshape(-1)
         for first, values in column_pieces(traces, "key"):
-            if (differs := (values.reshape(len(values), -1) != key).any(axis=1)).any():
+            keys = values.reshape(len(values), -1)
+            if (differs := (keys != key).any(axis=1)).any():
+                fix = "choose its traces with --traces"
+                if (keys[1:] != keys[:-1]).any(axis=1).sum() > len(keys) / 4:
+                    fix = "these are random, so capture again with campaign.kind = random"
                 raise InputError(
                     f"{traces.locate(first + int(differs.argmax()))} has another key than the "
-                    "traces before it. An attack needs one key: choose its traces with --traces."
+                    f"traces before it. An attack needs one key: {fix}."
                 )
         return key.astype(np.uint8)
 

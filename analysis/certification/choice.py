@@ -47,7 +47,7 @@ class Chooser(MomentStatistic[Choice]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"variable": self._variable.label, "model": self._variable.model}
+        return self._variable.settings
 
     def _classes(self, batch: Batch) -> np.ndarray:
         return self._variable.classes(batch.columns)

@@ -128,9 +128,7 @@ class Certification(Statistic[CertifyResult]):
     @property
     def settings(self) -> dict[str, Any]:
         blocks = self._blocks
-        return {
-            "variable": self._variable.label,
-            "model": self._variable.model,
+        return self._variable.settings | {
             "family": self._family,
             "folds": blocks.folds,
             "stages": blocks.stages,

@@ -139,8 +139,7 @@ class Scoring(Statistic[tuple[tuple[Estimate, ...], Subject]]):
     @property
     def settings(self) -> dict[str, Any]:
         """The models are those of the pass before, whose own settings vouch for them."""
-        variable = {"variable": self._variable.label, "model": self._variable.model}
-        return variable | asdict(self._deal)
+        return self._variable.settings | asdict(self._deal)
 
     def state(self) -> State:
         return {"sums": self._sums}

@@ -97,8 +97,8 @@ class Profiling(Statistic[list[Profile]]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        variable = {"variable": self._variable.label, "model": self._variable.model}
-        return variable | {"family": self._family, "shares": self._shares} | asdict(self._deal)
+        family = {"family": self._family, "shares": self._shares}
+        return self._variable.settings | family | asdict(self._deal)
 
     def state(self) -> State:
         state = state_of("histograms", self._histograms)

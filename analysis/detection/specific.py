@@ -15,7 +15,6 @@ from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import LABELS_AT_A_TIME
 from ...traces.views import WithColumns
 from ...traces.views.subset import Subset
-from ..information.known_key import key_notices
 from ..information.variables import INTERMEDIATES, Variable
 
 SYNTAX = re.compile(r"(?P<variable>[^:/\\=]+:[0-9]+)(?:/(?P<model>[^/=]*))?(?:=(?P<values>.*))?")
@@ -93,7 +92,7 @@ class Split:
             f"Group 0 is the {counts[0]:,} traces where {self.names[0]}, and group 1 the "
             f"{counts[1]:,} where {self.names[1]}."
         ) + f" The other {counts[NEITHER]:,} are left out." * bool(counts[NEITHER])
-        grouped.warn(Notice("specific_groups", message), *(key_notices(used) if known else ()))
+        grouped.warn(Notice("specific_groups", message))
         return grouped
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...traces.threads import in_threads, thread_count
+from ...traces.threads import for_kernel, in_threads, thread_count
 from .scan import HASH, KEY, LEVEL, LINE, LOT, N_FIELDS, SPAN, scan
 
 SAMPLES_A_LINE, MOST_LINES = 512, 16
@@ -85,7 +85,7 @@ class Survey:
 
     def add(self, samples: np.ndarray, indices: np.ndarray, labels: np.ndarray) -> None:
         """Add the traces that follow. `labels` is uint8."""
-        indices, labels = _plain(indices, np.int64), _plain(labels, np.uint8)
+        indices, labels = for_kernel(indices, np.int64), for_kernel(labels, np.uint8)
         while len(labels):
             step = max(FIRST_STEP, GROWTH * int(self.counts.sum()))
             self._add_step(samples[:step], indices[:step], labels[:step])
@@ -160,12 +160,6 @@ class Survey:
         else:
             self.kept = np.concatenate([self.kept[stays[:held]], records[new]])
             self.traces = np.concatenate([self.traces[stays[:held]], traces])
-
-
-def _plain(values: np.ndarray, dtype: type) -> np.ndarray:
-    values = np.require(values, dtype, ["C", "A"]).view()
-    values.flags.writeable = False  # Numba would compile twice for the two kinds of array.
-    return values
 
 
 class _Scanned(NamedTuple):

@@ -92,7 +92,7 @@ class Snr(MomentStatistic[SnrResult]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"variable": self._variable.label, "model": self._variable.model}
+        return self._variable.settings
 
     def state(self) -> State:
         return super().state() | state_of("other_bytes", self._others)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from ...errors import InputError
 from ...traces import TraceSet
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import column_pieces
+from ...traces.views.basic import View
+from .known_key import key_notices
 
 INTERMEDIATES = {
     "sbox": (aes.first_round_sbox, ("plaintext", "key")),
@@ -80,6 +82,11 @@ class Variable:
         model = self.model.replace(":", " ") if ":" in self.model else f"the {self.model}"
         return f"{model} of {self.label}"
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint knows it by."""
+        return {"variable": self.label, "model": self.model}
+
     def singles(self) -> list[Self]:
         """Return each byte of the run as a variable of its own."""
         return [replace(self, byte=self.byte + at, n_bytes=1) for at in range(self.n_bytes)]
@@ -127,7 +134,7 @@ class Variable:
         raise InputError(f"{cause}. {advice}")
 
     def usable(self, traces: TraceSet) -> TraceSet:
-        """Return the traces that can be profiled: those of a fixed input cannot.
+        """Return the traces that can be profiled, without a fixed input's. Warn of a wrong key.
 
         The columns' values are left to `check`, which reads them all, and which the runner calls.
         """
@@ -136,7 +143,11 @@ class Variable:
             return traces
         usable = without_fixed_input(traces, self.columns)
         # Where the text never changes, it is the key that is fixed or random.
-        return without_fixed_input(traces, self.columns[::-1]) if usable is traces else usable
+        usable = without_fixed_input(traces, self.columns[::-1]) if usable is traces else usable
+        if notices := key_notices(usable):
+            usable = View(usable)  # The caller's own set keeps its warnings.
+            usable.warn(*notices)
+        return usable
 
     @property
     def _span(self) -> slice:

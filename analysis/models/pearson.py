@@ -83,16 +83,6 @@ class Pearson:
         alpha, width = total / 2 * (1 - g * (total + 2) / q), math.sqrt(self.variance) * q / 2
         return Beta(alpha, total - alpha, self.mean - width * alpha / total, width)
 
-    def moment(self, order: int) -> float:
-        """Return a standardised moment, or infinity where the tails are too heavy for it."""
-        moments = [1.0, 0.0, 1.0, self.skewness, self.kurtosis]
-        for j in range(4, order):
-            above, below = next_moment(moments, j)
-            if below <= 0:
-                return math.inf
-            moments.append(above / below)
-        return moments[order]
-
     def log_density(self, leaks: np.ndarray) -> np.ndarray:
         """Return minus infinity outside the support."""
         with np.errstate(divide="ignore", invalid="ignore"):

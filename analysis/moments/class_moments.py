@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...traces.staging import uninterrupted
-from ...traces.threads import in_threads, thread_count
+from ...traces.threads import for_kernel, in_threads, thread_count
 from .bookkeeping import note_levels, sort_rows
 from .class_variances import sum_over_classes
 from .integer_sums import add_integer_rows, suits_integers
@@ -86,7 +86,7 @@ class ClassMoments:
             raise IndexError(f"labels must be uint8, and below {each}")
         if highest < self.for_means(samples):
             raise TypeError("the general kernel needs room for the squares")
-        samples = _for_kernel(samples)
+        samples = _in_a_kernel_type(samples)
         threads = max(1, min(thread_count(), len(labels) * samples.size // LEAST_TASK))
         tiles = -(-n_samples // TILE_SAMPLES)
         least_rows = INTEGER_ROWS_FOR_A_MERGE if self._is_exact(samples) else ROWS_FOR_A_MERGE
@@ -246,13 +246,11 @@ def _sorted_rows(labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.nda
     return padded, np.append(starts[:, :-1], labels.size)
 
 
-def _for_kernel(samples: np.ndarray) -> np.ndarray:
+def _in_a_kernel_type(samples: np.ndarray) -> np.ndarray:
     dtype = samples.dtype.newbyteorder("=")
     if dtype.kind not in "iu" and dtype != np.float32:
         dtype = {np.bool_: np.uint8, np.float16: np.float32}.get(dtype.type, np.float64)
-    samples = np.require(samples, dtype, ["C", "A"]).view()
-    samples.flags.writeable = False  # Numba would compile twice for the two kinds of array.
-    return samples
+    return for_kernel(samples, dtype)
 
 
 def _describe(samples: np.ndarray, highest: int) -> Samples:

@@ -9,6 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numba import njit
 
+from ...traces.threads import for_kernel
+
 MODULUS = 1 << 64
 
 
@@ -25,8 +27,7 @@ def row_checksums(values: np.ndarray, first: int) -> np.ndarray:
     if values.dtype.kind in "OSU":
         # The width of a batch of text is that of its longest entry, so the padding must not count.
         values = values if values.dtype.kind == "S" else np.char.encode(values.astype(str))
-    rows = np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
-    rows.flags.writeable = False  # Numba would compile twice for the two kinds of array.
+    rows = for_kernel(values).reshape(len(values), -1).view(np.uint8)
     sums = lots(np.arange(first, first + len(rows)))
     _add_weighted_words(rows, _weights(rows.shape[1] // 4 + 1), sums)
     return lots(sums)

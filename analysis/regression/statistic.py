@@ -87,7 +87,7 @@ class Regression(Statistic[RegressionResult]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"variable": self._variable.label, "model": self._variable.model}
+        return self._variable.settings
 
     def state(self) -> State:
         return state_of("products", self._products)

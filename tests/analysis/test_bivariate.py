@@ -163,6 +163,12 @@ def test_copies_of_a_biased_bit_are_left_to_the_ttest_with_a_warning(rng):
     assert ttest(samples, groups).leak_order == 1
 
 
+def test_two_sets_are_two_groups(rng):
+    samples, groups = two_shares(rng)
+    apart = bivariate(samples[groups == 0], against=samples[groups == 1])
+    np.testing.assert_allclose(apart.t, bivariate(samples, groups).t, atol=1e-3)
+
+
 def test_a_large_difference_of_means_hides_no_pair(rng):
     samples, groups = two_shares(rng)
     assert bivariate(samples + 1e8 * groups[:, np.newaxis], groups).pairs()[0][:2] == (3, 7)

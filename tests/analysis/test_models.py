@@ -11,7 +11,7 @@ from leakgauge.analysis.histograms import ClassHistograms
 from leakgauge.analysis.models.histogram import Histogram
 from leakgauge.analysis.models.mixture import Mixture, weight_chances
 from leakgauge.analysis.models.model import panels
-from leakgauge.analysis.models.pearson import Pearson, PearsonTemplates
+from leakgauge.analysis.models.pearson import Pearson, PearsonTemplates, next_moment
 from leakgauge.analysis.models.templates import Templates
 from leakgauge.errors import InputError
 
@@ -23,6 +23,13 @@ def pearson_of(distribution):
     return Pearson(mean, variance, skewness, excess + 3)
 
 
+def fifth_and_sixth(fit):
+    moments = [1, 0, 1, fit.skewness, fit.kurtosis]
+    for j in (4, 5):
+        moments.append(np.divide(*next_moment(moments, j)))
+    return moments[5:]
+
+
 def bit_chances(shares):
     return np.array([weight_chances(shares, bit, 1) for bit in (0, 1)])
 
@@ -31,7 +38,7 @@ def test_type_one_has_the_reference_parameters_and_moments():
     fit = Pearson(13 / 7, 0.2295918367, 0.5962847940, 2.88)
     assert fit.type == "I"
     assert fit.beta == pytest.approx((2, 5, 1, 3), abs=1e-8)
-    assert [fit.moment(5), fit.moment(6)] == pytest.approx([4.544774, 14.681212], abs=1e-6)
+    assert fifth_and_sixth(fit) == pytest.approx([4.544774, 14.681212], abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +70,7 @@ def test_a_density_has_the_moments_that_it_was_made_from(name, skewness, kurtosi
     fit = Pearson(100, 4, skewness, kurtosis)
     leaks, weights = panels([fit.edges()])
     mass, z = weights * np.exp(fit.log_density(leaks)), (leaks - 100) / 2
-    expected = [1, 0, 1, skewness, kurtosis, fit.moment(5), fit.moment(6)]
+    expected = [1, 0, 1, skewness, kurtosis, *fifth_and_sixth(fit)]
     assert fit.type == name
     assert [mass @ z**j for j in range(7)] == pytest.approx(expected, rel=1e-5, abs=1e-5)
 
@@ -78,9 +85,8 @@ def test_about_half_of_gaussian_samples_are_not_type_one_and_none_is_clamped(rng
         _ = others[0].beta
 
 
-def test_two_values_have_no_density_and_heavy_tails_no_sixth_moment():
+def test_two_values_have_no_density():
     assert Pearson(0, 1, 0, 1).type == Pearson(0, 0, 0, 3).type == "degenerate"
-    assert pearson_of(stats.t(5)).moment(6) == math.inf
 
 
 def test_two_shares_have_the_reference_mi_and_gaussian_pi_and_hi():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from leakgauge.analysis import bivariate, ttest
+from leakgauge.analysis import bivariate, regress, snr, ttest
 from leakgauge.analysis.detection.two_groups import open_grouped
 from leakgauge.ciphers import aes
 from leakgauge.evaluation import load_config
@@ -115,8 +115,11 @@ def test_a_fixed_key_under_one_plaintext_is_left_out_too(rng):
 
 @pytest.mark.parametrize(("key", "warned"), [(HEX, False), ("ff" * 16, True)])
 def test_a_wrong_key_is_pointed_out(capture, key, warned):
-    grouped = open_grouped(open_traces(capture(), key=key), "sbox:3/bit:0")
-    assert ("key_mismatch" in [notice.code for notice in grouped.warnings]) is warned
+    traces = open_traces(capture(), key=key)
+    found = open_grouped(traces, "sbox:3/bit:0"), snr(traces, "sbox:3"), regress(traces, "sbox:3")
+    for each in found:
+        assert [notice.code for notice in each.warnings].count("key_mismatch") == warned
+    assert not traces.warnings
 
 
 def test_the_last_round_of_real_hardware_leaks(leakgauge, shared_data, manifest):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from ..threads import for_kernel
+
 kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
@@ -31,8 +33,7 @@ def add_up(samples: np.ndarray, runs: np.ndarray, sums: np.ndarray) -> None:
     dtype = samples.dtype.newbyteorder("=")
     if dtype.kind not in "iu" and dtype != np.float32:
         dtype = np.uint8 if dtype.kind == "b" else np.float64
-    samples = np.require(samples, dtype, ["C", "A"]).view()
-    samples.flags.writeable = False  # Numba would compile twice for the two kinds of array.
+    samples = for_kernel(samples, dtype)
     _add_runs(samples, runs, sums, np.float64(0) if sums.dtype.kind == "f" else np.int64(0))
 
 

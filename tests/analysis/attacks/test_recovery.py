@@ -123,6 +123,15 @@ def test_fixed_inputs_are_refused_and_give_no_key_of_zeros(rng, variable, n_inpu
         cpa(open_traces(rng.normal(size=plaintext.shape), columns=columns), variable)
 
 
+@pytest.mark.parametrize(("interleaved", "advice"), [(True, "campaign.kind"), (False, "--traces")])
+def test_several_keys_get_advice_that_can_be_followed(rng, device, interleaved, advice):
+    (samples, columns), keys = device(100), np.zeros((100, 16), np.uint8)
+    keys[50:] = rng.integers(0, 256, (50 if interleaved else 1, 16))
+    columns["key"] = rng.permutation(keys) if interleaved else keys
+    with pytest.raises(InputError, match=advice):
+        cpa(open_traces(samples, columns=columns))
+
+
 def test_bytes_that_never_vary_are_not_recovered_under_a_key_of_zeros(rng, weight):
     plaintext = rng.integers(0, 256, (100, 16), np.uint8)
     plaintext[:, 14:] = 7

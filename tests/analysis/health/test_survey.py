@@ -59,7 +59,7 @@ def test_any_split_and_merge_keeps_the_same_traces_and_warnings(rng):
         np.testing.assert_array_equal(theirs, values, name)
     one, other = (each.conclude(each.measure(), Subject.of(traces)) for each in (whole, total))
     assert [notice.code for notice in one.warnings] == ["outliers", "duplicates"]
-    assert one.to_json() == other.to_json()
+    assert one == other
 
 
 @pytest.mark.parametrize("kind", ["noise", "ramp", "constant"])

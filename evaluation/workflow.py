@@ -81,7 +81,21 @@ class _Sets:
         self._read_profile = files.open("profile.input") if files else None
         require_room(folder, [self.read, self._read_profile], overwrite=overwrite)
         if self.read is None:
-            require_free(campaign_files(folder / CAMPAIGN_FOLDER), overwrite=overwrite)
+            self._require_free()
+
+    def _require_free(self) -> None:
+        """A capture may have taken days, so say how to keep it before how to replace it."""
+        names = [CAMPAIGN_FOLDER]
+        if self.config.profile and not self._read_profile:
+            names.append(PROFILE_FOLDER)
+        stores = [path for name in names for path in campaign_files(self.folder / name)]
+        if stores and not self._overwrite:
+            raise InputError(
+                f"{stores[0]} exists. To evaluate that capture, name its folder in input.traces. "
+                "Or choose another output, or replace it with --force."
+            )
+        inputs = self._read_profile.origin.files if self._read_profile else ()
+        require_free(stores, overwrite=True, inputs=inputs)
 
     @cached_property
     def tested(self) -> TraceSet:

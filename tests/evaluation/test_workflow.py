@@ -81,6 +81,16 @@ def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leak
 
 
 @pytest.mark.usefixtures("undrawn")
+def test_a_capture_without_its_report_is_offered_as_input_and_never_replaced_while_read(leakgauge):
+    words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
+    leakgauge("capture", *words[1:3], "out/traces", *words[4:])
+    leakgauge(*words).refused("exists", "input.traces", "--force")
+    leakgauge(*words, "--force", "--set=profile.input.traces=out/traces").refused("is an input")
+    result = leakgauge(*words, "--set=input.traces=out/traces", "--json").json
+    assert sum(result["ttest"]["n_traces"]) == 6000
+
+
+@pytest.mark.usefixtures("undrawn")
 def test_ctrl_c_in_the_report_leaves_the_traces_and_no_part_of_it(leakgauge, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -18,7 +18,7 @@ from ...errors import Notice
 from ..configuring.config import BoundConfig
 from ..findings import Findings
 from .assessment import Assessment, Case
-from .profiling import MODEL_REJECTED
+from .profiling import MODEL_REJECTED, moments
 
 # The number of shares that Grégoire et al. bound.
 DEFAULT_SHARES = 8
@@ -126,11 +126,11 @@ def _doubts(found: Findings, tested_shares: int | None) -> tuple[Notice, ...]:
     # Independent shares under Gaussian noise do not skew a sample below their own number. They do
     # flatten it, so a rejected kurtosis says nothing against them.
     rejected = found.certification.rejected_moments if found.certification else []
-    if any(moment < min(4, tested_shares or 4) for moment in rejected):
+    if telling := [moment for moment in rejected if moment < min(4, tested_shares or 4)]:
         message = (
-            f"Certification rejects the Gaussian model of the tested traces at moment "
-            f"{rejected[0]}. Independent shares under steady Gaussian noise would pass there, so "
-            "the shares may recombine, or the noise is not what the bound assumes."
+            f"Certification rejects the Gaussian model of the tested traces at {moments(telling)}. "
+            "Independent shares under steady Gaussian noise would pass there, so the shares may "
+            "recombine, or the noise is not what the bound assumes."
         )
         doubts.append(Notice(MODEL_REJECTED, message))
     return tuple(doubts)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...analysis.certification import information
 from ...analysis.certification.perceived import LEAST_TRACES
+from ...analysis.detection.caveats import listed
 from ...analysis.information.bounds.conversion import profile
 from ...analysis.information.variables import Variable
 from ...analysis.statistic import Statistic
@@ -14,6 +15,10 @@ from ..findings import Findings
 from .certifying import certify_profile
 
 MODEL_REJECTED = "model_rejected"
+
+
+def moments(numbers: list[int]) -> str:
+    return f"moment{'s' * (len(numbers) > 1)} {listed(map(str, numbers))}"
 
 
 def profile_findings(
@@ -31,7 +36,7 @@ def profile_findings(
     found = replace(found, profile_certification=certified)
     if rejected := certified.rejected_moments:
         message = (
-            f"Certification rejects Gaussian noise in the profile, at moment {rejected[0]}. "
+            f"Certification rejects Gaussian noise in the profile, at {moments(rejected)}. "
             "The bound assumes it, so a better model may need fewer measurements."
         )
         found = replace(found, notices=(Notice(MODEL_REJECTED, message),))

@@ -1,9 +1,10 @@
 """What the three steps showed, and what none of them can."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ...analysis.detection.caveats import listed
 from ...analysis.information.bounds.operations import Operations
 from ...errors import Notice
 from ..findings import EMULATED, Findings
@@ -96,7 +97,7 @@ class HighOrder(Findings):
         if self._broken:
             return f"{name}: a gadget is insecure"
         if models := dict.fromkeys(each.leakage for each in self.detections if each.drops):
-            return f"{name}: the order drops under {_listed(models)} leakage"
+            return f"{name}: the order drops under {listed(models)} leakage"
         if any(each.suspect for each in self.detections):
             return f"{name}: inconclusive, as the calibrated t crosses below the expected order"
         if self.verdict == "inconclusive":
@@ -125,16 +126,17 @@ class HighOrder(Findings):
             "The AND is not SNI with {} shares.": weak,
         }
         lines = [each.detail.partition("\n")[0] for each in self._broken]
-        return " ".join(lines + [form.format(_listed(own)) for form, own in forms.items() if own])
+        lines += [form.format(listed(map(str, own))) for form, own in forms.items() if own]
+        return " ".join(lines)
 
     def _moments(self) -> str:
         parts = []
         for model in dict.fromkeys(each.leakage for each in self.detections):
             own = [each for each in self.detections if each.leakage == model]
-            orders = _listed(each.ttest.leak_order or "none" for each in own)
+            orders = listed(str(each.ttest.leak_order or "none") for each in own)
             parts.append(f"{orders} under {model}")
         first = [each for each in self.detections if each.leakage == self.detections[0].leakage]
-        expected = _listed(each.live_shares for each in first)
+        expected = listed(str(each.live_shares) for each in first)
         plural = "s" * (len(first) > 1)
         return f"Expected first at order{plural} {expected}, leaks show at {'; '.join(parts)}."
 
@@ -182,7 +184,7 @@ class HighOrder(Findings):
             "pipeline registers and glitches, and noise that nobody chose.",
             f"What reduces the order of 2 or 4 shares reduces that of {SHARES} by the same factor. "
             "A test of a reduced version cannot show that.",
-            f"The t-tests cover {_listed(self.settings.leakage)} leakage alone. Another model, or "
+            f"The t-tests cover {listed(self.settings.leakage)} leakage alone. Another model, or "
             f"a leak too small for {self.settings.traces:,} traces, may lower the order further.",
             "They look at one S-box, one sample at a time. The linear layer, the key's refresh "
             "and the generator of random words are not tested.",
@@ -236,8 +238,3 @@ class HighOrder(Findings):
         results = {"ttest": self.ttest, "ttest-kept": contrast, "regression": self.regression}
         plots = {name: result.plot() for name, result in results.items() if result}
         return plots | (self.bound.plots() if self.bound else {})
-
-
-def _listed(items: Iterable[object]) -> str:
-    *first, last = map(str, items)
-    return f"{', '.join(first)} and {last}" if first else last

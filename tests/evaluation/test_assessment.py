@@ -1,10 +1,13 @@
 """How `evaluate` joins the t-test, the certification and the two bounds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from leakgauge.analysis import bound
 from leakgauge.ciphers import aes
+from leakgauge.errors import Notice
 from leakgauge.evaluation import evaluate, load_config, workflow
 from leakgauge.traces import write_store
 
@@ -132,6 +135,15 @@ def test_a_named_bit_does_not_hide_behind_the_bytes_others(weights, missed, leak
     assert ("model_misses_leak" in [warning["code"] for warning in warnings]) == missed
     exact = leakgauge(*words.split(), "--method", "exact").json
     assert exact["snr"] == pytest.approx(0.25, rel=0.15)
+
+
+def test_a_fault_of_the_profile_alone_is_no_caveat_of_the_pass(evaluated):
+    findings = evaluated(None, 4)
+    clipping = [Notice("clipping", "It clips.")]
+    profile = replace(findings.snr, subject=findings.snr.subject.warned(clipping))
+    assert "clipping" in codes(doubted := replace(findings, snr=profile))
+    assert doubted.caveats == ()
+    assert replace(findings, ttest=findings.ttest.warned(clipping)).caveats == ("clipping",)
 
 
 def test_the_lowest_possible_figure_reads_as_one_measurement(evaluated, rng):

@@ -40,7 +40,8 @@ def test_sha256sum_accepts_the_inputs_until_one_changes(leakgauge, files, system
     check = [system_program("sha256sum"), "--check", "--strict", "out/inputs.sha256"]
     assert subprocess.run(check, capture_output=True).returncode == 0
     digest = hashlib.sha256(Path("out/inputs.sha256").read_bytes()).hexdigest()
-    assert digest in Path("out/report.html").read_text()
+    page = Path("out/report.html").read_text()
+    assert digest in page and "of the copy" not in page
     np.save("labels.npy", np.load("labels.npy")[::-1])
     assert subprocess.run(check, capture_output=True).returncode == 1
 
@@ -80,6 +81,12 @@ def test_a_window_and_skipped_traces_of_several_files_are_on_record(leakgauge, f
 def test_exclusions_name_their_group_s_set(leakgauge, files):
     record = recorded(leakgauge, "ttest", "a.npy", "--against", "b.npy", "--traces", "7:")
     assert record["exclusions"] == [f"Tested set: traces 0:7, in {name}.npy" for name in "ab"]
+
+
+def test_a_copy_s_hashes_are_not_passed_off_as_the_original_s(leakgauge, files):
+    assert leakgauge("convert", "a.npy", "--column", "group=labels.npy", "-o", "a.h5").status == 0
+    assert [each["path"] for each in recorded(leakgauge, "ttest", "a.h5")["inputs"]] == ["a.h5"]
+    assert "The hashes are of the copy" in Path("out/report.html").read_text()
 
 
 def test_traces_of_a_third_label_count_as_left_out(files):

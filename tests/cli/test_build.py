@@ -8,6 +8,8 @@ import pytest
 from leakgauge.evaluation import build
 from leakgauge.firmware import registry
 
+SMALL = "bitsliced-present"  # The quickest to build, for tests that any firmware would serve.
+
 
 @pytest.fixture
 def tamper(monkeypatch):
@@ -55,6 +57,7 @@ def test_the_costs_are_measured_on_the_code_that_was_built(leakgauge, tamper):
     assert (padded["stack_bytes"], padded["random_bytes"]) == (2048, plain["random_bytes"])
 
 
+@pytest.mark.slow
 def test_the_gnu_compiler_builds_it_too_and_the_text_says_emulated(leakgauge, system_program):
     system_program("arm-linux-gnueabihf-gcc")
     built = leakgauge("build", "neon-aes-4x2", "--shares", 4, "--compiler", "gnu", "-o", "out")
@@ -68,10 +71,10 @@ def test_only_force_replaces_a_file_and_it_leaves_the_users_own(leakgauge):
     Path("out").mkdir()
     for name in ("Makefile", "notes.txt"):
         Path("out", name).write_text("mine")
-    leakgauge("build", "neon-aes-4", "-o", "out").refused("Makefile", "--force")
+    leakgauge("build", SMALL, "-o", "out").refused("Makefile", "--force")
     assert [path.read_text() for path in Path("out").iterdir()] == ["mine", "mine"]
-    assert leakgauge("build", "neon-aes-4", "-o", "out", "--force").status == 0
-    assert "agent.elf" in Path("out/Makefile").read_text()
+    assert leakgauge("build", SMALL, "-o", "out", "--force").status == 0
+    assert "firmware.elf" in Path("out/Makefile").read_text()
     assert Path("out/notes.txt").read_text() == "mine"
 
 
@@ -92,7 +95,7 @@ def test_only_force_replaces_a_file_and_it_leaves_the_users_own(leakgauge):
         (["m4-aes-32", "--random-bits", 2, "--shares", 4], ["for 32 shares, not 4"]),
         (["m4-aes-32", "--board", "pico"], ["pico", "stm32f4"]),
         (["m4-fantomas-32", "--random-cycles", -1], ["-1 cycles"]),
-        (["neon-aes-4", "--compiler", "icc"], ["icc", "zig or gnu"]),
+        ([SMALL, "--compiler", "icc"], ["icc", "zig or gnu"]),
     ],
 )
 def test_a_wrong_choice_is_refused_and_leaves_nothing(words, message, leakgauge, tmp_path):
@@ -103,7 +106,7 @@ def test_a_wrong_choice_is_refused_and_leaves_nothing(words, message, leakgauge,
 @pytest.mark.parametrize("package", ["ziglang", "unicorn"])
 def test_a_missing_extra_gives_the_install_command(package, leakgauge, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    leakgauge("build", "neon-aes-4", "-o", "out").refused(package, 'pip install ".[firmware]"')
+    leakgauge("build", SMALL, "-o", "out").refused(package, 'pip install ".[firmware]"')
     assert list(tmp_path.iterdir()) == []
 
 
@@ -123,6 +126,7 @@ def test_a_faulty_cipher_is_never_written(change, words, leakgauge, tamper, tmp_
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_cortex_m4_cipher_with_a_wrong_answer_is_never_written(leakgauge, tamper, tmp_path):
     tamper(lambda cipher: edited(cipher, "masked_cipher.S", ", ror #1", ", lsr #1"))
     built = leakgauge("build", "m4-fantomas-32", "--shares", 2, "-o", "out")
@@ -150,17 +154,15 @@ def test_a_dearer_random_word_changes_only_the_randomness_of_the_split(leakgauge
 
 
 MOST_CYCLES = {"m4-aes-32": 1_900_000, "m4-fantomas-32": 850_000}
+QUICK = "m4-fantomas-32", 32
 
 
 @pytest.mark.parametrize(
     ("name", "shares"),
     [
-        *((name, 32) for name in MOST_CYCLES),
-        *(
-            pytest.param(name, shares, marks=pytest.mark.slow)
-            for name in MOST_CYCLES
-            for shares in (2, 4, 8, 16)
-        ),
+        pytest.param(name, shares, marks=() if (name, shares) == QUICK else pytest.mark.slow)
+        for name in MOST_CYCLES
+        for shares in (2, 4, 8, 16, 32)
     ],
 )
 def test_the_manual_gives_the_modelled_costs_which_beat_the_targets(name, shares, root, tmp_path):

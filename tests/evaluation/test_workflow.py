@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from leakgauge.evaluation import evaluate, load_config
+from leakgauge.evaluation import Findings, evaluate, load_config
 from leakgauge.evaluation.report import writer
 from leakgauge.traces import open_traces, write_store
 
@@ -13,6 +13,13 @@ SHORT = ["campaign.traces=6000", "profile.traces=3000"]
 
 def settings(*pairs):
     return [f"--set={pair}" for pair in pairs]
+
+
+@pytest.fixture
+def unshown(undrawn, monkeypatch):
+    """A report without figures, and with an empty page: those two are most of its time."""
+    monkeypatch.setattr(Findings, "plots", lambda _: {})
+    monkeypatch.setattr(writer, "_page", lambda *_: "")
 
 
 def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
@@ -47,7 +54,7 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unshown")
 def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
     words = settings("virtual.shares=2", "virtual.noise=1", "campaign.traces=20000")
     outcome = leakgauge("evaluate", "demo", *words, "--json", "--fail-on-leak")
@@ -60,7 +67,7 @@ def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
     ]
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unshown")
 def test_the_saved_config_repeats_a_run_whose_seed_was_drawn(tmp_path):
     (tmp_path / "a.toml").write_text("[virtual]\n[profile]\n")
     first = evaluate(load_config(tmp_path / "a.toml", SHORT), tmp_path / "one")
@@ -69,7 +76,7 @@ def test_the_saved_config_repeats_a_run_whose_seed_was_drawn(tmp_path):
     assert first.snr.snr == second.snr.snr
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unshown")
 def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leakgauge, tmp_path):
     words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
     leakgauge(*words, "--set=store.seal_seconds=0")
@@ -80,7 +87,7 @@ def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leak
     assert sum(again["ttest"]["n_traces"]) == 500
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unshown")
 def test_a_capture_without_its_report_is_offered_as_input_and_never_replaced_while_read(leakgauge):
     words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
     leakgauge("capture", *words[1:3], "out/traces", *words[4:])
@@ -103,7 +110,7 @@ def test_ctrl_c_in_the_report_leaves_the_traces_and_no_part_of_it(leakgauge, tmp
     ]
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unshown")
 def test_a_leak_below_the_share_count_lowers_the_reduced_order(tmp_path, rng):
     bits = rng.integers(0, 2, 4_000, dtype=np.uint8)
     with write_store(tmp_path / "a.h5", provenance={"target": {"shares": 8}}) as append:

@@ -45,14 +45,6 @@ class HighOrder(Findings):
     cases: tuple[Case, ...] = ()
 
     @property
-    def modelled(self) -> bool:
-        return True
-
-    @property
-    def modelled_note(self) -> str:
-        return EMULATED
-
-    @property
     def worst(self) -> Detection:
         return worst(self.detections)
 

@@ -1,3 +1,4 @@
+import functools
 import re
 import subprocess
 from pathlib import Path
@@ -9,12 +10,31 @@ import pytest
 from leakgauge.analysis import snr
 from leakgauge.emulation.lowering.leakage import MODELS
 from leakgauge.evaluation import emulate
+from leakgauge.evaluation.emulating import subjects
 from leakgauge.firmware import beaglebone, neon, registry
 from leakgauge.traces import open_traces
 
 SECRET = '{ name = "x", role = "secret", shares = 2 }'
 RANDOM = '{ role = "random", by_value = true }'
 OUTPUT = '{ name = "y", role = "output", shares = 2 }'
+
+
+@pytest.fixture(scope="module", autouse=True)
+def built_once():
+    """Building takes longer than most of these tests, and the same sources give the same code."""
+    compiled, images = subjects._compiled, {}
+
+    def remembered(spec, folder, compiler):
+        texts = [(folder / source).read_bytes() for source in spec.sources]
+        key = repr((texts, compiler, spec.model_dump(exclude={"argument"})))
+        if key not in images:
+            images[key] = compiled(spec, folder, compiler)
+        return images[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subjects, "_compiled", remembered)
+        patch.setattr(subjects, "Firmware", functools.cache(subjects.Firmware))
+        yield
 
 
 @pytest.fixture
@@ -32,12 +52,17 @@ def run_c(leakgauge):
     return run
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def codes(found):
     return [warning["code"] for warning in found["warnings"]]
 
 
-def test_a_second_order_flaw_passes_the_univariate_test_and_fails_the_bivariate(leakgauge):
-    flags = "--leakage", "weight", "--count", 20_000, "--fail-on-leak", "--json"
+@pytest.mark.parametrize("count", [3_000, slow(100_000)])
+def test_a_second_order_flaw_passes_the_univariate_test_and_fails_the_bivariate(count, leakgauge):
+    flags = "--leakage", "weight", "--count", count, "--fail-on-leak", "--json"
     single = leakgauge("emulate", "example-flawed", *flags)
     assert (single.status, single.json["verdict"], single.json["culprits"]) == (
         0,
@@ -294,12 +319,12 @@ SLOW_PATH = "word out;\n__attribute__((noinline)) void slow(void) { out = 1; }\n
 @pytest.mark.parametrize(
     ("condition", "cause", "verdict", "words"),
     [
-        ("(x[0] ^ x[1]) & 1", "secret", "leak", "Timing leak"),
-        ("x[0] == x[1]", "secret", "leak", "Timing leak"),
+        slow("(x[0] ^ x[1]) & 1", "secret", "leak", "Timing leak"),
+        slow("x[0] == x[1]", "secret", "leak", "Timing leak"),
         ("((x[0] ^ x[1]) & 0x3ff) == 0x123", "secret", "leak", "Timing leak"),
-        ("x[0] & 1", "shares", "inconclusive", "a masked value"),
+        slow("x[0] & 1", "shares", "inconclusive", "a masked value"),
         ("(x[1] & 0x1ff) == 5", "shares", "inconclusive", "a masked value"),
-        ("r & 1", "masks", "inconclusive", "the masks alone, not on the secret"),
+        slow("r & 1", "masks", "inconclusive", "the masks alone, not on the secret"),
         ("(r & 0x1ff) == 5", "masks", "inconclusive", "the masks alone, not on the secret"),
     ],
 )
@@ -399,7 +424,7 @@ def planted(tmp_path_factory):
     return project.build(tmp_path_factory.mktemp("planted"))
 
 
-@pytest.mark.parametrize("count", [8_000, pytest.param(4_000_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [8_000, slow(4_000_000)])
 def test_a_planted_rotation_leaks_at_order_2_and_is_named(count, planted, leakgauge, undrawn):
     flags = "--elf", planted, "--leakage", "distance", "--count", count, "--fixed", "zeros"
     found = leakgauge("emulate", "neon-aes-4", *flags, "-o", "report", "--json").json
@@ -423,13 +448,7 @@ def test_a_planted_rotation_leaks_at_order_2_and_is_named(count, planted, leakga
 
 @pytest.mark.parametrize(
     ("name", "built", "given"),
-    [
-        ("bitsliced-present", 2, 3),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [("bitsliced-present", 3, 2), ("m4-fantomas-32", 2, 32)]
-        ),
-    ],
+    [("fg-present", 2, 3), slow("fg-present", 3, 2), slow("m4-fantomas-32", 2, 32)],
 )
 def test_an_elf_of_other_shares_is_refused_and_never_passes(
     name, built, given, leakgauge, tmp_path
@@ -474,7 +493,7 @@ def lowest(**options):
     return found.leak_order
 
 
-@pytest.mark.parametrize("count", [8_000, pytest.param(4_000_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [8_000, slow(4_000_000)])
 def test_transitions_cost_lean_two_orders_and_hardened_none(count):
     assert lowest(count=count, leakage="distance") == 2
     assert lowest(count=count, profile="hardened") == (4 if count > 1e6 else None)

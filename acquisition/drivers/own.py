@@ -1,13 +1,16 @@
 """Holds a scope or target class of the user's own to the interface that a campaign relies on."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ...errors import BenchError, InputError
+from ...traces.traceset import Scale
 from ..instruments import Hello, LinkError, Request, Segments, Settings
 from ..plugins import describe, load_class
 from .config import BOARD_KEYS, ScopeConfig, TargetConfig
@@ -50,6 +53,8 @@ class _Own:
             raise
         except MISTAKES as error:
             raise InputError(f"{self._reference} raised {describe(error)}. Mend that.") from error
+        except SystemExit as error:  # It would end the capture in silence, with any status.
+            raise self._breach(f"it must raise an error, not {describe(error)}") from error
         except Exception as error:
             kind = LinkError if isinstance(error, ConnectionError | EOFError) else BenchError
             raise kind(f"{self.name} failed with {describe(error)}.") from error
@@ -59,6 +64,8 @@ class _Own:
 
 
 class OwnScope(_Own):
+    _granted = 0
+
     def set_up(self) -> Settings:
         settings = self._call(self._inner.set_up)
         if isinstance(settings, dict):
@@ -71,7 +78,8 @@ class OwnScope(_Own):
         granted = self._call(self._inner.set_segments, count)
         if not (isinstance(granted, int | np.integer) and 1 <= granted <= count):
             raise self._breach(f"set_segments({count}) must return 1 to {count}, not {granted!r}")
-        return int(granted)
+        self._granted = int(granted)
+        return self._granted
 
     def arm(self) -> None:
         self._call(self._inner.arm)
@@ -84,14 +92,40 @@ class OwnScope(_Own):
 
     def read(self) -> Segments:
         segments = self._call(self._inner.read)
-        samples = segments.samples if isinstance(segments, Segments) else None
-        if not (isinstance(samples, np.ndarray) and samples.ndim == 2):
-            raise self._breach("read must return Segments, with an array of segments x samples")
-        if samples.dtype.kind not in "iuf":
-            raise self._breach(f"samples must be real numbers, not {samples.dtype}")
-        if not samples.size:
+        if not isinstance(segments, Segments):
+            raise self._breach(f"read must return Segments, not {type(segments).__name__}")
+        if rule := _broken_rule(segments, self._granted):
+            raise self._breach(f"in the Segments that read returns, {rule}")
+        if not segments.samples.size:
             raise BenchError(f"{self.name} returned no samples. Check its trigger and its window.")
         return segments
+
+
+def _broken_rule(segments: Segments, granted: int) -> str | None:
+    samples, scale, limits = segments.samples, segments.scale, segments.limits
+    if not isinstance(samples, np.ndarray):
+        return f"samples must be a NumPy array, not {type(samples).__name__}"
+    # With more than one segment, a lost trigger can look like a transposed array.
+    is_transposed = granted == 1 and samples.shape[1:] == (1,) and len(samples) > 1
+    if samples.ndim != 2 or is_transposed:
+        return f"samples must be segments x samples, here {granted} x N, not {samples.shape}"
+    if samples.dtype.kind not in "iuf":
+        return f"samples must be real numbers, not {samples.dtype}"
+    if not (
+        isinstance(scale, Scale)
+        and _are_finite(scale.gain, scale.offset, scale.sample_interval or 0)
+        and scale.gain
+    ):
+        return f"scale must be a Scale of numbers, with a gain other than 0, not {scale!r}"
+    if not isinstance(segments.converter_bits, int | np.integer):
+        return f"converter_bits must be an integer, not {segments.converter_bits!r}"
+    if not (np.shape(limits) == (2,) and _are_finite(*limits) and limits[0] < limits[1]):
+        return f"limits must be the lowest and highest code, as in (-128, 127), not {limits!r}"
+    return None
+
+
+def _are_finite(*values: Any) -> bool:
+    return all(isinstance(value, Real) and math.isfinite(value) for value in values)
 
 
 class OwnTarget(_Own):

@@ -89,6 +89,7 @@ def test_a_class_gets_only_the_keys_that_it_claims(own, connect):
         ("def set_segments(self, count): return 0", InputError, "must return 1 to 2, not 0"),
         ("def has_finished(self): pass", InputError, "True or False"),
         ("def read(self): return np.zeros((1, 5))", InputError, "must return Segments"),
+        ("def arm(self): raise SystemExit(0)", InputError, r"not SystemExit.*mine.py, line 20"),
         ("hello = None", InputError, "must be a Hello"),
         ("def encrypt(self, request): return b''", InputError, "array of uint8"),
         ("def encrypt(self, r): return r.plaintexts[1:]", BenchError, "2 inputs with 1 outputs"),
@@ -99,6 +100,28 @@ def test_failures_are_told_from_mistakes(own, connect, body, kind, words):
         scope, target = connect(own(body), own(body))
         scope.set_up(), scope.set_segments(2), scope.arm(), scope.has_finished(), scope.read()
         target.encrypt(request(np.zeros((2, 16), np.uint8)))
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ("[[0, 0]], Scale(), 8, (-1, 1)", "a NumPy array, not list"),
+        ("np.zeros(5), Scale(), 8, (-1, 1)", r"here 1 x N, not \(5,\)"),
+        ("np.zeros((5, 1)), Scale(), 8, (-1, 1)", r"here 1 x N, not \(5, 1\)"),
+        ("np.zeros((1, 5)), 0.01, 8, (-1, 1)", "scale must be a Scale"),
+        ("np.zeros((1, 5)), Scale(gain='0.01'), 8, (-1, 1)", "scale must be a Scale"),
+        ("np.zeros((1, 5)), Scale(gain=0), 8, (-1, 1)", "scale must be a Scale"),
+        ("np.zeros((1, 5)), Scale(), (-1, 1), 8", "converter_bits must"),
+        ("np.zeros((1, 5)), Scale(), 8, None", "limits must"),
+        ("np.zeros((1, 5)), Scale(), 8, (1, -1)", "limits must"),
+    ],
+)
+def test_a_wrong_field_of_the_segments_is_named(own, connect, fields, words):
+    config = own(f"def read(self): return Segments({fields}, None)")
+    scope, _ = connect(config, config)
+    scope.set_segments(1)
+    with pytest.raises(InputError, match=words):
+        scope.read()
 
 
 def test_a_class_that_is_no_scope_is_refused_before_it_is_made(connect):

@@ -18,7 +18,7 @@ def emulate(
     *,
     count: Annotated[int, Option(metavar="N", help="Traces for each fixed input.")] = 100_000,
     leakage: Annotated[
-        str, Option(metavar="MODEL,...", help="Any of weight, distance, bus and coupling.")
+        str, Option(metavar="MODEL,...", help="Any of weight, distance, bus, coupling, spread.")
     ] = "weight,distance",
     noise: Annotated[
         float, Option(metavar="S", help="The noise's standard deviation, in bits' weights.")

@@ -31,11 +31,18 @@ def _coupling(effects: Effects) -> None:
         effects.count(value >> 1, value & ones(bits - 1))
 
 
+def _spread(effects: Effects) -> None:
+    for value, bits in effects.results:
+        for apart in range(1, bits):
+            effects.count(value >> apart, value & ones(bits - apart))
+
+
 MODELS: dict[str, Callable[[Effects], None]] = {
     "weight": _weight,
     "distance": _distance,
     "bus": _bus,
     "coupling": _coupling,
+    "spread": _spread,
 }
 
 

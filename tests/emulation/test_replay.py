@@ -100,7 +100,7 @@ def test_each_model_counts_the_bits_that_the_manual_says(compiled):
     )
     call = Call(image, "f", (Argument("x", "secret", 4, 4),))
     found = {}
-    for models in ("weight", "distance", "bus", "coupling", "weight,distance"):
+    for models in ("weight", "distance", "bus", "coupling", "spread", "weight,distance"):
         traces = EmulatedTraces(Replay(call, models.split(","), 1), 300, None)
         found[models] = traces.read().samples.T
     x = traces.column("x").view(np.uint32)
@@ -112,6 +112,7 @@ def test_each_model_counts_the_bits_that_the_manual_says(compiled):
     assert np.array_equal(found["distance"], [*distance, ones(stored), 0 * odd])
     assert np.array_equal(found["weight,distance"], found["weight"] + found["distance"])
     assert np.array_equal(found["coupling"][1], ones((b ^ b >> 1) & 0x7FFFFFFF))
+    assert np.array_equal(found["spread"][1], ones(b) * (32 - ones(b).astype(int)))
     # The second load keeps its base, and changes the memory bus. So does the first operand later.
     assert np.array_equal(found["bus"][1], ones(a ^ b))
     assert np.array_equal(found["bus"][5], odd * ones(a))

@@ -179,7 +179,10 @@ class TraceSet(ABC):
         """Describe a column, or say how to supply it."""
         if name not in self.columns:
             present = ", ".join(self.columns) or "none"
-            flag = {"key": "--key HEX", "group": "--groups COLUMN or FILE"}
+            flag = {
+                "key": "--key HEX",
+                "group": "--groups COLUMN, FILE or auto; or name group 1's traces with --against",
+            }
             why = (each.message for each in self.warnings if f"no column '{name}'" in each.message)
             cause = next(why, None) or (
                 f"{self.name} has no column '{name}' (its columns: {present})."

@@ -82,6 +82,8 @@ def _parsed(text: str, source: str | Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "Write a Windows path in 'single quotes'." if "\\" in text else "Mend that line."
+        if Path(source).suffix.lower() not in ("", ".toml"):
+            hint = "If it holds traces, give it to `leakgauge ttest`, or as input.traces."
         raise InputError(f"{source} is not valid TOML: {error}. {hint}") from error
 
 

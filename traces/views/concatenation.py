@@ -62,7 +62,8 @@ class Concatenation(TraceSet):
             raise InputError(
                 f"{part.name} has traces of {part.n_samples:,} samples, but {first.name} has "
                 f"{first.n_samples:,}. All traces must be equally long: leave out one of the "
-                f"files, or cut all with --samples :{min(part.n_samples, first.n_samples)}."
+                f"files, or cut all with --samples :{min(part.n_samples, first.n_samples)}. "
+                "A file of labels goes after --groups."
             )
         ours, theirs = self.scale.sample_interval, part.scale.sample_interval
         if ours and theirs and abs(theirs / ours - 1) > 1e-3:

@@ -72,7 +72,7 @@ def main(_folder: Path) -> None:
         "`weight`, one thread": ours(["weight"], threads="1"),
         "`weight` with noise": ours(["weight"], noise=1),
         "`weight,distance`": ours(["weight", "distance"]),
-        "all four models": ours(["weight", "distance", "bus", "coupling"]),
+        "all models but `spread`": ours(["weight", "distance", "bus", "coupling"]),
     }
     rates = {
         name: (THEIR_TRACES if name == peer else OUR_TRACES) / seconds

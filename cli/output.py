@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ..evaluation import Findings
 
 LEAK_FOUND = 1
+# The warnings of a leak that was seen, though not by the test that was asked for.
+LEAKS_BESIDE_A_PASS = ("lower_order_leak", "univariate_leak")
 
 
 def show(
@@ -48,11 +50,14 @@ def show_findings(
         data["report"] = str(findings.folder / "report.html")
         text += f"\n\nReport: {data['report']}"
     show(text, data, findings.warnings, as_json=as_json, command=command)
-    if not fail_on_leak or findings.verdict is None:
-        return
+    if fail_on_leak:
+        _require_pass(findings)
+
+
+def _require_pass(findings: "Findings") -> None:
     if findings.verdict != "not_detected":
         raise typer.Exit(LEAK_FOUND)
-    if findings.caveats:
-        faults = ", ".join(findings.caveats)
-        print(f"--fail-on-leak fails on a pass with caveats: {faults}.", file=sys.stderr)
+    seen = (notice.code for notice in findings.warnings if notice.code in LEAKS_BESIDE_A_PASS)
+    if doubts := ", ".join((*findings.caveats, *seen)):
+        print(f"--fail-on-leak fails on a pass with caveats: {doubts}.", file=sys.stderr)
         raise typer.Exit(LEAK_FOUND)

@@ -108,3 +108,16 @@ def test_the_real_masked_and_leaks_once_its_warm_up_is_left_out(leakgauge, share
     assert (
         leakgauge(*words, "--traces", "100:", "--sum", "1,10,50", "--json").json["leak_order"] == 2
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [(("ttest", "--orders", 2), "lower_order_leak"), (("bivariate",), "univariate_leak")],
+)
+def test_the_gate_fails_on_a_leak_that_it_was_not_asked_for(words, code, leakgauge, rng):
+    groups = rng.integers(0, 2, 2_000)
+    bit = rng.random(2_000) < 0.2 + 0.3 * groups
+    np.savez("t.npz", traces=np.column_stack([bit, 5 - 3 * bit]), group=groups)
+    outcome = leakgauge(*words, "t.npz", "--fail-on-leak", "--json")
+    assert (outcome.status, outcome.json["verdict"]) == (1, "not_detected")
+    assert f"fails on a pass with caveats: {code}." in outcome.err

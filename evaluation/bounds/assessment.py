@@ -60,7 +60,10 @@ class Assessment:
         lead = self.methods[0]
         name, bits = _lowest(lead)
         doubt = " Certification rejects a model behind this figure." * bool(self.doubts)
-        cost = f"{power(bits, 1)} measurements" if round(bits, 1) else "a single measurement"
+        cost = f"{power(bits, 1)} measurements"
+        if not round(bits, 1):
+            cost = "a single measurement"
+            doubt = f" That guarantees nothing, though a real attack may need more.{doubt}"
         return (
             f"The lowest estimate for an attack on {counted(lead.shares)} is {cost} "
             f"({lead.method} method, {lead.adversaries[name]}), at one share's SNR of "

@@ -22,7 +22,7 @@ DOUBTS = {
 }
 REMEDIES = {
     "calibrated_leak": "The standard t understates leaks from order 3 on, so the crossing at "
-    "{orders} is probably one. Use the calibrated statistic, or take more traces.",
+    "{orders} is probably a leak. Use the calibrated statistic, or take more traces.",
     "unconfirmed": "The two halves leave {orders} undecided. Take more traces.",
     "heavy_tails": "Noise can explain the crossing at {orders}. Take more traces, in equal groups.",
     "underpowered": "To rule out the effect asked at {orders}, take {needed:,} traces a group.",

@@ -1,18 +1,21 @@
 # Each target makes its own environment in .venv, so Python and make are all it takes.
 PYTHON ?= python3
 BIN := .venv/bin
+# One BLAS thread a worker: its idle threads spin, and take the other worker's core.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+# The install compiles nothing. If no run may either, each command takes three times as long to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint benchmarks chipwhisperer
 
 demo: .venv/installed-firmware
 	$(BIN)/leakgauge evaluate neon-demo
 
-# One BLAS thread a worker: its idle threads spin, and take the other worker's core.
 test: .venv/installed-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) --dist loadfile
 
 test-slow: .venv/installed-test
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow --dist worksteal
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

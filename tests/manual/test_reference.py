@@ -61,7 +61,9 @@ def test_each_public_name_has_a_docstring_and_stands_in_the_reference(root):
 
 def test_the_manual_imports_nothing_but_public_names(root):
     public = {package.__name__: package.__all__ for package in public_packages(root)}
-    for page in [root / "README.md", *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]:
+    pages = {root / "README.md", *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")}
+    # That page is about the internals, and says so.
+    for page in pages - {root / "docs" / "architecture.md"}:
         text = page.read_text(encoding="utf-8")
         for package, names in re.findall(r"from (leakgauge[\w.]*) import ([\w, ]+)", text):
             assert set(names.replace(",", " ").split()) <= {*public.get(package, ())}, page.name

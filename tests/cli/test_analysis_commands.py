@@ -60,6 +60,7 @@ def test_ttest_writes_its_report_once_unless_forced(leakgauge, leaky, tmp_path):
     assert not (tmp_path / "out" / "ttest.h5").exists()
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_files_name_stays_text_in_the_report(leakgauge, leaky, tmp_path):
     name = "a&amp; $x_$ {{7+7}}.npy"
     (tmp_path / "t.npy").rename(tmp_path / name)

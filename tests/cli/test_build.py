@@ -44,6 +44,7 @@ def test_a_build_reports_its_costs_and_names_no_path_of_this_machine(leakgauge, 
         assert [name for name, content in files.items() if str(place).encode() in content] == []
 
 
+@pytest.mark.slow
 def test_the_costs_are_measured_on_the_code_that_was_built(leakgauge, tamper):
     plain = leakgauge("build", "neon-aes-4", "-o", "plain", "--json").json
     label = "\nmasked_aes_encrypt:\n"

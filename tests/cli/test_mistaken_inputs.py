@@ -95,6 +95,7 @@ def test_rows_that_were_never_filled_are_warned_of(leakgauge):
     assert codes(leakgauge("ttest", "a.h5", "--traces", ":240", "--json")) == []
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_folder_says_what_it_took_and_left(leakgauge, tmp_path):
     for part in (0, 1):
         np.save(f"traces_{part}.npy", SAMPLES[120 * part :][:120])

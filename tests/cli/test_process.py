@@ -29,6 +29,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "numba", "scipy", "h5py", "matplotlib", "pyvisa"}
 
 
+@pytest.mark.slow
 def test_a_processor_without_avx_gives_the_same_t_and_caches_its_kernels(tmp_path, rng):
     samples, groups = rng.normal(0, 30, (900, 5_000)).astype(np.int16), np.arange(900) % 2
     np.savez(tmp_path / "a.npz", traces=samples, group=groups)
@@ -72,6 +73,7 @@ def test_ctrl_c_in_a_capture_keeps_sealed_traces_and_nothing_else(tmp_path):
 
 
 @needs_posix
+@pytest.mark.slow
 def test_a_terminal_shows_a_bar_with_rate_and_time_left(tmp_path):
     ours, theirs = os.openpty()
     words = [*COMMAND, "capture", "demo", "--set=campaign.traces=30000", "-o", tmp_path, "--json"]

@@ -26,6 +26,7 @@ def test_the_real_benchs_twin_differs_only_in_addresses_and_counts(leakgauge):
 
 
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_with_two_shares_it_runs_every_step_and_can_be_repeated(tmp_path):
     fewer = ["virtual.shares=2", "campaign.traces=3000"]
     config = load_config("neon-paper", [*fewer, "profile.traces=2000"])

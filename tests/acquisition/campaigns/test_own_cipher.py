@@ -29,6 +29,7 @@ def own(tmp_path):
     return write
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_manuals_cipher_is_captured_tested_and_profiled(leakgauge, root, tmp_path):
     page = (root / "docs" / "campaigns.md").read_text(encoding="utf-8")
     (tmp_path / "toy.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])

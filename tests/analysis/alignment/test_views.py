@@ -231,6 +231,7 @@ def test_an_alignment_that_cannot_be_done_is_refused(make, words, shifted_copies
         process(open_traces(shifted_copies([0] * 5)), [make()])
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_sets_that_were_aligned_apart_are_not_compared_in_silence(leakgauge, rng):
     for name in "ab":
         np.save(f"{name}.npy", rng.normal(size=(120, 300)).cumsum(axis=1))

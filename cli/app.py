@@ -28,7 +28,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name may hold anything.
     words = list(sys.argv[1:] if arguments is None else arguments)
-    build_app()(_spread_against(words), prog_name="leakgauge", obj=["leakgauge", *words])
+    # Describing all commands' flags to Typer takes longer than starting Python does.
+    named = [command for command in COMMANDS if [command.__name__] == words[:1]]
+    build_app(named or COMMANDS)(
+        _spread_against(words), prog_name="leakgauge", obj=["leakgauge", *words]
+    )
 
 
 def _spread_against(words: list[str]) -> list[str]:
@@ -43,7 +47,7 @@ def _spread_against(words: list[str]) -> list[str]:
     return spread
 
 
-def build_app() -> typer.Typer:
+def build_app(commands: Sequence[Callable[..., None]] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -52,7 +56,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_leakgauge)
-    for command in COMMANDS:
+    for command in commands:
         app.command()(_with_exit_status(_with_flag_groups(command)))
     return app
 

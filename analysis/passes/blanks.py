@@ -8,6 +8,8 @@ from ...traces import TraceSet
 BLANK_TRACES = "blank_traces"
 # A shorter trace may be all zeros by chance.
 LEAST_BLANK_SAMPLES = 8
+# Under coarse noise a longer one may be too, but hardly this many in a row.
+RUN = 32
 
 
 def unfilled_end(traces: TraceSet) -> list[Notice]:
@@ -18,7 +20,10 @@ def unfilled_end(traces: TraceSet) -> list[Notice]:
 
     if traces.n_samples < LEAST_BLANK_SAMPLES or not is_blank(len(traces) - 1) or is_blank(0):
         return []
-    first = bisect_left(range(len(traces)), True, key=is_blank)
+    rows = range(len(traces))
+    first = bisect_left(rows, True, key=lambda row: all(map(is_blank, rows[row : row + RUN])))
+    if len(rows[first:]) < RUN and any(map(is_blank, rows[:first][-RUN:])):
+        return []
     index = traces.read(slice(first, first + 1), slice(0), columns=()).indices[0]
     message = (
         f"The last {len(traces) - first:,} traces of {traces.name} are all zeros, as if never "

@@ -114,3 +114,11 @@ def test_the_real_masked_set_is_clean_once_it_has_warmed_up(found, shared_data):
     for samples in (slice(None), slice(100, 600)):
         cut = {"traces": slice(100, None), "samples": samples}
         assert found(folder / "traces", folder / "groups.npy", **cut) == {}
+
+
+def test_blank_traces_among_the_others_are_no_unfilled_end(found, rng):
+    samples = rng.integers(1, 9, (4_000, 20), np.int8)
+    samples[1::2] = 0
+    assert "blank_traces" not in found(samples)
+    samples[3_001:] = 0
+    assert "The last 999 traces" in found(samples)["blank_traces"]

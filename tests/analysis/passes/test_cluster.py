@@ -257,7 +257,7 @@ def test_two_worker_processes_give_the_same_t_also_when_one_is_killed(
             killed = distance(ttest("samples.npy", "labels.npy"), expected)
         assert len(merged) > 3 + 2 * clusters.AHEAD_PER_THREAD
         assert not victim.is_running()
-    record_property("distances", (whole, killed))
+    record_property("distances", (float(whole), float(killed)))
     print(whole, killed)
     assert expected.leak_order == 1
     assert max(whole, killed) < TOLERANCE

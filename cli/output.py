@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from ..evaluation import Findings
 
 LEAK_FOUND = 1
-# The warnings of a leak that was seen, though not by the test that was asked for.
-LEAKS_BESIDE_A_PASS = ("lower_order_leak", "univariate_leak")
 
 
 def show(
@@ -57,7 +55,6 @@ def show_findings(
 def _require_pass(findings: "Findings") -> None:
     if findings.verdict != "not_detected":
         raise typer.Exit(LEAK_FOUND)
-    seen = (notice.code for notice in findings.warnings if notice.code in LEAKS_BESIDE_A_PASS)
-    if doubts := ", ".join((*findings.caveats, *seen)):
+    if doubts := ", ".join(findings.caveats):
         print(f"--fail-on-leak fails on a pass with caveats: {doubts}.", file=sys.stderr)
         raise typer.Exit(LEAK_FOUND)

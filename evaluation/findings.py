@@ -102,7 +102,7 @@ class Findings:
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """The codes of the tests' warnings whose faults can hide a leak. A profile has none."""
+        """The codes of the tests' warnings that put a pass in doubt. A profile has none."""
         return caveats_of(notice for test in self._tests for notice in test.warnings)
 
     @property

@@ -1,6 +1,6 @@
-"""The warnings of faults that can hide a leak. They stand beside any test's pass."""
+"""The warnings that stand beside any test's pass: faults that can hide a leak, and other leaks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...errors import Notice
 
@@ -20,21 +20,30 @@ HIDING = {
     "duplicates": "duplicates",
     "blank_traces": "blank traces",
 }
+# Leaks that were seen, though not by the test that was asked for.
+SEEN = {
+    "lower_order_leak": "an order that was not asked for crosses",
+    "univariate_leak": "a sample leaks alone",
+}
 
 
 def caveats_of(warnings: Iterable[Notice]) -> tuple[str, ...]:
     codes = {notice.code for notice in warnings}
-    return tuple(code for code in HIDING if code in codes)
+    return tuple(code for code in HIDING | SEEN if code in codes)
 
 
-def qualified(passed: str, caveats: Iterable[str]) -> str:
+def qualified(passed: str, caveats: Sequence[str]) -> str:
     """End the words of a pass with its caveats, so that it cannot be quoted without them.
 
     >>> qualified("No leakage detected", ["drift", "clipping", "clipped"])
     'No leakage detected, but drift and clipping may hide it'
+    >>> qualified("No leakage detected", ["drift", "univariate_leak"])
+    'No leakage detected, but drift may hide it, and a sample leaks alone'
     """
-    faults = listed(dict.fromkeys(HIDING[code] for code in caveats))
-    return f"{passed}, but {faults} may hide it" if faults else passed
+    faults = listed(dict.fromkeys(HIDING[code] for code in caveats if code in HIDING))
+    doubts = [f"{faults} may hide it"] if faults else []
+    doubts += [SEEN[code] for code in caveats if code in SEEN]
+    return f"{passed}, but {', and '.join(doubts)}" if doubts else passed
 
 
 def advice(caveats: tuple[str, ...]) -> list[str]:

@@ -17,9 +17,13 @@ class Detection(ABC):
     subject: Subject = field(repr=False, kw_only=True)
 
     @property
+    @abstractmethod
+    def warnings(self) -> tuple[Notice, ...]: ...
+
+    @property
     def caveats(self) -> tuple[str, ...]:
-        """The codes of the warnings whose faults can hide a leak."""
-        return caveats_of(self.subject.warnings)
+        """The codes of the warnings that put a pass in doubt."""
+        return caveats_of(self.warnings)
 
     @abstractmethod
     def sentences(self) -> list[str]: ...

@@ -121,3 +121,4 @@ def test_the_gate_fails_on_a_leak_that_it_was_not_asked_for(words, code, leakgau
     outcome = leakgauge(*words, "t.npz", "--fail-on-leak", "--json")
     assert (outcome.status, outcome.json["verdict"]) == (1, "not_detected")
     assert f"fails on a pass with caveats: {code}." in outcome.err
+    assert outcome.json["caveats"] == [code]

@@ -36,10 +36,7 @@ def headline(result: "TTestResult") -> str:
         if doubted := [each for each in result.orders if each.reason == reason]:
             return f"Inconclusive: {text.format(_orders(doubted))}"
     outside = " outside the excluded samples" * bool(result.excluded)
-    text = qualified(f"No leakage detected at {_orders(result.orders)}{outside}", result.caveats)
-    if lower := unasked_crossings(result):
-        return f"{text}; order {min(lower)} was not asked for, and crosses"
-    return text
+    return qualified(f"No leakage detected at {_orders(result.orders)}{outside}", result.caveats)
 
 
 def sentences(result: "TTestResult") -> Iterator[str]:

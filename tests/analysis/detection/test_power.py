@@ -128,7 +128,9 @@ def test_a_crossing_below_the_orders_asked_is_not_kept_quiet(rng, tested):
     result = tested(samples, groups, orders=[2, 4])
     assert (result.verdict, result.suspect_order) == ("not_detected", 1)
     assert [notice.code for notice in result.warnings] == ["lower_order_leak"]
-    assert result.headline().endswith("order 1 was not asked for, and crosses")
+    assert result.caveats == ("lower_order_leak",)
+    assert result.headline().endswith("but an order that was not asked for crosses")
+    assert "Order 1 was not asked for, but crosses" in str(result)
     assert f"|t| = {tested(samples, groups).orders[0].max_abs_t:.2f} at sample 3" in str(result)
 
 

@@ -98,6 +98,9 @@ def _commands(compiler: str, cpu: Cpu) -> tuple[list[str], list[str]]:
         # `zig cc` would keep a cache, and fill it with runtime libraries on first use. The clang
         # and the lld inside it need neither, and take the same flags as GCC.
         headers = ["-nostdinc", "-isystem", str(home / "lib" / "include")]
+        # Users' code includes <string.h> and its kin, so zig's copy of musl's headers comes last.
+        for name in ("arm-linux-musl", "generic-musl"):
+            headers += ["-idirafter", str(home / "lib" / "libc" / "include" / name)]
         headers.append(f"-fdebug-prefix-map={home}=ziglang")
         return [zig, "clang", f"--target={cpu.triple}", *headers], [zig, "ld.lld", "-static"]
     if compiler == "gnu":

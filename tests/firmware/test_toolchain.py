@@ -56,6 +56,13 @@ def test_c_and_neon_assembly_link_with_no_library_and_keep_their_symbols(compile
     assert machine.call("is_less", b"ab\x01", b"ab\xff", 2).returned == 0
 
 
+def test_code_may_include_the_standard_headers(compile_with):
+    names = "stdint", "assert", "inttypes", "limits", "stdbool", "stdio", "stdlib", "string"
+    c = "".join(f"#include <{name}.h>\n" for name in names)
+    c += "void fill(uint8_t *to, size_t count) { memset(to, CHAR_BIT, count); }"
+    assert Machine(compile_with("zig", c)).call("fill", bytes(3), 2).buffers == (b"\x08\x08\0",)
+
+
 def test_a_build_is_repeatable_and_leaves_only_its_output(
     compiler, compile_with, tmp_path, monkeypatch
 ):

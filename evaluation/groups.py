@@ -5,9 +5,7 @@ from typing import TypeVar
 
 from ..analysis.detection.specific import is_specific
 from ..analysis.detection.two_groups import open_grouped
-from ..errors import InputError
 from ..traces import TraceSet
-from ..traces.inputs.groups import as_two_groups
 from ..traces.traceset import USUAL_GROUPS
 
 Files = TypeVar("Files")
@@ -23,16 +21,14 @@ def open_groups(
 ) -> TraceSet:
     """Each set is its files and its dataset. What `against` leaves out, it shares with `first`.
 
-    `open_set` takes those two and the labels. `names` is what the user calls the two ways.
+    `open_set` takes those two and the labels. `names` is as for `open_grouped`.
     """
-    if not any(against):
-        if groups and is_specific(groups):
-            return open_grouped(open_set(*first, None), groups)
-        return open_set(*first, groups or None)
-    if groups:
-        raise InputError(f"{names} both say what the groups are. Give one of them.")
-    second = open_set(against[0] or first[0], against[1] or first[1], None)
-    return as_two_groups(open_set(*first, None), second)
+    second = None
+    if any(against):
+        second = open_set(against[0] or first[0], against[1] or first[1], None)
+    elif not (groups and is_specific(groups)):
+        return open_set(*first, groups or None)  # Labels attach before any selection.
+    return open_grouped(open_set(*first, None), groups or None, second, names)
 
 
 def groups_caveat(traces: TraceSet | None) -> str:

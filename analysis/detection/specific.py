@@ -3,16 +3,15 @@
 import math
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ...errors import InputError, Notice
 from ...traces import TraceSet
-from ...traces.formats.lazy import Key
 from ...traces.inputs.grouping import without_fixed_input
-from ...traces.inputs.groups import LABELS_AT_A_TIME
+from ...traces.inputs.groups import LABELS_AT_A_TIME, ComputedLabels
 from ...traces.views import WithColumns
 from ...traces.views.subset import Subset
 from ..information.variables import INTERMEDIATES, Variable
@@ -71,7 +70,7 @@ class Split:
         known = variable.name in INTERMEDIATES
         if not known and math.prod(traces.columns[variable.name].shape) >= LEAST_BLOCK:
             traces = without_fixed_input(traces, variable.columns)
-        counts, labels = np.zeros(3, int), _Labels(traces, self)
+        counts, labels = np.zeros(3, int), self._labels(traces)
 
         def kept(first: int) -> np.ndarray:
             piece = labels[first : first + LABELS_AT_A_TIME]
@@ -86,7 +85,7 @@ class Split:
                     "test needs random inputs: take more traces, or split by a bit."
                 )
         used = subset if counts[NEITHER] else traces
-        grouped = WithColumns(used, {"group": _Labels(used, self)})
+        grouped = WithColumns(used, {"group": self._labels(used)})
         grouped.columns["group"] = replace(grouped.columns["group"], names=self.names)
         message = (
             f"Group 0 is the {counts[0]:,} traces where {self.names[0]}, and group 1 the "
@@ -94,6 +93,12 @@ class Split:
         ) + f" The other {counts[NEITHER]:,} are left out." * bool(counts[NEITHER])
         grouped.warn(Notice("specific_groups", message))
         return grouped
+
+    def _labels(self, traces: TraceSet) -> ComputedLabels:
+        return ComputedLabels(traces, self.variable.columns, self._group_of)
+
+    def _group_of(self, columns: dict[str, np.ndarray]) -> np.ndarray:
+        return self.table.take(self.variable.classes(columns))
 
 
 def _values(side: str, variable: Variable, text: str) -> slice:
@@ -106,22 +111,3 @@ def _values(side: str, variable: Variable, text: str) -> slice:
         f"'{side}' in --groups {text} is not a value of {variable}. Give a number from 0 to {top}, "
         "in decimal or as 0x.., or a range A-B."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Labels:
-    """Each trace's group, from the columns of the rows that are asked for."""
-
-    traces: TraceSet
-    split: Split
-    dtype: np.dtype = field(default=np.dtype(np.uint8))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.traces),)
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        assert isinstance(key, slice)
-        variable = self.split.variable
-        columns = {name: self.traces.column(name, key) for name in variable.columns}
-        return self.split.table.take(variable.classes(columns))

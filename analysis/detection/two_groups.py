@@ -19,9 +19,14 @@ Result = TypeVar("Result", bound=Detection)
 
 
 def open_grouped(
-    source: TraceSource, groups: ColumnSource | None, against: TraceSource | None = None
+    source: TraceSource,
+    groups: ColumnSource | None,
+    against: TraceSource | None = None,
+    names: str = "`groups` and `against`",
 ) -> TraceSet:
     """Open traces `against` others, or with `groups`: those of `open_traces`, or a specific test's.
+
+    `names` is what the user calls those two ways.
 
     >>> opened = open_traces([[0]] * 4, columns={"state": [2, 3, 5, 8]})
     >>> grouped = open_grouped(opened, "state:0/bit:0")
@@ -30,10 +35,12 @@ def open_grouped(
     """
     if against is not None:
         if groups is not None:
-            raise InputError(
-                "`groups` and `against` both say what the groups are. Give one of them."
-            )
+            raise InputError(f"{names} both say what the groups are. Give one of them.")
         return as_two_groups(open_traces(source), open_traces(against))
+    if isinstance(groups, TraceSet) or sum(size > 1 for size in getattr(groups, "shape", ())) > 1:
+        raise InputError(
+            "`groups` takes one label a trace. If that is a second set, give it as `against=`."
+        )
     if not isinstance(groups, str) or not is_specific(groups):
         return open_traces(source, groups=groups)
     opened = open_traces(source)

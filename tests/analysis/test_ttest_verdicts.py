@@ -116,6 +116,8 @@ def test_a_leak_in_a_small_group_is_still_a_leak(rng):
         ([1] * 5 + [0], "group 0 .* one trace"),
         ([0, 1] * 2, "4 labels, but .* 6 traces"),
         ([[0, 1]] * 6, "2 values a trace"),
+        (np.ones((9, 3)), "second set, give it as `against=`"),
+        (open_traces(np.ones((6, 3))), "second set, give it as `against=`"),
     ],
 )
 def test_bad_labels_are_refused_with_their_place(groups, message, rng):

@@ -3,15 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from ...errors import InputError, Notice
-from ..formats.lazy import Key
 from ..traceset import TraceSet
 from ..views import Selection, Subset, WithColumns
-from .groups import as_text, column_pieces
+from .groups import LABELS_AT_A_TIME, ComputedLabels, as_text, column_pieces
 
 INPUTS = ("plaintext", "key")
 # A value rarer than this is a chance repeat, and no fixed group.
@@ -20,22 +19,14 @@ CANDIDATES = 3
 FIRST_TRACES = 1 << 16
 
 
-@dataclass(frozen=True, eq=False)
-class _Differs:
+def _labelled(traces: TraceSet, column: str, value: np.ndarray) -> ComputedLabels:
     """1 where a column is not `value`, and 0 where it is."""
+    return ComputedLabels(traces, [column], partial(_differs, value))
 
-    traces: TraceSet
-    column: str
-    value: np.ndarray
-    dtype: np.dtype = field(default=np.dtype(np.uint8))
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.traces),)
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        assert isinstance(key, slice)
-        return (~_equal(self.traces.column(self.column, key), self.value)).view(np.uint8)
+def _differs(value: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:
+    [values] = columns.values()
+    return (~_equal(values, value)).view(np.uint8)
 
 
 def _equal(values: np.ndarray, value: np.ndarray) -> np.ndarray:
@@ -64,7 +55,7 @@ def find_groups(traces: TraceSet, column: str | None = None) -> TraceSet:
             f"--groups auto finds no one input that repeats among others that do not: in the "
             f"{len(traces):,} traces of {traces.name}, {seen}. Give the groups in a file."
         )
-    labels = {name: _Differs(traces, name, each[0][0]) for name, each in found.items()}
+    labels = {name: _labelled(traces, name, each[0][0]) for name, each in found.items()}
     name, *others = labels
     for other in others:
         if not _same(labels[name], labels[other]):
@@ -110,11 +101,9 @@ def _is_fixed_group(repeats: list[tuple[np.ndarray, int]], total: int) -> bool:
     return second <= max(1, first / 10) or first + second == total
 
 
-def _same(one: _Differs, other: _Differs) -> bool:
-    return all(
-        np.array_equal(~_equal(values, one.value), other[first : first + len(values)])
-        for first, values in column_pieces(one.traces, one.column)
-    )
+def _same(one: ComputedLabels, other: ComputedLabels) -> bool:
+    pieces = (slice(at, at + LABELS_AT_A_TIME) for at in range(0, one.shape[0], LABELS_AT_A_TIME))
+    return all(np.array_equal(one[rows], other[rows]) for rows in pieces)
 
 
 def _shown(value: np.ndarray) -> str:
@@ -167,7 +156,7 @@ def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:
             f"the groups of {traces.name} have {counts[0]:,} traces with {first} and {counts[1]:,} "
             f"with {second}. Pick two different values that occur, such as {', '.join(present)}."
         )
-    grouped = WithColumns(subset, {"group": _Differs(subset, "group", values[0])})
+    grouped = WithColumns(subset, {"group": _labelled(subset, "group", values[0])})
     message = (
         f"Group 0 is the {counts[0]:,} traces with {first}, and group 1 the {counts[1]:,} with "
         f"{second}. The other {len(traces) - len(subset):,} are left out."

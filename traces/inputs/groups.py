@@ -1,17 +1,37 @@
 """The two groups that a detection test compares: 0 is fixed, and 1 is random."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError
+from ..formats.lazy import Key
 from ..names import GROUP_WORDS
 from ..traceset import TraceSet
 from ..views import Concatenation, WithColumns
 from .datasets import ROWS_ASSUMED
 
 LABELS_AT_A_TIME = 1 << 18
+
+
+class ComputedLabels:
+    """A column that `rule` makes of other `columns`, for the rows that are asked for."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(
+        self,
+        traces: TraceSet,
+        columns: Sequence[str],
+        rule: Callable[[dict[str, np.ndarray]], np.ndarray],
+    ) -> None:
+        self._traces, self._columns, self._rule = traces, columns, rule
+        self.shape = (len(traces),)
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        assert isinstance(key, slice)
+        return self._rule({name: self._traces.column(name, key) for name in self._columns})
 
 
 def group_labels(values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..analysis.detection.specific import is_specific
-from ..analysis.detection.two_groups import open_grouped
+from ..analysis.detection.two_groups import open_grouped, require_one_way
 from ..traces import TraceSet
 from ..traces.traceset import USUAL_GROUPS
 
@@ -21,14 +21,15 @@ def open_groups(
 ) -> TraceSet:
     """Each set is its files and its dataset. What `against` leaves out, it shares with `first`.
 
-    `open_set` takes those two and the labels. `names` is as for `open_grouped`.
+    `open_set` takes those two and the labels. `names` is as for `require_one_way`.
     """
     second = None
     if any(against):
+        require_one_way(groups or None, against, names)
         second = open_set(against[0] or first[0], against[1] or first[1], None)
     elif not (groups and is_specific(groups)):
         return open_set(*first, groups or None)  # Labels attach before any selection.
-    return open_grouped(open_set(*first, None), groups or None, second, names)
+    return open_grouped(open_set(*first, None), groups or None, second)
 
 
 def groups_caveat(traces: TraceSet | None) -> str:

@@ -18,24 +18,24 @@ from .verdicts import Detection
 Result = TypeVar("Result", bound=Detection)
 
 
+def require_one_way(groups: object, against: object, names: str) -> None:
+    """Refuse labels beside a second set. `names` is what the user calls those two ways."""
+    if groups is not None and against is not None:
+        raise InputError(f"{names} both say what the groups are. Give one of them.")
+
+
 def open_grouped(
-    source: TraceSource,
-    groups: ColumnSource | None,
-    against: TraceSource | None = None,
-    names: str = "`groups` and `against`",
+    source: TraceSource, groups: ColumnSource | None, against: TraceSource | None = None
 ) -> TraceSet:
     """Open traces `against` others, or with `groups`: those of `open_traces`, or a specific test's.
-
-    `names` is what the user calls those two ways.
 
     >>> opened = open_traces([[0]] * 4, columns={"state": [2, 3, 5, 8]})
     >>> grouped = open_grouped(opened, "state:0/bit:0")
     >>> grouped.column("group").tolist(), grouped.group_names[1]
     ([0, 1, 1, 0], 'bit 0 of state:0 is 1')
     """
+    require_one_way(groups, against, "`groups` and `against`")
     if against is not None:
-        if groups is not None:
-            raise InputError(f"{names} both say what the groups are. Give one of them.")
         return as_two_groups(open_traces(source), open_traces(against))
     if isinstance(groups, TraceSet) or sum(size > 1 for size in getattr(groups, "shape", ())) > 1:
         raise InputError(

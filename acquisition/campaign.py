@@ -74,6 +74,10 @@ def capture(
     at each attempt, and None once the bench is back.
     However it ends, the batches taken until then stay, sealed.
     """
+    if not isinstance(config, CaptureConfig):
+        raise InputError(
+            f"{config!r} is no CaptureConfig. Read a config with leakgauge.evaluation.load_config."
+        )
     folder, profiling = Path(folder), profiling_traces is not None
     wanted = config.campaign.traces if profiling_traces is None else profiling_traces
     if wanted < 1:

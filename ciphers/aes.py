@@ -7,6 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from .blocks import Bytes, as_bytes
+
 __all__ = ["encrypt", "first_round_sbox", "last_round_flips"]
 
 BLOCK_BYTES = 16
@@ -63,7 +65,7 @@ def _mix_columns(state: np.ndarray) -> np.ndarray:
     return state ^ column ^ DOUBLE.take(pairs)
 
 
-def encrypt(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
+def encrypt(plaintext: Bytes, key: Bytes) -> np.ndarray:
     """Encrypt uint8 blocks under one key, or under one key each.
 
     >>> key = np.frombuffer(bytes.fromhex("0123456789abcdef123456789abcdef0"), np.uint8)
@@ -71,9 +73,9 @@ def encrypt(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
     >>> encrypt(block, key).tobytes().hex()
     '8d9d32bc8889fb06f461bf6990f1c3c5'
     """
-    one_key = key.shape == (BLOCK_BYTES,) and key.dtype == np.uint8
-    first, *middle, last = _schedule(key.tobytes()) if one_key else expand_key(key)
-    state = plaintext ^ first
+    key = as_bytes(key, "key", BLOCK_BYTES)
+    first, *middle, last = _schedule(key.tobytes()) if key.ndim == 1 else expand_key(key)
+    state = as_bytes(plaintext, "plaintext", BLOCK_BYTES) ^ first
     for round_key in middle:
         state = _mix_columns(SBOX.take(state[..., SHIFT_ROWS])) ^ round_key
     return np.ascontiguousarray(SBOX.take(state[..., SHIFT_ROWS]) ^ last)
@@ -92,18 +94,19 @@ def rewind(state: np.ndarray, key: np.ndarray, round_number: int) -> np.ndarray:
     return state ^ first
 
 
-def first_round_sbox(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
-    """Return the 16 S-box outputs of the first round."""
-    return SBOX.take(plaintext ^ key)
+def first_round_sbox(plaintext: Bytes, key: Bytes) -> np.ndarray:
+    """Return the S-box outputs of the first round: of whole blocks, or of any bytes of them."""
+    return SBOX.take(as_bytes(plaintext, "plaintext") ^ as_bytes(key, "key"))
 
 
-def last_round_flips(ciphertext: np.ndarray, key: np.ndarray) -> np.ndarray:
+def last_round_flips(ciphertext: Bytes, key: Bytes) -> np.ndarray:
     """Return the bits that the last round flips in the state register.
 
     Byte B is the register byte whose old value depends on byte B of the last round key.
     `key` is the cipher's key, not the last round's.
     """
-    before = INVERSE_SBOX.take(ciphertext ^ expand_key(key)[-1])
+    ciphertext = as_bytes(ciphertext, "ciphertext", BLOCK_BYTES)
+    before = INVERSE_SBOX.take(ciphertext ^ expand_key(as_bytes(key, "key", BLOCK_BYTES))[-1])
     return before ^ ciphertext[..., SHIFT_ROWS]
 
 

@@ -11,6 +11,8 @@ import hashlib
 
 import numpy as np
 
+from .blocks import Bytes, as_bytes
+
 __all__ = ["STANDARD", "STARRED", "encrypt", "first_round_lbox", "first_round_sbox"]
 
 BLOCK_BYTES, ROUNDS, ROWS = 16, 12, 8
@@ -55,41 +57,41 @@ def _sbox(state: np.ndarray) -> np.ndarray:
     return np.stack([*_five_bits([a, b, c, ~d, ~e]), *narrow], axis=-1)
 
 
-def _rows(block: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(block, np.uint8).view("<u2")
+def _rows(block: Bytes, name: str) -> np.ndarray:
+    return np.ascontiguousarray(as_bytes(block, name, BLOCK_BYTES)).view("<u2")
+
+
+def _first_sbox(plaintext: Bytes, key: Bytes, constants: np.ndarray) -> np.ndarray:
+    return _sbox(_rows(plaintext, "plaintext") ^ _rows(key, "key") ^ constants[0])
 
 
 def _block(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows, "<u2").view(np.uint8)
 
 
-def encrypt(plaintext: np.ndarray, key: np.ndarray, constants: np.ndarray = STARRED) -> np.ndarray:
+def encrypt(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np.ndarray:
     """Encrypt uint8 blocks under one key, or under one key each.
 
     >>> encrypt(np.zeros(16, np.uint8), np.full(16, 255, np.uint8), STANDARD).tobytes().hex()
     '3c32bf7c318d95bd95b7b67f2ac02ca3'
     """
-    key_rows = _rows(key)
-    state = _rows(plaintext) ^ key_rows
+    key_rows = _rows(key, "key")
+    state = _rows(plaintext, "plaintext") ^ key_rows
     for constant in constants:
         state = _lbox(_sbox(state ^ constant)) ^ key_rows
     return _block(state)
 
 
-def first_round_sbox(
-    plaintext: np.ndarray, key: np.ndarray, constants: np.ndarray = STARRED
-) -> np.ndarray:
+def first_round_sbox(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np.ndarray:
     """Return the 16 S-box outputs of the first round. Bit j of byte c is row j of column c."""
-    rows = _block(_sbox(_rows(plaintext ^ key) ^ constants[0]))
+    rows = _block(_first_sbox(plaintext, key, constants))
     bits = np.unpackbits(rows, axis=-1, bitorder="little").reshape(*rows.shape[:-1], ROWS, -1)
     return np.packbits(bits, axis=-2, bitorder="little")[..., 0, :]
 
 
-def first_round_lbox(
-    plaintext: np.ndarray, key: np.ndarray, constants: np.ndarray = STARRED
-) -> np.ndarray:
+def first_round_lbox(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np.ndarray:
     """Return the state after the first round's L-boxes, as a block."""
-    return _block(_lbox(_sbox(_rows(plaintext ^ key) ^ constants[0])))
+    return _block(_lbox(_first_sbox(plaintext, key, constants)))
 
 
 def plaintext_for(sbox_input: int, key: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ This is the reference that targets are checked against. It is not constant time.
 
 import numpy as np
 
+from .blocks import Bytes, as_bytes
+
 __all__ = ["encrypt", "first_round_player", "first_round_sbox"]
 
 BLOCK_BYTES, KEY_BYTES, ROUNDS = 8, 10, 31
@@ -30,6 +32,11 @@ def _player(state: np.ndarray) -> np.ndarray:
     return np.packbits(np.unpackbits(state, axis=-1).take(_SOURCES, axis=-1), axis=-1)
 
 
+def _keyed(plaintext: Bytes, key: Bytes) -> np.ndarray:
+    first_round_key = as_bytes(key, "key", KEY_BYTES)[..., :BLOCK_BYTES]
+    return as_bytes(plaintext, "plaintext", BLOCK_BYTES) ^ first_round_key
+
+
 def expand_key(key: np.ndarray) -> list[np.ndarray]:
     """Return the 32 round keys, of 8 bytes each."""
     round_keys = [key[..., :BLOCK_BYTES]]
@@ -43,28 +50,27 @@ def expand_key(key: np.ndarray) -> list[np.ndarray]:
     return round_keys
 
 
-def encrypt(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
+def encrypt(plaintext: Bytes, key: Bytes) -> np.ndarray:
     """Encrypt uint8 blocks under one key, or under one key each.
 
     >>> encrypt(np.zeros(8, np.uint8), np.zeros(10, np.uint8)).tobytes().hex()
     '5579c1387b228445'
     """
-    first, *others = expand_key(key)
-    state = plaintext ^ first
-    for round_key in others:
+    state = _keyed(plaintext, key)
+    for round_key in expand_key(as_bytes(key, "key"))[1:]:
         state = _player(substitute(state)) ^ round_key
     return state
 
 
-def first_round_sbox(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
+def first_round_sbox(plaintext: Bytes, key: Bytes) -> np.ndarray:
     """Return the 16 S-box outputs of the first round, a byte each, from the lowest nibble up."""
-    state = substitute(plaintext ^ key[..., :BLOCK_BYTES])[..., ::-1]
+    state = substitute(_keyed(plaintext, key))[..., ::-1]
     return np.stack([state & 0xF, state >> 4], axis=-1).reshape(*state.shape[:-1], 16)
 
 
-def first_round_player(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
+def first_round_player(plaintext: Bytes, key: Bytes) -> np.ndarray:
     """Return the state after the first round's pLayer, as a block."""
-    return _player(substitute(plaintext ^ key[..., :BLOCK_BYTES]))
+    return _player(substitute(_keyed(plaintext, key)))
 
 
 def plaintext_for(sbox_input: int, key: np.ndarray) -> np.ndarray:

@@ -37,6 +37,10 @@ class CircuitVerdict:
     def secure(self) -> bool:
         return not self.flaws
 
+    def __bool__(self) -> bool:
+        """So that `assert` on a verdict can fail."""
+        return self.secure
+
     def __str__(self) -> str:
         name, ands = self.circuit.name, self.circuit.count("and")
         if self.secure:

@@ -1,6 +1,7 @@
 """The one interface through which every source of traces is read."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -194,6 +195,11 @@ class TraceSet(ABC):
         """Return the traces of the input from this set's first to its last."""
         first, last = (self._indices(slice(row, row + 1))[0] for row in (0, self.n_traces - 1))
         return range(first, last + 1)
+
+    def row_from(self, index: int) -> int:
+        """Return the first row whose index in the input is `index` or more."""
+        rows = range(self.n_traces)
+        return bisect_left(rows, index, key=lambda row: self._indices(slice(row, row + 1))[0])
 
     def locate(self, row: int) -> str:
         """Name a trace as its user would look it up."""

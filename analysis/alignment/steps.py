@@ -1,7 +1,6 @@
 """The steps that align, and `process`, which chains them and the filters."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from ...errors import InputError, Notice
 from ...traces import Scale, TraceSet, open_traces
+from ...traces.inputs.opening import TraceSource
 from ...traces.traceset import length
 from ...traces.views.history import add_record
 from .aligned import Aligned, Aligner, alignments, read_rows
@@ -109,11 +109,8 @@ class Alignment(ABC):
 
 
 def _trace_at(traces: TraceSet, index: int) -> np.ndarray:
-    def input_index(row: int) -> int:
-        return int(traces.read(slice(row, row + 1), slice(0), columns=()).indices[0])
-
-    row = bisect_left(range(len(traces)), index, key=input_index)
-    if row == len(traces) or input_index(row) != index:
+    row = traces.row_from(index)
+    if traces.row_from(index + 1) == row:
         used = traces.input_range()
         raise InputError(
             f"the reference, trace {index}, is not among the traces of {traces.name} in use. "
@@ -135,6 +132,8 @@ class Static(Alignment):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.window, slice | None):
+            raise InputError(f"the window {self.window!r} is no range. Write slice(start, stop).")
         if self.metric not in get_args(Metric):
             raise InputError(f"'{self.metric}' is no metric. Choose correlation or difference.")
 
@@ -195,7 +194,7 @@ class Elastic(Alignment):
 Step = Alignment | Filter
 
 
-def process(traces: TraceSet, steps: Sequence[Step]) -> TraceSet:
+def process(traces: TraceSource, steps: Sequence[Step]) -> TraceSet:
     """Return a lazy view of `traces` after each step in turn.
 
     >>> pulse = np.array([0, 0, 0, 0, 1, 5, 2, 0, 0, 0, 0, 0])
@@ -203,6 +202,7 @@ def process(traces: TraceSet, steps: Sequence[Step]) -> TraceSet:
     >>> process(traces, [Static(max_shift=3)]).column("shift").tolist()
     [0, 2, -1]
     """
+    view = open_traces(traces)
     for step in steps:
-        traces = step.view(traces)
-    return traces
+        view = step.view(view)
+    return view

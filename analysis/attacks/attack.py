@@ -49,6 +49,11 @@ def cpa(
     require_alpha(alpha)
     if order not in ORDERS:
         raise InputError(f"an attack of order {order} is not offered. Give order 1 or 2.")
+    if not isinstance(variable, str | Hypothesis):
+        raise InputError(
+            "`variable` names what to attack, such as 'sbox'. Give the inputs as a column: "
+            "cpa(open_traces(samples, columns={'plaintext': plaintexts}))."
+        )
     opened = open_traces(traces)
     own = isinstance(variable, Hypothesis)
     target = variable if own else AesRound.parse(variable, model, opened)

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import psutil
+from numpy.typing import ArrayLike
 
 from ...errors import InputError
-from ...traces import Batch, TraceSet, open_traces
+from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
-from ..information.variables import Variable
+from ..information.variables import Variable, open_labelled
 from ..moments import ClassMoments
 from ..results import Subject, frozen, require_signal
 from ..runner import WORKING_COPIES, run
@@ -29,7 +30,7 @@ RESULT_COPIES = 3
 
 def certify(
     traces: TraceSource,
-    variable: str,
+    variable: str | ArrayLike,
     model: str = "value",
     *,
     family: str = "gaussian",
@@ -49,12 +50,12 @@ def certify(
     >>> rng = np.random.default_rng(1)
     >>> shares = rng.integers(0, 2, (20_000, 3))
     >>> samples = shares.sum(axis=1, keepdims=True) + rng.normal(scale=0.5, size=(20_000, 1))
-    >>> masked = open_traces(samples, columns={"bit": shares.sum(axis=1) % 2})
-    >>> certify(masked, "bit:0", "bit:0").rejected_moments[0]
+    >>> certify(samples, shares.sum(axis=1) % 2, "bit:0").rejected_moments[0]
     3
     """
+    opened, variable = open_labelled(traces, variable)
     parsed = Variable.parse(variable, model)
-    usable = parsed.usable(open_traces(traces))
+    usable = parsed.usable(opened)
     return run(usable, [Certification(parsed, usable, family, folds, alpha)])[0]
 
 

@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from ...errors import InputError, Notice
-from ...traces import Batch, TraceSet, open_traces
+from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
-from ..information.variables import Variable
+from ..information.variables import Variable, open_labelled
 from ..results import Subject, frozen
 from ..runner import run
 from ..statistic import Curves, State, Statistic
@@ -29,7 +30,7 @@ MOST_SHARES = 32
 
 def information(
     traces: TraceSource,
-    variable: str,
+    variable: str | ArrayLike,
     model: str = "value",
     *,
     family: str = "gaussian",
@@ -47,13 +48,14 @@ def information(
     >>> rng = np.random.default_rng(1)
     >>> bit = rng.integers(0, 2, 20_000)
     >>> samples = rng.normal(size=(20_000, 3)) + np.outer(bit, [0, 1, 0])
-    >>> result = information(open_traces(samples, columns={"bit": bit}), "bit:0", "bit:0")
+    >>> result = information(samples, bit, "bit:0")
     >>> result.sample, result.pi_interval[0] < 0.1607 < result.pi_interval[1]
     (1, True)
     """
+    opened, variable = open_labelled(traces, variable)
     parsed = Variable.parse(variable, model)
     require_family(family, shares)
-    usable = parsed.usable(open_traces(traces))
+    usable = parsed.usable(opened)
     if len(usable) < LEAST_TRACES:
         raise InputError(
             f"{usable.name} has {len(usable)} traces to profile. Cross-validation needs at least "

@@ -5,9 +5,10 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import InputError, Notice
-from ...traces import Batch, TraceSet, open_traces
+from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
 from ...traces.threads import in_threads
 from ..models.templates import Templates
@@ -17,31 +18,32 @@ from ..runner import run
 from ..statistic import Curves, MomentStatistic, State, restored, state_of
 from ..thresholds import DEFAULT_ALPHA, require_alpha, snr_threshold
 from .snr_result import LEAST_FOR_OWN_VARIANCE, SnrResult
-from .variables import Variable
+from .variables import Variable, open_labelled
 
 
 def snr(
     traces: TraceSource,
-    variable: str,
+    variable: str | ArrayLike,
     model: str = "value",
     *,
     alpha: float = DEFAULT_ALPHA,
 ) -> SnrResult:
     """Measure the variance of the class means over the mean of the class variances.
 
-    `variable` is `sbox:B`, `last-round:B` or `COLUMN:B`, and `model` is `value`, `weight` or
-    `bit:N`. Classes count by their frequency. The variable must be unmasked to show.
+    `variable` is `sbox:B`, `last-round:B`, `COLUMN:B` or an array of one byte a trace, and `model`
+    is `value`, `weight` or `bit:N`. Classes count by their frequency. The variable must be
+    unmasked to show.
     A run of bytes, such as `sbox:0-3` or `sbox:all`, is measured byte by byte in one read; its
     templates then have one variance for all classes.
 
     >>> rng = np.random.default_rng(1)
     >>> bit = rng.integers(0, 2, 20_000)
     >>> samples = rng.normal(scale=0.5, size=(20_000, 3)) + np.outer(bit, [0, 1, 0])
-    >>> result = snr(open_traces(samples, columns={"bit": bit}), "bit:0", "bit:0")
+    >>> result = snr(samples, bit)
     >>> round(result.snr, 1), result.sample
     (1.0, 1)
     """
-    opened = open_traces(traces)
+    opened, variable = open_labelled(traces, variable)
     parsed = Variable.parse_run(variable, model, opened)
     return run(parsed.usable(opened), [Snr(parsed, alpha)])[0]
 

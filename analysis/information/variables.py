@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...ciphers import aes
 from ...errors import InputError
-from ...traces import TraceSet
+from ...traces import TraceSet, open_traces
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import column_pieces
+from ...traces.inputs.opening import TraceSource
 from ...traces.views.basic import View
 from .known_key import key_notices
 
@@ -28,6 +30,19 @@ MODELS = {
 }
 # The state of a statistic grows with a run's length, or with its square.
 LONGEST_RUN = 128
+
+
+def open_labelled(source: TraceSource, variable: str | ArrayLike) -> tuple[TraceSet, str]:
+    """Open traces, and name their variable. An array of labels becomes the column `labels`."""
+    if isinstance(variable, str):
+        return open_traces(source), variable
+    opened = open_traces(source, columns={"labels": variable})
+    if math.prod(opened.columns["labels"].shape) != 1:
+        raise InputError(
+            "the variable has several values a trace. Give one byte a trace; or attach them with "
+            "open_traces(samples, columns={'NAME': values}), and name the variable NAME:B."
+        )
+    return opened, "labels:0"
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ It is the profiling step of Journault and Standaert ("Very high order masking", 
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import InputError
-from ...traces import Batch, TraceSet, open_traces
+from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
-from ..information.variables import Variable
+from ..information.variables import Variable, open_labelled
 from ..products import CrossProducts
 from ..results import Subject, frozen, require_signal
 from ..runner import run
@@ -23,22 +24,22 @@ COLLINEAR, NOISE_FREE = 1e-10, 1e-12
 
 
 def regress(
-    traces: TraceSource, variable: str, *, alpha: float = DEFAULT_ALPHA
+    traces: TraceSource, variable: str | ArrayLike, *, alpha: float = DEFAULT_ALPHA
 ) -> RegressionResult:
     """Fit each sample as a constant, plus a weight for each bit of `variable`, plus noise.
 
-    `variable` is `sbox:B`, `last-round:B`, `COLUMN:B`, or a run of bytes such as `masks:0-3`.
+    `variable` is that of `snr`: one byte, or a run of bytes such as `masks:0-3`.
     The SNR is the variance of the fitted part over that of the noise, less what fitting noise
     adds. A leak that is not linear in the bits counts as noise.
 
     >>> rng = np.random.default_rng(1)
     >>> share = rng.integers(0, 256, 20_000, np.uint8)
     >>> samples = rng.normal(size=(20_000, 3)) + np.outer(share & 3, [0, 1, 0])
-    >>> result = regress(open_traces(samples, columns={"share": share}), "share:0")
+    >>> result = regress(samples, share)
     >>> result.sample, result.coefficients[:2].round(1).tolist()
     (1, [1.0, 2.0])
     """
-    opened = open_traces(traces)
+    opened, variable = open_labelled(traces, variable)
     parsed = Variable.parse_run(variable, "value", opened)
     return run(parsed.usable(opened), [Regression(parsed, alpha)])[0]
 

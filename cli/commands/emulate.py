@@ -3,7 +3,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...errors import InputError
 from ..flags import Alpha, FailOnLeak, Orders, ReportFlags, RunFlags, Scheduler, Statistic
 
 
@@ -73,8 +72,6 @@ def emulate(
     from ...traces.views import parse_range
     from ...traces.writing.conversion import require_output
 
-    if masks not in ("on", "off"):
-        raise InputError(f"--masks cannot be '{masks}'. Write on or off.")
     report.require_room()
     if save:
         require_output(save, overwrite=report.force)
@@ -85,7 +82,7 @@ def emulate(
             leakage=leakage,
             noise=noise,
             seed=seed,
-            masks=masks == "on",
+            masks=masks,
             fixed=fixed or (),
             orders=parse_orders(orders),
             alpha=alpha,

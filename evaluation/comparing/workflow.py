@@ -29,7 +29,7 @@ def compare(
     firmware: str | Iterable[str],
     folder: str | Path | None = None,
     *,
-    shares: Iterable[int] | None = None,
+    shares: int | Iterable[int] | None = None,
     board: str | None = None,
     random_cycles: int | None = None,
     compiler: str = "zig",
@@ -43,6 +43,7 @@ def compare(
     names = [firmware] if isinstance(firmware, str) else list(firmware)
     if not names:
         raise InputError(f"there is nothing to compare. Choose from {', '.join(registry.NAMES)}.")
+    shares = [shares] if isinstance(shares, int) else shares
     wanted = None if shares is None else sorted(set(shares))
     choices = list(dict.fromkeys(_choice(name, wanted, board) for name in names))
     if board is not None and all(choice.board != board for choice in choices):

@@ -52,7 +52,8 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     table = _parsed(text, source)
     if path.is_file():
         anchor_paths(table, path.parent)
-    overridden = [override(table, setting) for setting in overrides]
+    settings = [overrides] if isinstance(overrides, str) else overrides
+    overridden = [override(table, setting) for setting in settings]
     return validated(Config, table, str(source), text, overridden)
 
 

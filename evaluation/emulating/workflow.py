@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ...analysis import TTest, TTestResult
+from ...analysis.detection.judging.orders import checked_orders
 from ...analysis.detection.pairs.result import BivariateResult
 from ...analysis.detection.pairs.statistic import Bivariate
 from ...analysis.results import NoSignalError, frozen
@@ -32,6 +33,7 @@ from .subjects import Subject, open_subject
 from .timing import Branch, explain
 
 LEAST_TRACES, MOST_TRACES = 100, 10**12
+MASKS = {"on": True, "off": False, True: True, False: False}
 ONLY_A_CONTROL = Notice(
     "only_a_control",
     "Both groups are random, so this checks the test and says nothing of the code.",
@@ -51,7 +53,7 @@ def emulate(
     leakage: str | Iterable[str] = "weight,distance",
     noise: float = 0.0,
     seed: int = 0,
-    masks: bool = True,
+    masks: bool | str = True,
     fixed: Sequence[str] = (),
     orders: Iterable[int] = (1, 2, 3, 4),
     alpha: float = 1e-5,
@@ -74,7 +76,10 @@ def emulate(
     the sum of the models and under each alone. `alpha` holds for all together. The arguments are
     the flags of `leakgauge emulate`. The result's `traces` is made anew whenever it is read.
     """
-    models, orders = parse_models(leakage), tuple(orders)
+    models, orders = parse_models(leakage), checked_orders(orders)
+    if masks not in MASKS:
+        raise InputError(f"--masks cannot be {masks!r}. Write on or off.")
+    masks = MASKS[masks]
     # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
     orders += (2,) * (bivariate and 2 not in orders)
     _require_settings(count, noise, seed)

@@ -64,6 +64,10 @@ class LayerVerdict:
     def secure(self) -> bool:
         return not self.flawed
 
+    def __bool__(self) -> bool:
+        """So that `assert` on a verdict can fail."""
+        return self.secure
+
     @property
     def probing_secure(self) -> bool:
         return all(each.independent for each in self.intermediates)

@@ -26,10 +26,10 @@ class Check:
 
     @property
     def secure(self) -> bool | None:
-        return self.verdict and self.verdict.secure
+        return None if self.verdict is None else self.verdict.secure
 
     def to_json(self) -> dict[str, Any]:
-        witness = self.verdict and self.verdict.to_json()["witness"]
+        witness = None if self.verdict is None else self.verdict.to_json()["witness"]
         facts = {key: getattr(self, key) for key in ("gadget", "shares", "notion", "claimed")}
         return facts | {"secure": self.secure, "witness": witness, "detail": self.detail}
 

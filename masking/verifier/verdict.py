@@ -51,6 +51,10 @@ class Verdict:
     def secure(self) -> bool:
         return self.witness is None
 
+    def __bool__(self) -> bool:
+        """So that `assert` on a verdict can fail."""
+        return self.secure
+
     def __str__(self) -> str:
         subject = f"{self.gadget} with {self.shares} shares"
         claim = f"{self.notion.upper()} at order {self.order}"

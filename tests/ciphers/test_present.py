@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import ALGORITHMS, aes, fantomas, present
+from leakgauge.errors import InputError
 
 # Key, plaintext and ciphertext: the four vectors of the cipher's paper.
 VECTORS = """
@@ -52,3 +53,24 @@ def test_the_plaintext_for_zeros_gives_every_sbox_the_output_zero(name, plain, r
     key = rng.integers(0, 256, algorithm.key_bytes, np.uint8)
     plaintext = algorithm.plaintext_for(algorithm.sbox_zero, key)
     assert plain.first_round_sbox(plaintext, key).tolist() == [0] * 16
+
+
+@pytest.mark.parametrize(
+    ("function", "block", "key"),
+    [
+        *((each, 16, 16) for each in (aes.encrypt, aes.last_round_flips, fantomas.encrypt)),
+        *((each, 16, 16) for each in (fantomas.first_round_sbox, fantomas.first_round_lbox)),
+        *((each, 8, 10) for each in (present.encrypt, present.first_round_sbox)),
+        (present.first_round_player, 8, 10),
+    ],
+)
+def test_each_cipher_takes_bytes_in_any_form_but_only_of_its_own_sizes(function, block, key, rng):
+    text, secret = (rng.integers(0, 256, size, np.uint8) for size in (block, key))
+    right = function(text, secret)
+    assert np.array_equal(function(text.tobytes(), secret.tobytes()), right)
+    assert np.array_equal(function(text.astype(int), secret.astype(int)), right)
+    for wrong in ((text, np.tile(secret, 2)), (text[:1], secret), (text, secret[:1])):
+        with pytest.raises(InputError, match="bytes, along the last axis"):
+            function(*wrong)
+    with pytest.raises(InputError, match="from 0 to 255"):
+        function(text + np.full(block, 256), secret)

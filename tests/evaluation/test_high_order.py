@@ -154,6 +154,8 @@ def test_a_test_too_weak_to_see_any_leak_earns_no_order_and_no_bound(tmp_path, u
 
 def test_the_and_is_ni_but_from_4_shares_not_sni(found):
     assert [each.secure for each in found.checks] == [True, True, True, True, True, False]
+    assert found.checks[-1].secure is False
+    assert found.checks[-1].to_json()["witness"]["probes"]
 
 
 @pytest.mark.parametrize("shares", m4.SHARES)

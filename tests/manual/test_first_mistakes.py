@@ -1,10 +1,16 @@
-"""What a newcomer types first is refused with the flag that was meant."""
+"""What a newcomer types first is refused with the flag or the form that was meant."""
 
 import numpy as np
 import pytest
 
-from leakgauge.analysis import TTest
+from leakgauge.acquisition import capture
+from leakgauge.analysis import TTest, cpa, snr
+from leakgauge.analysis.alignment import Static
 from leakgauge.errors import InputError
+from leakgauge.evaluation import emulate
+from leakgauge.traces import open_traces
+
+SAMPLES = np.arange(32).reshape(8, 4)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +28,23 @@ def test_a_file_in_the_wrong_place(command, remedy, leakgauge, tmp_path):
     leakgauge(*command.split()).refused(remedy)
 
 
-def test_python_s_orders_are_numbers():
-    with pytest.raises(InputError, match=r"like \[1, 2\]"):
-        TTest(orders="1-2")
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda: TTest(orders="1-2"), r"like \[1, 2\]"),
+        (lambda: TTest(orders=2), r"like \[1, 2\]"),
+        (lambda: emulate("example-fixed", orders=2), r"like \[1, 2\]"),
+        (lambda: emulate("example-fixed", masks="no"), "on or off"),
+        (lambda: Static(window=(50, 150)), r"slice\(start, stop\)"),
+        (lambda: capture("demo", "folder"), "load_config"),
+        (lambda: cpa(SAMPLES, SAMPLES), "columns={'plaintext'"),
+        (lambda: snr(SAMPLES, SAMPLES), "NAME:B"),
+        (lambda: open_traces(SAMPLES, key=SAMPLES), "the column 'key'"),
+        (lambda: open_traces(SAMPLES, skip=[1.5]), "like 17,300:320"),
+        (lambda: open_traces(SAMPLES, channel=2), "`channel` says how to read a file"),
+        (lambda: open_traces(open_traces(SAMPLES), transpose=True), "open already"),
+    ],
+)
+def test_an_argument_in_the_wrong_form(call, remedy):
+    with pytest.raises(InputError, match=remedy):
+        call()

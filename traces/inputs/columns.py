@@ -44,8 +44,16 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
     return view
 
 
-def with_key(traces: TraceSet, key: str | bytes) -> TraceSet:
-    """Attach one key, as bytes or in hex, to every trace."""
+def with_key(traces: TraceSet, key: str | bytes | ArrayLike) -> TraceSet:
+    """Attach one key, as bytes, in hex or as an array, to every trace."""
+    if not isinstance(key, str | bytes | bytearray):
+        values = in_memory(key, "the key")
+        if values.ndim != 1 or not np.isin(values, np.arange(256)).all():
+            raise InputError(
+                "the key is not one row of bytes. Give numbers from 0 to 255, or a key for each "
+                "trace as the column 'key'."
+            )
+        key = values.astype(np.uint8).tobytes()
     try:
         if isinstance(key, str):
             key = bytes.fromhex(re.sub(r"0x|[:,]", " ", key.lower()))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from ..arrays import ArrayTraces, in_memory
 from ..formats.contents import ReadOptions
 from ..traceset import ALL, Origin, Scale, TraceSet
 from ..views import SampleSums, Selection
+from ..views.cutting import places
 from ..views.history import recall
-from ..views.skipping import Skipping
+from ..views.skipping import Skip, Skipping, skipped_ranges
 from .columns import ColumnSource, with_columns, with_key
 from .files import Given, open_files
 from .grouping import find_groups, pick_groups
@@ -33,9 +35,9 @@ def open_traces(
     fields: Mapping[str, str] | None = None,
     columns: Mapping[str, ColumnSource] | None = None,
     groups: ColumnSource | None = None,
-    key: str | bytes | None = None,
+    key: str | bytes | ArrayLike | None = None,
     traces: slice = ALL,
-    skip: str = "",
+    skip: Skip | Iterable[Skip] = "",
     samples: slice = ALL,
     sum: int = 1,
 ) -> TraceSet:
@@ -48,7 +50,8 @@ def open_traces(
     `columns`, `groups` and `key` attach to the whole input; a column is a file, an array or
     another column's name. `groups` may also be "auto", or "NAME=A,B" for two values of a column
     or file. Then `traces` and `samples` select, and `sum` adds each so many adjacent samples.
-    `skip` leaves out traces by their indices in the input, written like "17,300:320".
+    `skip` leaves out traces, written like "17,300:320" or [17, range(300, 320)]. All three count
+    from the start of the input, as results do, also in a set that was cut before.
 
     >>> opened = open_traces([[1, 2, 3, 4], [5, 6, 7, 8]], groups=[0, 1], traces=slice(1, 2), sum=2)
     >>> batch = opened.read()
@@ -68,10 +71,14 @@ def open_traces(
     if auto:
         given["group"] = None
 
-    places = {name: _place(name, text) for name, text in (fields or {}).items()}
+    cuts = {name: _place(name, text) for name, text in (fields or {}).items()}
     wanted = samples.stop if 0 <= (samples.start or 0) < (samples.stop or 0) else None
-    options = ReadOptions(dataset, channel, transpose, places, dtype, length, wanted)
+    options = ReadOptions(dataset, channel, transpose, cuts, dtype, length, wanted)
     opened = _open(source, options, given)
+    if not opened.n_traces or not opened.n_samples:
+        raise InputError(f"{opened.name} holds no samples. Check that the capture finished.")
+    if (traces, samples) != (ALL, ALL):
+        traces, samples = places(opened, traces, samples)
     _require_whole(opened, traces)
     for added in (columns, labels):
         opened = with_columns(opened, added) if added else opened
@@ -83,8 +90,8 @@ def open_traces(
         opened = find_groups(opened, auto[1])
     if picked:
         opened = pick_groups(opened, picked[2], picked[3])
-    if skip:
-        opened = Skipping(opened, skip)
+    if skipped := skipped_ranges(skip):
+        opened = Skipping(opened, skipped)
     recall(opened)
     return opened if sum == 1 else SampleSums(opened, sum)
 
@@ -103,6 +110,7 @@ def _place(name: str, text: str) -> tuple[int, int]:
 
 def _open(source: Any, options: ReadOptions, given: Given) -> TraceSet:
     if isinstance(source, TraceSet):
+        _require_no_file_options(options, f"{source.name} is open already")
         return source
     if isinstance(source, str | Path):
         source = [source]
@@ -110,13 +118,18 @@ def _open(source: Any, options: ReadOptions, given: Given) -> TraceSet:
         source = list(source)
         if source and all(isinstance(item, str | Path) for item in source):
             return open_files(source, options, given)
+    _require_no_file_options(replace(options, transpose=False), "the traces are an array")
     array = in_memory(source, "the array of traces")
     return ArrayTraces(Origin("the array"), array.T if options.transpose else array, {}, Scale())
 
 
+def _require_no_file_options(options: ReadOptions, cause: str) -> None:
+    for name in ("dataset", "channel", "transpose", "fields", "dtype", "length"):
+        if getattr(options, name):
+            raise InputError(f"`{name}` says how to read a file, but {cause}. Leave it out here.")
+
+
 def _require_whole(opened: TraceSet, wanted: slice) -> None:
-    if not opened.n_traces or not opened.n_samples:
-        raise InputError(f"{opened.name} holds no samples. Check that the capture finished.")
     for gap in Selection(opened, wanted).gaps[:1]:
         first = next(each for each in opened.gaps if each.cause == gap.cause)
         fix = f", or use the traces before the cut with --traces :{first.start}"

@@ -9,12 +9,14 @@ from ...errors import InputError, Notice
 from ..traceset import TraceSet
 from .subset import BLOCK_ROWS, Subset
 
+Skip = str | int | np.integer | range
+
 
 class Skipping(Subset):
-    """All traces but those that `text` names, such as "17,300:320"."""
+    """All traces but those whose indices lie in one of the ranges."""
 
-    def __init__(self, source: TraceSet, text: str) -> None:
-        self.skipped = _parse(text)
+    def __init__(self, source: TraceSet, skipped: list[range]) -> None:
+        self.skipped, text = skipped, written(skipped)
         starts, stops = np.sort([(each.start, each.stop) for each in self.skipped], axis=0).T
 
         def masks() -> Iterator[np.ndarray]:
@@ -26,15 +28,27 @@ class Skipping(Subset):
         if not len(self):
             raise InputError(f"--skip {text} leaves no trace of {self.name}. Name fewer.")
         message = (
-            f"--skip {written(self.skipped)} leaves out {len(source) - len(self):,} of the "
-            f"{len(source):,} traces of {self.name}."
+            f"--skip {text} leaves out {len(source) - len(self):,} of the {len(source):,} traces "
+            f"of {self.name}."
         )
         self.warn(Notice("traces_skipped", message))
 
 
-def _parse(text: str) -> list[range]:
+def skipped_ranges(skip: Skip | Iterable[Skip]) -> list[range]:
+    """Read text as `--skip` takes it, indices, or ranges.
+
+    >>> skipped_ranges("17,300:320") == skipped_ranges([17, range(300, 320)])
+    True
+    """
+    if isinstance(skip, str) and not skip:
+        return []
+    given = skip if isinstance(skip, Iterable) and not isinstance(skip, str | range) else [skip]
+    texts = (
+        f"{each.start}:{each.stop}" if isinstance(each, range) and each.step == 1 else str(each)
+        for each in given
+    )
     ranges = []
-    for piece in text.split(","):
+    for piece in (piece for text in texts for piece in text.split(",")):
         match = re.fullmatch(r"\s*([0-9]{1,15})\s*(?::\s*([0-9]{1,15})\s*)?", piece)
         span = range(int(match[1]), int(match[2] or int(match[1]) + 1)) if match else None
         if not span:

@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import InputError, Notice
 from ..batches import feed
 from ..inputs.groups import as_text, column_pieces
+from ..inputs.opening import TraceSource, open_traces
 from ..names import OTHER_COLUMNS, USUAL_COLUMNS
 from ..progress import progress
 from ..staging import require_free, staged_file, staged_folder
@@ -21,12 +22,14 @@ from .trs import start_trs
 Writer = Iterator[Callable[[Batch], None]]
 
 
-def convert(traces: TraceSet, path: str | Path, *, overwrite: bool = False) -> tuple[Notice, ...]:
+def convert(
+    traces: TraceSource, path: str | Path, *, overwrite: bool = False
+) -> tuple[Notice, ...]:
     """Write `traces` in the format that the suffix names, and return warnings of what it lost.
 
     A store (`.h5`) keeps everything. Beside `OUT.npy`, each column becomes `OUT.column.npy`.
     """
-    path = Path(path)
+    path, traces = Path(path), open_traces(traces)
     require_output(path, overwrite=overwrite, inputs=traces.origin.files)
     notices: list[Notice] = []
     with (

@@ -9,8 +9,9 @@ HIGHEST_ORDER = 6
 
 
 def checked_orders(orders: Iterable[int]) -> tuple[int, ...]:
-    if isinstance(orders, str):
-        raise InputError(f"the orders are the text '{orders}'. Give numbers, like [1, 2].")
+    # A lone 2 could mean order 2, or all orders up to it.
+    if isinstance(orders, str) or not isinstance(orders, Iterable):
+        raise InputError(f"the orders cannot be {orders!r}. Give a list of numbers, like [1, 2].")
     orders = tuple(sorted(set(orders)))
     if not orders or any(order not in range(1, HIGHEST_ORDER + 1) for order in orders):
         raise InputError(f"the orders must lie between 1 and {HIGHEST_ORDER}. Give some like 1-4.")

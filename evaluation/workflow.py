@@ -90,9 +90,13 @@ class _Sets:
             names.append(PROFILE_FOLDER)
         stores = [path for name in names for path in campaign_files(self.folder / name)]
         if stores and not self._overwrite:
+            resume = (
+                f"If it was cut short, first finish it with `leakgauge capture CONFIG -o "
+                f"{stores[0].parent} --resume`. "
+            ) * (stores[0].parent.name == CAMPAIGN_FOLDER)
             raise InputError(
                 f"{stores[0]} exists. To evaluate that capture, name its folder in input.traces. "
-                "Or choose another output, or replace it with --force."
+                f"{resume}Or choose another output, or replace it with --force."
             )
         inputs = self._read_profile.origin.files if self._read_profile else ()
         require_free(stores, overwrite=True, inputs=inputs)

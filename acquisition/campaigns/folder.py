@@ -21,13 +21,13 @@ LOCK = ".leakgauge.lock"
 
 @dataclass(frozen=True)
 class Sealed:
-    """What a folder's stores hold. The provenance and the plaintext are the last ones."""
+    """What a folder's stores hold. The provenance and the columns' row are the last ones."""
 
     n_files: int
     n_traces: int
     layout: Layout
     provenance: dict[str, Any]
-    last_plaintext: np.ndarray
+    last_row: dict[str, np.ndarray]
 
 
 @contextmanager
@@ -103,5 +103,5 @@ def _read_store(path: Path, number: int, before: int) -> Sealed:
             float(attributes[name]) for name in ("sample_interval", "gain", "offset")
         )
         layout = Layout(samples.shape[1], samples.dtype, Scale(interval or None, gain, offset))
-        last = file["metadata/plaintext"][-1]
+        last = {name: file["metadata"][name][-1:] for name in {"plaintext", *file["metadata"]}}
         return Sealed(number + 1, before + len(samples), layout, provenance, last)

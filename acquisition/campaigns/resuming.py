@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ...errors import InputError
 from ..config import CaptureConfig
 from .folder import Sealed
-from .inputs import Inputs
+from .plan import Plan
 from .taking.connection import Connection, differences
 from .taking.layout import Layout
 
@@ -57,9 +57,7 @@ def require_same_config(
         )
 
 
-def require_same_bench(
-    connection: Connection, inputs: Inputs, sealed: Sealed, folder: Path
-) -> None:
+def require_same_bench(connection: Connection, plan: Plan, sealed: Sealed, folder: Path) -> None:
     for key, (was, now) in differences(sealed.provenance["instrument"], connection.applied).items():
         raise InputError(
             f"{connection.scope.name} now has {key} {now}, but {folder} was captured with {was}. "
@@ -70,12 +68,18 @@ def require_same_bench(
             f"{connection.target.name} now gives its {key} as '{now}', but {folder} was captured "
             f"with '{was}'. Start the same program on it to resume, {ELSEWHERE}."
         )
-    last = inputs.columns(sealed.n_traces - 1, 1)["plaintext"][0]
-    if not np.array_equal(last, sealed.last_plaintext):
+    last = plan.inputs.columns(sealed.n_traces - 1, 1)
+    if not np.array_equal(last["plaintext"], sealed.last_row["plaintext"]):
         raise InputError(
             f"the last trace of {folder} does not have the input that its seed gives, so the "
             f"sequence cannot go on. Check that the cipher is the same, {ELSEWHERE}."
         )
+    for name, values in plan.intermediates(last).items():
+        if name not in sealed.last_row or not np.array_equal(values, sealed.last_row[name]):
+            raise InputError(
+                f"the cipher's intermediate '{name}' is not what {folder} holds under that name. "
+                f"Set it back to resume, {ELSEWHERE}."
+            )
 
 
 def require_same_layout(layout: Layout, sealed: Sealed, folder: Path) -> None:

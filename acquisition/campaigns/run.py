@@ -71,7 +71,7 @@ class Run:
         self._connection, self.modelled = connection, connection.described["modelled"]
         plan = self._plan = Plan.of(self._config, cipher, connection.target, profiling=profiling)
         if self._sealed:
-            resuming.require_same_bench(connection, plan.inputs, self._sealed, self._folder)
+            resuming.require_same_bench(connection, plan, self._sealed, self._folder)
         acquirer = self._acquirer = Acquirer(connection, plan, self.tally, self._halt)
         single, taken = take_trial(acquirer)
         if any(notice.code == "labels_at_risk" for notice in self._earlier):

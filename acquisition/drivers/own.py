@@ -68,11 +68,16 @@ class OwnScope(_Own):
 
     def set_up(self) -> Settings:
         settings = self._call(self._inner.set_up)
-        if isinstance(settings, dict):
-            with suppress(TypeError, ValueError):
-                text = json.dumps({"identity": self.name, **settings}, allow_nan=False)
-                return json.loads(text)
-        raise self._breach("set_up must return a dict of strings and Python numbers")
+        rule = "set_up must return a dict of strings and finite Python numbers"
+        if not isinstance(settings, dict):
+            raise self._breach(rule)
+        plain = {"identity": self.name}
+        for key, value in settings.items():
+            try:
+                plain |= json.loads(json.dumps({key: value}, allow_nan=False))
+            except (TypeError, ValueError):
+                raise self._breach(f"{rule}, but its {key!r} is {value!r}") from None
+        return plain
 
     def set_segments(self, count: int) -> int:
         granted = self._call(self._inner.set_segments, count)

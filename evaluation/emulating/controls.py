@@ -85,6 +85,37 @@ def _untested(replay: Replay) -> Iterator[Notice]:
             )
 
 
+def kept_state(replay: Replay, name: str) -> Iterator[Notice]:
+    """Each trace is a first call, so what one call leaves in memory for the next is untested."""
+    image, read, written = replay.call.image, set[int](), set[int]()
+    for access in replay.recording.accesses:
+        span = range(access.address, access.address + access.size)
+        if access.write:
+            written.update(span)
+        else:
+            read.update(each for each in span if each not in written)
+    for each in replay.call.arguments:
+        if each.symbol:
+            start, size, _ = replay.place(each)
+            read.difference_update(range(start, start + size))
+    kept = [
+        address
+        for address in sorted(read & written)
+        if any(0 <= address - start < len(data) for start, data in image.segments.items())
+    ]
+    if kept:
+        names = [
+            key for key, each in image.symbols.items() if 0 <= kept[0] - each.address < each.size
+        ]
+        variable = min(names, key=len, default=f"the variable at {kept[0]:#x}")
+        yield Notice(
+            "keeps_state",
+            f"{name} reads {variable} before it changes it, so a later call may differ, as when a "
+            "mask is used again. Only the first call is tested. Describe that variable as an "
+            "argument with `symbol`, holding what a later call would find.",
+        )
+
+
 def _unsteady(replay: Replay, name: str) -> Iterator[Notice]:
     """For one secret, other masks must give the same result, if shares lie as was said."""
     results = [

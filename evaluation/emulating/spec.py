@@ -101,11 +101,21 @@ class RandomSpec(Section):
     """A random-number function, which is not run: the emulator stands in for it."""
 
     function: str = Field(description="Its name.")
-    returns: Literal[1, 2, 4, 8] = Field(default=4, description="Bytes in the value returned.")
+    returns: Literal[1, 2, 4, 8] | None = Field(default=None, description="Bytes in its value.")
     fills: bool = Field(default=False, description="It takes a buffer and a length instead.")
 
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        # A default that was too wide would mask bits that the real function leaves bare.
+        if self.fills == bool(self.returns):
+            raise ValueError(
+                f"say how {self.function} gives its bytes: with `returns`, the size of its return "
+                "type, such as 4 for uint32_t; or else with `fills = true`"
+            )
+        return self
+
     def stand_in(self) -> StandIn:
-        return StandIn(self.function, None if self.fills else self.returns)
+        return StandIn(self.function, self.returns)
 
 
 class Spec(Section):

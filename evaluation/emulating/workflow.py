@@ -26,7 +26,7 @@ from ...errors import InputError, Notice
 from ...traces import TraceSet
 from ...traces.views import SampleSums, Selection
 from . import culprits
-from .controls import check_call
+from .controls import check_call, kept_state
 from .culprits import Trial
 from .findings import Emulation
 from .subjects import Subject, open_subject
@@ -131,7 +131,8 @@ def emulate(
     singles = {trial: own[0] for trial, own in results.items()}
     pairs = {trial: own[1] for trial, own in results.items() if bivariate}
 
-    ttest = _strongest(singles.values(), alpha) if singles else None
+    doubts = kept_state(replay, subject.name) if subject.is_spec else ()
+    ttest = _strongest(singles.values(), alpha).warned(doubts) if singles else None
     found = [each for item in singles.items() for each in culprits.of_samples(listing, *item)]
     # A crossing that the t-test does not trust is inconclusive, and blames no instruction.
     leaking = {each.order for each in ttest.orders if each.leak} if ttest else ()

@@ -1,4 +1,5 @@
 import functools
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -169,7 +170,7 @@ def test_arithmetic_shares_leak_only_once_they_are_added(sharing, join, run_c):
 @pytest.mark.parametrize(
     ("declaration", "draw", "keys"),
     [
-        ("uint32_t draw(void)", "r = draw()", ""),
+        ("uint32_t draw(void)", "r = draw()", ", returns = 4"),
         ("uint64_t draw(void)", "r = draw() >> 32", ", returns = 8"),
         ("void draw(void *to, unsigned n)", "draw(&r, 4)", ", fills = true"),
     ],
@@ -226,7 +227,7 @@ def test_a_leak_that_cancels_in_the_sum_of_models_is_found(body, run_c):
             "",
             ["partly_read", "constant_secret"],
         ),
-        ((OUTPUT, SECRET), 'random = [{ function = "g" }]', ["random_not_called"]),
+        ((OUTPUT, SECRET), 'random = [{ function = "g", returns = 4 }]', ["random_not_called"]),
     ],
 )
 def test_what_the_test_cannot_vouch_for_is_said(arguments, more, expected, run_c):
@@ -238,10 +239,42 @@ def test_a_generator_that_is_only_declared_gives_fresh_masks(run_c):
     code = """word g(void);
         void f(word *y, word *x) { volatile word m = g(); m ^= x[0]; y[0] = m ^ x[1]; }"""
     arguments = ('{ role = "random", count = 2 }', SECRET)
-    more = 'random = [{ function = "g" }]'
+    more = 'random = [{ function = "g", returns = 4 }]'
     found = run_c(code, "--orders", 1, "--leakage", "weight", arguments=arguments, more=more).json
     assert found["verdict"] == "not_detected"
     run_c(code, more=more.replace('"g"', '"other_name"')).refused("undefined symbol: g")
+
+
+def test_a_narrow_generator_is_not_taken_for_a_wide_one(run_c):
+    code = """uint8_t g(void);
+        void f(word *y, word *x) { volatile word m = g(); m ^= x[0]; y[0] = m ^ x[1]; }"""
+
+    def run(keys):
+        more = f'random = [{{ function = "g"{keys} }}]'
+        return run_c(code, arguments=('{ role = "random", count = 2 }', SECRET), more=more)
+
+    run("").refused("`returns`", "return type")
+    run(", returns = 1, fills = true").refused("`returns`", "`fills = true`")
+    assert run(", returns = 1").json["leak_order"] == 1
+
+
+def test_a_mask_that_is_kept_for_the_next_call_fails_the_gate(run_c):
+    code = """word g(void); word kept, scratch;
+        void f(word *y, word *x) {
+            if (!kept) KEEP = g();
+            word m = KEEP; y[0] = x[0] ^ m; y[1] = x[1] ^ m; }"""
+    more = 'random = [{ function = "g", returns = 4 }]'
+
+    def run(place, *arguments):
+        flags = "--orders", 1, "--leakage", "weight", "--fail-on-leak"
+        text = code.replace("KEEP", f"*(volatile word *)&{place}")
+        return run_c(text, *flags, arguments=(OUTPUT, SECRET, *arguments), more=more)
+
+    kept = run("kept")
+    assert (kept.status, json.loads(kept.out)["caveats"]) == (1, ["keeps_state"])
+    assert "reads kept before" in kept.err
+    assert run("scratch").status == 0
+    assert run("kept", '{ symbol = "kept", role = "public", value = 0 }').status == 0
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leak
 def test_a_capture_without_its_report_is_offered_as_input_and_never_replaced_while_read(leakgauge):
     words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
     leakgauge("capture", *words[1:3], "out/traces", *words[4:])
-    leakgauge(*words).refused("exists", "input.traces", "--force")
+    leakgauge(*words).refused("exists", "input.traces", "traces --resume", "--force")
     leakgauge(*words, "--force", "--set=profile.input.traces=out/traces").refused("is an input")
     result = leakgauge(*words, "--set=input.traces=out/traces", "--json").json
     assert sum(result["ttest"]["n_traces"]) == 6000

@@ -100,3 +100,16 @@ class Own:
     config = {"cipher": own(source), "kind": "random", "traces": 100}
     capture(CaptureConfig(campaign=config, virtual={"shares": 1}), "run")
     leakgauge("snr", "run", "--variable", variable).refused("taken of plain-xor", "COLUMN:B")
+
+
+def test_a_campaign_is_not_resumed_with_other_intermediates(folder, own):
+    def config(values, traces):
+        source = f"{HASH}\n    def intermediates(self, x, k): return {values}\n"
+        campaign = {"cipher": own(source), "kind": "random", "traces": traces}
+        return CaptureConfig(campaign=campaign, virtual={"shares": 1})
+
+    capture(config("{'early': x}", 100), folder)
+    for changed in ("{'early': x ^ 1}", "{'early': x, 'late': x}"):
+        with pytest.raises(InputError, match=r"intermediate '\w+' is not what"):
+            capture(config(changed, 200), folder, resume=True)
+    assert capture(config("{'early': x}", 200), folder, resume=True).n_traces == 200

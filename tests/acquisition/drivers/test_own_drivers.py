@@ -86,6 +86,7 @@ def test_a_class_gets_only_the_keys_that_it_claims(own, connect):
         ("def arm(self): self.lnik", InputError, r"AttributeError.*mine.py, line 20"),
         ("def __init__(self): pass", InputError, "TypeError"),
         ("def set_up(self): pass", InputError, "set_up must return a dict"),
+        ("def set_up(self): return {'gain': 1e999}", InputError, "its 'gain' is inf"),
         ("def set_segments(self, count): return 0", InputError, "must return 1 to 2, not 0"),
         ("def has_finished(self): pass", InputError, "True or False"),
         ("def read(self): return np.zeros((1, 5))", InputError, "must return Segments"),

@@ -15,6 +15,7 @@ from .calibration import mean_present, sample_rows
 from .filters import Filter, chain
 
 QUALITY, SHIFT = "quality", "shift"
+POOR_QUALITY = 0.5
 # In a usual trace's ranges. A wilder sample would overflow a path's cost, and derail the search.
 WILDEST_GUIDE = 1e3
 
@@ -25,6 +26,10 @@ class Aligner(Protocol):
 
     def place(self, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each trace's offsets (one, or one a sample) and its quality."""
+        ...
+
+    def leads(self, guides: np.ndarray, offsets: np.ndarray, mean: np.ndarray, /) -> np.ndarray:
+        """Return by how much each trace that has a rival place prefers its best one on `mean`."""
         ...
 
     def move(self, samples: np.ndarray, offsets: np.ndarray, fill: np.ndarray, /) -> np.ndarray:
@@ -66,6 +71,7 @@ class Aligned(Processed):
         self.aligner = fit(guides, given)
 
         self.sample_offsets, self.sample_quality = by_blocks(self.aligner.place, guides)
+        self.sample_leads = self._leads(guides)
         aligned = self.aligner.move(
             sample.astype(real), self.sample_offsets, np.full(self.n_samples, np.nan, real)
         )
@@ -73,6 +79,19 @@ class Aligned(Processed):
         # A constant in place of what a trace lacks weakens a leak there, but keeps its order.
         fill = mean_present(aligned, sample.mean(axis=0, dtype=np.float64))
         self._fill = (fill if self.dtype.kind == "f" else np.rint(fill)).astype(self.dtype)
+
+    def _leads(self, guides: np.ndarray) -> np.ndarray:
+        """Each half is judged by the other's mean, since a trace always fits its own noise best."""
+        good = np.flatnonzero(self.sample_quality >= POOR_QUALITY)
+        if len(good) < 2:
+            return np.empty(0)
+        aligner, offsets, found = self.aligner, self.sample_offsets, []
+        absent = np.full_like(aligner.reference, np.nan)
+        for judged, others in ((good[::2], good[1::2]), (good[1::2], good[::2])):
+            moved = aligner.move(guides[others], offsets[others], absent)
+            mean = mean_present(moved, aligner.reference)
+            found.append(aligner.leads(guides[judged], offsets[judged], mean))
+        return np.concatenate(found)
 
     def time_base(self) -> str:
         """Return a checksum of what was learnt from the sample."""

@@ -8,10 +8,10 @@ import numpy as np
 from ...errors import Notice
 from ...traces import TraceSet
 from ...traces.inputs.groups import group_labels
-from .aligned import SHIFT, Aligned
+from .aligned import POOR_QUALITY, SHIFT, Aligned
 from .calibration import spread
+from .methods.ambiguity import is_ambiguous
 
-POOR_QUALITY = 0.5
 # Chance alone gets this far in about one test of 10,000.
 ALARM_Z = 3.9
 LEAST_GROUP, STRETCHES = 8, 64
@@ -37,9 +37,19 @@ def review(view: Aligned, radius: int) -> Iterator[Notice]:
             "hide a leak. Raise the largest shift, align on a band or an envelope, or drop them "
             "with --min-quality (min_quality in a config)." + drift,
         )
+    if ambiguous := is_ambiguous(view.sample_leads):
+        window = ", or match a stretch that stands out with --window" * (SHIFT in view.made)
+        yield Notice(
+            "ambiguous_alignment",
+            f"Traces of {view.name} fit almost as well elsewhere, as when clock cycles look alike. "
+            "Many may lie on the wrong cycle, however good their quality, which hides a leak. "
+            f"Lower --max-shift (max_shift in a config) from {radius * step} to the real jitter"
+            f"{window}. Test the unaligned traces too.",
+        )
     # Where a trace has no data, its path means nothing.
     limited = (np.abs(view.sample_offsets) >= max(1, radius)) & ~view.sample_absent
-    if at_limit := np.count_nonzero(limited.any(axis=1)):
+    # If chance picks the place, some traces reach any limit, and a higher one does harm.
+    if not ambiguous and (at_limit := np.count_nonzero(limited.any(axis=1))):
         yield Notice(
             "shift_limit",
             f"{at_limit} {sampled} moved by the largest shift allowed, {radius * step}, and may "

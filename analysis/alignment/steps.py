@@ -18,7 +18,7 @@ from .calibration import UNKNOWN_PERIOD, clock_period, sample_rows
 from .checks import review
 from .dropping import WellAligned
 from .filters import Filter
-from .methods.shifting import Metric, Shifter
+from .methods.shifting import Metric, Shifter, inner_window
 from .methods.warping import Warper
 
 # Interrupts are no shorter in a short trace, so that gets more than its share of room.
@@ -145,9 +145,7 @@ class Static(Alignment):
         reference: np.ndarray | None,
         record: dict[str, Any],
     ) -> Aligner:
-        axis, n_samples = traces.axis, traces.n_samples
-        margin = min(radius, n_samples // 4)
-        window = slice(margin, n_samples - margin)
+        axis, window = traces.axis, inner_window(traces.n_samples, radius)
         if self.window:
             start, stop, _ = self.window.indices(axis.stop)
             start = axis.start if self.window.start is None else start

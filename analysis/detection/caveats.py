@@ -12,6 +12,7 @@ HIDING = {
     "outliers": "outliers",
     "misaligned": "misalignment",
     "poor_alignment": "poor alignment",
+    "ambiguous_alignment": "alignment on the wrong cycle",
     "timing_differs": "the alignment",
     "uneven_dropping": "uneven dropping",
     "drift": "drift",

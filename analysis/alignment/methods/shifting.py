@@ -8,13 +8,19 @@ from numba import njit
 
 from ..blocks import by_blocks
 from ..calibration import mean_present, spread, trusted
-from . import projection
+from . import ambiguity, projection
 
 Metric = Literal["correlation", "difference"]
 
 CANDIDATES, JUDGES, REFINEMENTS = 8, 16, 3
 # Of shifts that fit equally well but for rounding, the smallest is taken.
 TIE = 1e-5
+
+
+def inner_window(n_samples: int, radius: int) -> slice:
+    """Return all that stays within a trace at every shift, and at least the middle half."""
+    margin = min(radius, n_samples // 4)
+    return slice(margin, n_samples - margin)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,22 @@ class Shifter:
 
     def place(self, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return by how much each trace is late, as a column, and the traces' quality."""
+        shifts = np.arange(-self.radius, self.radius + 1, dtype=np.int32)
+        shifts = shifts[np.argsort(np.abs(shifts), kind="stable")]
+        fits = self.fits(guides)[:, shifts + self.radius]
+        best = fits.max(axis=1, keepdims=True)
+        found = shifts[np.argmax(fits >= best - TIE * np.abs(best), axis=1), None]
+        aligned = np.ascontiguousarray(self._along(guides, found)[:, self.window])
+        return found, projection.correlations(aligned, self.reference[self.window])
+
+    def leads(self, guides: np.ndarray, _: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """The rivals of a shift are the other peaks of the fit."""
+        judge = replace(self, reference=mean)
+        own = judge.fits(mean[None])[0]
+        return by_blocks(lambda block: (ambiguity.leads(judge.fits(block), own),), guides)[0]
+
+    def fits(self, guides: np.ndarray) -> np.ndarray:
+        """Return how well each trace fits at each shift, from -radius to radius."""
         pattern = self.reference[self.window]
         start, stop = self.window.start - self.radius, self.window.stop + self.radius
         seen = guides[:, max(start, 0) : stop]
@@ -59,16 +81,8 @@ class Shifter:
         level = seen.mean(axis=1, keepdims=True)
         reach = np.pad(seen - level, [(0, 0), (max(-start, 0), max(stop - guides.shape[1], 0))])
         if self.metric == "correlation":
-            fits = _sliding_correlations(reach, pattern)
-        else:
-            fits = -_sliding_differences(reach + level, pattern)
-        shifts = np.arange(-self.radius, self.radius + 1, dtype=np.int32)
-        shifts = shifts[np.argsort(np.abs(shifts), kind="stable")]
-        fits = fits[:, shifts + self.radius]
-        best = fits.max(axis=1, keepdims=True)
-        found = shifts[np.argmax(fits >= best - TIE * np.abs(best), axis=1), None]
-        aligned = np.ascontiguousarray(self._along(guides, found)[:, self.window])
-        return found, projection.correlations(aligned, pattern)
+            return _sliding_correlations(reach, pattern)
+        return -_sliding_differences(reach + level, pattern)
 
     @staticmethod
     def move(samples: np.ndarray, shifts: np.ndarray, fill: np.ndarray) -> np.ndarray:

@@ -8,16 +8,17 @@ import numpy as np
 
 from ..blocks import by_blocks
 from ..calibration import correlation_time, mean_present, spread, trusted
-from . import projection
+from . import ambiguity, projection
 from .resolution import corridors, place_jumps, shrink
 from .search import LONGEST_STRIDE, cheapest_paths
+from .shifting import Shifter, inner_window
 
 # In units of the residual variance, for white residuals and up to USUAL_PERIOD samples a cycle.
 STEP_PENALTY, JUMP_PENALTY, MISSING_PENALTY = 16.0, 50.0, 3.0
 USUAL_PERIOD = 8
 # A path that may turn within a cycle follows the leak, and moves it to a lower order.
 MEDIAN_CYCLES, SMOOTHING_CYCLES = 5, 7
-MEMORY_CYCLES = 16
+MEMORY_CYCLES, RIVALS = 16, 8
 # A wider band is first searched at a lower resolution, and then near the path found.
 WIDEST_DIRECT_RADIUS, CORRIDOR_RADIUS = 256, 32
 CANDIDATES, JUDGES, REFINEMENTS = 24, 12, 3
@@ -113,6 +114,22 @@ class Warper:
         """Return where each sample of the reference lies in each trace, and the traces' quality."""
         paths = self._smoothed(guides, self._search(guides)[1])
         return paths, projection.correlations(self._along(guides, paths), self.reference)
+
+    def leads(self, guides: np.ndarray, paths: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """The rivals of a path are its copies, shifted to where the mean is most like itself."""
+        judge, window = self._against(mean), inner_window(len(mean), self.radius)
+        likeness = Shifter(mean, window, self.radius, "correlation").fits(mean[None])[0]
+        lags = [0, *ambiguity.likest_lags(likeness, RIVALS)]
+
+        def fits(block: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
+            rivals = (np.rint(own + lag).astype(np.int32) for lag in lags)
+            warped = (self._along(block, judge._smoothed(block, each)) for each in rivals)
+            return tuple(
+                projection.correlations(each[:, window].copy(), mean[window]) for each in warped
+            )
+
+        ranked = np.sort(by_blocks(fits, guides, paths), axis=0)
+        return ranked[-1] - ranked[-2] if lags[1:] else np.empty(0)
 
     @staticmethod
     def move(samples: np.ndarray, paths: np.ndarray, fill: np.ndarray) -> np.ndarray:

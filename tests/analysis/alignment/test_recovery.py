@@ -111,3 +111,30 @@ def test_the_packaged_config_finds_the_order_that_jitter_hid(shares, count, tmp_
     assert evaluate(config, tmp_path).ttest.leak_order == shares
     assert (tmp_path / "figures" / "alignment.png").exists()
     assert ttest(tmp_path / "traces").verdict == "not_detected"
+
+
+def clocked(rng, pattern, count=1_000):
+    """Pulses of 40 ± `pattern`, at most two samples late, with a leak in one of them."""
+    groups, time = rng.integers(0, 2, count), np.arange(700) + rng.integers(0, 3, (count, 1))
+    heights = np.tile(rng.uniform(40 - pattern, 40 + pattern, 71), (count, 1))
+    heights[:, 30] += 2 * groups
+    pulses = np.take_along_axis(heights, time // 10, 1) * np.exp(-((time % 10 - 4) ** 2) / 3)
+    return open_traces(rng.normal(pulses, 2.5), groups=groups)
+
+
+@pytest.mark.parametrize("method", [Static, Elastic])
+@pytest.mark.parametrize("pattern", [0, 1, 10])
+def test_cycles_that_look_alike_put_the_verdict_in_doubt(method, pattern, rng):
+    aligned = process(clocked(rng, pattern), [method()])
+    astray = np.mean(np.abs(np.median(aligned.sample_offsets, axis=1)) > 5)
+    assert astray > 0.1 if pattern < 10 else astray == 0
+    assert ttest(aligned, max_order=1).caveats == ("ambiguous_alignment",) * (pattern < 10)
+
+
+def test_the_advice_on_cycles_that_look_alike_brings_the_leak_back(rng):
+    traces = clocked(rng, 0)
+    lost, found = (ttest(process(traces, [Static(max_shift=most)])) for most in (None, 3))
+    assert (lost.leak_order, found.leak_order, found.caveats) == (None, 1, ())
+    advice = " ".join(each.message for each in lost.warnings)
+    assert "Lower --max-shift" in advice
+    assert "Raise --max-shift" not in advice

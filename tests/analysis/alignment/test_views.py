@@ -69,7 +69,7 @@ def test_one_read_aligns_each_trace_once_through_other_views(shifted_copies, rng
     )
     batch = open_traces(view, traces=slice(10, 39), sum=2).read()
     assert {"quality", "shift"} <= set(batch.columns)
-    assert sum(aligned) == 30
+    assert sum(aligned) == 29
 
 
 @METHODS

@@ -71,7 +71,7 @@ class OwnScope(_Own):
         rule = "set_up must return a dict of strings and finite Python numbers"
         if not isinstance(settings, dict):
             raise self._breach(rule)
-        plain = {"identity": self.name}
+        plain: Settings = {"identity": self.name}
         for key, value in settings.items():
             try:
                 plain |= json.loads(json.dumps({key: value}, allow_nan=False))

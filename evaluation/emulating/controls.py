@@ -107,12 +107,12 @@ def kept_state(replay: Replay, name: str) -> Iterator[Notice]:
         names = [
             key for key, each in image.symbols.items() if 0 <= kept[0] - each.address < each.size
         ]
-        variable = min(names, key=len, default=f"the variable at {kept[0]:#x}")
+        variable = min(names, key=len, default=f"{kept[0]:#x}")
         yield Notice(
             "keeps_state",
-            f"{name} reads {variable} before it changes it, so a later call may differ, as when a "
-            "mask is used again. Only the first call is tested. Describe that variable as an "
-            "argument with `symbol`, holding what a later call would find.",
+            f"{name} reads the variable '{variable}' and then changes it, so a later call may "
+            "differ, as when a mask is used again. Only the first call is tested. Describe that "
+            "variable as an argument with `symbol`, holding what a later call would find.",
         )
 
 

@@ -272,7 +272,7 @@ def test_a_mask_that_is_kept_for_the_next_call_fails_the_gate(run_c):
 
     kept = run("kept")
     assert (kept.status, json.loads(kept.out)["caveats"]) == (1, ["keeps_state"])
-    assert "reads kept before" in kept.err
+    assert "reads the variable 'kept'" in kept.err
     assert run("scratch").status == 0
     assert run("kept", '{ symbol = "kept", role = "public", value = 0 }').status == 0
 

@@ -43,4 +43,4 @@ def _peaks(fits: np.ndarray) -> np.ndarray:
 
 def is_ambiguous(leads: np.ndarray) -> bool:
     close = np.count_nonzero(leads <= CLOSE_LEAD * np.median(leads)) if len(leads) else 0
-    return close >= max(LEAST_CLOSE, MOST_CLOSE * len(leads))
+    return bool(close >= max(LEAST_CLOSE, MOST_CLOSE * len(leads)))

@@ -37,23 +37,22 @@ def review(view: Aligned, radius: int) -> Iterator[Notice]:
             "hide a leak. Raise the largest shift, align on a band or an envelope, or drop them "
             "with --min-quality (min_quality in a config)." + drift,
         )
-    if ambiguous := is_ambiguous(view.sample_leads):
-        window = ", or match a stretch that stands out with --window" * (SHIFT in view.made)
+    if is_ambiguous(view.sample_leads):
+        window = "; or match a stretch that stands out with --window" * (SHIFT in view.made)
         yield Notice(
             "ambiguous_alignment",
             f"Traces of {view.name} fit almost as well elsewhere, as when clock cycles look alike. "
             "Many may lie on the wrong cycle, however good their quality, which hides a leak. "
-            f"Lower --max-shift (max_shift in a config) from {radius * step} to the real jitter"
-            f"{window}. Test the unaligned traces too.",
+            f"Set --max-shift (max_shift in a config), now {radius * step}, just above the real "
+            f"jitter, as both more and less do harm{window}. Test the unaligned traces too.",
         )
     # Where a trace has no data, its path means nothing.
     limited = (np.abs(view.sample_offsets) >= max(1, radius)) & ~view.sample_absent
-    # If chance picks the place, some traces reach any limit, and a higher one does harm.
-    if not ambiguous and (at_limit := np.count_nonzero(limited.any(axis=1))):
+    if at_limit := np.count_nonzero(limited.any(axis=1)):
         yield Notice(
             "shift_limit",
-            f"{at_limit} {sampled} moved by the largest shift allowed, {radius * step}, and may "
-            "need more. Raise --max-shift (max_shift in a config).",
+            f"{at_limit} {sampled} moved by the largest shift allowed, {radius * step}. If the "
+            "jitter can be larger than that, raise --max-shift (max_shift in a config).",
         )
     absent = np.flatnonzero(view.sample_absent.any(axis=0))
     if len(absent):

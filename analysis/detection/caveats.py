@@ -13,6 +13,7 @@ HIDING = {
     "misaligned": "misalignment",
     "poor_alignment": "poor alignment",
     "ambiguous_alignment": "alignment on the wrong cycle",
+    "shift_limit": "the limit on shifts",
     "timing_differs": "the alignment",
     "uneven_dropping": "uneven dropping",
     "drift": "drift",

@@ -128,13 +128,21 @@ def test_cycles_that_look_alike_put_the_verdict_in_doubt(method, pattern, rng):
     aligned = process(clocked(rng, pattern), [method()])
     astray = np.mean(np.abs(np.median(aligned.sample_offsets, axis=1)) > 5)
     assert astray > 0.1 if pattern < 10 else astray == 0
-    assert ttest(aligned, max_order=1).caveats == ("ambiguous_alignment",) * (pattern < 10)
+    caveats = ttest(aligned, max_order=1).caveats
+    assert "ambiguous_alignment" in caveats if pattern < 10 else caveats == ()
 
 
 def test_the_advice_on_cycles_that_look_alike_brings_the_leak_back(rng):
     traces = clocked(rng, 0)
     lost, found = (ttest(process(traces, [Static(max_shift=most)])) for most in (None, 3))
     assert (lost.leak_order, found.leak_order, found.caveats) == (None, 1, ())
-    advice = " ".join(each.message for each in lost.warnings)
-    assert "Lower --max-shift" in advice
-    assert "Raise --max-shift" not in advice
+    assert any("now 128, just above the real jitter" in each.message for each in lost.warnings)
+
+
+def test_a_search_that_is_too_narrow_puts_the_verdict_in_doubt(rng):
+    late = np.arange(700) + rng.integers(0, 80, (300, 1))
+    pulses = rng.uniform(30, 50, 80)[late // 10] * np.exp(-((late % 10 - 4) ** 2) / 3)
+    narrow, wide = (process(rng.normal(pulses), [Static(max_shift=most)]) for most in (20, 60))
+    groups = rng.integers(0, 2, 300)
+    assert "shift_limit" in ttest(narrow, groups, max_order=1).caveats
+    assert ttest(wide, groups, max_order=1).caveats == ()

@@ -20,6 +20,7 @@ from .staging import require_free, staged_file, uninterrupted
 from .traceset import Scale
 
 FORMAT = 1
+STORE_SUFFIXES = (".h5", ".hdf5", ".ets")
 # The attribute that tells a checkpoint from a file of traces.
 CHECKPOINT_MARK = "leakgauge_checkpoint"
 # Each chunk read costs a tenth of a millisecond besides its bytes.

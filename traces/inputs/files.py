@@ -16,6 +16,7 @@ from .columns import with_columns
 from .datasets import trace_set_of
 from .folders import list_folder
 from .paths import Companions, companions, expand, of_one_channel
+from .unfinished import unfinished_campaigns
 
 # Beyond this many files, each is opened again when it is read, so that memory stays flat.
 FILES_REMEMBERED = 1_000
@@ -28,6 +29,7 @@ def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) 
     paths, beside = companions(expand(names, skip=[path for path in given.values() if path]))
     name = str(names[0]) if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
     opened = _join(name, _Opened(*of_one_channel(paths, options), given, beside))
+    opened.warn(*unfinished_campaigns(opened.origin.files))
     # Labels in a file of their own follow the order that their maker had in mind.
     order = [str(Path(each)) for each in names]
     if order not in (sorted(order), sorted(order, key=natural_order)):

@@ -20,6 +20,7 @@ from ..views.skipping import Skip, Skipping, skipped_ranges
 from .columns import ColumnSource, with_columns, with_key
 from .files import Given, open_files
 from .grouping import find_groups, pick_groups
+from .unfinished import accept_unfinished
 
 TraceSource = TraceSet | str | Path | Iterable[str | Path] | ArrayLike
 
@@ -52,6 +53,7 @@ def open_traces(
     or file. Then `traces` and `samples` select, and `sum` adds each so many adjacent samples.
     `skip` leaves out traces, written like "17,300:320" or [17, range(300, 320)]. All three count
     from the start of the input, as results do, also in a set that was cut before.
+    An unfinished campaign gets a warning, unless `traces` has an end within what is there.
 
     >>> opened = open_traces([[1, 2, 3, 4], [5, 6, 7, 8]], groups=[0, 1], traces=slice(1, 2), sum=2)
     >>> batch = opened.read()
@@ -77,6 +79,8 @@ def open_traces(
     opened = _open(source, options, given)
     if not opened.n_traces or not opened.n_samples:
         raise InputError(f"{opened.name} holds no samples. Check that the capture finished.")
+    # An open end, or one beyond the last trace, shows no knowledge of where the traces stop.
+    has_chosen_end = 0 < (traces.stop or 0) <= opened.input_range().stop
     if (traces, samples) != (ALL, ALL):
         traces, samples = places(opened, traces, samples)
     _require_whole(opened, traces)
@@ -86,6 +90,8 @@ def open_traces(
         opened = with_key(opened, key)
     if (traces, samples) != (ALL, ALL):
         opened = Selection(opened, traces, samples)
+    if has_chosen_end:
+        accept_unfinished(opened)
     if auto:
         opened = find_groups(opened, auto[1])
     if picked:

@@ -11,10 +11,11 @@ from ...errors import InputError, Notice
 from ..batches import feed
 from ..inputs.groups import as_text, column_pieces
 from ..inputs.opening import TraceSource, open_traces
+from ..inputs.unfinished import UNFINISHED
 from ..names import OTHER_COLUMNS, USUAL_COLUMNS
 from ..progress import progress
 from ..staging import require_free, staged_file, staged_folder
-from ..store import write_store
+from ..store import STORE_SUFFIXES, write_store
 from ..traceset import Batch, Scale, TraceSet
 from ..views.exclusions import left_out
 from .trs import start_trs
@@ -57,6 +58,8 @@ def _store(traces: TraceSet, path: Path, overwrite: bool, _: list[Notice]) -> Wr
         "traces": [used.start, used.stop],
         "samples": [axis.start, axis.stop],
         "sum": axis.step,
+        # Not among the lasting warnings, which a later choice of traces could not take away.
+        "unfinished": [each.message for each in traces.warnings if each.code == UNFINISHED],
     }
     if omitted := list(left_out(traces)):
         step["left_out"] = omitted
@@ -132,4 +135,4 @@ def _without_objects(traces: TraceSet, name: str) -> np.dtype:
     return max(as_text(values).dtype for _, values in column_pieces(traces, name))
 
 
-_WRITERS = {".h5": _store, ".hdf5": _store, ".ets": _store, ".npy": _npy, ".trs": _trs}
+_WRITERS = {**dict.fromkeys(STORE_SUFFIXES, _store), ".npy": _npy, ".trs": _trs}

@@ -165,8 +165,14 @@ def _repeats_beyond_chance(evidence: Evidence) -> bool:
     expected = 0.0
     for records, count in zip(evidence.drawn_groups, evidence.survey.counts, strict=True):
         if (n := len(records)) > 1:
-            sizes = np.unique(records[:, HASH], return_counts=True)[1]
-            expected += count * ((sizes * (sizes - 1)).sum() + 6) / (n * (n - 1))
+            hashes = records[:, HASH]
+            sizes = np.unique(hashes, return_counts=True)[1]
+            anywhere = ((sizes * (sizes - 1)).sum() + 6) / (n * (n - 1))
+            # Under drift, near traces agree more often. Chance also returns to a value that it
+            # has just left, which a stuck scope does not.
+            runs = hashes[np.append(True, hashes[1:] != hashes[:-1])]
+            nearby = np.count_nonzero(runs[2:] == runs[:-2]) / len(runs)
+            expected += count * max(anywhere, nearby)
     return special.pdtrc(evidence.survey.n_repeats - 1, 1.5 * expected + 1) < CHANCE
 
 

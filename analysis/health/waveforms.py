@@ -6,12 +6,14 @@ import numpy as np
 
 from ...errors import Notice
 from .evidence import Evidence
+from .hum import without_hum
 from .survey import STRETCH
 
 LEAST_CLIPPED, LEAST_LEVELS, VALUES_JUDGED = 8, 10, 1 << 14
 LEAST_ALIGNED_SAMPLES, LEAST_SHAPED_LEVELS, LEAST_PAIRS, MOST_PAIRED = 32, 6, 6, 20
 # Over so few samples, even a clock that wanders is only shifted.
 SHORT_STRETCH = 128
+MOST_HUMS = 2
 
 
 def clipping(evidence: Evidence) -> Iterator[Notice]:
@@ -69,11 +71,18 @@ def _piles_up(groups: list[np.ndarray], rail: np.generic) -> bool:
 
 
 def misaligned(evidence: Evidence) -> Iterator[Notice]:
-    """Find pairs of traces of one group that match far better once one is shifted."""
+    """Find pairs of traces of one group that match far better once one is shifted, hum aside."""
     n_samples = evidence.survey.traces.shape[1]
     groups = [each for each in evidence.trace_groups if len(each) > 1]
     if evidence.emulated or n_samples < LEAST_ALIGNED_SAMPLES or not groups:
         return
+    width = min(STRETCH, n_samples)
+    left = _liveliest(groups[0][:1], width)
+    stretch = [each[:, left : left + width] for each in groups]
+    for _ in range(MOST_HUMS if _has_shape(stretch[0]) else 0):
+        if not (stretch := without_hum(stretch, evidence.survey.n_samples)):
+            break
+        groups, n_samples = stretch, width
     for width in sorted({min(each, n_samples) for each in (STRETCH, SHORT_STRETCH)}, reverse=True):
         left = _liveliest(groups[0][:1], width)
         most = max(MOST_PAIRED, 4 * STRETCH // width) // len(groups)
@@ -100,11 +109,16 @@ def _liveliest(traces: np.ndarray, width: int) -> int:
     return width * int(parts.std(axis=2).sum(axis=0).argmax())
 
 
+def _has_shape(traces: np.ndarray) -> bool:
+    """Rare steps of a coarse noise have none."""
+    return len(np.unique(traces[:2, :: 1 + traces.shape[1] // 256])) >= LEAST_SHAPED_LEVELS
+
+
 def _shifts(traces: np.ndarray) -> np.ndarray:
     """Return the shift between each trace and the next, or 0 where none is clearly better."""
     width = traces.shape[1]
-    if len(np.unique(traces[:2, :: 1 + width // 256])) < LEAST_SHAPED_LEVELS:
-        return np.zeros(len(traces) - 1, int)  # Rare steps of a coarse noise have no shape.
+    if not _has_shape(traces):
+        return np.zeros(len(traces) - 1, int)
     values = traces - traces.mean(axis=1, keepdims=True, dtype=np.float64)
     # Two tall spikes of noise would match each other at some shift.
     reach = 3 * np.sqrt((values**2).mean(axis=1, keepdims=True))

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -21,6 +21,8 @@ WILDEST_GUIDE = 1e3
 
 
 class Aligner(Protocol):
+    rigid: ClassVar[bool]
+
     @property
     def reference(self) -> np.ndarray: ...
 
@@ -41,24 +43,17 @@ class Aligned(Processed):
     """Traces on the time base of a reference.
 
     `fit` makes the aligner from a sample of guides (the filtered copies on which timing is
-    found) and the guide of a given reference.
+    found) and the guide of a given reference. It also gives the `reason` for that aligner.
     """
 
     def __init__(
         self,
         source: TraceSet,
-        fit: Callable[[np.ndarray, np.ndarray | None], Aligner],
+        fit: Callable[[np.ndarray, np.ndarray | None], tuple[Aligner, str]],
         guide: Sequence[Filter],
         reference: np.ndarray | None,
-        *,
-        rigid: bool,
     ) -> None:
-        made = {QUALITY: Column(np.dtype(np.float32))}
-        super().__init__(source, made | {SHIFT: Column(np.dtype(np.int32))} if rigid else made)
-        real = np.promote_types(source.dtype, np.float32)
-        self.dtype = source.dtype if rigid else real
         self._transforms = chain(guide, source)
-
         self.sampled = sample_rows(source)
         sample = read_rows(source, self.sampled)
         filtered = self._filtered(sample)
@@ -68,8 +63,12 @@ class Aligned(Processed):
         self._unit = float(np.median(ranges[ranges > 0])) if ranges.any() else 1.0
         given = None if reference is None else self._guides(reference[None])[0]
         guides = self._normalised(filtered)
-        self.aligner = fit(guides, given)
+        self.aligner, self.reason = fit(guides, given)
 
+        made, rigid = {QUALITY: Column(np.dtype(np.float32))}, self.aligner.rigid
+        super().__init__(source, made | {SHIFT: Column(np.dtype(np.int32))} if rigid else made)
+        real = np.promote_types(source.dtype, np.float32)
+        self.dtype = source.dtype if rigid else real
         self.sample_offsets, self.sample_quality = by_blocks(self.aligner.place, guides)
         self.sample_leads = self._leads(guides)
         aligned = self.aligner.move(

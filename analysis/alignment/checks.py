@@ -8,9 +8,10 @@ import numpy as np
 from ...errors import Notice
 from ...traces import TraceSet
 from ...traces.inputs.groups import group_labels
-from .aligned import POOR_QUALITY, SHIFT, Aligned
+from .aligned import POOR_QUALITY, Aligned
 from .calibration import spread
 from .methods.ambiguity import is_ambiguous
+from .methods.shifting import Shifter
 
 # Chance alone gets this far in about one test of 10,000.
 ALARM_Z = 3.9
@@ -25,20 +26,24 @@ def labels_of(traces: TraceSet, rows: slice) -> np.ndarray | None:
     return group_labels(traces.column("group", rows))
 
 
-def review(view: Aligned, radius: int) -> Iterator[Notice]:
+def review(view: Aligned, radius: int, *, may_warp: bool) -> Iterator[Notice]:
     """Judge an alignment by the sample of traces from which it was set up."""
     count, step = len(view.sampled), view.axis.step
     sampled = f"of {count} traces sampled from {view.name}"
+    ambiguous = is_ambiguous(view.sample_leads)
+    if isinstance(view.aligner, Shifter):
+        ambiguous |= view.aligner.takes_nearest_cycle
+        yield _shifting(view.aligner, view.reason)
     if poor := np.count_nonzero(view.sample_quality < POOR_QUALITY):
-        drift = " If the clock drifts, use the elastic method." if SHIFT in view.made else ""
+        drift = "" if may_warp else " If the clock drifts, use the elastic method."
         yield Notice(
             "poor_alignment",
             f"{poor} {sampled} correlate with the reference by less than {POOR_QUALITY}, and can "
             "hide a leak. Raise the largest shift, align on a band or an envelope, or drop them "
             "with --min-quality (min_quality in a config)." + drift,
         )
-    if is_ambiguous(view.sample_leads):
-        window = "; or match a stretch that stands out with --window" * (SHIFT in view.made)
+    if ambiguous:
+        window = "" if may_warp else "; or match a stretch that stands out with --window"
         yield Notice(
             "ambiguous_alignment",
             f"Traces of {view.name} fit almost as well elsewhere, as when clock cycles look alike. "
@@ -66,6 +71,19 @@ def review(view: Aligned, radius: int) -> Iterator[Notice]:
             "which weakens a leak.",
         )
     yield from _timing_leak(view)
+
+
+def _shifting(shifter: Shifter, reason: str) -> Notice:
+    if shifter.holds_still:
+        return Notice(
+            "not_shifted",
+            f"These traces were {reason}. Only one that is clearly out of line gets its own shift.",
+        )
+    return Notice(
+        "shifted",
+        f"These traces were {reason}. Their timing is not tested. Each shift depends on the data, "
+        "which can lower a leak's order if the window matched holds the leak and little else.",
+    )
 
 
 def _timing_leak(view: Aligned) -> Iterator[Notice]:

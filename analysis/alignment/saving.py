@@ -8,6 +8,7 @@ from ...errors import InputError
 from ...traces import TraceSet, convert, open_traces
 from ...traces.staging import require_free, staged_file
 from ...traces.views.history import records
+from .aligned import alignments
 from .dropping import dropped_traces
 from .plots import plot_alignment
 from .steps import Alignment
@@ -22,6 +23,10 @@ class SavedAlignment:
     store: Path
     picture: Path
 
+    @property
+    def reason(self) -> str:
+        return f"The traces were {alignments(self.traces)[-1].reason}."
+
     def to_json(self) -> dict[str, Any]:
         return {
             "n_traces": len(self.traces),
@@ -29,6 +34,7 @@ class SavedAlignment:
             "dropped": dropped_traces(self.traces),
             "columns": list(self.traces.columns),
             "alignment": self.record,
+            "reason": self.reason,
             "plot": str(self.picture),
         }
 
@@ -37,6 +43,7 @@ class SavedAlignment:
         lines = [
             f"{self.store}: {len(self.traces):,} traces of {self.traces.n_samples:,} samples, "
             f"{dropped:,} dropped",
+            self.reason,
             f"{record['step']} alignment within {record['max_shift']:,} samples; "
             f"reference: {record['reference']}",
         ]

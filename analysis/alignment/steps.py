@@ -20,14 +20,10 @@ from .dropping import WellAligned
 from .filters import Filter
 from .methods.shifting import Metric, Shifter, inner_window
 from .methods.warping import Warper
+from .need import judge_warping, restrained
 
 # Interrupts are no shorter in a short trace, so that gets more than its share of room.
 SHORT_TRACE_SHIFT = 128
-SHIFTED = Notice(
-    "shifted",
-    "These traces were shifted into line, so their timing is not tested. Each shift depends on the "
-    "data, which can lower a leak's order if the window matched holds the leak and little else.",
-)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,19 +56,18 @@ class Alignment(ABC):
         radius = min(max(1, int(radius)), n_samples - 1)
         record: dict[str, Any] = {"step": self.name, "max_shift": radius * step}
 
-        def fit(sample: np.ndarray, reference: np.ndarray | None) -> Aligner:
+        def fit(sample: np.ndarray, reference: np.ndarray | None) -> tuple[Aligner, str]:
             return self._fit(traces, sample, radius, reference, record)
 
         reference, named = self._reference(traces)
-        rigid = isinstance(self, Static)
-        view = Aligned(traces, fit, self.guide, reference, rigid=rigid)
+        view = Aligned(traces, fit, self.guide, reference)
         record["reference"] = named or f"mean of {len(view.sampled)} traces"
         record["median_quality"] = round(float(np.median(view.sample_quality)), 4)
         # Sets that were aligned apart differ for that alone, and this tells them apart.
         record["time_base"] = view.time_base()
         if self.guide:
             record["guide"] = [each.record() for each in self.guide]
-        add_record(view, record, [*[SHIFTED] * rigid, *review(view, radius)])
+        add_record(view, record, list(review(view, radius, may_warp=isinstance(self, Elastic))))
         if (taken := sorted(set(view.made) & set(traces.columns))) and not alignments(traces):
             message = f"Alignment replaces the column {' and '.join(taken)} of {traces.name}."
             view.warn(Notice("column_replaced", message))
@@ -86,8 +81,8 @@ class Alignment(ABC):
         radius: int,
         reference: np.ndarray | None,
         record: dict[str, Any],
-    ) -> Aligner:
-        """Return the aligner, and add the settings that it came to to `record`."""
+    ) -> tuple[Aligner, str]:
+        """Return the aligner and the reason for it, and add its settings to `record`."""
 
     def _reference(self, traces: TraceSet) -> tuple[np.ndarray | None, str]:
         """Return the given reference in the codes of `traces`, and its name."""
@@ -123,7 +118,8 @@ def _trace_at(traces: TraceSet, index: int) -> np.ndarray:
 class Static(Alignment):
     """Shift each trace as a whole, to where the reference's `window` fits it best.
 
-    By default the window is all that stays within a trace at every shift.
+    By default the window is all that stays within a trace at every shift. Traces that are in line
+    already stay as they are.
     """
 
     name = "static"
@@ -144,7 +140,7 @@ class Static(Alignment):
         radius: int,
         reference: np.ndarray | None,
         record: dict[str, Any],
-    ) -> Aligner:
+    ) -> tuple[Aligner, str]:
         axis, window = traces.axis, inner_window(traces.n_samples, radius)
         if self.window:
             start, stop, _ = self.window.indices(axis.stop)
@@ -158,12 +154,23 @@ class Static(Alignment):
                 )
         used = axis.positions()[window]
         record |= {"window": [used.start, min(used.stop, axis.stop)], "metric": self.metric}
-        return Shifter.fit(sample, radius, window, self.metric, reference)
+        shifter = Shifter.fit(sample, radius, window, self.metric, reference)
+        shifter = restrained(shifter, sample, keep_reference=reference is not None)
+        if shifter.usual is None:
+            return shifter, "shifted, because their timing varies"
+        if shifter.takes_nearest_cycle:
+            return shifter, "shifted to the nearest cycle, because the cycles look alike"
+        late = int(shifter.usual[0]) * axis.step
+        moved = f"all moved by {-late:,} samples" if late else "left in place"
+        return shifter, f"{moved}, because shifts of their own fit no better than chance"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Elastic(Alignment):
-    """Warp each trace onto the reference. `period`, a clock cycle's samples, is found if None."""
+    """Warp each trace onto the reference if that clearly helps, and otherwise do as `Static` does.
+
+    `period`, a clock cycle's samples, is found if None.
+    """
 
     name = "elastic"
     period: float | None = None
@@ -180,13 +187,19 @@ class Elastic(Alignment):
         radius: int,
         reference: np.ndarray | None,
         record: dict[str, Any],
-    ) -> Aligner:
+    ) -> tuple[Aligner, str]:
         step = traces.axis.step
         found = self.period / step if self.period else clock_period(sample)
         period = min(max(found or UNKNOWN_PERIOD, 1), traces.n_samples)
+        warper = Warper.fit(sample, radius, period, reference)
+        helps, why = judge_warping(warper, sample)
+        if not helps:
+            record["step"] = Static.name
+            shifter, done = Static()._fit(traces, sample, radius, reference, record)
+            return shifter, f"{done}. They were not warped, because {why}"
         source = "given" if self.period else "found" if found else "assumed"
         record |= {"period": round(float(period * step), 2), "period_is": source}
-        return Warper.fit(sample, radius, period, reference)
+        return warper, f"warped, because {why}"
 
 
 Step = Alignment | Filter

@@ -29,7 +29,7 @@ def align(
         Option("-o", "--output", metavar="OUT.h5", help="The store. Its picture is OUT.png."),
     ],
     method: Annotated[
-        Method, Option(help="Shift each trace as a whole, or warp it.")
+        Method, Option(help="Shift each trace as a whole, or also warp it if that clearly helps.")
     ] = Method.ELASTIC,
     max_shift: Annotated[
         int | None,

@@ -83,7 +83,7 @@ class StaticConfig(AlignmentConfig):
 
 
 class ElasticConfig(AlignmentConfig):
-    """Warp each trace onto the reference."""
+    """Warp each trace onto the reference if that clearly helps, and otherwise only shift it."""
 
     step: Literal["elastic"] = Field(description="The kind of step.")
     period: float | None = Field(

@@ -1,7 +1,7 @@
 """Static alignment: one whole number of samples for each trace."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numba import njit
@@ -25,12 +25,19 @@ def inner_window(n_samples: int, radius: int) -> slice:
 
 @dataclass(frozen=True)
 class Shifter:
-    """Finds shifts within `radius` samples. All traces given to it are float32, and centred."""
+    """Finds shifts within `radius` samples. All traces given to it are float32, and centred.
 
+    Given `usual` shifts, a trace takes the best of those, unless another fits better by the
+    margin for their distance. `margins` go from -radius to radius.
+    """
+
+    rigid: ClassVar[bool] = True
     reference: np.ndarray
     window: slice
     radius: int
     metric: Metric
+    usual: np.ndarray | None = None
+    margins: np.ndarray | float = np.inf
 
     @classmethod
     def fit(
@@ -58,13 +65,33 @@ class Shifter:
 
     def place(self, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return by how much each trace is late, as a column, and the traces' quality."""
-        shifts = np.arange(-self.radius, self.radius + 1, dtype=np.int32)
-        shifts = shifts[np.argsort(np.abs(shifts), kind="stable")]
-        fits = self.fits(guides)[:, shifts + self.radius]
-        best = fits.max(axis=1, keepdims=True)
-        found = shifts[np.argmax(fits >= best - TIE * np.abs(best), axis=1), None]
+        fits = self.fits(guides)
+        found, best = self._best(fits, self.nearest(0))
+        if self.usual is not None:
+            usual, fit = self._best(fits, self.usual)
+            margins = np.take(self.margins, usual - found + self.radius, mode="clip")
+            found = np.where(best - fit > margins, found, usual)
         aligned = np.ascontiguousarray(self._along(guides, found)[:, self.window])
         return found, projection.correlations(aligned, self.reference[self.window])
+
+    @property
+    def holds_still(self) -> bool:
+        return self.usual is not None and len(self.usual) == 1
+
+    @property
+    def takes_nearest_cycle(self) -> bool:
+        return self.usual is not None and len(self.usual) > 1
+
+    def nearest(self, home: int) -> np.ndarray:
+        """Return all shifts, in the order of their distance from `home`."""
+        shifts = np.arange(-self.radius, self.radius + 1, dtype=np.int32)
+        return shifts[np.argsort(np.abs(shifts - home), kind="stable")]
+
+    def _best(self, fits: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return, as columns, the first of `shifts` that fits each trace best, and that fit."""
+        fits = fits[:, shifts + self.radius]
+        best = fits.max(axis=1, keepdims=True)
+        return shifts[np.argmax(fits >= best - TIE * np.abs(best), axis=1), None], best
 
     def leads(self, guides: np.ndarray, _: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """The rivals of a shift are the other peaks of the fit."""

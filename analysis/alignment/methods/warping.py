@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -87,6 +87,7 @@ class Level:
 class Warper:
     """Finds paths within `radius` samples. All traces given to it are float32, and centred."""
 
+    rigid: ClassVar[bool] = False
     fine: Level
     coarse: Level | None
     radius: int

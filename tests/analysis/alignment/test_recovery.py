@@ -127,16 +127,16 @@ def clocked(rng, pattern, count=1_000):
 def test_cycles_that_look_alike_put_the_verdict_in_doubt(method, pattern, rng):
     aligned = process(clocked(rng, pattern), [method()])
     astray = np.mean(np.abs(np.median(aligned.sample_offsets, axis=1)) > 5)
-    assert astray > 0.1 if pattern < 10 else astray == 0
+    assert astray == 0
     caveats = ttest(aligned, max_order=1).caveats
     assert "ambiguous_alignment" in caveats if pattern < 10 else caveats == ()
 
 
-def test_the_advice_on_cycles_that_look_alike_brings_the_leak_back(rng):
+def test_cycles_that_look_alike_keep_their_leak_and_the_advice_ends_the_doubt(rng):
     traces = clocked(rng, 0)
-    lost, found = (ttest(process(traces, [Static(max_shift=most)])) for most in (None, 3))
-    assert (lost.leak_order, found.leak_order, found.caveats) == (None, 1, ())
-    assert any("now 128, just above the real jitter" in each.message for each in lost.warnings)
+    wide, narrow = (ttest(process(traces, [Static(max_shift=most)])) for most in (None, 3))
+    assert (wide.leak_order, narrow.leak_order, narrow.caveats) == (1, 1, ())
+    assert any("now 128, just above the real jitter" in each.message for each in wide.warnings)
 
 
 def test_a_search_that_is_too_narrow_puts_the_verdict_in_doubt(rng):

@@ -156,13 +156,13 @@ def test_a_branch_is_warned_of_even_under_a_loose_trigger(branch, shifted_copies
     assert ["over samples 4" in message for message in said] == [True] * bool(branch)
 
 
-def test_a_shift_that_follows_the_leak_lowers_its_order_and_says_so(shifted_copies, rng):
+def test_no_shift_follows_a_leak_that_is_stronger_than_the_pattern(shifted_copies, rng):
     groups, (mask, value) = np.arange(6000) % 2, rng.integers(0, 2, (2, 6000, 60))
     leak = mask + (mask ^ value * groups[:, None])
     traces = open_traces(np.float32(0.3 * shifted_copies([0] * 6000, 60) + leak), groups=groups)
     plain, shifted = ttest(traces), ttest(process(traces, [Static()]))
-    assert (plain.leak_order, shifted.leak_order) == (2, 1)
-    assert "shifted" in codes(shifted)
+    assert (plain.leak_order, shifted.leak_order) == (2, 2)
+    assert "not_shifted" in codes(shifted)
 
 
 @METHODS

@@ -47,7 +47,7 @@ def _basis(cycles: float, width: int, harmonics: int) -> np.ndarray:
     waves = np.exp(2j * np.pi * cycles * np.outer(time, orders))
     if harmonics == HARMONICS:
         waves = np.column_stack([waves, waves[:, : width // 64] * time[:, np.newaxis]])
-    return np.linalg.qr(np.column_stack([np.ones(width), time, waves.real, waves.imag]))[0]
+    return np.linalg.qr(np.column_stack([np.ones(width), time, np.real(waves), np.imag(waves)]))[0]
 
 
 def _cycles(varying: np.ndarray, near: float) -> float:

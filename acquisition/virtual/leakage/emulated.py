@@ -13,6 +13,11 @@ SWING = 96.0
 PILOT_TRACES = 256
 
 
+def first_round(firmware: Firmware) -> Replay:
+    """Return the call whose steps are the device's clock cycles."""
+    return Replay(firmware.encryption(bytes(firmware.algorithm.key_bytes), 1), (), 0)
+
+
 class EmulatedDevice:
     """Runs the whole cipher, and leaks for each instruction of its first round."""
 
@@ -26,7 +31,7 @@ class EmulatedDevice:
         number = int(seed.generate_state(1, np.uint64)[0])
         key = bytes(firmware.algorithm.key_bytes)
         self._replay = Replay(firmware.encryption(key), models, number)
-        self.n_cycles = Replay(firmware.encryption(key, 1), (), 0).program.n_steps
+        self.n_cycles = first_round(firmware).program.n_steps
         self._known: dict[bytes, np.ndarray] = {}
 
         # The probe takes out most of the mean, as a coupling capacitor would.

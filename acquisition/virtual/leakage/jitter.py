@@ -78,5 +78,17 @@ class Pulses:
         )
         traces -= np.float32(self.tallest * codes / 2)
 
+    def cycle_at(self, sample: int) -> int | None:
+        """Return the device's cycle that `sample` shows, if that is the same in every trace."""
+        jitter = self._jitter
+        since_start = sample + self._loose * jitter.samples_per_cycle
+        earliest, latest = (
+            (since_start + sign * jitter.trigger)
+            // (jitter.samples_per_cycle * (1 - sign * jitter.drift))
+            for sign in (-1, 1)
+        )
+        is_sure = earliest == latest and not jitter.interrupts
+        return int(earliest) - self._busy.start if is_sure else None
+
     def _heights(self, uniform: np.ndarray) -> np.ndarray:
         return (self._unit * (PULSE + PATTERN * (2 * uniform - 1))).astype(np.float32)

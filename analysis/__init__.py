@@ -3,13 +3,13 @@
 from .attacks import CpaResult, Hypothesis, cpa
 from .detection.contingency.result import Chi2Result
 from .detection.contingency.statistic import chi2
-from .detection.judging.outcomes import OrderResult
-from .detection.judging.planning import Plan, plan
 from .detection.pairs.result import BivariateResult
 from .detection.pairs.statistic import bivariate
-from .detection.result import TTestResult
-from .detection.ttest import ttest
-from .detection.univariate import TTest
+from .detection.ttest.call import ttest
+from .detection.ttest.planning import Plan, plan
+from .detection.ttest.result import TTestResult
+from .detection.ttest.statistic import TTest
+from .detection.ttest.verdict import OrderResult
 from .health import HealthResult, check_health
 from .information.bounds import BoundResult, bound
 from .information.snr import snr

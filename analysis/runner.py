@@ -1,11 +1,11 @@
 """The one loop over traces: it feeds any number of statistics from one read."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from itertools import count
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,13 @@ WORKING_COPIES = 2
 class _Setting:
     checkpoint: CheckpointFile | None = None
     cluster: Cluster | None = None
-    passes: Iterator[int] = field(default_factory=count)
+    # A list, so that an inner block counts on with the outer one.
+    passes: list[int] = field(default_factory=list)
+
+    def next_pass(self, *, again: bool) -> int:
+        if not again:
+            self.passes.append(len(self.passes))
+        return self.passes[-1]
 
 
 _setting: ContextVar[_Setting | None] = ContextVar("where passes run", default=None)
@@ -63,12 +69,17 @@ def running(
 
 
 def run(
-    traces: TraceSet, statistics: Sequence[Statistic[Any]], *, memory: int | None = None
+    traces: TraceSet,
+    statistics: Sequence[Statistic[Any]],
+    *,
+    memory: int | None = None,
+    again: bool = False,
 ) -> list[Any]:
     """Return each statistic's result on `traces`. The statistics given serve as settings only.
 
     If their state would not fit in `memory` bytes (half of what is available), the samples are
     done in windows, one pass each. A statistic of pairs of samples is refused instead.
+    `again` marks a pass that repeats the last one on some of its traces.
     """
     for statistic in statistics:
         statistic.check(traces)
@@ -78,7 +89,8 @@ def run(
     memory = min(memory, (cluster and cluster.memory()) or memory)
     width = min(_window_width(traces, statistics, memory), traces.n_samples)
     if setting.checkpoint:
-        saved = SavedPass(setting.checkpoint, next(setting.passes), traces, statistics, width)
+        number = setting.next_pass(again=again)
+        saved = SavedPass(setting.checkpoint, number, traces, statistics, width, again=again)
         width, ordered = saved.width, in_turns(traces, saved.turns)
         # Milestones must follow the order of reading, or windows begun apart would differ in them.
         for statistic in statistics if ordered is not traces else ():
@@ -121,29 +133,24 @@ def _one_pass(
     total = len(job.traces)
     milestones = [sorted(set(each.milestones(total)) - {0}) for each in job.statistics]
     tally = Tally(job.statistics, milestones, fingerprinted=job.fingerprinted)
+    lacking = []
     if saved:
-        saved.resume(window, job.traces, tally, lambda rows: _reread(job.traces, rows, cluster))
+        reread = partial(_reread, job.traces, cluster=cluster)
+        lacking = saved.resume(window, job.traces, tally, reread)
+    for statistic in tally.statistics:
+        statistic.prepare(job.traces)
+    job = replace(job, statistics=[each.fresh() for each in tally.statistics])
+    if lacking:
+        behind = Job(job.traces, [job.statistics[at] for at in lacking], fingerprinted=False)
+        caught_up = Tally(behind.statistics, [()] * len(lacking), fingerprinted=False)
+        _advance(behind, caught_up, [tally.done], "Catching up", cluster, lambda: None)
+        for at, statistic in zip(lacking, caught_up.statistics, strict=True):
+            tally.statistics[at] = statistic
     stops = [stop for stop in (ends(saved.turns) if saved else [total]) if stop > tally.done]
     try:
-        with progress(task, total - tally.done) as advance:
-            shown = tally.done
-
-            def moved_on() -> None:
-                nonlocal shown
-                advance(tally.done - shown)
-                shown = tally.done
-                if saved:
-                    saved.save_if_due(window, tally)
-
-            if cluster and stops:
-                ranges = cluster.ranges(job, tally.done, sorted(set(stops).union(*milestones)))
-                with closing(cluster.parts(job, ranges)) as parts:
-                    for part in parts:
-                        tally.merge(part)
-                        moved_on()
-            else:
-                for stop in stops:
-                    tally.read(job.traces, stop, moved_on)
+        _advance(
+            job, tally, stops, task, cluster, lambda: saved and saved.save_if_due(window, tally)
+        )
     except BaseException:
         if saved:
             saved.save_unfinished(window, tally)
@@ -151,6 +158,37 @@ def _one_pass(
     if saved:
         saved.save_finished(window, tally)
     return tally.measure()
+
+
+def _advance(
+    job: Job,
+    tally: Tally,
+    stops: list[int],
+    task: str,
+    cluster: Cluster | None,
+    after_step: Callable[[], object],
+) -> None:
+    """Bring `tally` to the last of the `stops`. No range that is read reaches over one."""
+    if not stops:
+        return
+    with progress(task, stops[-1] - tally.done) as advance:
+        shown = tally.done
+
+        def moved_on() -> None:
+            nonlocal shown
+            advance(tally.done - shown)
+            shown = tally.done
+            after_step()
+
+        if cluster:
+            ranges = cluster.ranges(job, tally.done, sorted(set(stops).union(*tally.milestones)))
+            with closing(cluster.parts(job, ranges)) as parts:
+                for part in parts:
+                    tally.merge(part)
+                    moved_on()
+        else:
+            for stop in stops:
+                tally.read(job.traces, stop, moved_on)
 
 
 def _reread(traces: TraceSet, ranges: list[slice], cluster: Cluster | None) -> Iterator[Segment]:

@@ -31,6 +31,9 @@ class Statistic(ABC, Generic[Result]):
 
     # False if the settings follow from the number of traces, so that no more can be added.
     can_grow = True
+    # True if a checkpoint that lacks its state, or has it for other settings, is still of use.
+    # The state is then computed from the traces.
+    catches_up = False
 
     @property
     @abstractmethod
@@ -49,6 +52,9 @@ class Statistic(ABC, Generic[Result]):
     @abstractmethod
     def check(self, traces: TraceSet) -> None:
         """Refuse unfit traces before the long pass, as far as their columns can tell."""
+
+    def prepare(self, window: TraceSet) -> None:
+        """Learn what it must know of a window beforehand, after any `restore`. `fresh` keeps it."""
 
     @abstractmethod
     def fresh(self) -> Self:

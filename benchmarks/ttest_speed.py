@@ -28,7 +28,7 @@ def compare(
         found["memory"] = test.result().t
 
     def from_store() -> None:
-        found["store"] = ttest(store, max_order=order).t
+        found["store"] = ttest(store, max_order=order, tests="samples").t
 
     seconds = median_seconds({"peer": peer, "memory": in_memory, "store": from_store}, rounds)
     # At order 1 SCALib divides by n, and Welch by n - 1.

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..analysis import BoundResult, SnrResult, TTestResult
-from ..analysis.detection.caveats import caveats_of
 from ..errors import Notice
 from ..traces import TraceSet
 from ..traces.views.history import records
@@ -103,7 +102,7 @@ class Findings:
     @property
     def caveats(self) -> tuple[str, ...]:
         """The codes of the tests' warnings that put a pass in doubt. A profile has none."""
-        return caveats_of(notice for test in self._tests for notice in test.warnings)
+        return tuple(dict.fromkeys(code for test in self._tests for code in test.caveats))
 
     @property
     def _tests(self) -> list[Any]:
@@ -142,16 +141,11 @@ class Findings:
             lines += [
                 "The traces are aligned, and the groups were taken in random order under the same "
                 "conditions.",
-                "The t-test looks at one sample or sum at a time. It cannot see shares that leak "
-                "further apart, orders that were not tested, or a leak too small for "
+                f"{self.ttest.scope()} What lies outside that can escape, as can three shares at "
+                "three times, an order that was not tested, and a leak too small for "
                 f"{sum(self.ttest.n_traces):,} traces.",
                 groups_caveat(self.traces),
             ]
-            if self.ttest.rules.statistic == "standard" and self.ttest.tested[-1] > 2:
-                lines.append(
-                    "At orders 3 and up the standard statistic understates leaks, so an order "
-                    "passes only if the calibrated one finds none either."
-                )
         if self.snr:
             lines.append(
                 f"The variable, {self.snr.variable}, was not masked in the profiled traces."
@@ -179,7 +173,7 @@ class Findings:
     def plots(self) -> dict[str, "Plot"]:
         """Return the report's figures, by name."""
         # matplotlib takes a while to import.
-        from ..analysis.detection.plots import plot_means
+        from ..analysis.detection.ttest.plots import plot_means
 
         plots = {}
         if self.ttest:

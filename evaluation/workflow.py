@@ -9,8 +9,6 @@ import tomli_w
 
 from ..acquisition import Trial, capture
 from ..analysis import TTestResult
-from ..analysis.health import HealthChecks
-from ..analysis.runner import run
 from ..errors import InputError, Notice
 from ..traces import TraceSet, open_traces
 from ..traces.staging import numbered, require_free
@@ -23,6 +21,7 @@ from .configuring.keys import anchor_paths
 from .configuring.loading import load_config
 from .configuring.processing import apply
 from .findings import Findings
+from .instructions import instruction_namer
 from .report import remove_report, require_room, write_report
 
 CAMPAIGN_FOLDER, PROFILE_FOLDER = "traces", "profile-traces"
@@ -128,18 +127,15 @@ class _Sets:
 
 
 def _analyse(config: Config, sets: _Sets) -> Findings:
-    alpha, found, tested = config.ttest.alpha, Findings(), []
-    tests = [config.ttest.test(), HealthChecks()]
+    found = Findings()
     if config.profile:
         # The short set goes first: whatever is wrong with it shows before the long one is taken.
         variable, profiled = config.profile.parsed(), sets.profiled(config.profile)
         _check_bound(config, sets.read or profiled)
-        beside = tests if sets.read and profiled is sets.tested else []
-        found, tested = profile_findings(
-            profiled, variable, alpha, *beside, pi=bool(config.certify)
-        )
-    result, health = tested or run(sets.tested, tests)
-    result = result.warned(health.warnings)
+        found, _ = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
+    result = config.ttest.run(sets.tested)
+    if result.suspect_order:
+        result = replace(result, instructions=instruction_namer(sets.tested))
     notices = (*sets.notices, *found.notices, *_blindness(sets.tested, result))
     found = replace(found, ttest=result, traces=sets.tested, folder=sets.folder, notices=notices)
     if config.certify:
@@ -152,15 +148,16 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
 
 
 def _blindness(traces: TraceSet, result: TTestResult) -> list[Notice]:
-    """A quiet test says nothing above order 1 of firmware that keeps its shares apart in time."""
-    if result.leak_order or result.tested[-1] == 1 or result.widths != (1,):
+    """Of firmware that keeps its shares apart in time, a quiet test vouches for two at most."""
+    reach = 2 if "pairs" in result.rules.tests else 1
+    if result.leak_order or result.tested[-1] <= reach:
         return []
     from ..firmware.registry import SHARES_APART
 
     words = str(traces.origin.target.get("description", "")).replace(",", " ").split()
     message = (
-        "handles its shares at different times, where this test is blind above order 1, unless "
-        "one sample joins them. For order 2, run `leakgauge bivariate --sum 16` on the traces."
+        f"handles its shares at different times, where this test is weak above order {reach}, "
+        "unless one sample joins them."
     )
     return [
         Notice("univariate_blind", f"{each} {message}") for each in words if each in SHARES_APART

@@ -1,7 +1,7 @@
 """Reads a trace set from start to end, in a thread that runs ahead of its user."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from .traceset import Batch, TraceSet
@@ -32,12 +32,16 @@ def feed(
     columns: Collection[str] | None = None,
     *,
     readers: int = 1,
+    spans: Iterable[slice] | None = None,
 ) -> None:
-    """Call `use` on all traces in order. At most `readers + 1` batches exist at a time."""
+    """Call `use` on all traces in order, or on `spans` of them.
+
+    At most `readers + 1` batches exist at a time.
+    """
     ahead: deque[Future[Batch]] = deque()
     pool = ThreadPoolExecutor(readers, thread_name_prefix="leakgauge-reader")
     try:
-        for rows in batch_rows(traces):
+        for rows in batch_rows(traces) if spans is None else spans:
             ahead.append(pool.submit(traces.read, rows, columns=columns))
             if len(ahead) > readers:
                 use(ahead.popleft().result())

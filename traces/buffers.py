@@ -10,7 +10,7 @@ import numpy as np
 SMALLEST_KEPT = 1 << 22
 # Batches differ by a chunk or two; rounding their sizes up lets them share room.
 GRAIN = 1 << 22
-MOST_KEPT = 2
+MOST_KEPT = 4
 
 _free: deque[np.ndarray] = deque(maxlen=MOST_KEPT)
 
@@ -21,12 +21,21 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = count * dtype.itemsize
     if size < SMALLEST_KEPT:
         return np.empty(shape, dtype)
-    room = None
-    with suppress(IndexError):
-        room = _free.pop()
-    if room is None or len(room) < size:
+    room = _take(size)
+    if room is None:
         room = np.empty((size // GRAIN + 2) * GRAIN, np.uint8)
     # Through a memoryview, views lead back to this array, and not past it to the room.
     array = np.frombuffer(room.data, dtype, count)
     weakref.finalize(array, _free.append, room)
     return array.reshape(shape)
+
+
+def _take(size: int) -> np.ndarray | None:
+    """Return free room of about this size. A batch and its sums differ much, and keep their own."""
+    with suppress(IndexError):  # Another thread may take the last.
+        for _ in range(len(_free)):
+            room = _free.pop()
+            if size <= len(room) <= 2 * size + 2 * GRAIN:
+                return room
+            _free.appendleft(room)
+    return None

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -34,6 +35,18 @@ def in_threads(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[O
     futures = [pool.submit(work, task) for task in tasks]
     wait(futures)
     return [future.result() for future in futures]
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For matrix products that run in this pool: BLAS's own threads would fight it for cores."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def for_kernel(values: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:

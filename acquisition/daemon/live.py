@@ -1,5 +1,6 @@
 """A t-test that is watched while it grows, and whose false-alarm rate survives the watching."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import count
@@ -7,21 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis import TTest
+from ...analysis import TTest, TTestResult
+from ...analysis.detection.ttest.family import Family
 from ...analysis.results import json_number
-from ...analysis.statistic import State
-from ...analysis.thresholds import t_threshold
+from ...analysis.statistic import State, nested, part_of
 from ...errors import InputError
+from ...traces import Batch
 from .records import Verdict
 
 FIRST_LOOK = 1000
 POINTS_PER_DOUBLING = 4
 DOUBLINGS_BEFORE_FIRST_LOOK = 2
 BY_ORDER = ("max_abs_t", "samples")
-UNCHECKED = (
-    "This test does not look for outliers, misalignment or drift, which can hide a leak: run "
-    "`leakgauge ttest` on the traces before relying on it."
-)
+LIVE_TESTS = "samples", "trimmed"
 
 
 def look_counts(wanted: int) -> list[int]:
@@ -48,44 +47,67 @@ class Point:
 class LiveTest:
     """Judges at doubling counts, and gives each look an equal part of `alpha`.
 
-    By the union bound, an order's chance of a false alarm at any look is then at most `alpha`.
-    The counts are fixed beforehand and batches are cut at them, so neither the size of the batches
-    nor a restart changes a look.
+    By the union bound, the chance of a false alarm at any look is then at most `alpha`. The counts
+    are fixed beforehand and batches are cut at them, so neither the size of the batches nor a
+    restart changes a look. A look can find a leak, but only the `final` verdict can pass.
     """
 
     def __init__(self, orders: Sequence[int], alpha: float, wanted: int) -> None:
         self._orders, self._alpha, self._wanted = tuple(orders), alpha, wanted
-        self._test = TTest(orders=orders, alpha=alpha)
         self._looks = look_counts(wanted)
+        self._test = TTest(orders=orders, alpha=alpha / len(self._looks))
+        self._family = Family(LIVE_TESTS, self._test.highest)
+        # The traces up to the first point wait here, to place the fences.
+        self._first: list[Batch] | None = []
         self._marks = self._counts_to_measure()
         self._next = next(self._marks, None)
         self._points: list[Point] = []
-        self._leaks: dict[int, Point] = {}
-        self._ending: tuple[Verdict, str] | None = None
-        self.n_traces = 0
+        self._leak: tuple[int, str] | None = None
+        self.final: TTestResult | InputError | None = None
+        self.n_traces = self._n_samples = 0
 
     def add(self, samples: np.ndarray, groups: np.ndarray) -> None:
+        self.final, self._n_samples = None, samples.shape[1]
         while len(samples):
             room = len(samples) if self._next is None else self._next - self.n_traces
             self._test.update(samples[:room], groups[:room])
-            self.n_traces += len(samples[:room])
+            start, self.n_traces = self.n_traces, self.n_traces + len(samples[:room])
+            self._trim(
+                Batch(samples[:room], {"group": groups[:room]}, np.arange(start, self.n_traces))
+            )
             samples, groups = samples[room:], groups[room:]
             if self.n_traces == self._next:
                 self._mark()
                 self._next = next(self._marks, None)
 
+    def _trim(self, batch: Batch) -> None:
+        if self._first is None:
+            self._family.add(batch)
+            return
+        self._first.append(copy.deepcopy(batch))
+        if self.n_traces == self._next:
+            first, self._first = self._first, None
+            self._family.prepare_stream(self._n_samples, first)
+            for each in first:
+                self._family.add(each)
+
     @property
     def leak_order(self) -> int | None:
-        """The lowest order that has leaked at any look."""
-        return min(self._leaks, default=None)
+        """The final verdict's, and until then the lowest order that has leaked at any look."""
+        if self.final is None:
+            return self._leak and self._leak[0]
+        return self.final.leak_order if isinstance(self.final, TTestResult) else None
 
     @property
     def verdict(self) -> Verdict | None:
-        """None until a look finds a leak, or the last look finds none."""
-        return "leak" if self._leaks else self._ending[0] if self._ending else None
+        """None until a look finds a leak, or the campaign has ended and been judged."""
+        if self.final is None:
+            return "leak" if self._leak else None
+        return self.final.verdict if isinstance(self.final, TTestResult) else "inconclusive"
 
     def to_json(self) -> dict[str, Any]:
         points = list(self._points)
+        final = self.final if isinstance(self.final, TTestResult) else None
         if not points or points[-1].n_traces < self.n_traces:
             points += filter(None, [self._measure(look=False)])
         return {
@@ -97,28 +119,37 @@ class LiveTest:
             "verdict": self.verdict,
             "leak_order": self.leak_order,
             "sentences": self._sentences(),
+            "evidence": [each.to_json() for each in final.evidence] if final else [],
+            "caveats": list(final.caveats) if final else [],
         }
 
     def notes(self) -> dict[str, Any]:
         """Return, as JSON values, all that a checkpoint needs beside `state`."""
         return {
-            "settings": [list(self._orders), self._alpha, self._wanted],
+            "settings": [list(self._orders), self._alpha, self._wanted, list(LIVE_TESTS)],
             "n_traces": self.n_traces,
+            "n_samples": self._n_samples,
+            "leak": self._leak,
             "points": [asdict(point) for point in self._points],
         }
 
+    @property
+    def can_be_saved(self) -> bool:
+        return self._first is None
+
     def state(self) -> State:
-        return self._test.state()
+        return self._test.state() | nested("family", self._family.state())
 
     def restore(self, notes: dict[str, Any], state: State) -> None:
+        self.n_traces, self._n_samples, self._first = notes["n_traces"], notes["n_samples"], None
         self._test.restore(state)
-        self.n_traces = notes["n_traces"]
+        self._family.restore(part_of("family", state))
+        self._family.prepare_stream(self._n_samples)
+        self._leak = notes["leak"] and tuple(notes["leak"])
         for each in notes["points"]:
-            self._keep(Point(**each | {name: tuple(each[name]) for name in BY_ORDER}))
+            self._points.append(Point(**each | {name: tuple(each[name]) for name in BY_ORDER}))
         while self._next is not None and self._next <= self.n_traces:
             self._next = next(self._marks, None)
-        if self.n_traces >= self._wanted:
-            self._ending = self._conclude()
 
     def _counts_to_measure(self) -> Iterator[int]:
         """The looks, and a few counts between them for the curve: some 60 in ten million."""
@@ -130,67 +161,42 @@ class LiveTest:
 
     def _mark(self) -> None:
         if point := self._measure(look=self.n_traces in self._looks):
-            self._keep(point)
-        if self.n_traces == self._wanted:
-            self._ending = self._conclude()
-
-    def _keep(self, point: Point) -> None:
-        self._points.append(point)
-        for order, peak in zip(self._orders, point.max_abs_t, strict=True):
-            if point.look and peak > point.threshold:
-                self._leaks.setdefault(order, point)
+            self._points.append(point)
 
     def _measure(self, *, look: bool) -> Point | None:
         try:
             result = self._test.result()
         except InputError:  # A group is still empty, or all traces are alike.
             return None
-        level, degrees = self._alpha / len(self._looks), min(result.n_traces) - 1
+        if look:
+            self._judge(
+                result.judged_by(self._family.conclude(self._family.measure(), result.subject))
+            )
         return Point(
             self.n_traces,
             tuple(json_number(np.nan_to_num(each.max_abs_t, nan=np.inf)) for each in result.orders),
             tuple(each.sample for each in result.orders),
-            json_number(t_threshold(level, result.n_samples, degrees=degrees)),
+            json_number(result.threshold),
             look,
         )
 
-    def _conclude(self) -> tuple[Verdict, str]:
-        """What is left to say of the orders that leaked at no look."""
-        try:
-            result = self._test.result()
-        except InputError as error:
-            return "inconclusive", f"Inconclusive: {error}"
-        # A look's threshold is the higher one. It must not clear what a single test would flag.
-        for each in result.orders:
-            if each.leak and each.order not in self._leaks:
-                return "inconclusive", (
-                    f"Inconclusive at order {each.order}: |t| = {each.max_abs_t:.2f} is under the "
-                    f"threshold of the looks, but over that of a single test, "
-                    f"{each.threshold:.2f}. Take more traces."
-                )
-        if any(each.reason for each in result.orders):
-            doubts = (line for line in result.sentences() if line.startswith("Inconclusive"))
-            return "inconclusive", " ".join(doubts)
-        return "not_detected", "" if self._leaks else " ".join([*result.sentences(), UNCHECKED])
+    def _judge(self, result: TTestResult) -> None:
+        if (order := result.leak_order) and not (self._leak and self._leak[0] <= order):
+            self._leak = order, f"In the first {self.n_traces:,} traces: {result.sentences()[0]}"
 
     def _sentences(self) -> list[str]:
-        lines = []
-        for order, point in sorted(self._leaks.items()):
-            row = self._orders.index(order)
-            peak = point.max_abs_t[row]
-            lines.append(
-                f"Order {order} leaks: |t| = {peak:.{'2f' if peak < 1e6 else '2g'}} at sample "
-                f"{point.samples[row]} in the first {point.n_traces:,} traces, "
-                f"threshold {point.threshold:.2f}."
-            )
-        if self.leak_order not in (None, self._orders[0]):
-            lines.append("A lower order may leak too, with more traces.")
-        if self._ending:
-            lines += filter(None, [self._ending[1]])
-        elif not self._leaks:
-            taken = sum(look <= self.n_traces for look in self._looks)
-            lines.append(
-                f"No verdict yet: {taken} of {len(self._looks)} looks taken, and the next is at "
-                f"{self._looks[taken]:,} traces."
-            )
-        return lines
+        if isinstance(self.final, InputError):
+            return [f"Inconclusive: {self.final}"]
+        if self.final is not None:
+            earlier = [self._leak[1]] if self._leak and self._leak[0] != self.leak_order else []
+            return [*self.final.sentences(), *earlier]
+        if self._leak:
+            lower = ["A lower order may leak too, with more traces."]
+            return [self._leak[1], *lower * (self._leak[0] > self._orders[0])]
+        taken = sum(look <= self.n_traces for look in self._looks)
+        if taken == len(self._looks):
+            return ["No verdict yet: all traces are being tested."]
+        return [
+            f"No verdict yet: {taken} of {len(self._looks)} looks taken, and the next is at "
+            f"{self._looks[taken]:,} traces."
+        ]

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis import ttest
 from ...errors import InputError, Notice
-from ...traces import Batch, Scale, open_traces
+from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.batches import batch_rows
 from ...traces.store import campaign_files
+from ...traces.views.basic import View
 from ..campaign import capture
 from ..campaigns.handover import Progress
 from ..campaigns.retries import Tally
@@ -33,6 +35,23 @@ class Plan:
     config: CaptureConfig
     orders: tuple[int, ...]
     alpha: float
+
+
+class _GivenUpError(Exception):
+    pass
+
+
+class _UntilGivenUp(View):
+    """Lets a long pass end at its next batch."""
+
+    def __init__(self, source: TraceSet, give_up: Callable[[], bool]) -> None:
+        super().__init__(source)
+        self._give_up = give_up
+
+    def _samples(self, rows: slice, window: slice) -> np.ndarray:
+        if self._give_up():
+            raise _GivenUpError
+        return super()._samples(rows, window)
 
 
 class Run:
@@ -122,6 +141,27 @@ class Run:
         self.retries, self.modelled = result.retries, result.modelled
         self._warn(result.warnings)
         return result.complete
+
+    def conclude(self, give_up: Callable[[], bool]) -> bool:
+        """Give a campaign that has ended the verdict of `ttest`, unless told to give up."""
+        if self.live is None:
+            return True
+        try:
+            traces = _UntilGivenUp(open_traces(self.folder), give_up)
+            self.live.final = result = ttest(traces, orders=self.plan.orders, alpha=self.plan.alpha)
+            self._warn(
+                tuple(
+                    Notice(each.code, each.message)
+                    for each in result.warnings
+                    if each.code in result.caveats
+                )
+            )
+        except InputError as error:
+            self.live.final = error
+        except _GivenUpError:
+            return False
+        self._show()
+        return True
 
     @property
     def leaks(self) -> bool:

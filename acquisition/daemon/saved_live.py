@@ -50,12 +50,12 @@ class SavedLiveTest:
     def save(self, live: LiveTest | None) -> None:
         """Save a test that holds sealed traces only, and forget any that was waiting."""
         self._waiting = None
-        if live and live.n_traces != self._n_saved:
+        if live and live.can_be_saved and live.n_traces != self._n_saved:
             self._write(live.notes(), live.state())
 
     def follow(self, live: LiveTest) -> None:
         """A running test is always ahead of the sealed stores, so a copy waits for them."""
-        if time.monotonic() - self._looked_at < SECONDS_BETWEEN_SAVES:
+        if time.monotonic() - self._looked_at < SECONDS_BETWEEN_SAVES or not live.can_be_saved:
             return
         if self._waiting and self._waiting[0]["n_traces"] <= self._n_sealed():
             self._write(*self._waiting)

@@ -155,6 +155,8 @@ class Scheduler:
                     changes |= self._capture(run, record.name)
             finally:
                 changes["settled"] = run.catch_up(lambda: self._closing)
+            if changes["settled"] and changes.get("state", record.state) in ("done", "stopped"):
+                changes["settled"] = run.conclude(lambda: self._closing)
         except (InputError, BenchError) as error:
             if full := FullDisk.behind(error, self._data.path):
                 log.error("%s: %s", record.name, full.notice.message)

@@ -4,23 +4,22 @@ from collections.abc import Iterable, Sequence
 
 from ...errors import Notice
 
+OUTLIERS = "outliers"
 HIDING = {
     "key_mismatch": "a wrong key",
     "labels_at_risk": "shifted labels",
     "masks_averaged": "averaging over masks",
     "uneven_retries": "uneven retries",
-    "outliers": "outliers",
+    OUTLIERS: "outliers",
     "misaligned": "misalignment",
     "poor_alignment": "poor alignment",
     "ambiguous_alignment": "alignment on the wrong cycle",
     "shift_limit": "the limit on shifts",
     "timing_differs": "the alignment",
     "uneven_dropping": "uneven dropping",
-    "drift": "drift",
     "clipping": "clipping",
     "clipped": "clipping",
     "duplicates": "duplicates",
-    "blank_traces": "blank traces",
     "keeps_state": "state that is kept between calls",
 }
 # Leaks that were seen, though not by the test that was asked for.
@@ -38,10 +37,10 @@ def caveats_of(warnings: Iterable[Notice]) -> tuple[str, ...]:
 def qualified(passed: str, caveats: Sequence[str]) -> str:
     """End the words of a pass with its caveats, so that it cannot be quoted without them.
 
-    >>> qualified("No leakage detected", ["drift", "clipping", "clipped"])
-    'No leakage detected, but drift and clipping may hide it'
-    >>> qualified("No leakage detected", ["drift", "univariate_leak"])
-    'No leakage detected, but drift may hide it, and a sample leaks alone'
+    >>> qualified("No leakage detected", ["duplicates", "clipping", "clipped"])
+    'No leakage detected, but duplicates and clipping may hide it'
+    >>> qualified("No leakage detected", ["clipping", "univariate_leak"])
+    'No leakage detected, but clipping may hide it, and a sample leaks alone'
     """
     faults = listed(dict.fromkeys(HIDING[code] for code in caveats if code in HIDING))
     doubts = [f"{faults} may hide it"] if faults else []

@@ -1,7 +1,6 @@
-"""What the tests of two groups share: how they get their groups, and how they run."""
+"""How the tests of two groups get their groups."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from ...errors import InputError
 from ...traces import TraceSet, open_traces
@@ -9,13 +8,7 @@ from ...traces.inputs.columns import ColumnSource
 from ...traces.inputs.groups import as_two_groups, count_groups
 from ...traces.inputs.opening import TraceSource
 from ...traces.traceset import USUAL_GROUPS
-from ..health import HealthChecks
-from ..runner import run
-from ..statistic import Statistic
 from .specific import Split, is_specific
-from .verdicts import Detection
-
-Result = TypeVar("Result", bound=Detection)
 
 
 def require_one_way(groups: object, against: object, names: str) -> None:
@@ -47,12 +40,6 @@ def open_grouped(
     if groups.partition("=")[0] in opened.columns:
         return open_traces(opened, groups=groups)
     return Split.parse(groups).applied(opened)
-
-
-def run_checked(traces: TraceSet, test: Statistic[Result]) -> Result:
-    """Run a test and the health checks on one read, and give the result their warnings."""
-    result, health = run(traces, [test, HealthChecks()])
-    return result.warned(health.warnings)
 
 
 def require_groups(traces: TraceSet, *, halved: bool = False) -> None:

@@ -1,36 +1,147 @@
 """What the results of all tests of two groups have in common."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, Self
 
+import numpy as np
+
 from ...errors import Notice
+from ...traces.inputs.unfinished import UNFINISHED
 from ..results import Subject
-from .caveats import caveats_of
+from .caveats import caveats_of, listed
 
 Verdict = Literal["leak", "not_detected", "inconclusive"]
+Explanation = Literal["drift_explains", "duplicates_explain"]
+
+# With fewer traces in a group, finding nothing means nothing.
+LEAST_TRACES = 100
+# Why any of the tests can be inconclusive. Each is also the code of a warning.
+DOUBTS: dict[str | None, str] = {
+    "drift_explains": "drift between the groups can explain the difference",
+    "duplicates_explain": "copies among the traces can explain the difference",
+    UNFINISHED: "the campaign is unfinished",
+    "few_traces": "too few traces",
+}
+
+
+@dataclass(frozen=True)
+class Faults:
+    """What is known of a capture that can fake a difference. `copies` is as in `HealthResult`."""
+
+    interleaved: bool = True
+    copies: float = 1.0
+
+    def factors(self, drift: np.ndarray | None) -> dict[Explanation, np.ndarray | float]:
+        """Return how many times each fault could have enlarged a t, with those before it."""
+        factors: dict[Explanation, np.ndarray | float] = {}
+        if drift is not None:
+            factors["drift_explains"] = drift
+        if self.copies > 1:
+            factors["duplicates_explain"] = factors.get("drift_explains", 1) * math.sqrt(
+                self.copies
+            )
+        return factors
+
+    def remedies(
+        self, reasons: Collection[str | None], *, differ_in_mean: bool
+    ) -> Iterator[Notice]:
+        interleave = "To be sure, capture with each trace's group drawn at random."
+        if "drift_explains" in reasons:
+            message = "The groups are not interleaved, and the traces drift within them."
+            yield Notice("drift_explains", f"{message} {interleave}")
+        elif differ_in_mean and not self.interleaved:
+            message = (
+                "If the groups were not interleaved, a change of the bench can fake this leak."
+            )
+            yield Notice("not_interleaved", f"{message} {interleave}")
+        if "duplicates_explain" in reasons:
+            yield Notice("duplicates_explain", "Leave out the copies, and test again.")
 
 
 @dataclass(frozen=True, eq=False)
-class Detection(ABC):
+class Detection:
     subject: Subject = field(repr=False, kw_only=True)
+    faults: Faults = field(default=Faults(), repr=False, kw_only=True)
 
     @property
-    @abstractmethod
-    def warnings(self) -> tuple[Notice, ...]: ...
+    def warnings(self) -> tuple[Notice, ...]:
+        return self.subject.warnings
 
     @property
     def caveats(self) -> tuple[str, ...]:
         """The codes of the warnings that put a pass in doubt."""
-        return caveats_of(self.warnings)
+        return tuple(code for code in caveats_of(self.warnings) if code not in self._covered)
 
-    @abstractmethod
-    def sentences(self) -> list[str]: ...
+    @property
+    def _covered(self) -> tuple[str, ...]:
+        """The codes of the faults that cannot hide a leak from this test."""
+        return ()
 
-    def __str__(self) -> str:
-        return "\n".join(self.sentences())
+    @property
+    def is_unfinished(self) -> bool:
+        return any(notice.code == UNFINISHED for notice in self.subject.warnings)
 
     def warned(self, notices: Iterable[Notice]) -> Self:
         """Return this result with further warnings of its traces."""
         return replace(self, subject=self.subject.warned(notices))
+
+
+@dataclass(frozen=True, eq=False)
+class SingleTest(Detection, ABC):
+    """A test with one threshold. `drift` is how many times that could enlarge each sample's t."""
+
+    n_traces: tuple[int, int] = field(kw_only=True)
+    excluded: tuple[range, ...] = field(default=(), kw_only=True)
+    drift: np.ndarray | None = field(default=None, repr=False, kw_only=True)
+
+    @abstractmethod
+    def _crosses(self, factors: np.ndarray | float) -> bool:
+        """Whether anything crosses, after each sample's t is divided by its factor."""
+
+    @cached_property
+    def reason(self) -> str | None:
+        """Why the verdict is inconclusive."""
+        if self._crosses(1):
+            factors = self.faults.factors(self.drift).items()
+            return next((reason for reason, factor in factors if not self._crosses(factor)), None)
+        if self.is_unfinished:
+            return UNFINISHED
+        return "few_traces" if min(self.n_traces) < LEAST_TRACES else None
+
+    @property
+    def leak(self) -> bool:
+        return self._crosses(1) and not self.reason
+
+    @property
+    def verdict(self) -> Verdict:
+        return "leak" if self.leak else "inconclusive" if self.reason else "not_detected"
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        said = {notice.code for notice in self.subject.warnings}
+        own = list(self.faults.remedies([self.reason], differ_in_mean=self.leak))
+        if (fewest := min(self.n_traces)) < LEAST_TRACES:
+            message = (
+                f"One group has only {fewest} traces. Finding nothing is inconclusive under "
+                f"{LEAST_TRACES}, and a faint leak needs many thousands."
+            )
+            own.append(Notice("few_traces", message))
+        return (*self.subject.warnings, *(each for each in own if each.code not in said))
+
+    @abstractmethod
+    def _answer(self) -> list[str]: ...
+
+    def sentences(self) -> list[str]:
+        return [*self._answer(), *exclusions(self.excluded)]
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences())
+
+
+def exclusions(excluded: Iterable[range]) -> list[str]:
+    spans = listed(f"{span.start}:{span.stop}" for span in excluded)
+    return [f"Samples {spans} were excluded. Nothing is known of them."] * bool(spans)

@@ -2,16 +2,16 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from ...errors import InputError, Notice
 from ...traces import Batch, TraceSet, open_traces
-from ...traces.inputs.groups import TwoSets, count_groups, group_labels
+from ...traces.inputs.groups import count_groups, group_labels, is_two_sets
 from ...traces.inputs.opening import TraceSource
-from ...traces.views.basic import Selection, View
+from ...traces.views.basic import Selection
 from ..passes.blanks import BLANK_TRACES
 from ..results import Subject
 from ..runner import run
@@ -25,12 +25,16 @@ LABELS_TRIED = 1 << 16
 
 @dataclass(frozen=True)
 class HealthResult:
-    """`faults` has the codes of what the checks found. `warnings` has the set's own too."""
+    """`faults` has the codes of what the checks found. `warnings` has the set's own too.
+
+    `copies` is how often a typical trace occurs in its group, if there are `duplicates`.
+    """
 
     n_traces: int
     faults: tuple[str, ...]
     warnings: tuple[Notice, ...]
     by_group: bool
+    copies: float = field(default=1.0, repr=False)
 
     def __str__(self) -> str:
         unchecked = "" if self.by_group else " (there are no groups 0 and 1 to check)"
@@ -78,9 +82,7 @@ class HealthChecks(Statistic[HealthResult]):
         except InputError:
             self._grouped = False  # Other labels are for a test to refuse.
         self._emulated = str(traces.origin.target.get("description")).startswith("emulated")
-        while isinstance(traces, View):
-            traces = traces.source
-        self._separate = isinstance(traces, TwoSets)
+        self._separate = is_two_sets(traces)
 
     def fresh(self) -> Self:
         fresh = copy.copy(self)
@@ -137,7 +139,8 @@ class HealthChecks(Statistic[HealthResult]):
             first += survey.n_samples
         n_traces = int(curves["surveys"][0].counts.sum())
         warnings = subject.warned(found.values()).warnings
-        return HealthResult(n_traces, tuple(found), warnings, self._grouped)
+        copies = curves["surveys"][0].copies() if "duplicates" in found else 1.0
+        return HealthResult(n_traces, tuple(found), warnings, self._grouped, copies)
 
 
 def _findings(evidence: Evidence) -> Iterator[Notice]:

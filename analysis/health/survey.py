@@ -115,6 +115,13 @@ class Survey:
         limit = self.limits[[each[:2] for each in SETS].index((field, sign))]
         return self.records.compress(sign * self.records[:, field] < limit, axis=0), limit
 
+    def copies(self) -> float:
+        """Return how many traces of its group a trace equals, itself included, on average."""
+        records = self.lowest(HASH)[0]
+        alike = np.stack([records[:, HASH], groups_of(records)])
+        sizes = np.unique(alike, axis=1, return_counts=True)[1]
+        return float((sizes**2).sum() / sizes.sum()) if len(sizes) else 1.0
+
     def _add_step(self, samples: np.ndarray, indices: np.ndarray, labels: np.ndarray) -> None:
         n_lines = len(labels) * len(line_starts(self.n_samples))
         step = -(-len(labels) // min(thread_count(), 1 + n_lines // LEAST_LINES_A_THREAD))

@@ -86,7 +86,7 @@ class ClassMoments:
             raise IndexError(f"labels must be uint8, and below {each}")
         if highest < self.for_means(samples):
             raise TypeError("the general kernel needs room for the squares")
-        samples = _in_a_kernel_type(samples)
+        samples = in_a_kernel_type(samples)
         threads = max(1, min(thread_count(), len(labels) * samples.size // LEAST_TASK))
         tiles = -(-n_samples // TILE_SAMPLES)
         least_rows = INTEGER_ROWS_FOR_A_MERGE if self._is_exact(samples) else ROWS_FOR_A_MERGE
@@ -108,7 +108,7 @@ class ClassMoments:
             elif len(labels) >= threads:
                 in_threads(add_variable, range(len(labels)))
             elif tiles < 2 * threads and len(samples) > least_rows * n_classes * threads:
-                for part in in_threads(add_apart, _split(len(samples), threads, 1)):
+                for part in in_threads(add_apart, split(len(samples), threads, 1)):
                     self.merge(part)
             else:
                 self._add_by_columns(samples, labels, min(tiles, TASKS_PER_THREAD * threads))
@@ -122,19 +122,19 @@ class ClassMoments:
         self, samples: np.ndarray, labels: np.ndarray, tasks: int, *, levels: bool = True
     ) -> None:
         n_classes, highest, n_samples = self.sums.shape
-        rows, starts = _sorted_rows(labels, n_classes)
+        rows, starts = sorted_rows(labels, n_classes)
 
         def add_columns(columns: tuple[int, int]) -> None:
             if self._is_exact(samples):
                 add_integer_rows(samples, rows * n_samples, starts, columns, self.pivots, self.sums)
             else:
-                room = _aligned((2, highest + 1, BLOCK_WIDTH))
+                room = aligned((2, highest + 1, BLOCK_WIDTH))
                 state, tiles = (self.counts, self.pivots, self.sums), (*columns, TILE_SAMPLES)
                 add_rows(_describe(samples, highest), rows, starts, tiles, *state, room)
             if levels:
                 note_levels(samples, rows[: len(samples)], *columns, self.levels)
 
-        in_threads(add_columns, _split(n_samples, tasks, 32))
+        in_threads(add_columns, split(n_samples, tasks, 32))
         self.counts += np.diff(starts)
 
     def classes(self, first: int, stop: int) -> "ClassMoments":
@@ -181,6 +181,16 @@ class ClassMoments:
         """Return a class's means minus those of class `base`, with no digit lost to an offset."""
         residues = [self.sums[each, 0] / self.counts[each] for each in (label, base)]
         return (self.pivots[label] - self.pivots[base]) + (residues[0] - residues[1])
+
+    def sums_about_mean(self) -> np.ndarray:
+        """Return classes x powers x samples: sums of powers from 0 on, about the pooled mean."""
+        counts, apart = self.counts[:, np.newaxis], self.pivots - self.pivots[0]
+        apart -= (counts * apart + self.sums[:, 0]).sum(axis=0) / counts.sum()
+        sums = np.empty((len(counts), self.sums.shape[1] + 1, apart.shape[1]))
+        sums[:, 0], sums[:, 1:] = counts, self.sums
+        for count, own, by in zip(self.counts, sums, apart, strict=True):
+            shift(count, own[1:], 0, by)
+        return sums
 
     def moments(self, label: int) -> np.ndarray:
         """Return a class's mean in row 0, and its central moment p, over n, in row p - 1."""
@@ -230,7 +240,7 @@ def _require_range(moment: np.ndarray, varies: np.ndarray, order: int) -> None:
         )
 
 
-def _sorted_rows(labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+def sorted_rows(labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows of each class of each variable in turn, and where each class starts.
 
     Row 0 pads the end, for the vector loop to look ahead to.
@@ -246,7 +256,7 @@ def _sorted_rows(labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.nda
     return padded, np.append(starts[:, :-1], labels.size)
 
 
-def _in_a_kernel_type(samples: np.ndarray) -> np.ndarray:
+def in_a_kernel_type(samples: np.ndarray) -> np.ndarray:
     dtype = samples.dtype.newbyteorder("=")
     if dtype.kind not in "iu" and dtype != np.float32:
         dtype = {np.bool_: np.uint8, np.float16: np.float32}.get(dtype.type, np.float64)
@@ -268,13 +278,13 @@ def _describe(samples: np.ndarray, highest: int) -> Samples:
     )
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
     """Return float64 room that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     room = np.zeros(size + 8)
     return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
-def _split(size: int, parts: int, multiple: int) -> list[tuple[int, int]]:
+def split(size: int, parts: int, multiple: int) -> list[tuple[int, int]]:
     edges = [size * part // parts // multiple * multiple for part in range(parts)]
     return list(pairwise([*edges, size]))

@@ -53,7 +53,7 @@ class Samples(NamedTuple):
 
 
 @intrinsic
-def _call(_: Any, address: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
+def call_loop(_: Any, address: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         function = ir.FunctionType(ir.VoidType(), [values[0].type] * len(arguments))
         unpacked = [builder.extract_value(values[1], at) for at in range(len(arguments))]
@@ -73,7 +73,7 @@ def _sum_block(
     corner = samples.address + left * samples.item_bytes
     at, block = np.int64(rows.ctypes.data), np.int64(room.ctypes.data)
     arguments = corner, samples.row_bytes, at, len(rows), len(pivot), block, block + room.strides[0]
-    _call(loop, arguments)  # pyright: ignore[reportCallIssue]
+    call_loop(loop, arguments)  # pyright: ignore[reportCallIssue]
 
 
 @helper

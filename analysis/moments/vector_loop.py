@@ -41,22 +41,25 @@ BYTES: Any = ir.IntType(8).as_pointer()
 _compiling = threading.Lock()
 
 
-def vector_loop(dtype: np.dtype, precision: np.dtype, highest: int) -> int:
+def vector_loop(dtype: np.dtype, precision: np.dtype, highest: int, *, fenced: bool = False) -> int:
     """Return the address of `loop(samples, row_bytes, rows, n_rows, width, block, work)`.
 
     `samples` points at the block's first column in row 0, and `rows` at int64 row numbers,
     which ROWS_AHEAD more valid ones must follow: best those of the next call, which are prefetched.
     `block` is float64, `highest + 1` by BLOCK_WIDTH. Its row 0 brings the pivots, and its row p
     receives the sums of (x - pivot) ** p, computed in `precision` in `work`, which is as large.
+
+    A `fenced` block has two more rows. The last brings a factor for each x - pivot. Only the values
+    that then lie within ±1 are summed, and the row before receives their count.
     """
     with _compiling:
-        return _compiled(dtype, precision, highest).address
+        return _compiled(dtype, precision, highest + fenced).address
 
 
 @cache
-def _compiled(dtype: np.dtype, precision: np.dtype, highest: int) -> Any:
+def _compiled(dtype: np.dtype, precision: np.dtype, n_sums: int) -> Any:
     # Numba's cache tells versions apart by signature, so `work`'s type says which one this is.
-    samples, work = from_dtype(dtype), types.UniTuple(from_dtype(precision), highest)
+    samples, work = from_dtype(dtype), types.UniTuple(from_dtype(precision), n_sums)
     index, pointer = types.int64, types.CPointer
     arguments = pointer(samples), index, pointer(index), index, index, pointer(types.float64)
     return cfunc(types.void(*arguments, pointer(work)), cache=True)(_loop)
@@ -81,9 +84,11 @@ def _body(_: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
 
 class _Emitter:
     def __init__(
-        self, builder: Any, arguments: list[Any], dtype: np.dtype, precision: np.dtype, highest: int
+        self, builder: Any, arguments: list[Any], dtype: np.dtype, precision: np.dtype, n_sums: int
     ) -> None:
-        self.builder, self.dtype, self.precision, self.highest = builder, dtype, precision, highest
+        self.builder, self.dtype, self.precision, self.n_sums = builder, dtype, precision, n_sums
+        # The highest power is even, so an odd sum is the count.
+        self.highest, self.fenced = n_sums & ~1, n_sums & 1
         self.samples, self.row_bytes, self.rows, self.n_rows, self.width, block, work = arguments
         self.float = work.type.pointee.element
         self.block = self._rows_of(block)
@@ -93,7 +98,10 @@ class _Emitter:
     def emit(self) -> None:
         builder, zero = self.builder, INDEX(0)
         self._copy(self.block[0], self.work[0])
-        for row in self.work[1:]:
+        if self.fenced:
+            self._copy(self.block[-1], self.work[-1])
+        sums = slice(1, self.n_sums + 1)
+        for row in self.work[sums]:
             cgutils.memset(builder, row, builder.mul(self.width, INDEX(self.precision.itemsize)), 0)
 
         # With few powers, wider vectors keep as many additions in flight.
@@ -108,22 +116,23 @@ class _Emitter:
             self._add_pass(count, zero, in_vectors, lanes)
             self._add_pass(count, in_vectors, self.width, 1)
 
-        for source, target in zip(self.work[1:], self.block[1:], strict=True):
+        for source, target in zip(self.work[sums], self.block[sums], strict=True):
             self._copy(source, target)
 
     def _add_pass(self, count: Any, left: Any, right: Any, lanes: int) -> None:
         builder, vector = self.builder, ir.VectorType(self.float, lanes)
-        registers = [cgutils.alloca_once(builder, vector) for _ in range(self.highest)]
+        registers = [cgutils.alloca_once(builder, vector) for _ in range(self.n_sums)]
         centred, read = (cgutils.alloca_once(builder, vector) for _ in range(2))
         with cgutils.for_range_slice(builder, left, right, INDEX(lanes)) as (column, _):
             pivots, *totals = (self._vector_at(row, column, lanes) for row in self.work)
             pivot = builder.load(pivots, align=1)
+            factor = builder.load(totals.pop(), align=1) if self.fenced else None
             # A pass starts from zero. Added one by one to a large sum, the few values that a
             # converter gives would round the same way each time, and the errors would pile up.
             for register in registers:
                 builder.store(vector(None), register)
             # Without the fences, LLVM would fold these first steps back into the loop.
-            opening = builder.fsub(self._read(INDEX(0), column, vector), pivot)
+            opening = self._centre(self._read(INDEX(0), column, vector), pivot, factor)
             builder.store(self._call("arithmetic.fence", opening), centred)
             builder.store(
                 self._call("arithmetic.fence", self._read(INDEX(1), column, vector)), read
@@ -133,14 +142,24 @@ class _Emitter:
                     ahead = self._start(builder.add(loop.index, INDEX(ROWS_AHEAD)))
                     self._prefetch(self._vector_at(ahead, column, 1))
                 self._add_powers(builder.load(centred), registers)
-                builder.store(builder.fsub(builder.load(read), pivot), centred)
+                builder.store(self._centre(builder.load(read), pivot, factor), centred)
                 builder.store(self._read(builder.add(loop.index, INDEX(2)), column, vector), read)
             for register, total in zip(registers, totals, strict=True):
                 both = builder.fadd(builder.load(total, align=1), builder.load(register))
                 builder.store(both, total, align=1)
 
+    def _centre(self, x: Any, pivot: Any, factor: Any) -> Any:
+        x = self.builder.fsub(x, pivot)
+        return x if factor is None else self.builder.fmul(x, factor)
+
     def _add_powers(self, x: Any, registers: list[Any]) -> None:
         builder, half = self.builder, self.highest // 2
+        if self.fenced:
+            *registers, count = registers
+            one, zero = x.type([1.0] * x.type.count), x.type(None)
+            inside = builder.fcmp_ordered("<=", self._call("fabs", x), one)
+            x, counted = (builder.select(inside, each, zero) for each in (x, one))
+            builder.store(builder.fadd(builder.load(count), counted), count)
         powers = {1: x}
         for p in range(2, half + 1):
             powers[p] = builder.fmul(powers[p // 2], powers[p - p // 2])
@@ -162,8 +181,11 @@ class _Emitter:
 
     def _read(self, at: Any, column: Any, vector: Any) -> Any:
         x = self.builder.load(self._vector_at(self._start(at), column, vector.count), align=1)
+        if self.dtype == self.precision:
+            return x
         if self.dtype.kind == "f":
-            return x if self.dtype == self.precision else self.builder.fpext(x, vector)
+            widens = self.dtype.itemsize < self.precision.itemsize
+            return (self.builder.fpext if widens else self.builder.fptrunc)(x, vector)
         return (self.builder.sitofp if self.dtype.kind == "i" else self.builder.uitofp)(x, vector)
 
     def _copy(self, source: Any, target: Any) -> None:
@@ -182,7 +204,8 @@ class _Emitter:
         return builder.bitcast(address, self.samples.type)
 
     def _rows_of(self, block: Any) -> list[Any]:
-        return [self.builder.gep(block, [INDEX(p * BLOCK_WIDTH)]) for p in range(self.highest + 1)]
+        n_rows = 1 + self.n_sums + self.fenced
+        return [self.builder.gep(block, [INDEX(p * BLOCK_WIDTH)]) for p in range(n_rows)]
 
     def _vector_at(self, row: Any, column: Any, lanes: int) -> Any:
         vector = ir.VectorType(row.type.pointee, lanes)

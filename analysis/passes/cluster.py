@@ -63,14 +63,14 @@ class Cluster:
         return min((share // 2 for share in shares if share), default=None)
 
     def ranges(self, job: Job, start: int, cuts: Sequence[int]) -> Iterator[slice]:
-        """Split the traces from `start` on into tasks, none of which reaches over a cut."""
-        traces, left = job.traces, len(job.traces) - start
+        """Split the traces from `start` to the last cut into tasks, which reach over no cut."""
+        traces, left = job.traces, cuts[-1] - start
         state = sum(
             each.bytes_per_sample * traces.n_samples + each.bytes_for_pairs(traces.n_samples)
             for each in job.statistics
         )
         row_bytes = traces.n_samples * traces.axis.step * traces.dtype.itemsize
-        while start < len(traces):
+        while start < cuts[-1]:
             even = -(-left // self._count_threads())
             worthwhile = min(even, READ_PER_STATE * state // row_bytes)
             step = max(1, worthwhile, min(TASK_BYTES // row_bytes, -(-even // TASKS_PER_THREAD)))

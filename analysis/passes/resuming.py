@@ -32,7 +32,11 @@ Reread = Callable[[list[slice]], Iterable[Segment]]
 
 
 class SavedPass:
-    """Pass `number` of a command. Each of its windows of samples is a record in the file."""
+    """Pass `number` of a command. Each of its windows of samples is a record in the file.
+
+    A pass that is made `again` has records of its own. The first has vouched for its traces, so
+    where they do not fit, it starts anew.
+    """
 
     def __init__(
         self,
@@ -41,8 +45,12 @@ class SavedPass:
         traces: TraceSet,
         statistics: Sequence[Statistic[Any]],
         width: int,
+        *,
+        again: bool = False,
     ) -> None:
         self._file, self._number, self._traces = file, number, traces
+        # Those that catch up come last, and only the others must be as they were saved.
+        self._again, self._n_fixed = again, sum(not each.catches_up for each in statistics)
         self._columns, self.width = columns_of(statistics), width
         self._options, self._stamps = _options(traces, statistics), stamps(traces)
         self._grows = all(statistic.can_grow for statistic in statistics)
@@ -51,6 +59,8 @@ class SavedPass:
         self._saved: tuple[int, int] | None = None
         self._failure: InputError | None = None
         turns = []
+        self._anew = False
+        self._anew = again and not self._still_fits()
         if first := self._notes(0):
             turns = [tuple(each) for each in first["turns"]]
             self._require_same_options(first)
@@ -65,26 +75,34 @@ class SavedPass:
         unsaved = f"The checkpoint was not brought up to date: {self._failure}"
         return [Notice("checkpoint_not_saved", unsaved)] if self._failure else []
 
-    def resume(self, window: int, traces: TraceSet, tally: Tally, reread: Reread) -> None:
-        """Put what is saved of a window into its fresh tally. `traces` is in the order of turns."""
-        self._saved = window, 0
+    def resume(self, window: int, traces: TraceSet, tally: Tally, reread: Reread) -> list[int]:
+        """Put what is saved of a window into its fresh tally. `traces` is in the order of turns.
+
+        Return the numbers of the statistics that it lacks, of those traces that it holds.
+        """
+        self._saved, lacking = (window, 0), []
         if notes := self._notes(window):
             segments = [Segment(**each) for each in notes["segments"]]
             self._require_same_probes(traces, segments)
             self._require_same_columns(traces, segments)
+            saved, ours = _described(notes["options"]), _described(self._options)
+            lacking = [at for at, each in enumerate(ours) if saved[at : at + 1] != [each]]
             if not notes["stamps"] or not set(notes["stamps"]) <= set(self._stamps):
                 self._require_same_samples(traces, segments, reread)
-            else:
+            elif not lacking:
                 self._saved = window, segments[-1].stop
             state = self._file.state(self._name(window))
-            states = [part_of(str(at), state) for at in range(len(tally.statistics))]
+            states = [{} if at in lacking else part_of(str(at), state) for at in range(len(ours))]
             try:
                 tally.restore(Part(segments[-1].stop, states, segments))
             except (KeyError, TypeError, ValueError) as error:
                 raise self._file.damaged(f"its state does not fit ({error})") from error
             say(f"{self._file.path} holds {tally.done:,} of the {len(traces):,} traces.")
+            if lacking:
+                say("It lacks some of the tests, for which those traces are read again.")
         if self._saved != (window, len(traces)):
             self._file.require_writable()
+        return lacking
 
     def save_if_due(self, window: int, tally: Tally) -> None:
         if time.monotonic() >= self._due:
@@ -131,10 +149,20 @@ class SavedPass:
         return WAIT_PER_SECOND_SAVING * self._file.seconds_to_write
 
     def _name(self, window: int) -> str:
-        return f"pass-{self._number}-window-{window}"
+        return f"pass-{self._number}{'-again' * self._again}-window-{window}"
+
+    def _still_fits(self) -> bool:
+        if notes := self._notes(0):
+            try:
+                self._require_same_options(notes)
+                segments = [Segment(**each) for each in notes["segments"]]
+                self._require_same_columns(self._traces, segments)
+            except InputError:
+                return False
+        return True
 
     def _notes(self, window: int) -> dict[str, Any] | None:
-        notes = self._file.notes(self._name(window))
+        notes = None if self._anew else self._file.notes(self._name(window))
         if notes is None or self._grows or ends(notes["turns"])[-1] == len(self._traces):
             return notes
         if self._number:
@@ -147,13 +175,15 @@ class SavedPass:
         )
 
     def _require_same_kind(self, saved: dict[str, Any]) -> None:
-        if (kinds := saved["statistics"]) != self._options["statistics"]:
+        kinds, count = saved["statistics"], self._n_fixed
+        if kinds[:count] != self._options["statistics"][:count]:
             raise self._refusal(f"is of another analysis ({', '.join(kinds)})", "Run that")
 
     def _require_same_options(self, notes: dict[str, Any]) -> None:
         saved, sizes = notes["options"], set_sizes(self._traces)
         self._require_same_kind(saved)
-        pairs = zip(saved["settings"], self._options["settings"], strict=True)
+        count = self._n_fixed
+        pairs = zip(saved["settings"][:count], self._options["settings"], strict=False)
         for then, now in ((saved["traces"], self._options["traces"]), *pairs):
             for name in then | now:
                 if then.get(name) != now.get(name):
@@ -224,6 +254,10 @@ def _options(traces: TraceSet, statistics: Sequence[Statistic[Any]]) -> dict[str
         "traces": of_traces,
     }
     return json.loads(json.dumps(options))
+
+
+def _described(options: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return list(zip(options["statistics"], options["settings"], strict=True))
 
 
 def _shown(value: Any) -> str:

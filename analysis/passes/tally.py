@@ -82,7 +82,8 @@ class Tally:
 
     def restore(self, part: Part) -> None:
         for statistic, state in zip(self.statistics, part.states, strict=True):
-            statistic.restore(state)
+            if state:
+                statistic.restore(state)
         self.segments, self.done = list(part.segments), part.stop
 
     def end_segment(self) -> None:

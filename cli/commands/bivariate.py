@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..flags import FailOnLeak, GroupFlags, ReportFlags, RunFlags, TraceFlags, Traces
+from ..flags import Exclude, FailOnLeak, GroupFlags, ReportFlags, RunFlags, TraceFlags, Traces
 
 
 def bivariate(
@@ -12,6 +12,7 @@ def bivariate(
     alpha: Annotated[
         float, Option(metavar="P", help="The chance of a false alarm, over all pairs together.")
     ] = 1e-5,
+    exclude: Exclude = None,
     flags: TraceFlags,
     running: RunFlags,
     report: ReportFlags,
@@ -24,6 +25,6 @@ def bivariate(
     opened = grouping.open(traces, flags)
     report.require_room(opened)
     with running.applied():
-        result = analysis.bivariate(opened, alpha=alpha)
+        result = analysis.bivariate(opened, alpha=alpha, exclude=exclude or ())
     findings = PairFindings(bivariate=result, traces=opened)
     report.deliver(findings, result.to_json(), fail_on_leak=fail_on_leak)

@@ -1,4 +1,13 @@
-from ..flags import Alpha, FailOnLeak, GroupFlags, ReportFlags, RunFlags, TraceFlags, Traces
+from ..flags import (
+    Alpha,
+    Exclude,
+    FailOnLeak,
+    GroupFlags,
+    ReportFlags,
+    RunFlags,
+    TraceFlags,
+    Traces,
+)
 
 
 def chi2(
@@ -6,6 +15,7 @@ def chi2(
     *,
     grouping: GroupFlags,
     alpha: Alpha = 1e-5,
+    exclude: Exclude = None,
     flags: TraceFlags,
     running: RunFlags,
     report: ReportFlags,
@@ -18,6 +28,6 @@ def chi2(
     opened = grouping.open(traces, flags)
     report.require_room(opened)
     with running.applied():
-        result = analysis.chi2(opened, alpha=alpha)
+        result = analysis.chi2(opened, alpha=alpha, exclude=exclude or ())
     findings = Chi2Findings(chi2=result, traces=opened)
     report.deliver(findings, result.to_json(), fail_on_leak=fail_on_leak)

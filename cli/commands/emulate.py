@@ -67,7 +67,7 @@ def emulate(
 ) -> None:
     """Run machine code in an emulator, test its leakage, and name the instructions that leak."""
     from ... import evaluation
-    from ...analysis.detection.judging.orders import parse_orders
+    from ...analysis.detection.ttest.rules import parse_orders
     from ...traces import convert
     from ...traces.views import parse_range
     from ...traces.writing.conversion import require_output

@@ -2,14 +2,14 @@ from typing import Annotated
 
 from typer import Option
 
-from ..flags import Alpha, Json, Orders, Power, Threshold
+from ..flags import Alpha, Json, Orders, Power, Tests, Threshold, TwoSets
 from ..output import show
 
 
 def plan(
     *,
     samples: Annotated[
-        int, Option(metavar="N", help="The samples to be tested, with the sums of every width.")
+        int, Option(metavar="N", help="The samples of a trace that are to be tested.")
     ],
     effect: Annotated[
         float | None,
@@ -22,11 +22,13 @@ def plan(
     alpha: Alpha = 1e-5,
     power: Power = 0.9,
     threshold: Threshold = None,
+    tests: Tests = None,
+    two_sets: TwoSets = False,
     as_json: Json = False,
 ) -> None:
     """Say how many traces a t-test needs for an effect, or which effect it would show."""
-    from ...analysis.detection.judging import planning
-    from ...analysis.detection.judging.orders import parse_orders
+    from ...analysis.detection.ttest import planning
+    from ...analysis.detection.ttest.rules import parse_orders
 
     result = planning.plan(
         samples,
@@ -36,5 +38,7 @@ def plan(
         alpha=alpha,
         power=power,
         threshold=threshold,
+        tests=tests,
+        two_sets=two_sets,
     )
     show(str(result), result.to_json(), (), as_json=as_json)

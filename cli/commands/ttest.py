@@ -5,6 +5,7 @@ from typer import Option
 
 from ..flags import (
     Alpha,
+    Exclude,
     FailOnLeak,
     GroupFlags,
     InputFlags,
@@ -13,21 +14,22 @@ from ..flags import (
     ReportFlags,
     RunFlags,
     Statistic,
+    Tests,
     Threshold,
     Traces,
+    TwoSets,
 )
 
 
 @dataclass(frozen=True)
 class TTestFlags:
-    """Each is the argument of `TTest` that has its name."""
+    """Each is the argument of `ttest` that has its name."""
 
+    tests: Tests = None
     alpha: Alpha = 1e-5
     statistic: Statistic = "standard"
     threshold: Threshold = None
-    two_sets: Annotated[
-        bool, Option("--two-sets", help="A leak must show in two disjoint halves of the traces.")
-    ] = False
+    two_sets: TwoSets = False
     min_effect: Annotated[
         float | None,
         Option(metavar="E", help="Inconclusive unless the traces would show an effect this small."),
@@ -35,12 +37,11 @@ class TTestFlags:
     power: Power = 0.9
     sum: Annotated[
         str,
-        Option(metavar="N[,N]", help="Add each N adjacent samples; 1,10,50 tests three widths."),
+        Option(
+            metavar="N[,N]", help="Take t of sums of N adjacent samples; 1,10,50 is three widths."
+        ),
     ] = "1"
-    exclude: Annotated[
-        list[str] | None,
-        Option(metavar="A:B", help="Leave out samples A to B - 1. May be repeated."),
-    ] = None
+    exclude: Exclude = None
 
 
 def ttest(
@@ -55,16 +56,15 @@ def ttest(
     fail_on_leak: FailOnLeak = False,
 ) -> None:
     """Test two groups of traces for leakage, at orders 1 to 4."""
-    from ...analysis.detection.judging.orders import parse_orders
-    from ...analysis.detection.two_groups import run_checked
-    from ...analysis.detection.univariate import TTest
+    from ... import analysis
+    from ...analysis.detection.ttest.rules import parse_orders
     from ...evaluation.findings import Findings
 
     arguments: dict[str, Any] = asdict(settings) | {"exclude": settings.exclude or ()}
-    test = TTest(orders=parse_orders(orders), **arguments)
+    arguments["orders"] = parse_orders(orders)
     opened = grouping.open(traces, flags)
     report.require_room(opened)
     with running.applied():
-        result = run_checked(opened, test)
+        result = analysis.ttest(opened, **arguments)
     findings = Findings(ttest=result, traces=opened)
     report.deliver(findings, result.to_json(), fail_on_leak=fail_on_leak)

@@ -6,6 +6,7 @@ from .options import (
     MODEL,
     VARIABLE,
     Alpha,
+    Exclude,
     FailOnLeak,
     Force,
     Groups,
@@ -13,8 +14,10 @@ from .options import (
     Orders,
     Power,
     Statistic,
+    Tests,
     Threshold,
     Traces,
+    TwoSets,
 )
 from .reporting import ReportFlags
 from .running import RunFlags, Scheduler

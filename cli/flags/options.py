@@ -15,15 +15,28 @@ FailOnLeak = Annotated[
     Option("--fail-on-leak", help="Exit with status 1 unless the test passes without a caveat."),
 ]
 Alpha = Annotated[
-    float, Option(metavar="P", help="The chance of a false alarm, over all samples together.")
+    float, Option(metavar="P", help="The chance of a false alarm, over all that is tested.")
 ]
 Orders = Annotated[str, Option(metavar="A-B", help="The orders to test, from 1 to 6.")]
 Statistic = Annotated[
-    str, Option(metavar="NAME", help="standard, or calibrated: it needs fewer traces from order 3.")
+    str,
+    Option(
+        metavar="NAME", help="Which t to show, and to hold to --threshold: standard or calibrated."
+    ),
 ]
 Threshold = Annotated[
     float | None,
-    Option(metavar="T", help="A fixed threshold, such as 4.5, in place of that from --alpha."),
+    Option(metavar="T", help="A standard's fixed rule, such as 4.5: t at single samples decides."),
+]
+Tests = Annotated[
+    str | None,
+    Option(metavar="LIST", help="Some of samples, sums, trimmed and pairs. By default all."),
+]
+TwoSets = Annotated[
+    bool, Option("--two-sets", help="A leak must show in two disjoint halves of the traces.")
+]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="A:B", help="Leave out samples A to B - 1. May be repeated.")
 ]
 Power = Annotated[float, Option(metavar="P", help="The chance with which an effect must show.")]
 Groups = Annotated[

@@ -6,10 +6,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ...acquisition import CaptureConfig
 from ...acquisition.section import Section
-from ...analysis.detection.judging.orders import parse_orders
-from ...analysis.detection.judging.rules import DEFAULT_POWER, Kind, Rules
-from ...analysis.detection.measuring.columns import parse_exclusions, parse_widths
-from ...analysis.detection.univariate import TTest
+from ...analysis import TTestResult, ttest
+from ...analysis.detection.columns import parse_exclusions, parse_widths
+from ...analysis.detection.ttest.rules import DEFAULT_POWER, Kind, Rules, chosen_tests, parse_orders
 from ...analysis.information.bounds.needs import require_target
 from ...analysis.information.bounds.operations import Operations
 from ...analysis.information.bounds.orders import MOST_SHARES
@@ -92,9 +91,12 @@ class InputConfig(FilesConfig):
 class TTestConfig(Section):
     """The leakage test."""
 
+    tests: list[str] | None = Field(
+        default=None, description="Some of samples, sums, trimmed and pairs. By default all."
+    )
     orders: str = Field(default="1-4", description="The orders to test, from 1 to 6.")
-    alpha: float = Field(default=DEFAULT_ALPHA, description="Each order's false-alarm rate.")
-    statistic: Kind = Field(default="standard", description="standard or calibrated.")
+    alpha: float = Field(default=DEFAULT_ALPHA, description="The chance of a false alarm.")
+    statistic: Kind = Field(default="standard", description="Which t: standard or calibrated.")
     threshold: float | None = Field(default=None, description="A fixed threshold, such as 4.5.")
     two_sets: bool = Field(default=False, description="A leak must show in two disjoint halves.")
     min_effect: float | None = Field(default=None, description="The effect that a pass rules out.")
@@ -102,8 +104,20 @@ class TTestConfig(Section):
     sum: str = Field(default="1", description="The widths of the sums to test, such as 1,10,50.")
     exclude: list[str] = Field(default=[], description="Samples to leave out, each as A:B.")
 
-    def test(self) -> TTest:
-        return TTest(orders=parse_orders(self.orders), **self.model_dump(exclude={"orders"}))
+    def run(self, traces: TraceSet) -> TTestResult:
+        return ttest(
+            traces, orders=parse_orders(self.orders), **self.model_dump(exclude={"orders"})
+        )
+
+    @field_validator("tests", mode="before")
+    @classmethod
+    def _are_tests(cls, value: object) -> list[str] | None:
+        return None if value is None else list(chosen_tests(_as_text(value)))
+
+    @model_validator(mode="after")
+    def _tests_suit_threshold(self) -> Self:
+        chosen_tests(self.tests, self.threshold)
+        return self
 
     @field_validator("orders", mode="before")
     @classmethod

@@ -9,7 +9,7 @@ from ...acquisition import CaptureConfig
 from ...acquisition.config import USED_BY
 from ...acquisition.daemon.records import Settings
 from ...acquisition.daemon.run import Plan
-from ...analysis.detection.judging.orders import parse_orders
+from ...analysis.detection.ttest.rules import parse_orders
 from ...errors import InputError
 from .config import Config
 from .keys import all_keys

@@ -47,7 +47,7 @@ class Culprit:
 
 def of_samples(listing: Listing, trial: Trial, result: TTestResult) -> Iterator[Culprit]:
     steps = result.subject.axis.positions()
-    for row, column in np.argwhere(np.abs(result.t) > result.threshold).tolist():
+    for row, column in np.argwhere(result.crossed).tolist():
         step, t = steps[column], float(result.t[row, column])
         yield Culprit(listing[step], result.tested[row], t, step, trial)
 

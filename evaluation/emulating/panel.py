@@ -31,6 +31,7 @@ class Row(NamedTuple):
 class Panel:
     def __init__(self, listing: Listing, result: TTestResult, culprits: Sequence[Culprit]) -> None:
         self._listing, self._result, self._culprits = listing, result, culprits
+        self._crossed = result.crossed
         self._steps = result.subject.axis.positions()
         self._top = max(
             4 * result.threshold, np.abs(result.t[np.isfinite(result.t)]).max(initial=0)
@@ -45,22 +46,25 @@ class Panel:
             reach = CONTEXT * self._steps.step
             shown.update(range(culprit.sample - reach, culprit.sample + reach + 1))
         for step in sorted(each for each in shown if each in self._steps):
-            column = self._result.t[:, self._steps.index(step)].tolist()
-            bars = [Bar(t, self._percent(t), abs(t) > self._result.threshold) for t in column]
+            bars = [Bar(t, self._percent(t), leaks) for t, leaks in self._at(step)]
             after_gap = step - self._steps.step not in shown and step > self._steps.start
             yield Row(step, self._listing[step], bars, after_gap)
 
     def lines(self) -> Iterator[str]:
         orders = "".join(f"{f't{order}':>9} " for order in self._result.tested)
-        yield f"# Emulated traces. * marks |t| above {self._result.threshold:.2f}.\n"
+        yield "# Emulated traces. * marks a leak.\n"
         yield f"{'sample':>7} {orders} {'address':>9}  {'instruction':<36} source\n"
-        for step, column in zip(self._steps, self._result.t.T, strict=True):
+        for step in self._steps:
             entry = self._listing[step]
-            values = "".join(
-                f"{t:>9.2f}{' *'[int(abs(t) > self._result.threshold)]}" for t in column
-            )
+            values = "".join(f"{t:>9.2f}{' *'[leaks]}" for t, leaks in self._at(step))
             code = f"{entry.address:>#9x}  {entry.instruction:<36} {entry.place}"
             yield f"{step:>7} {values} {code}\n"
+
+    def _at(self, step: int) -> Iterator[tuple[float, bool]]:
+        column = self._steps.index(step)
+        return zip(
+            self._result.t[:, column].tolist(), self._crossed[:, column].tolist(), strict=True
+        )
 
     def _percent(self, t: float) -> int:
         # On a linear scale, one strong leak would flatten all others.

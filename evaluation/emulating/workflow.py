@@ -11,9 +11,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ...analysis import TTest, TTestResult
-from ...analysis.detection.judging.orders import checked_orders
 from ...analysis.detection.pairs.result import BivariateResult
 from ...analysis.detection.pairs.statistic import Bivariate
+from ...analysis.detection.ttest.rules import checked_orders
 from ...analysis.results import NoSignalError, frozen
 from ...analysis.runner import run
 from ...analysis.statistic import Statistic
@@ -134,9 +134,6 @@ def emulate(
     doubts = kept_state(replay, subject.name) if subject.is_spec else ()
     ttest = _strongest(singles.values(), alpha).warned(doubts) if singles else None
     found = [each for item in singles.items() for each in culprits.of_samples(listing, *item)]
-    # A crossing that the t-test does not trust is inconclusive, and blames no instruction.
-    leaking = {each.order for each in ttest.orders if each.leak} if ttest else ()
-    found = [each for each in found if each.order in leaking]
     found += [each for item in pairs.items() for each in culprits.of_pairs(listing, *item)]
     if branch and branch.depends_on == "secret":
         found.append(culprits.Culprit(listing[branch.step], 1, branch.t, branch.step, None))

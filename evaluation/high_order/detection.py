@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...analysis import TTestResult
+from ...analysis.detection.caveats import caveats_of
 from ...analysis.information.bounds.orders import HALVING, divided_order
 from ...errors import Notice
 from ..emulating.culprits import Culprit
@@ -24,6 +25,10 @@ class Detection:
     ttest: TTestResult
     culprit: Culprit | None
     warnings: tuple[Notice, ...]
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return caveats_of(self.warnings)
 
     @property
     def live_shares(self) -> int:
@@ -50,10 +55,10 @@ class Detection:
         return (self.factor or 1) > 1
 
     @property
-    def suspect(self) -> bool:
-        """Whether an inconclusive crossing lies below the order found, and below that expected."""
-        order = self.ttest.suspect_order
-        return bool(order and order != self.ttest.leak_order and order < self.live_shares)
+    def is_settled(self) -> bool:
+        """Whether it leaks where it must, and every order below that could pass."""
+        below = (each for each in self.ttest.orders if each.order < (self.ttest.leak_order or 0))
+        return bool(self.factor) and not any(each.reason for each in below)
 
     def to_json(self) -> dict[str, Any]:
         return self.ttest.to_json() | {

@@ -76,7 +76,7 @@ class HighOrder(Findings):
         """A leak at the order of the live shares is what masking promises, and does not count."""
         if self._broken or self.worst.drops:
             return "leak"
-        settled = all(each.factor and not each.suspect for each in self.detections)
+        settled = all(each.is_settled for each in self.detections)
         return "not_detected" if settled else "inconclusive"
 
     @property
@@ -90,8 +90,6 @@ class HighOrder(Findings):
             return f"{name}: a gadget is insecure"
         if models := dict.fromkeys(each.leakage for each in self.detections if each.drops):
             return f"{name}: the order drops under {listed(models)} leakage"
-        if any(each.suspect for each in self.detections):
-            return f"{name}: inconclusive, as the calibrated t crosses below the expected order"
         if self.verdict == "inconclusive":
             return f"{name}: inconclusive, with too few traces"
         return f"{name}: no reduced version leaks below its order"

@@ -46,10 +46,9 @@ def test_masking_leaks_first_at_its_number_of_shares(shares, rng):
 
 def test_noise_alarms_about_as_often_as_alpha_says(rng):
     groups = np.arange(400) % 2
-    alarms = sum(
-        ttest(rng.normal(size=(400, 20)), groups, max_order=1, alpha=0.2).verdict == "leak"
-        for _ in range(400)
-    )
+    settings = {"max_order": 1, "alpha": 0.2, "tests": "samples"}
+    results = (ttest(rng.normal(size=(400, 20)), groups, **settings) for _ in range(400))
+    alarms = sum(each.verdict == "leak" for each in results)
     assert 55 <= alarms <= 105
 
 

@@ -20,8 +20,8 @@ def leaky(tmp_path, rng):
 def test_ttest_prints_the_verdict_and_counts_from_the_input(leakgauge, leaky):
     words = "ttest", "t.npy", "--groups", "g.npy", "--samples", "10:", "--traces", "1000:"
     text = leakgauge(*words).out
-    assert text.startswith("Order 2 leaks: |t| = ") and " at sample 12, " in text
-    assert "No leakage detected at orders 1, 3 and 4 in 3,000 traces." in text
+    assert text.startswith("Leak at order 2: sample 12. |z| = ")
+    assert "No leakage detected at order 1 in 3,000 traces." in text
     result = leakgauge(*words, "--orders", "2-3", "--json").json
     assert (result["verdict"], result["leak_order"], result["n_samples"]) == ("leak", 2, 10)
     assert result["n_traces"] == np.bincount(leaky[1][1_000:]).tolist()

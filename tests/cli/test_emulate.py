@@ -505,7 +505,7 @@ def test_saved_traces_give_the_same_t_and_have_the_true_plaintexts(leakgauge):
         "--json",
     )
     found = leakgauge("emulate", "neon-aes-4", *flags, "--save", "t.h5").json
-    again = leakgauge("ttest", "t.h5", "--json").json
+    again = leakgauge("ttest", "t.h5", "--tests", "samples", "--json").json
     assert (found["leak_order"], again["modelled"]) == (1, True)
     for ours, theirs in zip(found["orders"], again["orders"], strict=True):
         assert ours == pytest.approx(theirs)

@@ -33,27 +33,27 @@ def test_the_suggested_command_finds_the_leak_that_outliers_hid(leakgauge, rng, 
     np.save("it's a $set.npy", samples)
     np.save("g.npy", groups)
     flags = "--groups", "g.npy", "--traces=100:7000", "--checkpoint", "c.h5", "-o", "r", "--json"
-    first = leakgauge("ttest", "it's a $set.npy", *flags)
-    assert first.json["leak_order"] is None
+    first = leakgauge("ttest", "it's a $set.npy", "--tests", "samples", *flags)
+    assert not first.json["orders"][1]["leak"]
     second = leakgauge(*suggested(first))
     assert (second.json["leak_order"], sum(second.json["n_traces"])) == (2, 7_000 - 108 - 2)
     assert "outliers" not in messages(second)
     assert "2500,6000" in Path("r-2/report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("test", ["ttest", "chi2", "bivariate"])
-def test_no_pass_can_be_read_without_its_caveats(leakgauge, rng, undrawn, test):
+@pytest.mark.parametrize("words", [("ttest", "--tests", "samples"), ("bivariate",)])
+def test_no_pass_can_be_read_without_its_caveats(leakgauge, rng, undrawn, words):
     samples = rng.integers(0, 40, (2_000, 8), np.uint8)
     samples[[700, 900]] += 200
     np.save("t.npy", samples)
     np.save("g.npy", rng.integers(0, 2, 2_000))
-    first = leakgauge(test, "t.npy", "--groups", "g.npy", "-o", "r", "--json", "--fail-on-leak")
+    first = leakgauge(*words, "t.npy", "--groups", "g.npy", "-o", "r", "--json", "--fail-on-leak")
     assert first.status == 1 and "fails on a pass with caveats: outliers" in first.err
     assert (first.json["verdict"], first.json["caveats"]) == ("not_detected", ["outliers"])
     page = Path("r/report.html").read_text(encoding="utf-8")
     assert 'class="verdict doubted"' in page and "but outliers may hide it</h1>" in page
     assert "2,000 traces, but outliers may hide it" in page
-    with h5py.File(f"r/{test}.h5") as file:
+    with h5py.File(f"r/{words[0]}.h5") as file:
         assert file.attrs["caveats"] == "outliers"
     second = leakgauge(*suggested(first))
     assert (second.status, second.json["caveats"]) == (0, [])
@@ -71,7 +71,7 @@ def test_a_pass_under_a_wrong_key_has_a_caveat(leakgauge, rng):
 
 def test_the_real_warm_up_traces_are_found_and_cut(leakgauge, shared_data):
     folder = shared_data / "biu_masked_and"
-    flags = "--samples", "100:600", "--sum", 500, "--json"
+    flags = "--samples", "100:600", "--sum", 500, "--tests", "samples", "--json"
     first = leakgauge("ttest", folder / "traces", "--groups", folder / "groups.npy", *flags)
     assert first.json["leak_order"] is None
     assert "far from the rest: 0-2" in messages(first)["outliers"]

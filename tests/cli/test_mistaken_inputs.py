@@ -87,11 +87,11 @@ def test_a_fixed_group_gives_no_snr_to_a_byte_that_does_not_leak(leakgauge):
     assert codes(leaking) == ["fixed_group_left_out"]
 
 
-def test_rows_that_were_never_filled_are_warned_of(leakgauge):
+def test_rows_that_were_never_filled_are_left_out(leakgauge):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("traces", (250, 30), "f4")[:240] = SAMPLES + 50
         file["group"] = np.arange(250) % 2
-    assert "--traces :240" in leakgauge("ttest", "a.h5").err
+    assert "left out: 240-249" in leakgauge("ttest", "a.h5").err
     assert codes(leakgauge("ttest", "a.h5", "--traces", ":240", "--json")) == []
 
 

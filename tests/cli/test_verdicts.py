@@ -1,9 +1,9 @@
-import shlex
-
 import h5py
 import numpy as np
 import pytest
+from scipy import stats
 
+from leakgauge.analysis import ttest
 from leakgauge.errors import InputError
 from leakgauge.evaluation import load_config
 from leakgauge.evaluation.configuring.submissions import OperatorsBench
@@ -50,7 +50,7 @@ def test_the_flags_and_the_config_give_one_result_and_the_report_shows_it(leakga
 @pytest.mark.usefixtures("spread")
 @pytest.mark.parametrize(("effect", "status"), [(0.2, 0), (0.1, 1)])
 def test_too_few_traces_for_the_effect_fail(effect, status, leakgauge):
-    outcome = leakgauge(*WORDS, "--exclude", ":4", "--min-effect", effect, "--fail-on-leak")
+    outcome = leakgauge(*WORDS, "--exclude", ":14", "--min-effect", effect, "--fail-on-leak")
     assert (outcome.status, "No leakage" in outcome.out) == (status, not status)
 
 
@@ -66,8 +66,10 @@ def test_a_checkpoint_can_be_judged_anew_but_not_summed_anew(leakgauge):
 
 
 def test_plan_goes_from_an_effect_to_traces_and_back(leakgauge):
-    needed = leakgauge("plan", "--samples", 25_000, "--effect", 0.01, "--json").json["n_traces"]
-    assert needed == pytest.approx(4 * (6.254027 + 1.281552) ** 2 / 0.01**2, rel=1e-4)
+    words = "plan", "--samples", 25_000, "--effect", 0.01, "--json"
+    for flags, shares in ((("--tests", "samples", "--orders", 1), 1), ((), 16)):
+        needed, limit = leakgauge(*words, *flags).json["n_traces"], stats.norm.isf(2e-10 / shares)
+        assert needed == pytest.approx(4 * (limit + 1.281552) ** 2 / 0.01**2, rel=1e-4)
     assert "an effect of 0.01 " in leakgauge("plan", "--samples", 25_000, "--traces", needed).out
 
 
@@ -86,7 +88,9 @@ def test_an_impossible_plan_is_refused(words, expected, leakgauge):
     leakgauge("plan", *words.split()).refused(expected)
 
 
-@pytest.mark.parametrize("setting", ["sum=0", "exclude=5", "power=2", "statistic=x", "threshold=0"])
+@pytest.mark.parametrize(
+    "setting", ["sum=0", "exclude=5", "power=2", "statistic=x", "tests=x", "threshold=0"]
+)
 def test_a_wrong_key_is_named_before_any_capture(setting):
     with pytest.raises(InputError, match=f"ttest.{setting.partition('=')[0]}"):
         load_config("demo", [f"ttest.{setting}"])
@@ -97,17 +101,19 @@ def test_the_daemon_refuses_a_rule_that_it_would_not_apply():
         OperatorsBench(load_config("demo", ["ttest.min_effect=0.01"]))
 
 
-@pytest.mark.slow
-def test_the_real_masked_and_leaks_once_its_warm_up_is_left_out(leakgauge, shared_data):
-    folder = shared_data / "biu_masked_and"
-    words = "ttest", folder / "traces", "--groups", folder / "groups.npy"
-    hidden = leakgauge(*words, "--samples", "100:600", "--sum", 500, "--json").json
-    assert hidden["leak_order"] is None and "outliers" in hidden["caveats"]
-    advice = next(each["message"] for each in hidden["warnings"] if each["code"] == "outliers")
-    assert leakgauge(*shlex.split(advice.partition("Run: leakgauge ")[2])).json["leak_order"] == 2
-    assert (
-        leakgauge(*words, "--traces", "100:", "--sum", "1,10,50", "--json").json["leak_order"] == 2
+@pytest.mark.usefixtures("undrawn", "spread")
+def test_the_command_python_and_a_config_give_one_default_verdict(leakgauge, tmp_path):
+    outcome = leakgauge(*WORDS, "--exclude", "2:3", "--fail-on-leak", "--json", "-o", "out")
+    found = outcome.json["evidence"]
+    assert (outcome.status, found[0]["test"], found[0]["samples"]) == (1, "pairs", [13, 17])
+    assert "sample 13 with sample 17" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert ttest("t.npy", "g.npy", exclude="2:3").to_json()["evidence"] == found
+    (tmp_path / "a.toml").write_text(
+        "[input]\ntraces = 't.npy'\ngroups = 'g.npy'\n[ttest]\nexclude = ['2:3']"
     )
+    assert leakgauge("evaluate", "a.toml", "--json").json["ttest"]["evidence"] == found
+    narrowed = leakgauge("evaluate", "a.toml", "--set", "ttest.tests=samples,trimmed", "--json")
+    assert narrowed.json["ttest"]["verdict"] == "not_detected"
 
 
 @pytest.mark.parametrize(

@@ -41,10 +41,11 @@ def leaking(found):
     """Make tests that leak first at given orders, each from (live shares, order or None)."""
 
     def make(shares, order):
-        t = np.zeros_like(found.ttest.t)
+        z = np.zeros_like(found.ttest.t)
         if order:
-            t[order - 1] = 50
-        return replace(found.detections[0], shares=shares, ttest=replace(found.ttest, t=t))
+            z[order - 1, 0] = 50
+        tested = replace(found.ttest, scores=(replace(found.ttest.scores[0], z=z),))
+        return replace(found.detections[0], shares=shares, ttest=tested)
 
     return lambda *pairs: tuple(make(*pair) for pair in pairs)
 
@@ -141,11 +142,11 @@ def test_a_fit_that_noise_could_give_carries_no_bound(tmp_path, undrawn):
     changes = {"leakage": ["weight"], "traces": 100, "profile_traces": 200, "profile_noise": 1e3}
     blind = evaluate_high_order(SMALL.model_copy(update=changes), tmp_path, overwrite=False)
     assert (blind.verdict, blind.bound, blind.cases) == ("inconclusive", None, ())
-    assert {"order_not_reached", "regression_not_significant"} <= set(codes(blind))
+    assert {"few_traces", "regression_not_significant"} <= set(codes(blind))
     assert "there is no bound" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_a_test_too_weak_to_see_any_leak_earns_no_order_and_no_bound(tmp_path, undrawn):
+def test_a_test_too_small_to_clear_the_lower_orders_earns_no_order_and_no_bound(tmp_path, undrawn):
     changes = {"leakage": ["weight"], "traces": 100, "profile_traces": 2000, "profile_noise": 1}
     weak = evaluate_high_order(SMALL.model_copy(update=changes), tmp_path, overwrite=False)
     assert weak.regression.significant

@@ -48,10 +48,10 @@ def test_averaging_finds_order_4_where_as_many_plain_measurements_show_nothing(
     # The bench leaks 128 bits, which gives a test 128 chances. The second window has one bit.
     for window in (slice(None), slice(FIRST_LEAK, FIRST_LEAK + 1)):
         first, second = (ttest(open_traces(each, samples=window)) for each in (plain, means))
-        assert (first.leak_order, sum(first.n_traces)) == (None, traces * repeats)
-        # At the lower noise, the calibrated t just sees the leak that the standard one misses.
-        seen = {None, "calibrated_leak"} if noise < 3 else {None}
-        assert {each.reason for each in first.orders} <= seen
+        assert sum(first.n_traces) == traces * repeats
+        assert first.orders[3].max_abs_t < first.threshold
+        # At the lower noise, the verdict just sees the leak that the literature's t misses.
+        assert first.leak_order in ({None, 4} if noise < 3 else {None})
         assert (second.leak_order, sum(second.n_traces)) == (4, traces)
         assert averaged(first.to_json()["warnings"]) == []
         assert says(second.to_json()["warnings"], traces, traces * repeats)

@@ -38,6 +38,8 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
     assert re.findall(r"<h[12]>(.*)</h", page) == [
         "Leakage found at order 4",
         "Warnings",
+        "The verdict's tests",
+        "Strongest evidence",
         "Mean trace",
         "t at each order",
         "Max |t| against traces",

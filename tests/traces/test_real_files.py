@@ -35,7 +35,8 @@ def assert_as_listed(samples, reference):
 
 
 def test_every_set_of_the_manifest_is_covered(manifest):
-    assert {*WHOLE_SETS, *SETS_OF_FILES, *SCOPE_EXPORTS} == set(manifest)
+    without_a_reader = {"bin_keysight", "rs_rtp", "wfm_tek"}
+    assert {*WHOLE_SETS, *SETS_OF_FILES, *SCOPE_EXPORTS} == set(manifest) - without_a_reader
 
 
 @pytest.mark.parametrize("name", WHOLE_SETS)

@@ -10,6 +10,7 @@ from ..formats.lazy import Key
 from ..names import GROUP_WORDS
 from ..traceset import TraceSet
 from ..views import Concatenation, WithColumns
+from ..views.basic import View
 from .datasets import ROWS_ASSUMED
 
 LABELS_AT_A_TIME = 1 << 18
@@ -100,6 +101,13 @@ class TwoSets(Concatenation):
         # Each set counts from the start of its own input, as --traces and --skip do.
         pieces = (part._indices(inside) for part, inside, _ in self._pieces(rows))
         return np.concatenate([np.arange(0), *pieces])
+
+
+def is_two_sets(traces: TraceSet) -> bool:
+    """Whether each group is a set of its own, beneath any views."""
+    while isinstance(traces, View):
+        traces = traces.source
+    return isinstance(traces, TwoSets)
 
 
 def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:

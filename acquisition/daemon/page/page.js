@@ -136,7 +136,7 @@ function showDetail(campaign) {
     say(
       "t-caption",
       `Only the dots are judged: they are the looks, ${live.looks.length} in all, which share ` +
-        `alpha = ${live.alpha.toExponential()} at each order. The curve between them is no verdict.`,
+        `alpha = ${live.alpha.toExponential()}. The curve between them is no verdict.`,
     );
   }
   byId("trace-figure").hidden = !trace;

@@ -1,16 +1,15 @@
 """What the chi-squared test showed, and no more."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ....errors import Notice
 from ...results import save_arrays
-from ..caveats import advice, qualified
-from ..judging.rules import LEAST_TRACES
-from ..verdicts import Detection, Verdict
+from ..caveats import OUTLIERS, advice, qualified
+from ..verdicts import DOUBTS, SingleTest
 
 if TYPE_CHECKING:
     from ...figures import Plot
@@ -26,7 +25,7 @@ class Histograms(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Chi2Result(Detection):
+class Chi2Result(SingleTest):
     """Each sample's `log10_p`, Pearson's `statistic` and its `degrees` of freedom.
 
     `threshold` is on -log10 p. `histograms` are those at `sample`.
@@ -38,11 +37,6 @@ class Chi2Result(Detection):
     threshold: float
     alpha: float
     histograms: Histograms = field(repr=False)
-
-    @property
-    def n_traces(self) -> tuple[int, int]:
-        n0, n1 = self.histograms.counts.sum(axis=1).tolist()
-        return n0, n1
 
     @property
     def n_samples(self) -> int:
@@ -62,34 +56,21 @@ class Chi2Result(Detection):
         """How many samples cross the threshold. Not even a NaN can pass for no leakage."""
         return int(np.count_nonzero(~(-self.log10_p <= self.threshold)))
 
-    @property
-    def leak(self) -> bool:
-        return self.n_crossing > 0
+    def _crosses(self, factors: np.ndarray | float) -> bool:
+        return not (-self.log10_p <= self.threshold * factors**2).all()  # log p grows as t².
+
+    @cached_property
+    def reason(self) -> str | None:
+        is_coarse = any(notice.code == COARSE_BINS for notice in self.subject.warnings)
+        return super().reason or (COARSE_BINS if is_coarse and not self.n_crossing else None)
 
     @property
-    def _doubt(self) -> str | None:
-        """Why finding nothing would mean nothing."""
-        if min(self.n_traces) < LEAST_TRACES:
-            return "too few traces"
-        if any(notice.code == COARSE_BINS for notice in self.subject.warnings):
-            return "far-off values leave too few bins"
-        return None
+    def _doubt(self) -> str:
+        return DOUBTS.get(self.reason, "far-off values leave too few bins")
 
     @property
-    def verdict(self) -> Verdict:
-        if self.leak:
-            return "leak"
-        return "inconclusive" if self._doubt else "not_detected"
-
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        fewest = min(self.n_traces)
-        message = (
-            f"One group has only {fewest} traces, too few to fill a histogram. Finding nothing "
-            f"is inconclusive under {LEAST_TRACES}."
-        )
-        own = (Notice("few_traces", message),) if fewest < LEAST_TRACES else ()
-        return (*self.subject.warnings, *own)
+    def _covered(self) -> tuple[str, ...]:
+        return (OUTLIERS,)  # They only count in a histogram, unless they make its bins coarse.
 
     def headline(self) -> str:
         """The verdict in a few words."""
@@ -99,8 +80,7 @@ class Chi2Result(Detection):
             "not_detected": qualified("No leakage detected by the chi-squared test", self.caveats),
         }[self.verdict]
 
-    def sentences(self) -> list[str]:
-        """The verdict, with the smallest p."""
+    def _answer(self) -> list[str]:
         peak = (
             f"-log10 p = {abs(self.log10_p[self._peak]):,.2f} at "
             f"{self.subject.axis.describe(self._peak)}, threshold {self.threshold:.2f}."
@@ -111,7 +91,7 @@ class Chi2Result(Detection):
                 f"sample{'s' * (self.n_samples > 1)}: {peak}",
                 "This test does not tell the order of a leak; `leakgauge ttest` does.",
             ]
-        if self._doubt:
+        if self.verdict == "inconclusive":
             n0, n1 = self.n_traces
             return [f"Inconclusive on groups of {n0:,} and {n1:,}: {self._doubt}. At most, {peak}"]
         text = qualified(f"No leakage detected in {sum(self.n_traces):,} traces", self.caveats)
@@ -131,6 +111,7 @@ class Chi2Result(Detection):
             "statistic": float(self.statistic[self._peak]),
             "degrees": int(self.degrees[self._peak]),
             "n_crossing": self.n_crossing,
+            "excluded": [[span.start, span.stop] for span in self.excluded],
             "caveats": list(self.caveats),
             "warnings": [asdict(notice) for notice in self.warnings],
         }

@@ -1,6 +1,8 @@
 """The chi-squared test at each sample, in one pass."""
 
+import copy
 import math
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +16,9 @@ from ...histograms import ClassHistograms
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic, restored, state_of
 from ...thresholds import DEFAULT_ALPHA, require_alpha, sidak_level
-from ..two_groups import open_grouped, require_groups, run_checked
+from ..columns import Columns, Exclusion, parse_exclusions
+from ..ttest.checked_run import run_single
+from ..two_groups import open_grouped, require_groups
 from .result import COARSE_BINS, Chi2Result, Histograms
 from .tables import compare
 
@@ -29,12 +33,13 @@ def chi2(
     *,
     against: TraceSource | None = None,
     alpha: float = DEFAULT_ALPHA,
+    exclude: Exclusion | Iterable[Exclusion] = (),
 ) -> Chi2Result:
     """Test whether two groups of traces differ in their distribution at any sample.
 
     This is the test of Moradi, Richter, Schneider and Standaert. It needs no order, and names
-    none. `groups` and `against` are as for `ttest`, and so are the health checks. `alpha` is the
-    chance of a false alarm, over all samples together.
+    none. `groups`, `against` and `exclude` are as for `ttest`, and so is the handling of faults.
+    `alpha` is the chance of a false alarm, over all samples together.
 
     >>> rng = np.random.default_rng(1)
     >>> groups, shares = rng.integers(0, 2, 2_000), rng.integers(0, 2, (4, 2_000, 10))
@@ -43,16 +48,19 @@ def chi2(
     >>> result.leak, result.sample
     (True, 7)
     """
-    return run_checked(open_grouped(traces, groups, against), ChiSquared(alpha=alpha))
+    excluded = parse_exclusions(exclude)
+    test = ChiSquared(alpha=alpha, excluded=excluded)
+    return run_single(open_grouped(traces, groups, against), test, excluded)
 
 
 class ChiSquared(Statistic[Chi2Result]):
     """Pearson's test of independence, between a trace's group and its value at a sample."""
 
-    def __init__(self, *, alpha: float = DEFAULT_ALPHA) -> None:
+    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
         require_alpha(alpha)
-        self._alpha = alpha
+        self._alpha, self._excluded = alpha, excluded
         self._histograms: ClassHistograms | None = None
+        self._kept: np.ndarray | bool = True
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -68,9 +76,15 @@ class ChiSquared(Statistic[Chi2Result]):
 
     def check(self, traces: TraceSet) -> None:
         require_groups(traces)
+        Columns(traces.axis, asked=self._excluded).require_fit(traces.name)
+
+    def prepare(self, window: TraceSet) -> None:
+        self._kept = Columns(window.axis, asked=self._excluded).kept
 
     def fresh(self) -> Self:
-        return type(self)(alpha=self._alpha)
+        fresh = copy.copy(self)
+        fresh._histograms = None
+        return fresh
 
     def add(self, batch: Batch) -> None:
         samples, labels = batch.samples, group_labels(batch.columns["group"])
@@ -101,11 +115,13 @@ class ChiSquared(Statistic[Chi2Result]):
             slice(at, at + SAMPLES_AT_A_TIME) for at in range(0, len(low), SAMPLES_AT_A_TIME)
         )
         parts = [compare(counts[:, window], binned[window]) for window in windows]
-        curves = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        peak = int(curves["log10_p"].argmin())
+        curves = {
+            name: np.concatenate([part[name] for part in parts]) * self._kept for name in parts[0]
+        }
+        peak = int(np.where(self._kept, curves["log10_p"], 1).argmin())
         # Of the histograms, only those at the peak are kept: one pair for each window.
         return curves | {
-            "varies": low < high,
+            "varies": (low < high) & self._kept,
             "peak": curves["log10_p"][[peak]],
             "counts": counts[:, peak, :, np.newaxis].copy(),
             "edges": histograms.edges(peak)[:, np.newaxis],
@@ -123,8 +139,22 @@ class ChiSquared(Statistic[Chi2Result]):
                 "their traces out with --skip, or those samples with --samples."
             )
             subject = subject.warned([Notice(COARSE_BINS, message)])
-        threshold = -math.log10(sidak_level(self._alpha, len(curves["varies"])))
+        columns, (n0, n1) = (
+            Columns(subject.axis, asked=self._excluded),
+            peak.counts.sum(axis=1).tolist(),
+        )
+        threshold = -math.log10(sidak_level(self._alpha, int(columns.kept.sum())))
         log10_p, pearson, degrees = (
             frozen(curves[name]) for name in ("log10_p", "statistic", "degrees")
         )
-        return Chi2Result(log10_p, pearson, degrees, threshold, self._alpha, peak, subject=subject)
+        return Chi2Result(
+            log10_p,
+            pearson,
+            degrees,
+            threshold,
+            self._alpha,
+            peak,
+            subject=subject.warned(columns.warnings),
+            n_traces=(n0, n1),
+            excluded=columns.excluded,
+        )

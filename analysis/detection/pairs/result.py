@@ -1,5 +1,6 @@
 """What the test over pairs of samples showed, and no more."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -7,11 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ....errors import Notice
 from ...results import json_number, save_arrays
 from ..caveats import advice, qualified
-from ..judging.rules import LEAST_TRACES
-from ..verdicts import Detection, Verdict
+from ..columns import Columns
+from ..verdicts import DOUBTS, SingleTest
 
 if TYPE_CHECKING:
     from ...figures import Plot
@@ -29,13 +29,12 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BivariateResult(Detection):
+class BivariateResult(SingleTest):
     """`t` is samples x samples and symmetric. Its diagonal is not tested, and holds 0."""
 
     t: np.ndarray = field(repr=False)
     threshold: float
     alpha: float
-    n_traces: tuple[int, int]
 
     @property
     def n_samples(self) -> int:
@@ -43,7 +42,7 @@ class BivariateResult(Detection):
 
     @property
     def n_pairs(self) -> int:
-        return self.n_samples * (self.n_samples - 1) // 2
+        return math.comb(int(Columns(self.subject.axis, asked=self.excluded).kept.sum()), 2)
 
     @cached_property
     def _peak(self) -> tuple[int, int]:
@@ -61,15 +60,10 @@ class BivariateResult(Detection):
         positions = self.subject.axis.positions()
         return positions[self._peak[0]], positions[self._peak[1]]
 
-    @property
-    def leak(self) -> bool:
-        return not self.max_abs_t <= self.threshold  # Not even a NaN can pass for no leakage.
-
-    @property
-    def verdict(self) -> Verdict:
-        if self.leak:
-            return "leak"
-        return "inconclusive" if min(self.n_traces) < LEAST_TRACES else "not_detected"
+    def _crosses(self, factors: np.ndarray | float) -> bool:
+        if isinstance(factors, np.ndarray):
+            return not (np.abs(self.t) <= self.threshold * np.maximum.outer(factors, factors)).all()
+        return not self.max_abs_t <= self.threshold * factors  # Not even a NaN can pass.
 
     @cached_property
     def n_crossing(self) -> int:
@@ -83,33 +77,20 @@ class BivariateResult(Detection):
         strongest = np.argsort(-np.abs(t), kind="stable")[:limit]
         return [Pair(at[rows[each]], at[columns[each]], float(t[each])) for each in strongest]
 
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        notices, fewest = list(self.subject.warnings), min(self.n_traces)
-        if fewest < LEAST_TRACES:
-            message = (
-                f"One group has only {fewest} traces. Finding no pair is inconclusive under "
-                f"{LEAST_TRACES}, and a noisy one needs many thousands."
-            )
-            notices.append(Notice("few_traces", message))
-        return tuple(notices)
-
     def headline(self) -> str:
         """The verdict in a few words."""
         return {
             "leak": "Leakage found in a pair of samples",
-            "inconclusive": "Inconclusive: too few traces",
+            "inconclusive": f"Inconclusive: {DOUBTS.get(self.reason)}",
             "not_detected": qualified("No leakage detected in any pair of samples", self.caveats),
         }[self.verdict]
 
-    def sentences(self) -> list[str]:
+    def _answer(self) -> list[str]:
         """The verdict, and the strongest pairs."""
         tested = f"{self.n_pairs:,} pair{'s' * (self.n_pairs > 1)} of samples"
         if self.verdict == "inconclusive":
-            return [
-                f"Inconclusive on {tested}: groups of {self.n_traces[0]:,} and "
-                f"{self.n_traces[1]:,} traces are too few. Take at least {LEAST_TRACES} of each."
-            ]
+            sizes = "groups of {:,} and {:,}".format(*self.n_traces)
+            return [f"Inconclusive on {tested}, in {sizes}: {DOUBTS[self.reason]}."]
         if not self.leak:
             text = f"No leakage detected in {tested} in {sum(self.n_traces):,} traces"
             return [
@@ -138,6 +119,7 @@ class BivariateResult(Detection):
             "samples": list(self.samples),
             "n_crossing": self.n_crossing,
             "pairs": [{"samples": [i, j], "t": json_number(t)} for i, j, t in self.pairs()],
+            "excluded": [[span.start, span.stop] for span in self.excluded],
             "caveats": list(self.caveats),
             "warnings": [asdict(notice) for notice in self.warnings],
         }

@@ -1,5 +1,7 @@
 """The second-order t-test over all pairs of samples, in one pass."""
 
+import math
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +15,10 @@ from ...products import CrossProducts
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
 from ...thresholds import DEFAULT_ALPHA, require_alpha, t_threshold
-from ..two_groups import open_grouped, run_checked
-from ..univariate import TTest
+from ..columns import Columns, Exclusion, parse_exclusions
+from ..ttest.checked_run import run_single
+from ..ttest.statistic import TTest
+from ..two_groups import open_grouped
 from .result import BivariateResult
 
 # Three sums for each group, t, and the temporary arrays of a matrix product.
@@ -29,12 +33,13 @@ def bivariate(
     *,
     against: TraceSource | None = None,
     alpha: float = DEFAULT_ALPHA,
+    exclude: Exclusion | Iterable[Exclusion] = (),
 ) -> BivariateResult:
     """Test whether two groups of traces differ in the covariance of any two samples.
 
-    That finds two shares which leak at different times. `groups` and `against` are as for `ttest`,
-    and so are the health checks. `alpha` is the chance of a false alarm, over all pairs together.
-    What leaks in one sample alone is for `ttest`, and three shares escape both.
+    That finds two shares which leak at different times. `groups`, `against` and `exclude` are as
+    for `ttest`, and so is the handling of faults. `alpha` is the chance of a false alarm, over all
+    pairs together. What leaks in one sample alone is for `ttest`, and three shares escape both.
 
     >>> rng = np.random.default_rng(1)
     >>> groups, mask, secret = rng.integers(0, 2, (3, 5_000))
@@ -45,7 +50,9 @@ def bivariate(
     >>> result.leak, result.samples, result.t.shape
     (True, (3, 7), (10, 10))
     """
-    return run_checked(open_grouped(traces, groups, against), Bivariate(alpha=alpha))
+    excluded = parse_exclusions(exclude)
+    test = Bivariate(alpha=alpha, excluded=excluded)
+    return run_single(open_grouped(traces, groups, against), test, excluded)
 
 
 class Bivariate(Statistic[BivariateResult]):
@@ -54,9 +61,9 @@ class Bivariate(Statistic[BivariateResult]):
     Each group is centred on its own means, and its moments are over n.
     """
 
-    def __init__(self, *, alpha: float = DEFAULT_ALPHA) -> None:
+    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
         require_alpha(alpha)
-        self._alpha = alpha
+        self._alpha, self._excluded = alpha, excluded
         self._groups: list[CrossProducts] = []
         # It knows which samples take two values only, and which leak by themselves.
         self._singles = TTest(max_order=2)
@@ -74,14 +81,14 @@ class Bivariate(Statistic[BivariateResult]):
 
     def check(self, traces: TraceSet) -> None:
         self._singles.check(traces)
-        if traces.n_samples < 2:
+        if Columns(traces.axis, asked=self._excluded).kept.sum() < 2:
             raise InputError(
-                f"{traces.name} has only one sample a trace, so there is no pair to test. "
-                "Widen --samples, or lower --sum."
+                f"{traces.name} has under two samples to test, so there is no pair. "
+                "Widen --samples, lower --sum, or exclude less."
             )
 
     def fresh(self) -> Self:
-        return type(self)(alpha=self._alpha)
+        return type(self)(alpha=self._alpha, excluded=self._excluded)
 
     def add(self, batch: Batch) -> None:
         self._singles.add(batch)
@@ -123,20 +130,25 @@ class Bivariate(Statistic[BivariateResult]):
             t[band] += upper
             t[:, band] += upper.T
         kept = {name: singles[name] for name in ("varies", "counts")}
-        return {"t": t, "alone": np.abs(singles["t"]).max(axis=0), **kept}
+        return {"t": t, "alone": np.abs(singles["z"]).max(axis=0), **kept}
 
     def conclude(self, curves: Curves, subject: Subject) -> BivariateResult:
-        require_signal(curves["varies"], subject)
+        columns = Columns(subject.axis, asked=self._excluded)
+        kept, subject = columns.kept, subject.warned(columns.warnings)
+        require_signal(curves["varies"] & kept, subject)
+        curves["t"][~kept] = curves["t"][:, ~kept] = 0
         n0, n1 = curves["counts"][:, 0].tolist()
-        t, alone, degrees = frozen(curves["t"]), curves["alone"], min(n0, n1) - 1
-        if alone.max() > t_threshold(self._alpha, 2 * len(t), degrees=degrees):
+        t, alone, degrees = frozen(curves["t"]), curves["alone"] * kept, min(n0, n1) - 1
+        if alone.max() > t_threshold(self._alpha, 2 * int(kept.sum())):
             message = (
                 f"The groups differ at {subject.axis.describe(int(alone.argmax()))} alone, in mean "
                 "or variance, which the verdict on pairs leaves out. Run `leakgauge ttest` too."
             )
             subject = subject.warned([Notice("univariate_leak", message)])
-        threshold = t_threshold(self._alpha, len(t) * (len(t) - 1) // 2, degrees=degrees)
-        return BivariateResult(t, threshold, self._alpha, (n0, n1), subject=subject)
+        threshold = t_threshold(self._alpha, math.comb(int(kept.sum()), 2), degrees=degrees)
+        return BivariateResult(
+            t, threshold, self._alpha, subject=subject, n_traces=(n0, n1), excluded=columns.excluded
+        )
 
 
 def _t_of_band(groups: list[CrossProducts], band: slice, two_valued: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ import pytest
 from scipy import optimize, stats
 
 from leakgauge.acquisition.daemon.live import LiveTest, look_counts
-from leakgauge.acquisition.daemon.run import envelope
-from leakgauge.traces import Scale
+from leakgauge.acquisition.daemon.run import Plan, Run, envelope
+from leakgauge.traces import Scale, write_store
 
 
 def noise(rng, n_traces, n_samples=5):
@@ -68,18 +68,38 @@ def test_a_t_over_the_threshold_between_looks_is_no_verdict():
     ]
 
 
-@pytest.mark.parametrize(
-    ("t", "verdict", "words"),
-    [
-        (4.3, "not_detected", "not proof of security"),
-        (4.55, "inconclusive", "over that of a single test, 4.42"),
-        (4.8, "leak", "Order 1 leaks"),
-    ],
-)
-def test_the_last_look_never_clears_what_a_single_test_would_flag(t, verdict, words):
-    shown = fed(*with_t(t, 8000)).to_json()
-    assert shown["verdict"] == verdict
-    assert words in shown["sentences"][0]
+def test_the_looks_find_a_leak_but_give_no_pass():
+    assert [fed(*with_t(t, 8000)).verdict for t in (4.3, 5.2)] == [None, "leak"]
+
+
+@pytest.mark.parametrize("batch", [100, 4000])
+def test_glitches_hide_no_leak_from_the_looks(batch, rng):
+    samples, groups = noise(rng, 4000)
+    samples[groups == 1, 3] *= 2
+    samples[[7, 400, 900, 1500], 3] += 200
+    live = fed(samples, groups, wanted=64_000, orders=(1, 2), batch=batch)
+    last = live.to_json()["points"][-1]
+    assert live.leak_order == 2 and last["max_abs_t"][1] < last["threshold"]
+    assert fed(samples, rng.permutation(groups), wanted=64_000, orders=(1, 2)).verdict is None
+
+
+def ended(folder, samples, groups, give_up=lambda: False):
+    with write_store(folder / "000000.h5", expected_traces=len(groups)) as append:
+        append(samples, {"group": groups})
+    run = Run(Plan(None, (1, 2), 1e-5), folder, folder.with_name("live.h5"))
+    run.live = fed(samples, groups, orders=(1, 2))
+    assert run.conclude(give_up) != give_up()
+    return run.live.to_json()
+
+
+def test_a_campaign_ends_with_the_verdict_of_ttest(rng, tmp_path):
+    samples, groups = noise(rng, 4000, 40)
+    samples[:, 30] += 0.5 * samples[:, 3] * (2 * groups - 1)
+    assert fed(samples, groups, orders=(1, 2)).verdict is None
+    shown = ended(tmp_path / "a", samples, groups)
+    assert (shown["leak_order"], shown["evidence"][0]["samples"]) == (2, [3, 30])
+    assert ended(tmp_path / "b", samples, rng.permutation(groups))["verdict"] == "not_detected"
+    assert ended(tmp_path / "c", samples, groups, lambda: True)["verdict"] is None
 
 
 def test_a_leak_stays_found_and_a_lower_order_may_join_it(rng):
@@ -88,19 +108,19 @@ def test_a_leak_stays_found_and_a_lower_order_may_join_it(rng):
     samples[groups == 1, 1] += 0.1
     live = fed(samples[:1000], groups[:1000], wanted=32_000, orders=(1, 2))
     assert live.leak_order == 2
-    assert "at sample 3 in the first 1,000 traces" in live.to_json()["sentences"][0]
+    assert "first 1,000 traces: Leak at order 2: sample 3" in live.to_json()["sentences"][0]
     assert "lower order may leak" in live.to_json()["sentences"][1]
     live.add(samples[1000:], groups[1000:])
     assert live.leak_order == 1
 
 
 @pytest.mark.parametrize("n_traces", [1, 3, 150])
-def test_too_few_traces_are_inconclusive(rng, n_traces):
-    assert fed(*noise(rng, n_traces)).verdict == "inconclusive"
+def test_too_few_traces_are_inconclusive(rng, n_traces, tmp_path):
+    assert ended(tmp_path, *noise(rng, n_traces))["verdict"] == "inconclusive"
 
 
-def test_a_dead_probe_is_inconclusive():
-    shown = fed(np.zeros((2000, 5)), np.arange(2000) % 2).to_json()
+def test_a_dead_probe_is_inconclusive(tmp_path):
+    shown = ended(tmp_path, np.zeros((2000, 5)), np.arange(2000) % 2)
     assert shown["verdict"] == "inconclusive" and "Check the probe" in shown["sentences"][0]
 
 

@@ -95,7 +95,7 @@ def test_a_leak_is_drawn_over_the_threshold_and_old_figures_are_called_old(start
         page.get_by_label("Stop once it leaks").check()
         submit(page, "leaky", "campaign.traces = 1_000_000")
         expect(page.locator("#title")).to_have_text("leaky: stopped")
-        expect(page.locator("#verdict.leak")).to_contain_text("Order 2 leaks")
+        expect(page.locator("#verdict.leak")).to_contain_text("Leak at order 2")
         # One call, since each poll draws the chart anew.
         top = page.evaluate(
             """Object.fromEntries([...document.querySelectorAll("[data-curve]")]

@@ -82,7 +82,9 @@ def test_a_campaign_that_does_not_leak_runs_to_its_end(user):
     user.submit("a", 4_500, "virtual.shares = 8", stop_on_leak=True)
     done = user.rest("a")
     assert (done["state"], done["n_traces"], done["verdict"]) == ("done", 4_500, "not_detected")
-    assert re.search("not proof of security.* not look for outliers", done["live"]["sentences"][0])
+    assert re.search(
+        "pairs of samples.* not proof of security", " ".join(done["live"]["sentences"])
+    )
 
 
 def test_a_random_campaign_has_no_live_test_to_stop_on(user):

@@ -2,7 +2,7 @@ import inspect
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 from leakgauge.analysis import TTest, plan, ttest
 from leakgauge.errors import InputError, Notice
@@ -13,8 +13,19 @@ def moved(rng, order, difference, shape):
     """Gaussian noise whose density is bent by a Hermite polynomial, so that one moment differs."""
     x = np.linspace(-5.5, 5.5, 401)
     bend = np.polynomial.hermite_e.hermeval(x, [0] * order + [1]) / np.prod(range(1, order + 1))
-    density = np.maximum(stats.norm.pdf(x) * (1 + difference * bend), 0)
-    return rng.choice(x, shape, p=density / density.sum())
+
+    def density(strength):
+        bent = np.maximum(stats.norm.pdf(x) * (1 + strength * bend), 0)
+        return bent / bent.sum()
+
+    def moment(p):
+        centred = x - p @ x
+        return p @ x**order if order < 3 else p @ centred**order / (p @ centred**2) ** (order / 2)
+
+    # A density cannot be negative, so a bend falls short of its strength.
+    aim = moment(density(0)) + difference
+    strength = optimize.brentq(lambda each: moment(density(each)) - aim, 0, 3 * difference)
+    return rng.choice(x, shape, p=density(strength))
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
@@ -24,12 +35,12 @@ def moved(rng, order, difference, shape):
 def test_the_detectable_difference_shows_as_often_as_promised(order, each, trials, rng, tested):
     groups, settings = np.repeat([0, 1], each), {"orders": [order], "power": 0.8}
     # The threshold is that of one sample, so that each column is a test of its own.
-    settings["alpha"] = 1 - (1 - 1e-3) ** trials
+    settings["alpha"] = 1 - (1 - 1e-3) ** (trials * order)
     outcome = tested(rng.normal(size=(2 * each, trials)), groups, **settings).orders[0]
     halves = [outcome.detectable_difference * sign / 2 for sign in (1, -1)]
     samples = np.concatenate([moved(rng, order, half, (each, trials)) for half in halves])
     result = tested(samples, groups, **settings)
-    shown = np.mean(np.abs(result.evidence.cautious[order - 1]) > result.threshold)
+    shown = result.crossed.mean()
     assert shown == pytest.approx(0.8, abs=3 * np.sqrt(0.16 / trials))
 
 
@@ -41,18 +52,18 @@ def test_the_plan_for_one_mean_is_that_of_the_noncentral_t():
 
 
 def test_at_even_odds_the_standard_t_needs_the_known_multiples_of_traces():
-    rows = plan(1_000, effect=0.001, power=0.5).orders
+    rows = plan(1_000, effect=0.001, power=0.5, threshold=4.5).orders
     assert [row.standard / row.calibrated for row in rows] == pytest.approx([1, 1, 2.5, 4], 1e-3)
     assert [row.difference**2 * 1e6 for row in rows] == pytest.approx([1, 2, 6, 24])
 
 
 @pytest.mark.parametrize("threshold", [None, 4.5])
-def test_the_planned_traces_are_the_fewest_that_pass(threshold, rng, tested):
+def test_the_planned_traces_are_the_fewest_that_pass(threshold, rng):
     needed = plan(7, effect=0.3, threshold=threshold).n_traces
     samples, groups = rng.normal(size=(needed, 7)), np.arange(needed) % 2
     settings = {"min_effect": 0.3, "threshold": threshold}
-    assert tested(samples, groups, **settings).verdict == "not_detected"
-    short = tested(samples[2:], groups[2:], **settings)
+    assert ttest(samples, groups, **settings).verdict == "not_detected"
+    short = ttest(samples[2:], groups[2:], **settings)
     assert (short.verdict, short.traces_needed) == ("inconclusive", needed)
     assert [notice.code for notice in short.warnings] == ["underpowered"]
     assert plan(7, n_traces=needed, threshold=threshold).effect == pytest.approx(0.3, rel=2e-3)
@@ -97,11 +108,10 @@ def test_a_doubt_of_the_capture_still_stands_beside_a_later_pass(code, rng, tmp_
     assert (result.verdict, result.caveats) == ("not_detected", (code,))
 
 
-def test_a_pass_above_order_1_names_what_it_is_blind_to(rng, tested):
-    groups, samples = np.arange(400) % 2, rng.normal(size=(400, 3))
-    assert "`bivariate`" in tested(samples, groups).sentences()[-1]
-    assert "bivariate" not in str(tested(samples, groups, orders=[1]))
-    assert "bivariate" not in str(tested(samples + groups[:, None], groups))
+def test_a_pass_of_the_bare_test_claims_single_samples_alone(rng, tested):
+    result = tested(rng.normal(size=(400, 3)), np.arange(400) % 2)
+    assert [each.test for each in result.coverage] == result.to_json()["tests"] == ["samples"]
+    assert "Not tested: sums, trimmed values and pairs." in str(result)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +126,7 @@ def test_a_warning_does_not_repeat_the_verdict(count, settings, rng, tested):
 
 def test_the_call_and_the_class_take_the_same_settings():
     call, own = (inspect.signature(each).parameters for each in (ttest, TTest))
-    shared = {name: each.default for name, each in list(call.items())[3:]}
+    shared = {name: each.default for name, each in list(call.items())[4:]}
     assert shared == {name: each.default for name, each in own.items()}
 
 
@@ -131,7 +141,7 @@ def test_a_crossing_below_the_orders_asked_is_not_kept_quiet(rng, tested):
     assert result.caveats == ("lower_order_leak",)
     assert result.headline().endswith("but an order that was not asked for crosses")
     assert "Order 1 was not asked for, but crosses" in str(result)
-    assert f"|t| = {tested(samples, groups).orders[0].max_abs_t:.2f} at sample 3" in str(result)
+    assert [(each.order, each.samples) for each in result.unasked] == [(1, (3,))]
 
 
 def test_an_alarm_on_a_sample_that_leaks_at_a_lower_order_is_marked(rng, tested):
@@ -142,8 +152,8 @@ def test_an_alarm_on_a_sample_that_leaks_at_a_lower_order_is_marked(rng, tested)
     for orders in ([1, 2], [2]):
         result = tested(samples, groups, orders=orders)
         outcome = result.orders[-1]
-        assert (outcome.sample, outcome.lower_order, outcome.alone.sample) == (1, 1, 3)
-        assert "Order 1 crosses there too" in str(result)
+        marks = {each.samples: each.lower_order for each in result.evidence if each.order == 2}
+        assert (outcome.sample, outcome.lower_order, marks) == (1, 1, {(1,): 1, (3,): None})
     assert tested(samples, groups, exclude="1:2").orders[1].lower_order is None
 
 

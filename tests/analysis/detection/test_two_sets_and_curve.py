@@ -36,7 +36,7 @@ def test_the_halves_are_each_groups_traces_by_turns_under_any_split(arrangement,
         arrived.restore(part.state())
         merged.merge(arrived)
     for result in (updated.result(), merged.result()):
-        np.testing.assert_allclose(result.evidence.halves[:, 0], expected, atol=1e-9)
+        np.testing.assert_allclose(result.t_halves[:, 0], expected, atol=1e-9)
         np.testing.assert_allclose(result.t, tested(samples, groups).t, atol=1e-9)
 
 
@@ -105,5 +105,4 @@ def test_with_against_the_curve_follows_that_of_an_interleaved_campaign(rng):
     assert curve.equivalent and (result.verdict, curve.n_traces[-1]) == ("leak", 20_000)
     assert curve.n_traces[0] == round(4 / (1 / 10_000 + 1 / 200))
     np.testing.assert_allclose(curve.max_abs_t[0], 0.3 * np.sqrt(curve.n_traces) / 2, atol=3)
-    assert "the equivalent of" in str(result)
     assert "interleaved" in result.plot_curve().axes[0].get_xlabel()

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import TTest, ttest
-from leakgauge.analysis.detection.measuring.columns import Columns
+from leakgauge.analysis.detection.columns import Columns
 from leakgauge.analysis.thresholds import t_threshold
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
@@ -35,8 +35,8 @@ def test_each_width_gives_the_t_of_its_sums_and_all_count(rng, tested, assert_ma
 
 def test_one_width_is_the_test_of_a_summed_set(rng):
     samples, groups = rng.normal(size=(300, 50)), np.arange(300) % 2
-    inside = ttest(open_traces(samples, samples=slice(7, None)), groups, sum=10)
-    before = ttest(open_traces(samples, samples=slice(7, None), sum=10), groups)
+    inside = ttest(open_traces(samples, samples=slice(7, None)), groups, sum=10, tests="samples")
+    before = ttest(open_traces(samples, samples=slice(7, None), sum=10), groups, tests="samples")
     np.testing.assert_allclose(inside.t, before.t, atol=1e-9)
     assert (inside.subject, str(inside)) == (before.subject, str(before))
 
@@ -49,7 +49,7 @@ def test_shares_at_different_samples_show_in_a_sum_that_holds_both(rng, tested):
     assert tested(samples, groups).verdict == "not_detected"
     result = tested(samples, groups, sum="1,10")
     assert (result.leak_order, result.orders[1].sample, result.orders[1].width) == (2, 10, 10)
-    assert "at samples 10-19" in str(result)
+    assert result.evidence[0].samples == (10, 19)
     assert tested(samples, groups, sum="1,10", exclude="17:18").verdict == "not_detected"
 
 

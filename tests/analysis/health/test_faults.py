@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from leakgauge.analysis import ttest
+from leakgauge.analysis import check_health, ttest
 
 N = 6_000
 
@@ -137,7 +137,8 @@ def test_an_offset_from_the_first_sample_on_blames_the_setup(samples, groups):
     shifted = samples + 0.3 * groups[:, np.newaxis]
     apart = ttest(shifted[groups == 0], against=shifted[groups == 1])
     for result in (ttest(shifted, groups), apart):
-        assert (result.leak_order, [each.code for each in result.warnings]) == (1, ["group_offset"])
+        codes = ["group_offset"] + ["not_interleaved"] * (result is apart)
+        assert (result.leak_order, [each.code for each in result.warnings]) == (1, codes)
         assert "set-up" in result.warnings[0].message
     shifted[:, :5] = samples[:, :5]
     assert ttest(shifted, groups).warnings == ()
@@ -146,7 +147,7 @@ def test_an_offset_from_the_first_sample_on_blames_the_setup(samples, groups):
 def test_an_unfilled_end_is_reported_once(samples, groups):
     samples += 100
     samples[5_000:] = 0
-    [notice] = ttest(samples, groups).warnings
+    [notice] = check_health(samples).warnings
     assert (notice.code, "--traces :5000" in notice.message) == ("blank_traces", True)
 
 

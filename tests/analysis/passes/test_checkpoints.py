@@ -55,12 +55,20 @@ def test_a_grown_campaign_gives_the_whole_result(leakgauge, campaign, assert_ali
 
 
 def test_a_grown_campaign_costs_only_its_new_traces(campaign, saved, rows_read):
-    saved(campaign.folder)
+    saved(campaign.grow().folder)  # The groups have just over 1,024 traces each.
     rows_read.clear()
     saved(campaign.grow().folder)
     assert sum(rows_read) == 500
     saved(campaign.folder, alpha=1e-3)
+    saved(campaign.folder, threshold=4.5)
+    saved(campaign.folder)
     assert sum(rows_read) == 500
+
+
+def test_tests_that_a_checkpoint_lacks_are_computed_from_the_traces(campaign, saved, assert_alike):
+    for tests in ("samples", "sums,pairs", None):
+        found = saved(campaign.grow().folder, tests=tests)
+        assert_alike(found.to_json(), ttest(campaign.folder, tests=tests).to_json())
 
 
 def test_a_moved_folder_is_not_read_again_and_a_copy_is_compared_once(campaign, saved, rows_read):
@@ -153,15 +161,17 @@ def test_a_set_in_windows_resumes_in_the_same_windows(campaign, tmp_path, small_
 
 def test_two_sets_may_both_grow(new_campaign, saved, rows_read, small_batches, interrupt):
     fixed, random = new_campaign("fixed", 2).grow(2), new_campaign("random", 3).grow(1)
-    saved(fixed.folder, against=random.folder)
+    saved(fixed.folder, against=random.folder, threshold=4.5)
     for _ in range(2):
         fixed.grow(), random.grow(2)
         interrupt(1)
         with pytest.raises(KeyboardInterrupt):
-            saved(fixed.folder, against=random.folder)
+            saved(fixed.folder, against=random.folder, threshold=4.5)
     rows_read.clear()
-    found = saved(fixed.folder, against=random.folder)
+    saved(fixed.folder, against=random.folder, threshold=4.5)
     assert sum(rows_read) == 3_000 - 500
+    found = saved(fixed.folder, against=random.folder)
+    assert found.leak_order == ttest(fixed.folder, against=random.folder).leak_order
     assert found.n_traces == (2_000, 2_500)
     assert_same_t(found, ttest(fixed.folder, against=random.folder))
     with pytest.raises(InputError, match="of 2,500 traces in group 1.* only 2,000"):
@@ -188,7 +198,7 @@ def test_two_sets_in_windows_may_grow_after_an_interruption(new_campaign, tmp_pa
 
 
 def test_a_bad_trace_keeps_the_work_before_it(tmp_path, saved, rng, small_batches, rows_read):
-    samples, groups = rng.normal(size=(1_000, 5)), rng.integers(0, 2, 1_000)
+    samples, groups = rng.normal(size=(1_000, 5)), np.arange(1_000) % 2
     samples[950, 2] = np.nan
     with pytest.raises(InputError, match="trace 950"):
         saved(samples, groups)

@@ -154,7 +154,7 @@ def test_large_arrays_in_memory_do_not_travel(address, rng, monkeypatch):
 def test_bad_input_on_a_worker_is_one_line(leakgauge, address, rng):
     samples = rng.normal(size=(1_000, 5))
     samples[777, 2] = np.nan
-    np.savez_compressed("set.npz", traces=samples, group=rng.integers(0, 2, 1_000))
+    np.savez_compressed("set.npz", traces=samples, group=np.arange(1_000) % 2)
     leakgauge("ttest", "set.npz", "--scheduler", address).refused("worker at", "trace 777", "nan")
 
 

@@ -44,7 +44,8 @@ def test_a_checkpoint_of_format_1_goes_on(tmp_path, monkeypatch, assert_alike):
     monkeypatch.setattr(Tally, "add", counting)
     with running(checkpoint=shutil.copy(Path(__file__).with_name("format-1.h5"), tmp_path)):
         found = analyse(1_000)
-    assert added == [400] * len(expected)
+    # The first two have tests that the file lacks, which catch up on its 600 traces.
+    assert added == [600, 400] * 2 + [400] * 4
     assert expected[0].leak_order == 1
     for one, other in zip(found, expected, strict=True):
         assert_alike(one.to_json(), other.to_json())

@@ -21,6 +21,9 @@ from leakgauge.analysis.certification.profiling import Profiling
 from leakgauge.analysis.certification.splits import Deal
 from leakgauge.analysis.detection.contingency.statistic import ChiSquared
 from leakgauge.analysis.detection.pairs.statistic import Bivariate
+from leakgauge.analysis.detection.ttest.family import Family
+from leakgauge.analysis.detection.ttest.rules import TESTS
+from leakgauge.analysis.detection.unfilled import UnfilledRuns
 from leakgauge.analysis.health import HealthChecks
 from leakgauge.analysis.information.snr import Snr
 from leakgauge.analysis.information.variables import Variable
@@ -41,6 +44,9 @@ N_TRACES = 1_500
 MAKERS = {
     "ttest": lambda _: TTest(),
     "ttest of sums": lambda _: TTest(sum=[1, 4], exclude="2:5", two_sets=True),
+    "family": lambda _: Family(TESTS, 4, halved=True, excluded=(range(2, 5),)),
+    "family in turn": lambda _: Family(TESTS, 2),
+    "unfilled": lambda _: UnfilledRuns(),
     "health": lambda _: HealthChecks(),
     "chi2": lambda _: ChiSquared(),
     "bivariate": lambda _: Bivariate(),
@@ -66,10 +72,16 @@ def made(name):
     samples = rng.normal(100, 10, (N_TRACES, 12)) + 9 * (plaintext[:, :1] & 1)
     samples[:, 8] += 5 * groups
     samples[1_234, 1:] += 900  # The health checks must name it under any split.
+    if name == "family in turn":
+        groups.sort()
+        samples += np.linspace(0, 90, N_TRACES)[:, None]
+    if name == "unfilled":
+        samples[480:720] = 0
     samples = samples[:, : 1 if name.startswith("one sample") else None].astype(np.int16)
     traces = open_traces(samples, groups=groups, columns={"plaintext": plaintext}, key=bytes(16))
     statistic = MAKERS[name](traces)
     statistic.check(traces)
+    statistic.prepare(traces)
     return traces, statistic
 
 
@@ -89,8 +101,23 @@ def assert_as_in_one_go(tally, traces, statistic):
         assert found == expected
         assert re.search("1,?234", str(found.warnings))
         return
+    if isinstance(statistic, UnfilledRuns):
+        assert found["runs"] == expected["runs"]
+        assert [run[:2] for run in found["runs"][0]] == [(480, 719)]
+        return
+    if isinstance(statistic, Family):
+        found, expected = (
+            {
+                (at, name): values
+                for at, scores in enumerate(each["scores"])
+                for name in ("z", "halves", "drift")
+                if (values := getattr(scores, name)) is not None
+            }
+            for each in (found, expected)
+        )
+        assert found.keys() == expected.keys()
     for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-4, err_msg=str(name))
 
 
 def test_no_statistic_is_left_out_of_these_tests(root):

@@ -122,10 +122,17 @@ def test_a_campaign_takes_presents_sizes_and_checks_its_outputs(leakgauge):
     leakgauge("snr", "run", "--variable", "sbox:3").refused("is of AES-128", "sbox_1:3")
 
 
-@pytest.mark.parametrize(("leakage", "order"), [("weight", None), ("distance", 1)])
-def test_a_quiet_evaluation_says_that_it_is_blind_above_order_1(leakage, order, undrawn, tmp_path):
+@pytest.mark.parametrize(
+    ("leakage", "tests", "order"),
+    [("weight", "samples", None), ("weight", "samples,pairs", 2), ("distance", "samples", 1)],
+)
+def test_an_evaluation_needs_pairs_above_order_1_or_says_so(
+    leakage, tests, order, undrawn, tmp_path
+):
     bench = f"[campaign]\ntraces = 600\nseed = 1\n[virtual]\nfirmware = '{QUICK}'\n"
-    (config := tmp_path / "bench.toml").write_text(f"{bench}leakage = '{leakage}'")
+    (config := tmp_path / "bench.toml").write_text(
+        f"{bench}leakage = '{leakage}'\n[ttest]\ntests = '{tests}'"
+    )
     found = evaluate(config, tmp_path / "out")
     assert found.ttest.leak_order == order
     assert ("univariate_blind" in [notice.code for notice in found.warnings]) == (order is None)

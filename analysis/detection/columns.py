@@ -1,4 +1,4 @@
-"""What the columns of t are: the sums of each width in turn, less the excluded samples."""
+"""The columns that a test looks at: the sums of each width in turn, less the excluded samples."""
 
 import re
 from collections.abc import Iterable
@@ -9,16 +9,18 @@ from numbers import Integral
 
 import numpy as np
 
-from ....errors import InputError, Notice
-from ....traces import buffers
-from ....traces.traceset import SampleAxis
-from ....traces.views import parse_range
-from ....traces.views.sums import require_width, short_sum, sum_type
+from ...errors import InputError, Notice
+from ...traces import buffers
+from ...traces.threads import in_threads, thread_count
+from ...traces.traceset import SampleAxis
+from ...traces.views import parse_range
+from ...traces.views.sums import require_width, short_sum, sum_type
 
 Widths = int | str | Iterable[int]
 Exclusion = str | slice | range
 # Where an exclusion without an end stops.
 END = 1 << 62
+VALUES_A_TASK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Columns:
     asked: tuple[range, ...] = ()
 
     def require_fit(self, name: str) -> None:
-        require_width(self.widths[-1], len(self._kept), name)
-        if not self._kept.any():
+        require_width(self.widths[-1], len(self.kept), name)
+        if not self.kept.any():
             raise InputError(
                 f"--exclude leaves none of the samples {self.axis.start}:{self.axis.stop} of "
                 f"{name}. Exclude less, or widen --samples."
@@ -41,7 +43,7 @@ class Columns:
     def excluded(self) -> tuple[range, ...]:
         """The samples of the input that count for nothing, in order."""
         start, stop, step = self.axis.start, self.axis.stop, self.axis.step
-        edges = np.flatnonzero(np.diff(self._kept, prepend=True, append=True)) * step + start
+        edges = np.flatnonzero(np.diff(self.kept, prepend=True, append=True)) * step + start
         return tuple(range(first, min(last, stop)) for first, last in edges.reshape(-1, 2).tolist())
 
     @cached_property
@@ -56,8 +58,8 @@ class Columns:
         """Whether each column has a sample that is not excluded."""
         if not self.excluded:
             return np.ones(self.parts[-1][1].stop, bool)
-        starts = (np.arange(0, len(self._kept), width) for width in self.widths)
-        return np.concatenate([np.logical_or.reduceat(self._kept, each) for each in starts])
+        starts = (np.arange(0, len(self.kept), width) for width in self.widths)
+        return np.concatenate([np.logical_or.reduceat(self.kept, each) for each in starts])
 
     def locate(self, column: int) -> tuple[int, int, str]:
         """Return a column's first sample, its width in samples of the input, and its name."""
@@ -67,12 +69,20 @@ class Columns:
     def sums(self, samples: np.ndarray) -> list[np.ndarray]:
         """Return a batch at each width. Width 1 is the batch itself, excluded samples and all."""
         made = {1: samples}
-        for width, (source, runs) in self._recipes.items():
-            from ....traces.views.sum_loop import add_up
-
+        for width in self._recipes:
             shape = len(samples), -(-samples.shape[1] // width)
             made[width] = buffers.empty(shape, sum_type(samples.dtype, width))
-            add_up(made[source], runs, made[width])
+
+        def add_rows(first: int) -> None:
+            from ...traces.views.sum_loop import add_up
+
+            rows = slice(first, first + step)
+            for width, (source, runs) in self._recipes.items():
+                add_up(made[source][rows], runs, made[width][rows])
+
+        if self._recipes:
+            step = max(1, VALUES_A_TASK // samples.shape[1], -(-len(samples) // thread_count()))
+            in_threads(add_rows, range(0, len(samples), step))
         return [made[width] for width in self.widths]
 
     @property
@@ -89,7 +99,7 @@ class Columns:
         return notices
 
     @cached_property
-    def _kept(self) -> np.ndarray:
+    def kept(self) -> np.ndarray:
         """A sample that is itself a sum goes if any part of it is excluded."""
         start, step = self.axis.start, self.axis.step
         kept = np.ones(len(self.axis.positions()), bool)
@@ -102,10 +112,10 @@ class Columns:
         """Each width is added up from the widest before it that divides it."""
         recipes: dict[int, tuple[int, np.ndarray]] = {}
         for width in (each for each in self.widths if each > 1):
-            from ....traces.views.sum_loop import runs_of
+            from ...traces.views.sum_loop import runs_of
 
             source = max((each for each in recipes if width % each == 0), default=1)
-            kept = self._kept if source == 1 else np.ones(-(-len(self._kept) // source), bool)
+            kept = self.kept if source == 1 else np.ones(-(-len(self.kept) // source), bool)
             recipes[width] = source, runs_of(kept, width // source)
         return recipes
 

@@ -9,9 +9,19 @@ import numpy as np
 
 from ....errors import InputError
 from ...thresholds import DEFAULT_ALPHA
-from ..measuring.formulas import delta_variance
-from .orders import HIGHEST_ORDER, checked_orders
-from .rules import DEFAULT_POWER, FIRST_CALIBRATED, LEAST_TRACES, MOST_TRACES, Rules, require_effect
+from ..verdicts import LEAST_TRACES
+from .formulas import delta_variance
+from .rules import (
+    DEFAULT_POWER,
+    FIRST_CALIBRATED,
+    HIGHEST_ORDER,
+    MOST_TRACES,
+    Rules,
+    Tests,
+    checked_orders,
+    chosen_tests,
+    require_effect,
+)
 from .wording import as_difference, as_percent
 
 MOST_SAMPLES = 10**12
@@ -22,7 +32,8 @@ GAUSSIAN = np.array([(j + 1) % 2 * math.prod(range(1, j, 2)) for j in range(2 * 
 class PlannedOrder:
     """The effect as a `difference` in this order's standardised moment, on Gaussian noise.
 
-    `standard` and `calibrated` are the traces in which that statistic crosses the threshold.
+    `calibrated` is the traces in which the verdict finds it, and `standard` those in which the
+    literature's t crosses its own threshold.
     """
 
     order: int
@@ -44,7 +55,7 @@ class Plan:
     orders: tuple[PlannedOrder, ...]
 
     def __str__(self) -> str:
-        rows = [("order", "on Gaussian noise, a difference of", "calibrated", "standard")]
+        rows = [("order", "on Gaussian noise, a difference of", "the verdict", "standard t")]
         rows += [
             (
                 str(each.order),
@@ -57,9 +68,9 @@ class Plan:
             [
                 f"{self.n_traces:,} traces, half in each group, show an effect of "
                 f"{self.effect:.3g} with probability {as_percent(self.power)}.",
-                f"The threshold is {self.threshold:.2f}. Over {self.n_samples:,} samples, each "
-                f"order's chance of a false alarm is {self.false_alarm_rate:.2g}.",
-                "\nTraces for the verdict `leak`, with each statistic:",
+                f"The threshold is {self.threshold:.2f}. Over {self.n_samples:,} samples, the "
+                f"chance of a false alarm is {self.false_alarm_rate:.2g}.",
+                "\nTraces to show that effect:",
                 *("{:>5}  {:<34}  {:>13}  {:>13}".format(*row) for row in rows),
             ]
         )
@@ -77,42 +88,48 @@ def plan(
     alpha: float = DEFAULT_ALPHA,
     power: float = DEFAULT_POWER,
     threshold: float | None = None,
+    tests: Tests = None,
+    two_sets: bool = False,
 ) -> Plan:
     """Plan a t-test of `n_samples` samples, from either the `effect` or the `n_traces` in all.
 
     An effect is the groups' difference in an order's moment, over the standard deviation that one
-    trace gives that moment. At order 1 it is Cohen's d. `power` is the chance of showing it.
+    trace gives that moment. At order 1 it is Cohen's d. `power` is the chance of showing it at one
+    sample. The other arguments are those of `ttest`.
 
     >>> plan(25_000, effect=0.01).n_traces, round(plan(25_000, n_traces=2_000_000).effect, 4)
     (2271432, 0.0107)
     """
-    rules, tested = Rules(alpha, threshold=threshold, power=power), checked_orders(orders)
+    tests, tested = chosen_tests(tests, threshold), checked_orders(orders)
+    rules = Rules(alpha, threshold=threshold, power=power, tests=tests, two_sets=two_sets)
     if not 1 <= n_samples <= MOST_SAMPLES:
         raise InputError(f"a test cannot have {n_samples:,} samples. Give the length of a trace.")
 
+    limit = rules.limit(n_samples * tested[-1])
     if effect is not None and n_traces is None:
         require_effect(effect)
-        n_traces = rules.traces_to_rule_out(effect, tested[-1], n_samples)
+        n_traces = rules.traces_for(effect, lambda _: limit)
     elif effect is None and n_traces is not None:
         if not 2 * LEAST_TRACES <= n_traces <= MOST_TRACES:
             raise InputError(
                 f"there is no plan for {n_traces:,} traces. A pass needs {LEAST_TRACES} in each "
                 f"group; give from {2 * LEAST_TRACES} to {MOST_TRACES:.0e}."
             )
-        effect = rules.detectable_effect(tested[-1], n_samples, [n_traces / 2] * 2)
+        effect = rules.effect_over(limit, [n_traces / 2] * 2)
     else:
         raise InputError("give exactly one of --effect and --traces. The plan finds the other.")
-    counts = [n_traces / 2] * 2
-    rows = tuple(_on_gaussian_noise(order, effect, rules, n_samples) for order in tested)
-    limit, rate = rules.limit(n_samples, counts), rules.false_alarm_rate(n_samples, counts)
+    rows = tuple(_on_gaussian_noise(order, effect, rules, n_samples, limit) for order in tested)
+    rate = rules.false_alarm_rate(n_samples, [n_traces / 2] * 2)
     return Plan(effect, n_traces, n_samples, power, limit, rate, rows)
 
 
-def _on_gaussian_noise(order: int, effect: float, rules: Rules, n_samples: int) -> PlannedOrder:
+def _on_gaussian_noise(
+    order: int, effect: float, rules: Rules, n_samples: int, limit: float
+) -> PlannedOrder:
     assumed = float(GAUSSIAN[2 * order] - GAUSSIAN[order] ** 2)
     true = float(delta_variance(GAUSSIAN, order)) if order >= FIRST_CALIBRATED else assumed
     # The standard t is the calibrated one scaled down, as if its threshold were higher.
     scale = math.sqrt(assumed / true)
-    standard = rules.traces_for(effect, lambda counts: scale * rules.limit(n_samples, counts))
-    calibrated = rules.traces_for(effect, lambda counts: rules.limit(n_samples, counts))
+    standard = rules.traces_for(effect, lambda counts: scale * rules.t_limit(n_samples, counts))
+    calibrated = rules.traces_for(effect, lambda _: limit)
     return PlannedOrder(order, effect * math.sqrt(true), standard, calibrated)

@@ -1,17 +1,19 @@
 """The t-test's state: moments at each width, and the points of its curve so far."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ....errors import InputError
 from ....traces.staging import uninterrupted
+from ....traces.threads import in_threads
 from ...moments import ClassMoments
 from ...statistic import Curves, State, restored, state_of
 from . import halves
 from .curve import LEAST_FOR_A_POINT
 from .formulas import TwoGroups
+from .scores import z_scores
 
 # Each point has both, so that a checkpoint can be judged by either.
 KINDS = ("standard", "calibrated")
@@ -42,7 +44,7 @@ class Accumulation:
 
     def add(self, sums: list[np.ndarray], groups: np.ndarray) -> None:
         self._make_room([each.shape[1] for each in sums])
-        classes = halves.classes_of(groups, self.moments[0]) if self.halved else groups
+        classes = halves.classes_of(groups, self.moments[0].counts)
         with uninterrupted():
             for moments, samples in zip(self.moments, sums, strict=True):
                 moments.add(samples, classes)
@@ -53,13 +55,16 @@ class Accumulation:
             self.peaks_at_points = list(later.peaks_at_points)
         self._make_room([each.pivots.shape[1] for each in later.moments])
         for ours, theirs in zip(self.moments, later.moments, strict=False):
-            ours.merge(halves.following(ours, theirs) if self.halved else theirs)
+            order = halves.continuing(ours.counts) if self.halved else slice(None)
+            arrays = {name: getattr(theirs, name)[order] for name in ("counts", "pivots", "sums")}
+            ours.merge(replace(theirs, **arrays))
 
     def take_point(self, tested: np.ndarray) -> None:
         if not self.moments or self.counts.min() < LEAST_FOR_A_POINT:
             return
         peaks = np.zeros((len(KINDS), self.order))
-        for span, _, groups in self._windows():
+        for span, part in self._windows():
+            groups = TwoGroups.of(halves.together(part))
             among = slice(None) if tested[span].all() else tested[span]
             for row in range(self.order):
                 for at, kind in enumerate(KINDS):
@@ -69,19 +74,26 @@ class Accumulation:
         self.peaks_at_points.append(peaks)
 
     def measure(self, tested: np.ndarray, statistic: str) -> Curves:
-        """Return each t at all orders up to the highest, with 0 where not `tested`."""
+        """Return each t and z at all orders up to the highest, with 0 where not `tested`."""
         orders, shape = range(1, self.order + 1), (self.order, len(tested))
-        t = {kind: np.empty(shape) for kind in (*KINDS, "cautious")}
-        t |= {"halves": np.empty((2, *shape))} if self.halved else {}
+        t = {kind: np.empty(shape) for kind in (*KINDS, "z")}
+        t |= {name: np.empty((2, *shape)) for name in ("t_halves", "z_halves") if self.halved}
         means, spreads = np.empty((2, len(tested))), np.empty(shape, np.float32)
-        for span, part, groups in self._windows():
+
+        def measure_window(window: tuple[slice, ClassMoments]) -> None:
+            span, part = window
+            groups = TwoGroups.of(whole := halves.together(part))
             means[:, span] = [each[0] for each in groups.central]
             spreads[:, span] = [groups.spread(order) for order in orders]
-            for kind in (*KINDS, "cautious"):
+            for kind in KINDS:
                 t[kind][:, span] = [getattr(groups, kind)(order) for order in orders]
-            for at, half in enumerate(halves.apart(part) if self.halved else ()):
+            t["z"][:, span] = _z(whole)
+            for at, half in enumerate(halves.apart(part)):
                 formula = getattr(TwoGroups.of(half), statistic)
-                t["halves"][at, :, span] = [formula(order) for order in orders]
+                t["t_halves"][at, :, span] = [formula(order) for order in orders]
+                t["z_halves"][at, :, span] = _z(half)
+
+        in_threads(measure_window, list(self._windows()))
         for each in t.values():
             each[..., ~tested] = 0
         varies = tested & np.concatenate([each.n_levels() > 1 for each in self.moments])
@@ -112,9 +124,12 @@ class Accumulation:
             ClassMoments.empty(self.n_classes, length, 2 * self.order) for length in lengths
         ]
 
-    def _windows(self) -> Iterator[tuple[slice, ClassMoments, TwoGroups]]:
+    def _windows(self) -> Iterator[tuple[slice, ClassMoments]]:
         left = 0
         for moments in self.moments:
             for _, part in moments.windows():
-                span = slice(left, left := left + part.pivots.shape[1])
-                yield span, part, TwoGroups.of(halves.together(part))
+                yield slice(left, left := left + part.pivots.shape[1]), part
+
+
+def _z(groups: ClassMoments) -> np.ndarray:
+    return z_scores([groups.sums_about_mean()])[0] * (groups.n_levels() > 1)

@@ -9,8 +9,6 @@ from ...moments import ClassMoments
 
 # The share of a moment that rounding can leave of a difference: rounding alone is no leak.
 ROUNDING = 1e-15
-# The second-order error of a moment is allowed for up to this many standard deviations of a mean.
-FAR_TAIL = 7
 
 Moments = Sequence[np.ndarray] | np.ndarray
 
@@ -22,10 +20,10 @@ class TwoGroups:
     """
 
     def __init__(
-        self, central: Moments, counts: Sequence[int], apart: np.ndarray, shaped: np.ndarray
+        self, central: Moments, counts: Moments, apart: np.ndarray, shaped: np.ndarray
     ) -> None:
         self.central, self._counts, self._apart, self._shaped = central, counts, apart, shaped
-        # The three statistics share their first two orders.
+        # The two statistics share their first two orders.
         self._standard: dict[int, np.ndarray] = {}
 
     @classmethod
@@ -57,21 +55,6 @@ class TwoGroups:
         if order < 3:
             return self.standard(order)
         return _ratio(self._difference(order), self._pooled_error(order), self._defined)
-
-    def cautious(self, order: int) -> np.ndarray:
-        """Return the calibrated t, lowered where its far tail is heavier than a normal one.
-
-        A few far-off traces in the smaller group weigh more than the pooled variance says, which
-        the groups' own variances show. And where a sample has nearly two values, the delta method's
-        term vanishes, so that the next one, a squared error of the mean, is all that is left.
-        """
-        if order < 3:
-            return self.standard(order)
-        (m0, m1), (n0, n1) = self._standardised, self._counts
-        own = delta_variance(m0, order) / n0 + delta_variance(m1, order) / n1
-        next_term = FAR_TAIL * order * (order - 2) / 2 / min(n0, n1)
-        variance = np.maximum(own, self._pooled_error(order)) + next_term**2
-        return _ratio(self._difference(order), variance, self._defined)
 
     def spread(self, order: int) -> np.ndarray:
         """Return the standard deviation that one trace gives a standardised moment, or NaN."""

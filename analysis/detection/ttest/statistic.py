@@ -1,36 +1,39 @@
-"""The statistic behind the t-test."""
+"""The test of single samples, with the literature's t."""
 
 import copy
-from collections.abc import Iterable
-from dataclasses import astuple
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import InputError
-from ...traces import Batch, Scale, TraceSet
-from ...traces.arrays import ArrayTraces, in_memory
-from ...traces.batches import MOST_ROWS, feed
-from ...traces.inputs.columns import with_columns
-from ...traces.inputs.groups import count_groups, group_labels
-from ...traces.traceset import Origin, SampleAxis
-from ..moments import ClassMoments
-from ..results import Subject
-from ..statistic import Curves, State, Statistic
-from ..thresholds import DEFAULT_ALPHA
-from .judging.concluding import conclude
-from .judging.orders import checked_orders
-from .judging.rules import DEFAULT_POWER, Rules
-from .measuring import curve
-from .measuring.accumulation import Accumulation
-from .measuring.columns import Columns, Exclusion, Widths, parse_exclusions, parse_widths
+from ....errors import InputError
+from ....traces import Batch, Scale, TraceSet
+from ....traces.arrays import ArrayTraces, in_memory
+from ....traces.batches import MOST_ROWS, feed
+from ....traces.inputs.columns import with_columns
+from ....traces.inputs.groups import count_groups, group_labels
+from ....traces.traceset import Origin, SampleAxis
+from ....traces.views.sums import summed_scale
+from ...moments import ClassMoments
+from ...results import Subject, frozen, require_signal
+from ...statistic import Curves, State, Statistic
+from ...thresholds import DEFAULT_ALPHA
+from ..columns import Columns, Exclusion, Widths, parse_exclusions, parse_widths
+from ..two_groups import require_counts, require_groups
+from . import curve
+from .accumulation import KINDS, Accumulation
 from .result import TTestResult
-from .two_groups import require_counts, require_groups
+from .rules import DEFAULT_POWER, Rules, checked_orders
+from .scores import Scores
 
 
 class TTest(Statistic[TTestResult]):
-    """The t-test for users with a loop of their own: that of `ttest`, without its health checks.
+    """The t-test for users with a loop of their own: `ttest`'s test of single samples alone.
+
+    It has no other test and no health check, so a leak that is spread out, split over two samples
+    or hidden by outliers can pass it.
 
     t is group 0 minus group 1. Order 1 is Welch's. Higher orders are Schneider and Moradi's
     ("Leakage assessment methodology", CHES 2015): order 2 compares the variances, and order d the
@@ -58,7 +61,7 @@ class TTest(Statistic[TTestResult]):
         exclude: Exclusion | Iterable[Exclusion] = (),
     ) -> None:
         self._orders = checked_orders(range(1, max_order + 1) if orders is None else orders)
-        self._rules = Rules(alpha, statistic, threshold, min_effect, power)
+        self._rules = Rules(alpha, statistic, threshold, min_effect, power, two_sets=two_sets)
         self._widths, self._excluded = parse_widths(sum), parse_exclusions(exclude)
         self._held = Accumulation(self._orders[-1], two_sets)
         self._columns: Columns | None = None
@@ -87,6 +90,11 @@ class TTest(Statistic[TTestResult]):
     def result(self) -> TTestResult:
         """Return the result so far. More traces may be added afterwards."""
         return self.conclude(self.measure(), Subject("the batches", self._layout().axis, Scale()))
+
+    @property
+    def highest(self) -> int:
+        """The highest order tested."""
+        return self._orders[-1]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -156,12 +164,56 @@ class TTest(Statistic[TTestResult]):
 
     def measure(self) -> Curves:
         require_counts(self._held.counts.tolist(), "the batches", self._held.halved)
-        curves = self._held.measure(self._layout().tested, self._rules.statistic)
-        return curves | {"t": curves[self._rules.statistic][np.subtract(self._orders, 1)]}
+        return self._held.measure(self._layout().tested, self._rules.statistic)
 
     def conclude(self, curves: Curves, subject: Subject) -> TTestResult:
-        columns = Columns(subject.axis, self._widths, self._excluded)
-        return conclude(curves, subject, columns, self._orders, self._rules)
+        require_signal(curves["varies"], subject)
+        columns, rules = Columns(subject.axis, self._widths, self._excluded), self._rules
+        n0, n1 = curves["counts"][:, 0].tolist()
+        rows = np.subtract(self._orders, 1)
+        t = frozen(curves[rules.statistic][rows])
+        grown = self._curve(curves, np.abs(t).max(axis=1), int(columns.tested.sum()))
+        return TTestResult(
+            t=t,
+            tested=self._orders,
+            threshold=float(grown.thresholds[-1]),
+            alpha=rules.alpha,
+            n_traces=(n0, n1),
+            t_calibrated=frozen(curves["calibrated"][rows]),
+            t_halves=frozen(curves["t_halves"][:, rows]) if rules.two_sets else None,
+            means=frozen(curves["means"]),
+            spreads=np.array([_median(row[curves["varies"]]) for row in curves["spreads"]]),
+            curve=grown,
+            columns=columns,
+            rules=rules,
+            scores=tuple(self._scores(curves, columns)),
+            subject=replace(
+                subject,
+                axis=columns.parts[0][0],
+                scale=summed_scale(subject.scale, columns.widths[0]),
+                warnings=(*subject.warnings, *columns.warnings),
+            ),
+        )
+
+    def _scores(self, curves: Curves, columns: Columns) -> Iterator[Scores]:
+        """A fixed threshold is a rule for the literature's t, and for each order by itself."""
+        is_fixed = self._rules.threshold is not None
+        z = curves[self._rules.statistic if is_fixed else "z"]
+        halves = curves.get("t_halves" if is_fixed else "z_halves")
+        for axis, span in columns.parts:
+            count = int(columns.tested[span].sum()) * (1 if is_fixed else self.highest)
+            yield Scores(
+                "samples", axis, z[:, span], count, None if halves is None else halves[..., span]
+            )
+
+    def _curve(self, curves: Curves, last_peaks: np.ndarray, n_tested: int) -> curve.Curve:
+        earlier, counts = curves["curve/counts"][..., 0], curves["counts"][:, 0]
+        noted = curves["curve/peaks"].max(axis=-1)[:, KINDS.index(self._rules.statistic)]
+        before_end = earlier.sum(axis=1) < counts.sum()
+        points = np.vstack([earlier[before_end], counts])
+        peaks = np.vstack([noted[before_end][:, np.subtract(self._orders, 1)], last_peaks])
+        thresholds = [self._rules.t_limit(n_tested, each) for each in points.tolist()]
+        return curve.Curve.of(points, peaks.T, np.array(thresholds))
 
     @property
     def _is_placed(self) -> bool:
@@ -188,3 +240,8 @@ class TTest(Statistic[TTestResult]):
                 "traces must be equally long; cut them to a common window."
             )
         return columns
+
+
+def _median(values: np.ndarray) -> float:
+    defined = values[np.isfinite(values)]
+    return float(np.median(defined)) if len(defined) else np.nan

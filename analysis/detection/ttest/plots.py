@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from .. import figures
-from ..figures import BLUE, COLOURS, GREY, ORANGE, VERMILION, Plot
-from .judging.outcomes import OrderResult
-from .result import TTestResult
+from ... import figures
+from ...figures import BLUE, COLOURS, GREY, ORANGE, VERMILION, Plot
+from .verdict import OrderResult, TTestVerdict
+from .wording import how_found
 
 FINDINGS = {
     "leak": ("leaks", VERMILION),
@@ -18,7 +18,7 @@ FINDINGS = {
 WIDER = ("black", figures.GREEN, "#CC79A7", "#56B4E9")
 
 
-def plot_t(result: TTestResult) -> Plot:
+def plot_t(result: TTestVerdict) -> Plot:
     plot, panels = figures.new_plot(len(result.t), row_inches=1.7 if len(result.t) > 1 else 3)
     threshold, parts = result.threshold, result.columns.parts
     for panel, t, outcome in zip(panels, result.t, result.orders, strict=True):
@@ -35,10 +35,11 @@ def plot_t(result: TTestResult) -> Plot:
         for level in (threshold, -threshold):
             panel.axhline(level, color=GREY, linestyle="--", linewidth=0.9)
         _shade_exclusions(panel, result)
+        _mark_alarm(panel, outcome)
         panel.set(ylim=(-reach, reach), ylabel="t")
         panel.set_title(_title(outcome), loc="left", fontsize=10)
     kind = "calibrated t; " * (result.rules.statistic == "calibrated")
-    note = f"{kind}dashed: threshold ±{threshold:.2f}"
+    note = f"{kind}dashed: ±{threshold:.2f}"
     panels[0].set_title(note, loc="right", fontsize=9, color=GREY)
     panels[-1].set_xlabel(figures.sample_label(result.subject.axis, result.subject.scale))
     handles, labels = panels[0].get_legend_handles_labels()
@@ -47,7 +48,7 @@ def plot_t(result: TTestResult) -> Plot:
     return plot
 
 
-def plot_curve(result: TTestResult) -> Plot:
+def plot_curve(result: TTestVerdict) -> Plot:
     plot, (panel,) = figures.new_plot()
     curve = result.curve
     values = np.append(curve.max_abs_t, curve.thresholds)
@@ -72,7 +73,7 @@ def plot_curve(result: TTestResult) -> Plot:
     return plot
 
 
-def plot_means(result: TTestResult) -> Plot:
+def plot_means(result: TTestVerdict) -> Plot:
     plot, (panel,) = figures.new_plot(row_inches=2.4)
     (axis, span), scale = result.columns.parts[0], result.subject.scale
     figures.draw_groups(panel, axis, scale.volts(result.means[:, span]), result.n_traces)
@@ -84,16 +85,30 @@ def plot_means(result: TTestResult) -> Plot:
 
 
 def _title(outcome: OrderResult) -> str:
+    found = ""
+    if (alarm := outcome.alarm) and (alarm.test != "samples" or alarm.z > outcome.max_abs_t):
+        found = f" in {how_found(alarm)} (|z| = {alarm.z:.1f})" * (
+            outcome.max_abs_t < outcome.threshold
+        )
+    lower = f", as does order {outcome.lower_order}" * bool(outcome.lower_order)
     finding = FINDINGS[outcome.verdict][0]
-    title = f"Order {outcome.order}: {finding}, max |t| = {outcome.max_abs_t:.2f}"
-    if outcome.reason == "calibrated_leak":
-        title += f", calibrated {outcome.calibrated.abs_t:.2f}"
-    if outcome.lower_order:
-        title += f", where order {outcome.lower_order} crosses too"
-    return title
+    return f"Order {outcome.order}: {finding}{found}{lower}; max |t| = {outcome.max_abs_t:.2f}"
 
 
-def _shade_exclusions(panel: Axes, result: TTestResult) -> None:
+def _mark_alarm(panel: Axes, outcome: OrderResult) -> None:
+    """Show where the strongest crossing lies, since t itself may be flat there."""
+    if alarm := outcome.alarm:
+        style = {"color": FINDINGS[outcome.verdict][1], "transform": panel.get_xaxis_transform()}
+        sides = [(at, at + alarm.width - 1) for at in alarm.samples]
+        for first, last in (
+            sides if alarm.test == "pairs" else [(alarm.samples[0], alarm.samples[-1])]
+        ):
+            panel.plot(
+                [first, last], [0.94] * 2, "v-", markersize=5, linewidth=2, scalex=False, **style
+            )
+
+
+def _shade_exclusions(panel: Axes, result: TTestVerdict) -> None:
     for at, span in enumerate(result.excluded):
         label = "_" * bool(at) + "excluded"
         panel.axvspan(span.start - 0.5, span.stop - 0.5, color=GREY, alpha=0.2, lw=0, label=label)

@@ -1,1 +1,0 @@
-"""What the t-test computes: its columns, its formulas, and its course over the traces."""

@@ -1,0 +1,108 @@
+"""What the further tests learn from some of the traces, before the pass over all of them.
+
+The pilot is the first traces of each group, as many as a power of two. So it is the same however
+the pass is split, and seldom changes while a campaign grows.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from ....traces import Batch, TraceSet
+from ....traces.batches import feed
+from ....traces.inputs.groups import column_pieces, group_labels
+from ....traces.threads import in_threads
+from ...moments.fenced_sums import Fences
+from .pairs import MOST_FOR_ALL
+
+MOST_OF_A_GROUP = 50_000
+# With more values than this, screening takes as long as the pass, so it gets half the traces.
+LARGE_SET = 100_000_000
+# The fences come from a sample of the pilot: short stretches, so that few chunks are read.
+SAMPLED_VALUES, LEAST_SAMPLED, MOST_SAMPLED, STRETCHES = 1 << 23, 128, 1_024, 8
+PIECE_BYTES, COLUMNS_A_TASK = 1 << 24, 1_024
+# On Gaussian noise the fences lie 4 and 8 standard deviations out.
+INNER_IQRS, OUTER_FACTOR = 3, 2
+SHARES = np.array([0, 0.02, 0.1, 0.25, 0.75, 0.9, 0.98, 1])
+
+Use = Callable[[np.ndarray, np.ndarray], object]
+
+
+def pilot_sizes(counts: tuple[int, int], n_samples: int) -> list[int]:
+    """Return how many of each group's traces the pilot has.
+
+    >>> pilot_sizes((5_000, 1_000_000), 100), pilot_sizes((5_000, 5_000), 25_000)
+    ([4096, 50000], [2048, 2048])
+    """
+    sizes = [1 << count.bit_length() - 1 for count in counts]
+    is_costly = n_samples > MOST_FOR_ALL and sum(sizes) * n_samples > LARGE_SET
+    return [min(MOST_OF_A_GROUP, max(2, size >> is_costly)) for size in sizes]
+
+
+class Pilot:
+    def __init__(self, traces: TraceSet, sizes: list[int]) -> None:
+        self._traces, self._rows = traces, [np.empty(0, np.intp)] * 2
+        for first, values in column_pieces(traces, "group"):
+            groups = group_labels(values)
+            self._rows = [
+                np.append(rows, first + np.flatnonzero(groups == group))[:size]
+                for group, (rows, size) in enumerate(zip(self._rows, sizes, strict=True))
+            ]
+            if list(map(len, self._rows)) == sizes:
+                break
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rows))
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return some hundreds of its traces, from all along it, with their groups."""
+        wanted = np.clip(SAMPLED_VALUES // self._traces.n_samples, LEAST_SAMPLED, MOST_SAMPLED)
+        stretches = []
+        for group, rows in enumerate(self._rows):
+            length = max(1, round(wanted * len(rows) / len(self) / STRETCHES))
+            for part in np.array_split(rows, STRETCHES):
+                first = max(0, len(part) - length) * (1 + 2 * group) // 4
+                stretches.append(part[first : first + length])
+        pieces: list[tuple[np.ndarray, np.ndarray]] = []
+        self._feed(stretches, lambda samples, groups: pieces.append((samples.copy(), groups)), 2)
+        samples, groups = zip(*pieces, strict=True)
+        return np.concatenate(samples), np.concatenate(groups)
+
+    def feed(self, use: Use) -> None:
+        """Call `use` on all its traces, piece by piece, with their groups."""
+        self._feed([np.union1d(*self._rows)], use, 1)
+
+    def _feed(self, stretches: list[np.ndarray], use: Use, readers: int) -> None:
+        row_bytes = self._traces.n_samples * self._traces.dtype.itemsize
+        step, pieces = max(LEAST_SAMPLED, PIECE_BYTES // row_bytes), deque()
+        for rows in filter(len, stretches):
+            pieces += np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // step)) + 1)
+
+        def use_wanted(batch: Batch) -> None:
+            rows = pieces.popleft()
+            among = slice(None) if len(rows) == len(batch.samples) else rows - rows[0]
+            use(batch.samples[among], group_labels(batch.columns["group"])[among])
+
+        spans = [slice(int(rows[0]), int(rows[-1]) + 1) for rows in pieces]
+        feed(self._traces, use_wanted, ["group"], readers=readers, spans=spans)
+
+
+def fences_of(values: np.ndarray) -> Fences:
+    """Place each column's fences by its quantiles, without a look at the groups."""
+    ranks = np.rint(SHARES * (len(values) - 1)).astype(int)
+    kind = np.result_type(values.dtype, np.float32)
+
+    def quantiles(left: int) -> np.ndarray:
+        ordered = np.array(values[:, left : left + COLUMNS_A_TASK].T, kind, order="C")
+        ordered.sort()
+        return ordered[:, ranks].T.astype(np.float64)
+
+    points = np.hstack(in_threads(quantiles, range(0, values.shape[1], COLUMNS_A_TASK)))
+    centres, inner = (points[3] + points[4]) / 2, INNER_IQRS * (points[4] - points[3])
+    furthest, at_2, at_10 = np.maximum(centres - points[:3], points[:4:-1] - centres)
+    # Coarse values can tie at both quartiles, and a constant column borrows the others' scale.
+    for distance in (at_10, at_2, furthest):
+        inner = np.where(inner > 0, inner, OUTER_FACTOR * distance)
+    inner[inner == 0] = np.median(inner[inner > 0]) if inner.any() else np.abs(centres).max() or 1
+    return Fences(centres, inner, OUTER_FACTOR * np.maximum(inner, at_2))

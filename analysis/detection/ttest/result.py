@@ -1,0 +1,153 @@
+"""What `ttest` returns: the verdict's numbers, with their words, plots and files."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ....errors import Notice
+from ...results import frozen, save_arrays
+from . import wording
+from .family import FamilyScores
+from .scores import Scores, furthest
+from .verdict import Evidence, TTestVerdict
+
+if TYPE_CHECKING:
+    from ...figures import Plot
+
+ROWS_AN_ORDER = 5
+
+
+@dataclass(frozen=True, eq=False)
+class TTestResult(TTestVerdict):
+    """The `verdict` and `leak_order` follow from the `evidence`, which all tests give together.
+
+    `t` is the literature's, orders x samples, and `orders` has each order's outcome. `coverage`
+    says what a pass looked at. With `instructions`, the text names the code behind a leak.
+    """
+
+    instructions: wording.Instructions | None = field(default=None, repr=False)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        said = {notice.code for notice in self.subject.warnings}
+        remedies = (each for each in wording.remedies(self) if each.code not in said)
+        return (*self.subject.warnings, *remedies)
+
+    def headline(self) -> str:
+        """The verdict in a few words."""
+        return wording.headline(self)
+
+    def sentences(self) -> list[str]:
+        """The answer in a few lines: the leak, or else what the pass covers."""
+        return list(wording.sentences(self, self.instructions))
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences())
+
+    def evidence_rows(self) -> list[tuple[Evidence, str, str]]:
+        """The few strongest crossings of each order, with their places and tests in words."""
+        found = sorted(self.evidence, key=lambda each: each.order)
+        return [
+            (each, wording.place(each, self.instructions), wording.how_found(each))
+            for _, own in groupby(found, lambda each: each.order)
+            for each in islice(own, ROWS_AN_ORDER)
+        ]
+
+    def scope(self) -> str:
+        """What the tests looked at."""
+        return wording.coverage(self)
+
+    def judged_by(self, family: FamilyScores) -> Self:
+        """Return the verdict of a whole family of tests, in place of that of single samples."""
+        rules = replace(self.rules, tests=family.tests)
+        return replace(self, rules=rules, scores=family.scores, n_screened=family.n_screened)
+
+    def joined(self, other: "TTestResult") -> Self:
+        """Join a like test of like traces: at each place, what lies furthest from zero."""
+        return replace(
+            self,
+            t=frozen(furthest([self.t, other.t])),
+            t_calibrated=frozen(furthest([self.t_calibrated, other.t_calibrated])),
+            spreads=np.fmax(self.spreads, other.spreads),
+            curve=self.curve.joined(other.curve),
+            scores=tuple(map(_joined, self.scores, other.scores)),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what `leakgauge ttest --json` prints."""
+        return {
+            "n_traces": list(self.n_traces),
+            "n_samples": self.n_samples,
+            **self._facts(),
+            "tests": list(self.rules.tests),
+            "evidence": [each.to_json() for each in self.evidence],
+            "coverage": [each._asdict() | {"widths": list(each.widths)} for each in self.coverage],
+            "widths": list(self.widths),
+            "excluded": self._excluded_pairs(),
+            "caveats": list(self.caveats),
+            "orders": [outcome.to_json() for outcome in self.orders],
+            "curve": self.curve.to_json(),
+            "warnings": [asdict(notice) for notice in self.warnings],
+        }
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write HDF5 with the dataset `t`, and the others that docs/verdicts.md lists."""
+        axes = [axis for axis, _ in self.columns.parts]
+        arrays = {
+            "t": self.t,
+            "t_calibrated": self.t_calibrated,
+            "orders": self.tested,
+            "samples": np.concatenate([np.arange(a.start, a.stop, a.step) for a in axes]),
+            "widths": np.repeat(self.widths, [len(axis.positions()) for axis in axes]),
+            "tested": self.columns.tested,
+            "excluded": np.array(self._excluded_pairs(), np.int64).reshape(-1, 2),
+            "means": self.means,
+            "detectable_effect": [outcome.detectable_effect for outcome in self.orders],
+        }
+        for name in ("n_traces", "counts", "max_abs_t", "thresholds"):
+            arrays[f"curve/{name}"] = getattr(self.curve, name)
+        if self.t_halves is not None:
+            arrays["t_halves"] = self.t_halves
+        facts = {name: value for name, value in self._facts().items() if value is not None}
+        facts |= {"threshold": self.threshold, "n_traces": self.n_traces}
+        facts |= {"caveats": ",".join(self.caveats), "tests": ",".join(self.rules.tests)}
+        facts["evidence"] = json.dumps([each.to_json() for each in self.evidence])
+        save_arrays(path, arrays, facts, overwrite=overwrite)
+
+    def plot(self) -> "Plot":
+        """Return a matplotlib figure of t at each order, with the threshold."""
+        from .plots import plot_t  # matplotlib takes a while to import.
+
+        return plot_t(self)
+
+    def plot_curve(self) -> "Plot":
+        """Return a matplotlib figure of each order's largest |t| against the number of traces."""
+        from .plots import plot_curve
+
+        return plot_curve(self)
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            "n_tested": self.n_tested,
+            "statistic": self.rules.statistic,
+            "alpha": self.alpha,
+            "false_alarm_rate": self.false_alarm_rate,
+            "two_sets": self.two_sets,
+            "power": self.rules.power,
+            "min_effect": self.rules.min_effect,
+            "traces_needed": self.traces_needed,
+            "verdict": self.verdict,
+            "leak_order": self.leak_order,
+        }
+
+    def _excluded_pairs(self) -> list[list[int]]:
+        return [[span.start, span.stop] for span in self.excluded]
+
+
+def _joined(ours: Scores, theirs: Scores) -> Scores:
+    assert ours.halves is None and ours.pairs is None, "only the bare test's results are joined"
+    return replace(ours, z=furthest([ours.z, theirs.z]))

@@ -1,0 +1,141 @@
+"""Which tests and orders make a verdict, and the thresholds that follow."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from scipy import special
+
+from ....errors import InputError
+from ...thresholds import DEFAULT_ALPHA, false_alarm_rate, require_alpha, t_threshold
+from ..verdicts import LEAST_TRACES
+
+TESTS = ("samples", "sums", "trimmed", "pairs")
+HIGHEST_ORDER = 6
+DEFAULT_POWER = 0.9
+MOST_TRACES = 10**18
+# Below this order, the two statistics are one.
+FIRST_CALIBRATED = 3
+
+Kind = Literal["standard", "calibrated"]
+Tests = str | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The arguments of `ttest` with these names. `counts` are always the two groups' sizes."""
+
+    alpha: float = DEFAULT_ALPHA
+    statistic: str = "standard"
+    threshold: float | None = None
+    min_effect: float | None = None
+    power: float = DEFAULT_POWER
+    tests: tuple[str, ...] = TESTS[:1]
+    two_sets: bool = False
+
+    def __post_init__(self) -> None:
+        require_alpha(self.alpha)
+        if self.statistic not in get_args(Kind):
+            raise InputError(
+                f"there is no statistic '{self.statistic}'. Choose standard or calibrated."
+            )
+        if self.threshold is not None and not 0 < self.threshold <= 100:
+            raise InputError(f"the threshold cannot be {self.threshold}. Give one such as 4.5.")
+        if self.min_effect is not None:
+            require_effect(self.min_effect)
+        if not 0.5 <= self.power < 1:
+            raise InputError(
+                f"the power cannot be {self.power}. It is the chance of finding a leak: give one "
+                "from 0.5 to below 1, such as 0.9."
+            )
+
+    def t_limit(self, n_tested: int, counts: Sequence[float]) -> float:
+        """Return the literature's threshold on |t|, which gives each order all of alpha."""
+        return self.threshold or t_threshold(self.alpha, n_tested, degrees=min(counts) - 1)
+
+    def limit(self, chances: int) -> float:
+        """Return the threshold of a test that gives noise so many `chances` to cross."""
+        return self.threshold or t_threshold(self.alpha, self._n_shares * max(1, chances))
+
+    def p_value(self, value: float, chances: int, counts: Sequence[float]) -> float:
+        """Return the alpha at which such a test would just find `value`."""
+        if self.threshold:
+            return false_alarm_rate(value, chances, degrees=min(counts) - 1)
+        return false_alarm_rate(value, self._n_shares * chances)
+
+    @property
+    def _n_shares(self) -> int:
+        """Each test has an equal share of alpha. So has each half, as it can fail a pass too."""
+        return len(self.tests) * (3 if self.two_sets else 1)
+
+    def false_alarm_rate(self, n_tested: int, counts: Sequence[float]) -> float:
+        return self.p_value(self.threshold, n_tested, counts) if self.threshold else self.alpha
+
+    def traces_for(self, effect: float, limit: Callable[[Sequence[float]], float]) -> int:
+        """Return the fewest traces, in equal groups, in which `effect` crosses `limit(counts)`."""
+
+        def suffice(each: int) -> bool:
+            return self.effect_over(limit((each, each)), (each, each)) <= effect
+
+        return 2 * bisect_left(range(MOST_TRACES), True, LEAST_TRACES, key=suffice)
+
+    def effect_over(self, limit: float, counts: Sequence[float]) -> float:
+        """An effect e gives a z of e / sqrt(1/n0 + 1/n1), give or take 1."""
+        return (limit + float(special.ndtri(self.power))) * math.sqrt(1 / counts[0] + 1 / counts[1])
+
+
+def require_effect(effect: float) -> None:
+    if not 1e-6 <= effect <= 1e6:
+        raise InputError(
+            f"the effect cannot be {effect}. It is a difference in standard deviations: give one "
+            "such as 0.01."
+        )
+
+
+def chosen_tests(tests: Tests, threshold: float | None = None) -> tuple[str, ...]:
+    """Read tests as users write them. None is all, or what a fixed threshold can judge.
+
+    >>> chosen_tests("pairs, samples"), chosen_tests(None, threshold=4.5)
+    (('samples', 'pairs'), ('samples',))
+    """
+    if tests is None:
+        return TESTS if threshold is None else TESTS[:1]
+    names = {str(each).strip() for each in (tests.split(",") if isinstance(tests, str) else tests)}
+    if not names or names - set(TESTS):
+        wrong = min(names - set(TESTS), default="")
+        raise InputError(f"there is no test '{wrong}'. Choose among {', '.join(TESTS)}.")
+    if threshold is not None and names != {"samples"}:
+        raise InputError(
+            "a fixed threshold is a rule for single samples, and judges no other test. "
+            "Leave out --threshold, or --tests."
+        )
+    return tuple(test for test in TESTS if test in names)
+
+
+def checked_orders(orders: Iterable[int]) -> tuple[int, ...]:
+    # A lone 2 could mean order 2, or all orders up to it.
+    if isinstance(orders, str) or not isinstance(orders, Iterable):
+        raise InputError(f"the orders cannot be {orders!r}. Give a list of numbers, like [1, 2].")
+    orders = tuple(sorted(set(orders)))
+    if not orders or any(order not in range(1, HIGHEST_ORDER + 1) for order in orders):
+        raise InputError(f"the orders must lie between 1 and {HIGHEST_ORDER}. Give some like 1-4.")
+    return tuple(map(int, orders))
+
+
+def parse_orders(text: str) -> tuple[int, ...]:
+    """Read orders as users write them.
+
+    >>> parse_orders("1-3"), parse_orders("4, 2")
+    ((1, 2, 3), (2, 4))
+    """
+    orders: list[int] = []
+    for piece in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?", piece)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
+            raise InputError(f"'{text}' is not a list of orders. Write it like 1-4, 2 or 1,3.")
+        orders += span
+    return checked_orders(orders)

@@ -1,0 +1,164 @@
+"""Runs of traces that were never filled in. They fake a leak, or drown one, so tests drop them."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ...errors import Notice
+from ...traces import Batch, TraceSet
+from ...traces.inputs.groups import LABELS_AT_A_TIME, group_labels, is_two_sets
+from ...traces.views.subset import Subset
+from ..passes.blanks import BLANK_TRACES, LEAST_BLANK_SAMPLES
+from ..results import Subject
+from ..statistic import Curves, State, Statistic
+
+# A run's fields: its positions in the pass, its first and last index, and its traces of each group.
+START, STOP, FIRST, LAST, IN_GROUP = range(5)
+N_FIELDS, MOST_RUNS, RUNS_NAMED = 6, 4_096, 8
+# A run is no accident if the other blank traces of its groups make it this unlikely, anywhere.
+CHANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Unfilled:
+    """`runs` are to be left out. `flat_groups` have nothing but blank traces, and stay."""
+
+    runs: np.ndarray
+    separate: bool
+    flat_groups: tuple[int, ...]
+
+    def removed_from(self, traces: TraceSet) -> TraceSet:
+        def masks() -> Iterator[np.ndarray]:
+            for first in range(0, len(traces), LABELS_AT_A_TIME):
+                batch = traces.read(
+                    slice(first, first + LABELS_AT_A_TIME), slice(0), columns=["group"]
+                )
+                groups, kept = (
+                    group_labels(batch.columns["group"]),
+                    np.ones(len(batch.indices), bool),
+                )
+                for run in self.runs:
+                    inside = (batch.indices >= run[FIRST]) & (batch.indices <= run[LAST])
+                    kept &= ~(inside & (run[IN_GROUP:] > 0)[groups])
+                yield kept
+
+        return Subset(traces, masks())
+
+    def notices(self, name: str) -> Iterator[Notice]:
+        if len(self.runs):
+            spans = [
+                f"{run[FIRST]}-{run[LAST]}" + f" of group {int(not run[IN_GROUP])}" * self.separate
+                for run in self.runs[:RUNS_NAMED]
+            ]
+            more = f" and {len(self.runs) - RUNS_NAMED:,} more runs" * (len(self.runs) > RUNS_NAMED)
+            yield Notice(
+                BLANK_TRACES,
+                f"{self.runs[:, IN_GROUP:].sum():,} traces of {name} are flat, as if never "
+                f"captured, and were left out: {', '.join(spans)}{more}.",
+            )
+        for group in self.flat_groups:
+            yield Notice(
+                "flat_group",
+                f"All traces of group {group} of {name} are flat. If they were never captured, "
+                "the verdict says nothing of the target.",
+            )
+
+
+class UnfilledRuns(Statistic[Unfilled]):
+    """Finds consecutive blank traces, beyond what the blank ones elsewhere explain.
+
+    Blank traces that are scattered through one group make no such run: they may be the leak.
+    """
+
+    catches_up = True
+
+    def __init__(self) -> None:
+        self._separate = False
+        self._restart()
+
+    def _restart(self) -> None:
+        # The traces of each group, and then its blank ones.
+        self._counts, self._runs = np.zeros((2, 2), np.int64), np.empty((0, N_FIELDS), np.int64)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("group",)
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return 0
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def check(self, traces: TraceSet) -> None:
+        self._separate = is_two_sets(traces)
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._restart()
+        return fresh
+
+    def add(self, batch: Batch) -> None:
+        groups, rows = group_labels(batch.columns["group"]), _blank_rows(batch.samples)
+        ones = np.count_nonzero(groups), np.count_nonzero(groups[rows])
+        counts = np.array([[len(groups) - ones[0], ones[0]], [len(rows) - ones[1], ones[1]]])
+        indices, groups = batch.indices[rows], groups[rows]
+        self._follow(counts, np.stack([rows, rows + 1, indices, indices, 1 - groups, groups], 1))
+
+    def merge(self, other: "UnfilledRuns") -> None:
+        self._follow(other._counts, other._runs.copy())
+
+    def _follow(self, counts: np.ndarray, runs: np.ndarray) -> None:
+        runs[:, [START, STOP]] += self._counts[0].sum()
+        self._counts = self._counts + counts
+        if not len(runs):
+            return
+        runs = np.concatenate([self._runs, runs])
+        apart = runs[1:, START] > runs[:-1, STOP]
+        if self._separate:
+            apart |= np.diff(runs[:, IN_GROUP] > 0)
+        firsts, lasts = (np.flatnonzero(np.r_[each]) for each in ((True, apart), (apart, True)))
+        joined = runs[firsts]
+        joined[:, [STOP, LAST]] = runs[lasts][:, [STOP, LAST]]
+        joined[:, IN_GROUP:] = np.add.reduceat(runs[:, IN_GROUP:], firsts)
+        # The first and the last may still grow. Of the others, the longest matter.
+        lengths = joined[:, STOP] - joined[:, START]
+        lengths[[0, -1]] = np.iinfo(np.int64).max
+        self._runs = joined[np.sort(np.argsort(-lengths, kind="stable")[:MOST_RUNS])]
+
+    def state(self) -> State:
+        return {"counts": self._counts, "runs": self._runs}
+
+    def restore(self, state: State) -> None:
+        self._counts, self._runs = state["counts"], state["runs"]
+
+    def measure(self) -> Curves:
+        (total, blank), sizes = self._counts, self._runs[:, IN_GROUP:]
+        elsewhere = (blank - sizes + 1) / (total - sizes + 1)
+        unlikely = (sizes * np.log(elsewhere)).sum(axis=1) < math.log(CHANCE / total.sum())
+        runs = {tuple(run[FIRST:]) for run in self._runs[unlikely].tolist()}
+        return {"runs": np.array([runs], object), "flat": (blank == total)[:, np.newaxis]}
+
+    def conclude(self, curves: Curves, subject: Subject) -> Unfilled:
+        # A trace is blank if it is so in every window of samples.
+        runs = [(0, 0, *run) for run in sorted(set.intersection(*curves["runs"]))]
+        flat = curves["flat"].all(axis=1)
+        flat_groups = tuple(np.flatnonzero(flat & ~flat.all()).tolist())
+        return Unfilled(np.array(runs, np.int64).reshape(-1, N_FIELDS), self._separate, flat_groups)
+
+
+def _blank_rows(samples: np.ndarray) -> np.ndarray:
+    """Return the traces that have one value throughout. A short one is blank only if that is 0."""
+    if samples.shape[1] < LEAST_BLANK_SAMPLES:
+        return np.flatnonzero(~samples.any(axis=1))
+    rows = np.flatnonzero(samples[:, 0] == samples[:, 1])
+    for width in (LEAST_BLANK_SAMPLES, None):
+        some = samples[rows, :width]
+        rows = rows[(some == some[:, :1]).all(axis=1)]
+    return rows

@@ -1,0 +1,72 @@
+"""The statistic and its kernel against plain NumPy, and its rate of false alarms."""
+
+import numpy as np
+import pytest
+from scipy import signal, stats
+
+from leakgauge.analysis import ttest
+from leakgauge.analysis.detection.ttest.pilot import fences_of
+from leakgauge.analysis.moments.fenced_sums import add_fenced
+
+NOISES = {
+    "Gaussian": lambda rng, shape: rng.standard_normal(shape),
+    "skewed": lambda rng, shape: rng.exponential(size=shape),
+    "heavy-tailed": lambda rng, shape: rng.standard_t(3, shape),
+    "coarse": lambda rng, shape: rng.normal(0, 0.4, shape).round().astype(np.int8),
+    "nearly two-valued": lambda rng, shape: rng.normal(rng.integers(0, 2, shape), 0.02),
+    "correlated": lambda rng, shape: signal.lfilter([1], [1, -0.9], rng.standard_normal(shape)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(1_500, 7), (700, 531), (90, 4_500)])
+def test_the_fenced_sums_are_those_of_their_zones(dtype, shape, rng):
+    x = (60 + 4 * rng.standard_t(2, shape)).clip(0, 127).astype(dtype)
+    labels, fences = rng.integers(0, 4, len(x), np.uint8), fences_of(x).for_kernel()
+    sums = np.zeros((4, 3, 9, shape[1]))
+    add_fenced(x, labels, fences, sums)
+    u = (x.astype(fences.dtype) - fences[0]) * fences[1]
+    zones = (abs(u) > 1).astype(int) + (abs(u) > fences[2])
+    assert set(zones.flat) == {0, 1, 2}
+    for label, zone, power in np.ndindex(4, 3, 9):
+        terms = np.where(zones == zone, u.astype(float) ** power, 0)[labels == label]
+        error = abs(sums[label, zone, power] - terms.sum(axis=0))
+        assert (error <= 1e-5 * abs(terms).sum(axis=0)).all()
+
+
+def test_z_compares_the_groups_mean_orthonormal_polynomials(rng, tested):
+    x, groups = rng.gamma(3, size=(4_000, 1)), rng.random(4_000) < 0.2
+    x[groups] *= 1.15
+    polynomials, upper = np.linalg.qr(np.vander(stats.zscore(x[:, 0]), 5, increasing=True))
+    scores = (polynomials * np.sign(upper.diagonal()))[:, 1:]
+    one, other = scores[~groups], scores[groups]
+    shuffled = scores.var(axis=0, ddof=1) * (1 / len(one) + 1 / len(other))
+    welch = one.var(axis=0) / len(one) + other.var(axis=0) / len(other)
+    expected = (one.mean(axis=0) - other.mean(axis=0)) / np.sqrt(np.maximum(shuffled, welch))
+    for result in (tested(x, groups), ttest(x, groups)):
+        np.testing.assert_allclose(result.scores[0].z[:, 0], expected, rtol=2e-3, atol=5e-3)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1])
+@pytest.mark.parametrize("noise", NOISES)
+def test_no_noise_alarms_the_bare_test_or_the_family(noise, share, rng, tested):
+    x, groups = NOISES[noise](rng, (1_000, 1_500)), rng.random(1_000) < share + 0.02
+    assert tested(x, groups, max_order=6, alpha=0.01).verdict == "not_detected"
+    assert ttest(x, groups, max_order=6, alpha=0.01).verdict == "not_detected"
+
+
+def test_a_wider_small_group_is_no_difference_in_mean(rng):
+    groups = rng.random(5_000) < 0.05
+    x = rng.normal(size=(5_000, 500)) * (1 + 4 * groups[:, None])
+    assert ttest(x, groups).leak_order == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("noise", "share"), [*((each, 0.5) for each in NOISES), ("Gaussian", 0.1), ("skewed", 0.1)]
+)
+def test_sound_sets_fail_no_more_often_than_alpha(noise, share, rng):
+    groups = np.arange(1_000) < 1_000 * share
+    sets = ((NOISES[noise](rng, (1_000, 20)), rng.permutation(groups)) for _ in range(2_000))
+    rate = np.mean([ttest(*each, alpha=0.01).verdict != "not_detected" for each in sets])
+    assert 0.001 * (noise == "Gaussian") <= rate <= 0.015

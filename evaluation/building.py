@@ -6,7 +6,7 @@ from typing import Any
 
 from ..analysis.information.bounds.operations import CIPHERS
 from ..emulation.elf import read_elf
-from ..firmware import registry
+from ..firmware import neon, registry
 from ..firmware.generated import Generated
 from ..traces.staging import require_free, staged_folder
 from .costing import PARTS, checked_random_cycles, cost_lines, measure
@@ -56,7 +56,9 @@ class BuildResult:
             f"One run, on {blocks} in {self.shares} shares{reduced}, takes:",
             *cost_lines(self, PARTS),
         ]
-        if self.operations and (self.random_bits or self.shares < 32):
+        if self.operations and self.firmware in neon.VARIANTS:
+            lines.append(f"For bound, its S-box has --operations {self.operations}")
+        elif self.operations and (self.random_bits or self.shares < 32):
             lines.append("This reduced version is for evaluation only.")
         elif self.operations:
             lines += [

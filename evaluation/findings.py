@@ -23,6 +23,11 @@ RESULTS = (
     *("ttest", "certification", "pearson", "snr", "regression"),
     *("profile_certification", "information", "bound"),
 )
+# The profile's results at one sample, and their warnings that nothing leaks there.
+OF_ONE_SAMPLE = (
+    *("snr", "regression", "profile_certification", "information"),
+    *("snr_not_significant", "regression_not_significant"),
+)
 TITLES = {
     "bound": "Measurement bound",
     "certification": "Leakage certification",
@@ -37,7 +42,7 @@ class Findings:
     """`ttest` was run on `traces`, and `snr` on `profile_traces`. What was not run is None.
 
     In an evaluation, `certification` (Gaussian) and `pearson` are of `traces`. `assessment` has
-    both methods' bounds, of which `bound` is the power method's.
+    the `bound` and the papers' estimates. Where `bound` is an estimate, `limit` leads its report.
 
     The report asks this class for all that it shows, so a subclass can add to any part.
     """
@@ -55,6 +60,7 @@ class Findings:
     pearson: "CertifyResult | None" = None
     profile_certification: "CertifyResult | None" = None
     assessment: "Assessment | None" = None
+    limit: BoundResult | None = None
 
     @property
     def results(self) -> dict[str, Any]:
@@ -65,6 +71,16 @@ class Findings:
     @property
     def _bound(self) -> "Assessment | BoundResult | None":
         return self.assessment or self.bound
+
+    @property
+    def _replaced(self) -> tuple[str, ...]:
+        """What goes unsaid beside a bound, whose SNR takes in all samples, bits and bytes."""
+        bounded = self.bound and self.bound.method == "fano" and self.bound.log2_traces
+        return OF_ONE_SAMPLE if bounded else ()
+
+    @property
+    def _told(self) -> dict[str, Any]:
+        return {name: each for name, each in self.results.items() if name not in self._replaced}
 
     @property
     def processing(self) -> list[Any]:
@@ -119,7 +135,8 @@ class Findings:
     def sentences(self) -> list[str]:
         """What stands under the headline."""
         lines = self.ttest.sentences() if self.ttest else []
-        others = (self.certification, self.pearson, self.information, self.regression)
+        lines += [self.limit.sentence()] if self.limit else []
+        others = map(self._told.get, ("certification", "pearson", "information", "regression"))
         lines += [str(result).partition("\n")[0] for result in others if result is not None]
         if self._bound:
             lines.append(self._bound.sentence())
@@ -155,10 +172,11 @@ class Findings:
     @property
     def warnings(self) -> tuple[Notice, ...]:
         inherited = (notice for result in self.results.values() for notice in result.warnings)
-        return tuple(dict.fromkeys((*self.notices, *inherited)))
+        notices = dict.fromkeys((*self.notices, *inherited))
+        return tuple(notice for notice in notices if notice.code not in self._replaced)
 
     def __str__(self) -> str:
-        parts = [*self.results.values(), self.modelled_note]
+        parts = [*self._told.values(), self.modelled_note]
         return "\n\n".join(str(part) for part in parts if part is not None)
 
     def to_json(self) -> dict[str, Any]:

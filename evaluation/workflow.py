@@ -143,7 +143,7 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         found = replace(found, certification=models.get("gaussian"), pearson=models.get("pearson"))
     if found.snr:
         assessment = assess(config.bound, found)
-        found = replace(found, bound=assessment.power, assessment=assessment)
+        found = replace(found, bound=assessment.bound, assessment=assessment)
     return found
 
 

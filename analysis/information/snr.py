@@ -45,7 +45,8 @@ def snr(
     """
     opened, variable = open_labelled(traces, variable)
     parsed = Variable.parse_run(variable, model, opened)
-    return run(parsed.usable(opened), [Snr(parsed, alpha)])[0]
+    usable = parsed.usable(opened)
+    return run(usable, [Snr(parsed, alpha)])[0].of(usable, parsed)
 
 
 class Snr(MomentStatistic[SnrResult]):

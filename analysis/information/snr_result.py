@@ -1,6 +1,6 @@
 """What an SNR measurement found."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,9 @@ from ..models.templates import Templates
 from ..results import Subject, json_number, save_arrays
 
 if TYPE_CHECKING:
+    from ...traces import TraceSet
     from ..figures import Plot
+    from .variables import Variable
 
 # A variance from fewer traces would make a template far too sharp or too flat.
 LEAST_FOR_OWN_VARIANCE = 10
@@ -23,6 +25,7 @@ class SnrResult:
     """`curve` is the SNR at each sample, and `threshold` what noise alone could give at any.
 
     For a run of bytes this is the best byte's result, and `variables` holds that of each.
+    `source` is what was measured, which `bound` reads again for all that one sample does not show.
     """
 
     curve: np.ndarray = field(repr=False)
@@ -32,6 +35,7 @@ class SnrResult:
     templates: Templates = field(repr=False)
     subject: Subject = field(repr=False)
     variables: tuple["SnrResult", ...] = field(default=(), repr=False)
+    source: "tuple[TraceSet, Variable] | None" = field(default=None, repr=False)
 
     @property
     def snr(self) -> float:
@@ -46,6 +50,12 @@ class SnrResult:
     @property
     def significant(self) -> bool:
         return self.snr > self.threshold
+
+    def of(self, traces: "TraceSet", variable: "Variable") -> "SnrResult":
+        """Return this result, and each byte's, with its `source`."""
+        singles = {str(each): each for each in variable.singles()}
+        each = tuple(result.of(traces, variable) for result in self.variables)
+        return replace(self, variables=each, source=(traces, singles[self.variable]))
 
     @cached_property
     def hi(self) -> float:

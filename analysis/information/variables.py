@@ -106,6 +106,18 @@ class Variable:
         """Return each byte of the run as a variable of its own."""
         return [replace(self, byte=self.byte + at, n_bytes=1) for at in range(self.n_bytes)]
 
+    def with_neighbours(self, traces: TraceSet) -> Self:
+        """Return the values of all bytes of its intermediate or column, as far as a run goes."""
+        known = self.name in INTERMEDIATES
+        width = aes.BLOCK_BYTES if known else math.prod(traces.require_column(self.name).shape)
+        count = min(width, LONGEST_RUN)
+        whole = replace(self, byte=min(self.byte, width - count), model="value", n_bytes=count)
+        try:
+            whole.check(traces)
+        except InputError:  # The rest of the column holds something other than bytes.
+            return replace(self, model="value")
+        return whole
+
     @property
     def columns(self) -> tuple[str, ...]:
         return INTERMEDIATES[self.name][1] if self.name in INTERMEDIATES else (self.name,)
@@ -188,6 +200,10 @@ class Variable:
         if (key == key[0]).all():  # One key schedule then serves the batch.
             key = key[0]
         return MODELS[self.model].take(INTERMEDIATES[self.name][0](text, key)[:, self._span])
+
+    def bits(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the bits of `values`, lowest first: traces x 8 `n_bytes`."""
+        return np.unpackbits(self.values(columns), axis=1, bitorder="little")
 
     def classes(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return each trace's class, as uint8."""

@@ -72,7 +72,7 @@ class Regression(Statistic[RegressionResult]):
         return type(self)(self._variable, self._alpha)
 
     def add(self, batch: Batch) -> None:
-        bits = np.unpackbits(self._variable.values(batch.columns), axis=1, bitorder="little")
+        bits = self._variable.bits(batch.columns)
         self._products_for(self._n_bits + batch.samples.shape[1]).add(bits, batch.samples)
 
     def merge(self, other: "Regression") -> None:
@@ -102,9 +102,7 @@ class Regression(Statistic[RegressionResult]):
         products, n_bits = self._products, self._n_bits
         variances, means = products.variances()[n_bits:], products.means()
         among, with_samples = np.hsplit(products.covariances(slice(0, n_bits)), [n_bits])
-        used = _independent(among)
-        inverse = np.zeros_like(among)
-        inverse[np.ix_(used, used)] = np.linalg.inv(among[np.ix_(used, used)])
+        inverse = independent_inverse(among)
         weights = inverse @ with_samples
         fitted = np.einsum("ij,ij->j", weights, with_samples)
         return {
@@ -157,11 +155,13 @@ class Regression(Statistic[RegressionResult]):
         )
 
 
-def _independent(covariances: np.ndarray) -> np.ndarray:
-    """Return which bits vary, and are no linear function of the bits before them."""
+def independent_inverse(covariances: np.ndarray) -> np.ndarray:
+    """Invert among the bits that vary and are no linear function of earlier ones. The rest is 0."""
     rest, used = covariances.copy(), np.zeros(len(covariances), bool)
     for bit, variance in enumerate(covariances.diagonal()):
         if variance > 0 and rest[bit, bit] > COLLINEAR * variance:
             used[bit] = True
             rest[bit:, bit:] -= np.outer(rest[bit:, bit], rest[bit, bit:] / rest[bit, bit])
-    return used
+    inverse = np.zeros_like(covariances)
+    inverse[np.ix_(used, used)] = np.linalg.inv(covariances[np.ix_(used, used)])
+    return inverse

@@ -9,8 +9,14 @@ from ..flags import MODEL, VARIABLE, ReportFlags, RunFlags, TraceFlags
 
 
 class Method(StrEnum):
+    FANO = "fano"
     POWER = "power"
     EXACT = "exact"
+
+
+class Layout(StrEnum):
+    PARALLEL = "parallel"
+    SEPARATE = "separate"
 
 
 def bound(
@@ -20,8 +26,15 @@ def bound(
     *,
     shares: Annotated[int, Option(metavar="D", min=1, help="The number of shares to bound.")],
     method: Annotated[
-        Method, Option(help="HI to the power of the order, or the encoding's own information.")
-    ] = Method.POWER,
+        Method, Option(help="A limit that no attack beats, or one of two papers' estimates.")
+    ] = Method.FANO,
+    success: Annotated[
+        float | None, Option(metavar="P", help="The attack's chance of success. Default: 0.9.")
+    ] = None,
+    layout: Annotated[
+        Layout | None,
+        Option(help="All shares leak in one sample (default), or the code handles one at a time."),
+    ] = None,
     security_order: Annotated[
         int | None,
         Option(metavar="K", help="The order that is left. Default: D / 2 - 1, or D - 1 if exact."),
@@ -31,9 +44,7 @@ def bound(
     ] = None,
     cipher: Annotated[
         str | None,
-        Option(
-            metavar="NAME", help="Whose S-box the exact method counts: aes (default), fantomas."
-        ),
+        Option(metavar="NAME", help="Whose S-box's operations count: aes (default), fantomas."),
     ] = None,
     operations: Annotated[
         str | None,
@@ -57,7 +68,7 @@ def bound(
     running: RunFlags,
     report: ReportFlags,
 ) -> None:
-    """Estimate how many measurements an attack on D shares needs."""
+    """Find the least number of traces that an attack on D shares needs."""
     from ... import analysis
     from ...analysis.information.bounds.estimate import check_settings
     from ...analysis.information.variables import Variable
@@ -83,6 +94,8 @@ def bound(
     settings: dict[str, Any] = {
         "shares": shares,
         "method": method.value,
+        "success": success,
+        "layout": layout and layout.value,
         "security_order": security_order,
         "order_reduction": order_reduction,
         "cipher": cipher,
@@ -90,6 +103,17 @@ def bound(
         "target_bits": target_bits,
     }
     check_settings(**settings)
+
+    def bounded(found: Findings) -> Findings:
+        source = found.snr or given[0]
+        measured = settings | {"regression": found.regression, "information": found.information}
+        found = replace(found, bound=analysis.bound(source, **measured))
+        if method == Method.FANO or not report.output:
+            return found
+        # An estimate never leads a report.
+        measured |= {"method": Method.FANO.value, "target_bits": None}
+        return replace(found, limit=analysis.bound(source, **measured))
+
     opened = flags.open(traces) if traces else None
     report.require_room(opened)
     findings = Findings()
@@ -99,10 +123,8 @@ def bound(
         parsed = Variable.parse(variable, "value" if model is None else model)
         with running.applied():
             findings, _ = profile_findings(parsed.usable(opened), parsed, DEFAULT_ALPHA)
-    measured: dict[str, Any] = {
-        "regression": findings.regression,
-        "information": findings.information,
-    }
-    result = analysis.bound(findings.snr or given[0], **measured, **settings)
-    findings = replace(findings, bound=result)
-    report.deliver(findings, result.to_json())
+            findings = bounded(findings)
+    else:
+        findings = bounded(findings)
+    assert findings.bound
+    report.deliver(findings, findings.bound.to_json())

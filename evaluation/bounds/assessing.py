@@ -6,6 +6,8 @@ from functools import partial
 from ...analysis import TTestResult, bound
 from ...analysis.information.bounds.estimate import aimed
 from ...analysis.information.bounds.exact import ExactBound
+from ...analysis.information.bounds.fano import FanoBound
+from ...analysis.information.bounds.operations import Operations
 from ...analysis.information.bounds.orders import (
     HALVING,
     OrderRule,
@@ -53,13 +55,19 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     if leak_order and tested_shares and leak_order < tested_shares:
         message = (
             f"These {tested_shares} shares {leak} at order {leak_order}, so their security order "
-            f"is at most {leak_order - 1}, and the figure for ideal masking does not hold."
+            f"is at most {leak_order - 1}, not {tested_shares - 1}."
         )
         notices.append(Notice("order_reduced", message))
 
     views = [_measured(found.ttest, tested_shares, shares), _assumed(settings, shares)]
+    telling = _telling_moments(found, tested_shares)
+    if tested_shares and 3 in telling and not (leak_order and leak_order <= 3):
+        reason = "certification finds a skew, which a leak at order 3 would cause."
+        views.append(("skewed", reason, _same_fraction(tested_shares, 2)))
+    limit = _limit(settings, found, shares)
     cases = [
-        _case(name, reason, rule(shares), shares, settings, found) for name, reason, rule in views
+        _case(name, reason, replace(limit, security_order=rule(shares)), settings, found)
+        for name, reason, rule in views
     ]
 
     def lowest_order(count: int) -> int:
@@ -67,8 +75,17 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
 
     governing = min(cases, key=lambda case: case.security_order)
     aim = partial(aimed, order_of=lowest_order, target_bits=settings.target_bits)
-    governing = replace(governing, bounds={k: aim(each) for k, each in governing.bounds.items()})
-    return Assessment(tuple(cases), governing, tuple(notices), _doubts(found, tested_shares))
+    estimates = {method: aim(each) for method, each in governing.estimates.items()}
+    governing = replace(governing, bound=aim(governing.bound), estimates=estimates)
+    return Assessment(tuple(cases), governing, tuple(notices), _doubts(found, telling))
+
+
+def _same_fraction(known: int, kept: int) -> OrderRule:
+    """Return the order of any number of shares, if `known` of them keep order `kept`."""
+    # The second is the lower only for fewer shares than were tested.
+    return lambda count: min(
+        scaled_order(count, known, kept), divided_order(count, known / (kept + 1))
+    )
 
 
 def _measured(tested: TTestResult, known: int | None, shares: int) -> tuple[str, str, OrderRule]:
@@ -78,11 +95,7 @@ def _measured(tested: TTestResult, known: int | None, shares: int) -> tuple[str,
         reason = f"{cause}, so the full order {shares - 1} is assumed, and not shown."
         return "ideal", reason, partial(divided_order, factor=1)
     kept = min(order, known) - 1
-
-    def same_fraction(count: int) -> int:
-        # The second is the lower only for fewer shares than were tested.
-        return min(scaled_order(count, known, kept), divided_order(count, known / (kept + 1)))
-
+    same_fraction = _same_fraction(known, kept)
     leak, it_is = ("leak", "is") if order == tested.leak_order else ("may leak", "is taken to be")
     reason = (
         f"{known} shares {leak} at order {order}, so their security order {it_is} at most "
@@ -101,36 +114,77 @@ def _assumed(settings: BoundConfig, shares: int) -> tuple[str, str, OrderRule]:
     return "configured", f"the config assumes order {rule(shares)}.", rule
 
 
-def _case(
-    name: str, reason: str, order: int, shares: int, settings: BoundConfig, found: Findings
-) -> Case:
+def _limit(settings: BoundConfig, found: Findings, shares: int) -> FanoBound:
+    """The profile is read once. An evaluation is of a whole cipher, so every operation counts."""
+    assert found.snr and found.traces
+    limit = bound(
+        found.snr,
+        shares=shares,
+        success=settings.success,
+        layout=settings.layout,
+        cipher=settings.cipher,
+        operations=settings.operations,
+        regression=found.regression,
+        information=found.information,
+    )
+    assert isinstance(limit, FanoBound)
+    if settings.cipher or settings.operations:
+        return limit
+    description = str(found.traces.origin.target.get("description", ""))
+    if description.startswith("modelled"):
+        # The bench's plain model has no S-box code: it leaks each bit's sharing once.
+        return replace(limit, lead="reduced", operations=Operations("the model", ((1, 1, 0),)))
+    return replace(
+        limit, lead="horizontal", operations=_own_counts(description) or limit.operations
+    )
+
+
+def _own_counts(description: str) -> Operations | None:
+    """Return the counts of the firmware of ours that a target says it runs, if it has any."""
+    from ...firmware import registry  # The generators take a while to import.
+
+    words = description.replace(",", " ").split()
+    name = next((word for word in words if word in registry.NAMES), None)
+    if name is None:
+        return None
+    family = registry.family_of(name)
+    profile = next((word for word in words if word in family.profiles), None)
+    counts = registry.program(name, profile).cipher.operations
+    return replace(Operations.parse(None, counts), name=f"one S-box of {name}") if counts else None
+
+
+def _case(name: str, reason: str, limit: FanoBound, settings: BoundConfig, found: Findings) -> Case:
     assert found.snr
     estimate = partial(
         bound,
         found.snr,
-        shares=shares,
-        security_order=order,
+        shares=limit.shares,
+        security_order=limit.security_order,
         regression=found.regression,
         information=found.information,
     )
-    bounds = {}
-    if shares <= ExactBound.most_shares:
-        bounds["exact"] = estimate(
+    estimates = {"power": estimate(method="power")}
+    if limit.shares <= ExactBound.most_shares:
+        estimates["exact"] = estimate(
             method="exact", cipher=settings.cipher, operations=settings.operations
         )
-    return Case(name, reason, bounds | {"power": estimate(method="power")})
+    return Case(name, reason, limit, estimates)
 
 
-def _doubts(found: Findings, tested_shares: int | None) -> tuple[Notice, ...]:
-    doubts = [notice for notice in found.notices if notice.code == MODEL_REJECTED]
+def _telling_moments(found: Findings, tested_shares: int | None) -> list[int]:
     # Independent shares under Gaussian noise do not skew a sample below their own number. They do
     # flatten it, so a rejected kurtosis says nothing against them.
     rejected = found.certification.rejected_moments if found.certification else []
-    if telling := [moment for moment in rejected if moment < min(4, tested_shares or 4)]:
+    return [moment for moment in rejected if moment < min(4, tested_shares or 4)]
+
+
+def _doubts(found: Findings, telling: list[int]) -> tuple[Notice, ...]:
+    doubts = [notice for notice in found.notices if notice.code == MODEL_REJECTED]
+    if telling:
         message = (
             f"Certification rejects the Gaussian model of the tested traces at {moments(telling)}. "
             "Independent shares under steady Gaussian noise would pass there, so the shares may "
-            "recombine, or the noise is not what the bound assumes."
+            "recombine, or the noise is not that of the profile."
         )
         doubts.append(Notice(MODEL_REJECTED, message))
     return tuple(doubts)

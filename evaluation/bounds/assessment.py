@@ -1,10 +1,10 @@
-"""The bound of a whole evaluation: both methods, at the order that the t-test left standing."""
+"""The bound of a whole evaluation, at the order that the t-test left standing."""
 
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...analysis import BoundResult
-from ...analysis.information.bounds.result import counted, power
+from ...analysis.information.bounds.fano import FanoBound
 from ...errors import Notice
 
 if TYPE_CHECKING:
@@ -13,15 +13,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Case:
-    """One view of the security order, with the reason for it, and each method's bound there."""
+    """One view of the security order, its reason, and the bound and the papers' estimates there."""
 
     name: str
     reason: str
-    bounds: dict[str, BoundResult]
+    bound: FanoBound
+    estimates: dict[str, BoundResult]
 
     @property
     def security_order(self) -> int:
-        return self.bounds["power"].security_order
+        return self.bound.security_order
+
+    @property
+    def bounds(self) -> dict[str, BoundResult]:
+        return {self.bound.method: self.bound, **self.estimates}
 
 
 @dataclass(frozen=True)
@@ -34,97 +39,59 @@ class Assessment:
     doubts: tuple[Notice, ...]
 
     @property
-    def power(self) -> BoundResult:
-        return self.governing.bounds["power"]
+    def bound(self) -> FanoBound:
+        return self.governing.bound
 
-    @property
-    def methods(self) -> list[BoundResult]:
-        """The governing bounds that have figures, the lowest first."""
-        bounds = [each for each in self.governing.bounds.values() if each.log2_traces]
-        return sorted(bounds, key=lambda each: _lowest(each)[1])
-
-    def rows(self) -> list[tuple[str, list[float]]]:
-        """Each method's adversaries, with log2 of the measurements in each case."""
+    def rows(self, method: str) -> list[tuple[str, list[str]]]:
+        """A method's adversaries, with their traces in each case."""
+        results = [case.bounds[method] for case in self.cases]
         return [
-            (
-                f"{each.method}, {name.replace('_', ' ')}",
-                [(case.bounds[each.method].log2_traces or {})[name] for case in self.cases],
-            )
-            for each in self.methods
-            for name in each.adversaries
+            (name.replace("_", " "), [each.rows()[at][1] for each in results])
+            for at, name in enumerate(results[0].log2_traces or ())
         ]
+
+    def _lines(self) -> list[str]:
+        if self.bound.obstacle:
+            return [self.bound.headline()]
+        lines, reason = [self.bound.headline(), self.bound.premise()], self.governing.reason
+        return lines + [reason[0].upper() + reason[1:]] * (self.bound.shares > 1)
 
     def sentence(self) -> str:
-        if not self.methods:
-            return self.power.headline()
-        lead = self.methods[0]
-        name, bits = _lowest(lead)
-        doubt = " Certification rejects a model behind this figure." * bool(self.doubts)
-        cost = f"{power(bits, 1)} measurements"
-        if not round(bits, 1):
-            cost = "a single measurement"
-            doubt = f" That guarantees nothing, though a real attack may need more.{doubt}"
-        return (
-            f"The lowest estimate for an attack on {counted(lead.shares)} is {cost} "
-            f"({lead.method} method, {lead.adversaries[name]}), at one share's SNR of "
-            f"{lead.snr:.3g}.{doubt}"
-        )
-
-    def explanations(self) -> list[str]:
-        """Where each case's order and each method's SNR come from."""
-        orders = [f"{case.name.capitalize()}: {case.reason}" for case in self.cases]
-        return orders + [
-            each.headline()
-            if each.obstacle
-            else f"The {each.method} method takes an SNR of {each.snr:.3g}. {each.snr_source}"
-            for each in self.governing.bounds.values()
-        ]
+        return " ".join(self._lines())
 
     def __str__(self) -> str:
-        if not self.methods:
-            return self.sentence()
-        table = [
-            ("", [case.name for case in self.cases]),
-            ("security order", [case.security_order for case in self.cases]),
-            *((name, [power(bits, 2) for bits in row]) for name, row in self.rows()),
-        ]
-        lines = [f"  {name:<18}" + "".join(f"{cell:>11}" for cell in row) for name, row in table]
-        needs = [f"\n{each.needs}" for each in self.methods if each.needs]
-        return "\n".join([self.sentence(), *lines, *self.explanations(), *needs])
+        lines = self._lines()
+        if needs := self.bound.needs:
+            shares, noise = needs.rows()[self.bound.lead]
+            lines.append(f"{needs.headline()} {shares}, or {noise}.")
+        return "\n".join(lines)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        lines = [line for each in self.methods for line in each.assumptions]
-        return (*(f"In doubt: {doubt.message}" for doubt in self.doubts), *dict.fromkeys(lines))
+        return (*(f"In doubt: {doubt.message}" for doubt in self.doubts), *self.bound.assumptions)
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        inherited = (notice for each in self.governing.bounds.values() for notice in each.warnings)
-        return tuple(dict.fromkeys((*self.doubts, *self.notices, *inherited)))
+        return tuple(dict.fromkeys((*self.doubts, *self.notices, *self.bound.warnings)))
 
     def to_json(self) -> dict[str, Any]:
-        """The power method's keys, as `bound` prints them, and the rest beside them."""
-        lowest, exact = None, self.governing.bounds.get("exact")
-        for lead in self.methods[:1]:
-            name, bits = _lowest(lead)
-            lowest = {"method": lead.method, "adversary": name, "log2_traces": bits}
+        """The bound's keys, as `bound` prints them, and the rest beside them."""
+        bits, none = self.bound.log2_lead, {"exact": None}
+        lowest = {"method": self.bound.method, "adversary": self.bound.lead, "log2_traces": bits}
+        estimates = {method: each.to_json() for method, each in self.governing.estimates.items()}
         cases = [
-            {"name": case.name, "security_order": case.security_order, "exact": None}
+            {"name": case.name, "security_order": case.security_order}
+            | none
             | {method: each.log2_traces for method, each in case.bounds.items()}
             for case in self.cases
         ]
-        return self.power.to_json() | {
-            "lowest": lowest,
-            "exact": exact and exact.to_json(),
+        return self.bound.to_json() | {
+            "lowest": None if bits is None else lowest,
+            **(none | estimates),
             "cases": cases,
             "model_rejected": bool(self.doubts),
             "warnings": [asdict(notice) for notice in self.warnings],
         }
 
     def plots(self) -> dict[str, "Plot"]:
-        return {name: plot for each in self.methods for name, plot in each.plots().items()}
-
-
-def _lowest(bound: BoundResult) -> tuple[str, float]:
-    """Among equal figures, the first is that of the weakest adversary, which says most."""
-    return min((bound.log2_traces or {}).items(), key=lambda item: item[1])
+        return self.bound.plots()

@@ -37,7 +37,8 @@ def profile_findings(
     if rejected := certified.rejected_moments:
         message = (
             f"Certification rejects Gaussian noise in the profile, at {moments(rejected)}. "
-            "The bound assumes it, so a better model may need fewer measurements."
+            "The papers' estimates assume it. The bound credits only noise that passes for steady "
+            "and Gaussian."
         )
         found = replace(found, notices=(Notice(MODEL_REJECTED, message),))
     if (pi or rejected) and len(traces) >= LEAST_TRACES:

@@ -9,6 +9,7 @@ from ...acquisition.section import Section
 from ...analysis import TTestResult, ttest
 from ...analysis.detection.columns import parse_exclusions, parse_widths
 from ...analysis.detection.ttest.rules import DEFAULT_POWER, Kind, Rules, chosen_tests, parse_orders
+from ...analysis.information.bounds.fano import DEFAULT_LAYOUT, DEFAULT_SUCCESS, require_attack
 from ...analysis.information.bounds.needs import require_target
 from ...analysis.information.bounds.operations import Operations
 from ...analysis.information.bounds.orders import MOST_SHARES
@@ -195,6 +196,8 @@ class BoundConfig(Section):
     tested_shares: int | None = Field(
         default=None, ge=1, le=MOST_SHARES, description="Those of the tested code; the target's."
     )
+    success: float = Field(default=DEFAULT_SUCCESS, description="The attack's chance of success.")
+    layout: str = Field(default=DEFAULT_LAYOUT, description="Of the shares: parallel or separate.")
     security_order: int | None = Field(
         default=None, ge=0, description="The order to assume; by default, shares / 2 - 1."
     )
@@ -209,6 +212,7 @@ class BoundConfig(Section):
 
     @model_validator(mode="after")
     def _can_be_bounded(self) -> Self:
+        require_attack(self.success, self.layout)
         Operations.parse(self.cipher, self.operations)
         if self.target_bits is not None:
             require_target(self.target_bits)

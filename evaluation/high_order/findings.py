@@ -26,16 +26,17 @@ NEIGHBOURS = (
     "can show how far yours does."
 )
 COUNTS = (
-    "The counts take an AND to read each operand once, as the paper's do. Its 32 partial products "
-    "each read it, and the linear layers handle it too, so averaging may do much better."
+    "The paper's estimate takes an AND to read each operand once. Its 32 partial products each "
+    "read it, which the bound counts. Neither counts the linear layers."
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class HighOrder(Findings):
-    """`ttest` is the test whose order fell furthest, and `bound` is this code's at the order left.
+    """`ttest` is the test whose order fell furthest, and `limit` is the bound at the order left.
 
-    If any step fails to support them, there is no `bound`, and there are no `cases`.
+    `bound` is the paper's estimate for this code there. If any step fails to support them, both
+    are None, and there are no `cases`.
     """
 
     settings: HighOrderConfig
@@ -135,13 +136,9 @@ class HighOrder(Findings):
         if not self.regression.significant:
             return "The regression cannot tell the shares from noise, so there is no bound."
         found = f"The noise that was chosen gives a word an SNR of {self.regression.snr:.3g}."
-        if not self.bound:
+        if not self.limit:
             return f"{found} Without a security order there is no bound."
-        bits = min(self.bound.log2_traces_at(self.bound.snr).values())
-        return (
-            f"{found} At order {self.bound.security_order}, an adversary who averages what recurs "
-            f"needs an estimated 2^{bits:.1f} measurements. {COUNTS}"
-        )
+        return f"{found} {self.limit.sentence()}"
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
@@ -178,7 +175,7 @@ class HighOrder(Findings):
             f"a leak too small for {self.settings.traces:,} traces, may lower the order further.",
             "They look at one S-box, one sample at a time. The linear layer, the key's refresh "
             "and the generator of random words are not tested.",
-            *((COUNTS, *self.bound.assumptions) if self.bound else ()),
+            *((*self.limit.assumptions, COUNTS) if self.limit else ()),
         ]
 
     @property
@@ -197,7 +194,8 @@ class HighOrder(Findings):
             f"{each.ttest.leak_order or 'none':>7}"
             for each in self.detections
         ]
-        bounds = [f"{'log2 N':<26}{'one tuple':>10}{'all tuples':>12}{'averaging':>11}"]
+        bounds = ["The paper's method gives these estimates, which an attack can beat:"]
+        bounds += [f"{'log2 N':<26}{'one tuple':>10}{'all tuples':>12}{'averaging':>11}"]
         for each in self.cases:
             one, every, averaging = (each.bound.log2_traces or {}).values()
             name = f"order {each.bound.security_order}, {each.counts}'s counts"
@@ -219,6 +217,7 @@ class HighOrder(Findings):
                 for name, each in self.operations.items()
             },
             "bounds": [each.to_json() for each in self.cases],
+            "fano": self.limit and self.limit.to_json(),
             "assumptions": self.assumptions,
         }
         return super().to_json() | {"high_order": own, "emulated": True}
@@ -227,4 +226,5 @@ class HighOrder(Findings):
         contrast = self.contrast and self.contrast.ttest
         results = {"ttest": self.ttest, "ttest-kept": contrast, "regression": self.regression}
         plots = {name: result.plot() for name, result in results.items() if result}
+        plots |= {"measurements": self.limit.plot()} if self.limit else {}
         return plots | (self.bound.plots() if self.bound else {})

@@ -7,7 +7,10 @@ from typing import Any
 from ...acquisition.virtual.firmware import Firmware
 from ...analysis import BoundResult, bound
 from ...analysis.information.bounds.exact import ExactBound
+from ...analysis.information.bounds.fano import FanoBound
 from ...analysis.information.bounds.operations import Operations
+from ...analysis.information.share.profile import profile_share
+from ...analysis.information.variables import Variable
 from ...emulation.arguments import Argument
 from ...emulation.calls import Replay
 from ...emulation.leakage_traces import EmulatedTraces
@@ -23,7 +26,7 @@ WINDOW = slice(0, 64)
 
 @dataclass(frozen=True)
 class Case:
-    """A bound with the operation `counts` of this `code` or of the `paper`."""
+    """The exact method's estimate with the operation `counts` of this `code` or of the `paper`."""
 
     counts: str
     bound: BoundResult
@@ -56,6 +59,15 @@ def operation_counts(firmware: Firmware) -> dict[str, Operations]:
         "code": replace(own, name=f"one S-box of {firmware.cipher.name}"),
         "paper": Operations.parse(firmware.cipher.interface.algorithm, None),
     }
+
+
+def limit(traces: TraceSet, order: int, counts: Operations) -> FanoBound:
+    """Return the bound, from the strongest of all known shares, over all samples."""
+    found = profile_share(traces, Variable.parse_run(WORD, "value", traces))
+    result = bound(1, shares=SHARES, security_order=order)
+    assert isinstance(result, FanoBound)
+    measured = {"snr": found.snr, "snr_source": str(found), "profile": found}
+    return replace(result, lead="horizontal", operations=counts, **measured)
 
 
 def bounds(

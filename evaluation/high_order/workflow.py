@@ -12,7 +12,7 @@ from ..report import require_room, write_report
 from .config import HighOrderConfig
 from .detection import SHARES, detect, worst
 from .findings import HighOrder
-from .noisy import WORD, bounds, known_shares, operation_counts
+from .noisy import WORD, bounds, known_shares, limit, operation_counts
 from .probing import check_gadgets
 
 
@@ -38,7 +38,8 @@ def evaluate_high_order(
     if regression.significant and findings.security_order is not None:
         cases = bounds(regression.bit_snr, (SHARES - 1, findings.security_order), counts)
         own = [each.bound for each in cases if each.counts == "code"]
-        findings = replace(findings, cases=cases, bound=own[-1])
+        least = limit(profiled, findings.security_order, counts["code"])
+        findings = replace(findings, cases=cases, bound=own[-1], limit=least)
     stated = record.model_dump(exclude_defaults=True) if record else {}
     sections = {"high_order": config.model_dump()} | ({"record": stated} if stated else {})
     repeat = tomli_w.dumps(sections)

@@ -13,13 +13,17 @@ from ...masking.graph import Gadget, Kind
 from ..generated import Elements, Generated, Interface
 from ..generator import (
     circuit_block,
+    count_operations,
     fenced,
     fold_complements,
     gadget_macro,
     line,
     paragraphs,
+    plan_block,
+    write_actions,
     write_block,
 )
+from ..generator.allocation import Action
 from ..sources import aes_key_schedule, filled
 from .instructions import RANDOM_BROADCASTS, RANDOM_WORDS, Neon
 from .linear import mix_columns, slice_bytes, unslice_bytes
@@ -65,6 +69,9 @@ def generate(name: str, profile: str = "lean") -> Generated:
     random_bytes = word_bytes + draws[Kind.BROADCAST] * neon.share_bytes
     broadcasts_at = word_bytes if draws[Kind.BROADCAST] else None
 
+    unreserved = [register for register in neon.registers if register not in neon.scratch]
+    sbox = plan_block(circuit_block(circuit, neon.registers[:8], neon), unreserved)
+
     fields = {
         "name": name,
         "profile": profile,
@@ -74,19 +81,32 @@ def generate(name: str, profile: str = "lean") -> Generated:
         "aes_key_schedule": aes_key_schedule(),
         "input_flips": f"{input_flips:#04x}",
         "output_flips": f"{output_flips:#04x}",
-        **_assembly(neon, circuit, gadgets, broadcasts_at, hardened=profile == "hardened"),
+        **_assembly(neon, circuit, sbox, gadgets, broadcasts_at, hardened=profile == "hardened"),
     }
     files = {file: filled(f"neon/templates/{file}", fields) for file in FILES}
     order = tuple(
         16 * block + byte for k in range(8) for block in range(neon.blocks) for byte in (k, k ^ 10)
     )
     interface = Interface("aes", "masked_aes", ROUNDS, Elements(neon.share_bytes), order)
-    return Generated(files, name, profile, neon.shares, neon.blocks, random_bytes, interface)
+    # Each iteration of a refresh draws one word.
+    iterations = gadgets["refresh"].random_values // neon.shares if places else 1
+    operations = count_operations(circuit, sbox, iterations)
+    return Generated(
+        files,
+        name,
+        profile,
+        neon.shares,
+        neon.blocks,
+        random_bytes,
+        interface,
+        operations=operations,
+    )
 
 
 def _assembly(
     neon: Neon,
     circuit: Circuit,
+    sbox: list[Action],
     gadgets: dict[GateKind, Gadget],
     broadcasts_at: int | None,
     *,
@@ -95,9 +115,8 @@ def _assembly(
     """Return the parts that masked_aes.S leaves open."""
     state, key = neon.registers[:8], neon.registers[8:16]
 
-    unreserved = [register for register in neon.registers if register not in neon.scratch]
     layers = {
-        "sub_bytes": write_block(circuit_block(circuit, state, neon), unreserved, neon),
+        "sub_bytes": write_actions(sbox, neon),
         "slice_bytes": write_block(slice_bytes(state), neon.registers, neon),
         "unslice_bytes": write_block(unslice_bytes(state), neon.registers, neon),
     }

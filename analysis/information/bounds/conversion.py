@@ -13,11 +13,17 @@ from ...regression.result import RegressionResult
 from ...regression.statistic import Regression
 from ...runner import run
 from ...statistic import Statistic
+from ...thresholds import DEFAULT_ALPHA
+from ..share.profile import ShareProfile, profile_share
 from ..snr import Snr
 from ..snr_result import SnrResult
 from ..variables import INTERMEDIATES, Variable
 
 MASKS_ON = "profile_masked"
+# What can stand in the way of a figure.
+NOISE = "noise alone could give the SNR that was measured"
+MASKED = "the profiled traces were masked"
+NOT_LINEAR = "the leak is not a weighted sum of bits"
 # An SNR counts as more than another from this ratio on, once noise is allowed for.
 CLEARLY_MORE = 1.25
 MOST_GAIN = 1e12
@@ -31,6 +37,7 @@ class ShareSnr:
     source: str
     obstacle: str | None = None
     notices: tuple[Notice, ...] = ()
+    profile: ShareProfile | None = None
 
 
 def profile(
@@ -43,13 +50,8 @@ def profile(
     """
     fit = Regression(replace(variable, model="value"), alpha)
     measured, regression, *rest = run(traces, [Snr(variable, alpha), fit, *beside])
-    masks_on = traces.origin.provenance.get("masks") == "on"
-    if masks_on and traces.origin.target.get("shares", 1) > 1 and variable.name in INTERMEDIATES:
-        message = (
-            f"{traces.name} was taken with the masks on, so the SNR of {variable} is not one "
-            "share's. Profile a set with the masks off."
-        )
-        measured = replace(measured, subject=measured.subject.warned([Notice(MASKS_ON, message)]))
+    subject = measured.subject.warned(_masked(traces, variable))
+    measured = replace(measured, subject=subject).of(traces, variable)
     needed = variable.n_classes > 2 or _missed(measured, regression)
     return measured, regression if needed else None, rest
 
@@ -66,11 +68,29 @@ def given(snr: float) -> ShareSnr:
 def of_whole_variable(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
     """For the power method, a share is as wide as the variable."""
     notices = (*measured.warnings, *_missed(measured, regression))
-    source = (
-        f"That SNR is the one of {measured.variable}, unmasked, at sample {measured.sample}. "
-        "Each share is taken to leak alike."
-    )
+    source = f"{_measured_at(measured)} Each share is taken to leak alike."
     return ShareSnr(measured.snr, source, _obstacle(measured, measured.significant), notices)
+
+
+def of_all_samples(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
+    """For Fano's bound: read the traces again, for an upper limit on their strongest bit's SNR."""
+    if measured.source is None:
+        raise InputError("this SNR has lost its traces. Give `bound` a result of `snr` as it is.")
+    traces, variable = measured.source
+    if masked := _masked(traces, variable):
+        notices = (*measured.warnings, *masked)
+        return ShareSnr(measured.snr, _measured_at(measured), MASKED, notices)
+    if regression is None and variable.n_classes > 2:
+        (regression,) = run(traces, [Regression(replace(variable, model="value"), DEFAULT_ALPHA)])
+    if regression and (joined := _joins_bits(measured, regression)):
+        notices = (*measured.warnings, *joined)
+        return ShareSnr(measured.snr, _measured_at(measured), NOT_LINEAR, notices)
+    found = profile_share(traces, variable)
+    seen = measured.significant or (regression and regression.significant)
+    if not seen and found.p >= DEFAULT_ALPHA:
+        # A wrong key or variable looks the same, so a limit from noise alone could be far too low.
+        return ShareSnr(measured.snr, _measured_at(measured), NOISE, measured.warnings)
+    return ShareSnr(found.snr, str(found), None, measured.subject.warnings, found)
 
 
 def of_one_bit(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
@@ -97,16 +117,8 @@ def of_one_bit(measured: SnrResult, regression: RegressionResult | None) -> Shar
         "in units of that bit's weight."
     )
     notices = (*measured.warnings, *regression.warnings)
-    # Classes fit noise too. The threshold, on the scale of explained variance, allows for that.
-    beyond_noise = (measured.snr - measured.threshold) / (1 + measured.threshold)
-    if beyond_noise > CLEARLY_MORE * regression.snr:
-        message = (
-            f"The SNR of {measured.variable} is {measured.snr:.3g}, but its bits explain only "
-            f"{regression.snr:.3g}. Such a leak joins bits, and may join shares, which the exact "
-            "method cannot model."
-        )
-        notices = (*notices, Notice("leak_not_linear", message))
-        return ShareSnr(snr, source, "the leak is not a weighted sum of bits", notices)
+    if joined := _joins_bits(measured, regression):
+        return ShareSnr(snr, source, NOT_LINEAR, (*notices, *joined))
     return ShareSnr(snr, source, _obstacle(measured, regression.significant), notices)
 
 
@@ -133,6 +145,47 @@ def as_perceived(share: ShareSnr, templates: Templates, pi: float) -> ShareSnr:
     return replace(share, snr=share.snr * gain, source=source)
 
 
+def at_least_perceived(
+    share: ShareSnr, measured: SnrResult, regression: RegressionResult | None, pi: float
+) -> ShareSnr:
+    """Let no limit from all samples lie under what a model was seen to extract from one."""
+    if share.obstacle or (regression is None and len(measured.templates.means) > 2):
+        return share
+    plain = of_one_bit(measured, regression)
+    raised = as_perceived(plain, measured.templates, pi)
+    if raised is plain or raised.snr <= share.snr:
+        return share
+    return replace(share, snr=raised.snr, source=raised.source)
+
+
+def _measured_at(measured: SnrResult) -> str:
+    return f"That SNR is the one of {measured.variable}, unmasked, at sample {measured.sample}."
+
+
+def _masked(traces: TraceSet, variable: Variable) -> list[Notice]:
+    masks_on = traces.origin.provenance.get("masks") == "on"
+    if not (masks_on and traces.origin.target.get("shares", 1) > 1):
+        return []
+    message = (
+        f"{traces.name} was taken with the masks on, so the SNR of {variable} is not one "
+        "share's. Profile a set with the masks off."
+    )
+    return [Notice(MASKS_ON, message)] if variable.name in INTERMEDIATES else []
+
+
+def _joins_bits(measured: SnrResult, regression: RegressionResult) -> list[Notice]:
+    # Classes fit noise too. The threshold, on the scale of explained variance, allows for that.
+    beyond_noise = (measured.snr - measured.threshold) / (1 + measured.threshold)
+    if not beyond_noise > CLEARLY_MORE * regression.snr:
+        return []
+    message = (
+        f"The SNR of {measured.variable} is {measured.snr:.3g}, but its bits explain only "
+        f"{regression.snr:.3g}. Such a leak joins bits, and may join shares, so no figure for "
+        "one-bit shares follows from it."
+    )
+    return [Notice("leak_not_linear", message)]
+
+
 def _missed(measured: SnrResult, regression: RegressionResult | None) -> list[Notice]:
     if regression is None or not regression.significant:
         return []
@@ -142,7 +195,7 @@ def _missed(measured: SnrResult, regression: RegressionResult | None) -> list[No
     message = (
         f"Once the other bits are known, bit {bit} has an SNR of {snr:.3g} at sample {sample}, "
         f"more than the {measured.snr:.3g} of {measured.variable}. The power method overstates "
-        "the measurements with this model: go by the exact method."
+        "the measurements with this model: go by the default method."
     )
     return [Notice("model_misses_leak", message)]
 
@@ -161,9 +214,9 @@ def _strongest_bit(regression: RegressionResult) -> tuple[int, int, float]:
 
 def _obstacle(measured: SnrResult, significant: bool) -> str | None:
     if not significant:
-        return "noise alone could give the SNR that was measured"
+        return NOISE
     masked = any(notice.code == MASKS_ON for notice in measured.warnings)
-    return "the profiled traces were masked" if masked else None
+    return MASKED if masked else None
 
 
 def _ratio(above: float, below: float) -> float:

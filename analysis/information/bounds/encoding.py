@@ -21,6 +21,8 @@ REACH = 9
 NOISE_FREE = 0.005
 # Up to this variance the alternating sum loses two digits at most.
 MILD_NOISE = 1.0
+# As far as the integral is tested.
+MOST_INTEGRATED = 256
 
 
 @lru_cache(maxsize=4_096)
@@ -53,7 +55,7 @@ def log2_information(shares: int, variance: float) -> float:
         else:
             log_fr = _log_signed_density(y, shares, variance, band)
     log_r = np.minimum(log_fr - log_f, 0)
-    nats = special.logsumexp(log_f + 2 * log_r + np.log(_bracket_over_square(np.exp(log_r))))
+    nats = special.logsumexp(log_f + 2 * log_r + np.log(bracket_over_square(np.exp(log_r))))
     # The integrand is even, and y covers one half.
     return min(0.0, (float(np.asarray(nats)) + math.log(step / math.log(2))) / math.log(2))
 
@@ -71,7 +73,7 @@ def _log_signed_density(y: np.ndarray, shares: int, variance: float, band: float
     return peak + np.log(np.abs(values.real.sum(axis=1)) * step / math.pi)
 
 
-def _bracket_over_square(r: np.ndarray) -> np.ndarray:
+def bracket_over_square(r: np.ndarray) -> np.ndarray:
     """((1 + r) ln(1 + r) + (1 - r) ln(1 - r)) / r², by its series where that would cancel."""
     large = np.maximum(r, 0.01)
     direct = (special.xlog1py(1 + large, large) + special.xlog1py(1 - large, -large)) / large**2

@@ -1,7 +1,7 @@
 """The one call behind `leakgauge bound`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ....errors import InputError
 from ...models.templates import Templates
@@ -9,6 +9,7 @@ from ...regression.result import RegressionResult
 from ..snr_result import SnrResult
 from . import conversion
 from .exact import ExactBound
+from .fano import DEFAULT_LAYOUT, DEFAULT_SUCCESS, FanoBound, require_attack
 from .needs import needs, require_target
 from .operations import Operations
 from .orders import HALVING, OrderRule, order_rule
@@ -18,12 +19,21 @@ from .result import BoundResult
 if TYPE_CHECKING:
     from ...certification import InformationResult
 
+CONVERSIONS = {
+    "fano": conversion.of_all_samples,
+    "power": conversion.of_whole_variable,
+    "exact": conversion.of_one_bit,
+}
+Bound = TypeVar("Bound", bound=BoundResult)
+
 
 def bound(
     snr: float | SnrResult,
     *,
     shares: int,
-    method: str = "power",
+    method: str = "fano",
+    success: float | None = None,
+    layout: str | None = None,
     security_order: int | None = None,
     order_reduction: float | None = None,
     cipher: str | None = None,
@@ -32,18 +42,26 @@ def bound(
     regression: RegressionResult | None = None,
     information: "InformationResult | None" = None,
 ) -> BoundResult:
-    """Estimate the measurements that an attack on `shares` shares needs.
+    """Return a lower limit on the traces of any attack on `shares` shares, or a paper's estimate.
 
     `snr` is **one share's**: a result of `snr` on unmasked traces, or a number, which stands for
     one bit with Gaussian noise. The order is `security_order`, or `shares / order_reduction - 1`.
 
-    The `power` method takes N = 1 / HI ** order (Grégoire et al., "Vectorizing Higher-Order
-    Masking", section 4.3), and by default halves the order.
+    The `fano` method is the limit for finding a key bit with a chance of `success`, by default
+    0.9. The `layout` is `parallel`, with all shares in one sample, or `separate`. Given a result
+    of `snr`, it reads those traces again, for all their samples, bits and bytes.
 
-    >>> {name: round(bits, 2) for name, bits in bound(0.004, shares=8).log2_traces.items()}
+    >>> bound(0.1, shares=6).headline()
+    'Any attack on 6 shares needs at least 7,300 traces to find a key bit 90% of the time.'
+
+    The `power` estimate takes N = 1 / HI ** order (Grégoire et al., "Vectorizing Higher-Order
+    Masking", section 4.3). Like `fano`, it halves the order for `reduced` and `horizontal`.
+
+    >>> power = bound(0.004, shares=8, method="power")
+    >>> {name: round(bits, 2) for name, bits in power.log2_traces.items()}
     {'ideal': 59.08, 'reduced': 25.32, 'horizontal': 22.06}
 
-    The `exact` method integrates the information of the encoding, by default at the full order,
+    The `exact` estimate integrates the information of the encoding, by default at the full order,
     and adds it up over the S-box of `cipher`, or over `operations` (Journault and Standaert, "Very
     High Order Masking", section 4.3). A result of `snr` for more than one bit needs the
     `regression` on the same variable, which finds the strongest bit.
@@ -56,12 +74,23 @@ def bound(
     With `target_bits`, the result's `needs` has the shares or the noise for 2 ** `target_bits`.
     """
     order_of, counts = check_settings(
-        shares, method, security_order, order_reduction, cipher, operations, target_bits
+        shares=shares,
+        method=method,
+        success=success,
+        layout=layout,
+        security_order=security_order,
+        order_reduction=order_reduction,
+        cipher=cipher,
+        operations=operations,
+        target_bits=target_bits,
     )
-    convert = conversion.of_whole_variable if method == "power" else conversion.of_one_bit
-    share = convert(snr, regression) if isinstance(snr, SnrResult) else conversion.given(snr)
-    templates = snr.templates if isinstance(snr, SnrResult) else Templates.of_one_bit(snr)
-    if information:
+    if not isinstance(snr, SnrResult):
+        share, templates = conversion.given(snr), Templates.of_one_bit(snr)
+    else:
+        share, templates = CONVERSIONS[method](snr, regression), snr.templates
+    if information and method == "fano" and isinstance(snr, SnrResult):
+        share = conversion.at_least_perceived(share, snr, regression, information.at_least)
+    elif information:
         raised = conversion.as_perceived(share, templates, information.at_least)
         share, templates = raised, templates if raised is share else templates.at_snr(raised.snr)
     common: dict[str, Any] = {
@@ -72,14 +101,25 @@ def bound(
         "obstacle": share.obstacle,
         "inherited": share.notices,
     }
-    if method == "exact":
+    if method == "fano":
+        # The figure that leads takes in all that was said of the code.
+        lead = "ideal" if (security_order, order_reduction) == (None, None) else "reduced"
+        result = FanoBound(
+            success=success or DEFAULT_SUCCESS,
+            layout=layout or DEFAULT_LAYOUT,
+            lead="horizontal" if cipher or operations else lead,
+            operations=counts,
+            profile=share.profile,
+            **common,
+        )
+    elif method == "exact":
         result = ExactBound(operations=counts, **common)
     else:
         result = PowerBound(templates=templates, **common)
     return aimed(result, order_of, target_bits)
 
 
-def aimed(result: BoundResult, order_of: OrderRule, target_bits: float | None) -> BoundResult:
+def aimed(result: Bound, order_of: OrderRule, target_bits: float | None) -> Bound:
     """Add what a target needs, where there is a target and a bound."""
     if target_bits is None or result.obstacle:
         return result
@@ -87,8 +127,11 @@ def aimed(result: BoundResult, order_of: OrderRule, target_bits: float | None) -
 
 
 def check_settings(
+    *,
     shares: int,
     method: str,
+    success: float | None,
+    layout: str | None,
     security_order: int | None,
     order_reduction: float | None,
     cipher: str | None,
@@ -96,9 +139,18 @@ def check_settings(
     target_bits: float | None,
 ) -> tuple[OrderRule, Operations]:
     """Refuse what `bound` would, so that no traces need to be read first."""
-    if method not in ("power", "exact"):
-        raise InputError(f"'{method}' is not a method. Write power or exact.")
-    factor = HALVING if method == "power" else 1
+    if method not in CONVERSIONS:
+        raise InputError(f"'{method}' is not a method. Write fano, power or exact.")
+    if method != "fano" and (success, layout) != (None, None):
+        raise InputError(
+            f"the {method} method is an estimate, with no chance of success and no layout. Choose "
+            "the fano method, or leave them out."
+        )
+    require_attack(
+        DEFAULT_SUCCESS if success is None else success,
+        DEFAULT_LAYOUT if layout is None else layout,
+    )
+    factor = 1 if method == "exact" else HALVING
     order_of = order_rule(shares, security_order, order_reduction, default_factor=factor)
     if method == "exact" and shares > ExactBound.most_shares:
         raise InputError(
@@ -108,8 +160,8 @@ def check_settings(
     counts = Operations.parse(cipher, operations)
     if method == "power" and (cipher, operations) != (None, None):
         raise InputError(
-            "the power method counts no operations, of a cipher or your own. Choose the exact "
-            "method, or leave them out."
+            "the power method counts no operations, of a cipher or your own. Choose the fano or "
+            "the exact method, or leave them out."
         )
     if target_bits is not None:
         require_target(target_bits)

@@ -20,7 +20,7 @@ class ExactBound(BoundResult):
     """Each share is one bit, and all leak in one sample, with the same weight."""
 
     method = "exact"
-    most_shares = 256
+    most_shares = encoding.MOST_INTEGRATED
 
     operations: Operations = field(repr=False)
 

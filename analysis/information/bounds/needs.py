@@ -37,11 +37,11 @@ class Needs:
     bound: BoundResult
 
     def headline(self) -> str:
-        return f"What 2^{self.target_bits:g} measurements take, by the {self.bound.method} method:"
+        return f"What 2^{self.target_bits:g} traces take, {self.bound.aim}:"
 
-    def rows(self) -> list[tuple[str, str, str]]:
-        """Each adversary, with its answer in shares and its answer in noise."""
-        rows, kept = [], counted(self.bound.shares)
+    def rows(self) -> dict[str, tuple[str, str]]:
+        """Each adversary's answer in shares, and its answer in noise."""
+        rows, kept = {}, counted(self.bound.shares)
         for name, need in self.each.items():
             shares = f"no count up to {self.bound.most_shares} shares"
             noise = f"no SNR down to {LOWEST_SNR:g} with {kept}"
@@ -50,11 +50,14 @@ class Needs:
                 if math.isfinite(self.bound.snr):
                     noise += f" ({need.noise_factor:.3g} times the noise variance)"
             shares = counted(need.shares) if need.shares else shares
-            rows.append((name.replace("_", " "), f"{shares} at this SNR", noise))
+            rows[name] = f"{shares} at this SNR", noise
         return rows
 
     def __str__(self) -> str:
-        lines = [f"  {name + ':':<12}{shares}, or {noise}" for name, shares, noise in self.rows()]
+        lines = [
+            f"  {name.replace('_', ' ') + ':':<12}{shares}, or {noise}"
+            for name, (shares, noise) in self.rows().items()
+        ]
         return "\n".join([self.headline(), *lines])
 
     def to_json(self) -> dict[str, Any]:

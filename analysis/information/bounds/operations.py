@@ -1,6 +1,7 @@
 """The operations of one masked S-box, by how often the code handles their operand."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -55,3 +56,17 @@ class Operations:
         for repeats, linear, nonlinear in self.counts:
             tuples[repeats] = tuples.get(repeats, 0) + linear + shares * nonlinear
         return tuples
+
+    def handled(self, shares: int) -> dict[int, int]:
+        """Return `tuples`, and each product's two operands as often as they can be handled.
+
+        The counts take a product to read an operand once, but each of its partial products does.
+        Any handling of an operand but the first, which makes it, may be by a product.
+
+        >>> Operations.parse(None, "3:10:1").handled(4)
+        {3: 14, 9: 2}
+        """
+        handled = Counter(self.tuples(shares))
+        for repeats, _, nonlinear in self.counts:
+            handled[max(shares, 1 + (repeats - 1) * shares)] += 2 * nonlinear
+        return dict(+handled)

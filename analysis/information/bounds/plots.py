@@ -1,18 +1,23 @@
 """Pictures of the information, and of the measurements, against SNR."""
 
 import math
+import re
 from collections.abc import Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from ....errors import InputError
 from ... import figures
 from ...figures import BLUE, GREEN, GREY, ORANGE, VERMILION, Plot
+from ...models.templates import Templates
+from . import best_attack
 from .exact import ExactBound
+from .fano import FanoBound
 from .orders import divided_order
 from .power import PowerBound
-from .result import BoundResult
+from .result import BoundResult, readable
 
 # The lines differ as in Figure 4 of Grégoire et al., so they need no colour to be told apart.
 STYLES = ((BLUE, "-"), (ORANGE, "--"), (VERMILION, ":"), (GREEN, "-."))
@@ -20,6 +25,52 @@ CURVE_POINTS = 41
 HIGHEST_SNR_DRAWN = 1e4
 # Those of Figure 2 of Journault and Standaert.
 REDUCTIONS_DRAWN = (1, 2, 4)
+
+
+def plot_bound(result: FanoBound) -> Plot:
+    plot, (panel,) = figures.new_plot()
+    snrs, at = _sweep(result)
+    points, digits = [result.log2_traces_at(snr) for snr in snrs], math.log10(2)
+    for (name, text), style in zip(_distinct(result).items(), STYLES, strict=False):
+        bits = np.array([point[name] for point in points])
+        label = f"bound, {text}: {readable(bits[at])}"
+        _draw(panel, snrs, bits * digits, at, style, re.sub(r"2\^(\d+)", r"$2^{\1}$", label))
+
+    order = result.lead_order
+    power = [-order * math.log10(_one_share_hi(snr)) for snr in snrs]
+    label = f"papers' estimate (power method), order {order}"
+    panel.plot(snrs, power, "-.", color=GREY, linewidth=1.1, label=label)
+    attacks = [
+        (result.layout, order + 1, result.effective_snr(snr, order), result.success) for snr in snrs
+    ]
+    normal = np.array([best_attack.log2_approximated(*each) for each in attacks]) * digits
+    counts = np.array([best_attack.simulated(*each) for each in attacks], float)
+    # The approximation is drawn where simulation takes too long.
+    normal[np.isfinite(counts)] = np.nan
+    label = f"best attack on one sharing, order {order}"
+    panel.plot(snrs, np.log10(counts), "x", color=GREEN, markersize=5, label=f"{label}: simulated")
+    panel.plot(snrs, normal, color=GREEN, linewidth=1.1, label=f"{label}: normal approximation")
+    _draw_target(panel, result, digits)
+    panel.yaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.yaxis.set_major_formatter("$10^{{{x:.0f}}}$")
+    _finish(panel, result, snrs[at], f"traces for {result.success * 100:.10g}% success")
+    return plot
+
+
+def plot_sharing_information(result: FanoBound) -> Plot:
+    snrs, at = _sweep(result)
+    points = [result.log2_information(snr) for snr in snrs]
+    curves = {text: [each[name] for each in points] for name, text in _distinct(result).items()}
+    return _plot_information(result, snrs, at, curves)
+
+
+def _distinct(result: FanoBound) -> dict[str, str]:
+    same = "reduced" if result.security_order == result.shares - 1 else None
+    return {name: text for name, text in result.adversaries.items() if name != same}
+
+
+def _one_share_hi(snr: float) -> float:
+    return min(1.0, Templates.of_one_bit(snr).hypothetical_information())
 
 
 def plot_power_information(result: PowerBound) -> Plot:
@@ -51,12 +102,16 @@ def plot_measurements(result: BoundResult) -> Plot:
         bits = [point[name] for point in points]
         count = f"$2^{{{bits[at]:.1f}}}$" if round(bits[at], 1) else "1"
         _draw(panel, snrs, bits, at, style, f"{text}: {count}")
+    _draw_target(panel, result, 1)
+    _finish(panel, result, snrs[at], f"log2 of the traces, {result.aim}")
+    return plot
+
+
+def _draw_target(panel: Axes, result: BoundResult, per_bit: float) -> None:
     if result.needs:
         target = result.needs.target_bits
         label = f"target: $2^{{{target:g}}}$"
-        panel.axhline(target, color=GREEN, linestyle="-.", linewidth=0.9, label=label)
-    _finish(panel, result, snrs[at], "log2 of the measurements needed")
-    return plot
+        panel.axhline(target * per_bit, color=figures.COLOURS[4], linewidth=1.1, label=label)
 
 
 def _plot_information(
@@ -66,7 +121,7 @@ def _plot_information(
     for (text, bits), style in zip(curves.items(), STYLES, strict=False):
         digits = np.array(bits) * math.log10(2)
         _draw(panel, snrs, digits, at, style, f"{text}: $10^{{{digits[at]:.2f}}}$ bits")
-    _finish(panel, result, snrs[at], "log10 of the HI in bits")
+    _finish(panel, result, snrs[at], "log10 of the information in bits")
     return plot
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ....errors import Notice
 from ...models.templates import Templates
 from .orders import MOST_SHARES
 from .result import SHARED_ASSUMPTIONS, BoundResult
@@ -13,12 +12,9 @@ from .result import SHARED_ASSUMPTIONS, BoundResult
 if TYPE_CHECKING:
     from ...figures import Plot
 
-# Beyond this, the noise that masking is meant to amplify is hardly there.
-HIGH_SNR = 0.1
-
 ASSUMPTIONS = (
     "The power method takes one share's HI to the power of the security order. That is an "
-    "estimate, and at a high SNR it can overstate the measurements.",
+    "estimate, and an attack can need hundreds of times fewer measurements.",
     "The power method needs a model that fits the leak. A byte's weight, where each bit leaks in a "
     "sample of its own, can overstate the measurements hundreds of times.",
     "A horizontal attack on a multiplication of d shares gains 1.72 d + 2.72 times the "
@@ -64,16 +60,6 @@ class PowerBound(BoundResult):
     @property
     def assumptions(self) -> tuple[str, ...]:
         return () if self.obstacle else (*SHARED_ASSUMPTIONS, *ASSUMPTIONS)
-
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        if self.obstacle or self.snr <= HIGH_SNR:
-            return super().warnings
-        message = (
-            f"At an SNR as high as {self.snr:.3g}, the power method can overstate the "
-            "measurements that an attack needs."
-        )
-        return (*super().warnings, Notice("high_snr", message))
 
     def plots(self) -> dict[str, "Plot"]:
         from .plots import plot_power_information

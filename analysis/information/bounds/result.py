@@ -1,5 +1,6 @@
-"""What the two methods' bounds have in common."""
+"""What the methods' results have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -40,6 +41,11 @@ class BoundResult(ABC):
     needs: "Needs | None" = field(default=None, repr=False)
 
     @property
+    def aim(self) -> str:
+        """How its figures are to be taken, to follow a count of traces."""
+        return f"by the {self.method} estimate"
+
+    @property
     @abstractmethod
     def hi(self) -> float | None:
         """One share's hypothetical information, in bits."""
@@ -76,12 +82,21 @@ class BoundResult(ABC):
         message = "At security order 0 the masking gives nothing."
         return (*dict.fromkeys(self.inherited), Notice("order_zero", message))
 
+    def rows(self) -> list[tuple[str, str]]:
+        """Each adversary in words, with its figure."""
+        figures = (self.log2_traces or {}).items()
+        return [(self.adversaries[name], self.written(bits)) for name, bits in figures]
+
+    @staticmethod
+    def written(bits: float) -> str:
+        return power(bits, 2)
+
     def headline(self) -> str:
         if self.obstacle:
-            return f"No bound by the {self.method} method: {self.obstacle}."
+            return f"No estimate by the {self.method} method: {self.obstacle}."
         return (
-            f"Estimated measurements for an attack on {counted(self.shares)}, by the "
-            f"{self.method} method, at one share's SNR of {self.snr:.3g}:"
+            f"The {self.method} method is a paper's estimate, which an attack can beat. Its traces "
+            f"for {counted(self.shares)}, at one share's SNR of {self.snr:.3g}:"
         )
 
     def sentence(self) -> str:
@@ -92,8 +107,7 @@ class BoundResult(ABC):
     def __str__(self) -> str:
         if self.log2_traces is None:
             return self.headline()
-        figures = self.log2_traces.items()
-        lines = [f"  {power(bits, 2):<9} {self.adversaries[name]}" for name, bits in figures]
+        lines = [f"  {figure:<9} {adversary}" for adversary, figure in self.rows()]
         needs = ["", str(self.needs)] if self.needs else []
         return "\n".join([self.headline(), *lines, self.snr_source, *needs])
 
@@ -125,6 +139,23 @@ def power(bits: float, digits: int) -> str:
     ('2^59.08', '1')
     """
     return f"2^{bits:.{digits}f}" if round(bits, digits) else "1"
+
+
+def readable(bits: float) -> str:
+    """Write a lower limit of 2 ** `bits` traces as a count to say aloud, never as more than it is.
+
+    >>> [readable(math.log2(count)) for count in (1, 83.6, 869, 7_328, 2.58e7, 3.54e14, 2**59.08)]
+    ['1', '84', '860', '7,300', '25 million', '350 trillion', '2^59']
+    """
+    if bits >= math.log2(1e15):
+        return f"2^{math.floor(bits)}"
+    # No attack takes part of a trace.
+    count = math.ceil(2**bits - 1e-6)
+    count -= count % 10 ** max(0, len(str(count)) - 2)
+    for size, word in ((10**12, "trillion"), (10**9, "billion"), (10**6, "million")):
+        if count >= size:
+            return f"{count / size:g} {word}"
+    return f"{count:,}"
 
 
 def counted(shares: int) -> str:

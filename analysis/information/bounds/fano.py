@@ -1,0 +1,224 @@
+"""A lower limit on the traces of any attack, from Fano's inequality.
+
+To guess a key bit with a chance P, an attack must have learnt 1 - h(P) bits of it, where h is the
+binary entropy. A trace tells at most I, so N ≥ (1 - h(P)) / I (de Chérisey, Guilley, Rioul and
+Piantanida, "Best Information is Most Successful").
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from ....errors import InputError, Notice
+from ...results import json_number
+from ..share.profile import ShareProfile
+from . import encoding, sharing
+from .operations import Operations
+from .orders import MOST_SHARES
+from .result import BoundResult, counted, readable
+
+if TYPE_CHECKING:
+    from ...figures import Plot
+
+DEFAULT_SUCCESS, DEFAULT_LAYOUT = 0.9, "parallel"
+# A profile is too small if its uncertainty alone lowers the bound by this many powers of 2.
+COSTLY_DOUBT = 2
+
+
+def require_attack(success: float, layout: str) -> None:
+    if not 0.5 < success < 1:
+        raise InputError(
+            f"the chance of success cannot be {success:g}: a blind guess of a bit has 0.5. Give "
+            "one above 0.5 and below 1, such as 0.9."
+        )
+    if layout not in sharing.LAYOUTS:
+        raise InputError(f"'{layout}' is not a layout. Write {' or '.join(sharing.LAYOUTS)}.")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FanoBound(BoundResult):
+    """`lead` is the key of `log2_traces` to quote. `profile` is None where the SNR was given."""
+
+    method = "fano"
+    most_shares = MOST_SHARES
+
+    success: float
+    layout: str
+    lead: str
+    operations: Operations = field(repr=False)
+    profile: ShareProfile | None = field(default=None, repr=False)
+
+    @property
+    def aim(self) -> str:
+        return "by the bound"
+
+    @property
+    def hi(self) -> float | None:
+        return None if self.obstacle else 2 ** encoding.log2_information(1, 0.25 / self.snr)
+
+    @property
+    def lead_order(self) -> int:
+        return self.shares - 1 if self.lead == "ideal" else self.security_order
+
+    @property
+    def log2_lead(self) -> float | None:
+        return self.log2_traces[self.lead] if self.log2_traces else None
+
+    def effective_snr(self, snr: float, order: int) -> float:
+        """Return the SNR of each of the `order` + 1 shares that are left, as one in the mean.
+
+        Shares that recombine lose none of their signal, so the word keeps its SNR.
+        """
+        gain, found = self.shares / (order + 1), self.profile
+        if found and self.layout == "parallel" and math.isfinite(found.snr):
+            left = min(order + 1, encoding.MOST_INTEGRATED)
+            parts = found.in_variance / found.snr, found.peak / found.snr
+            gain *= sharing.variance_gain(left, *parts)
+        return snr * gain
+
+    def log2_information(self, snr: float) -> dict[str, float]:
+        def one(snr: float, order: int) -> float:
+            return sharing.log2_information(self.layout, order + 1, self.effective_snr(snr, order))
+
+        ideal, order = one(snr, self.shares - 1), self.security_order
+        reduced = max(ideal, one(snr, order))
+        each = [
+            math.log2(count) + one(repeats * snr, order)
+            for repeats, count in self.operations.handled(self.shares).items()
+        ]
+        horizontal = max(reduced, float(np.logaddexp2.reduce(each)))
+        # No trace tells more of a bit than the bit.
+        return {"ideal": ideal, "reduced": reduced, "horizontal": min(0.0, horizontal)}
+
+    def log2_traces_at(self, snr: float) -> dict[str, float]:
+        # 1 - h(P), in a form that keeps its digits near P = 0.5.
+        needed = special.rel_entr([self.success, 1 - self.success], 0.5).sum() / math.log(2)
+        log2_needed = math.log2(max(needed, 1e-300))
+        return {
+            key: max(0.0, log2_needed - bits) for key, bits in self.log2_information(snr).items()
+        }
+
+    @property
+    def adversaries(self) -> dict[str, str]:
+        order = f"order {self.security_order}"
+        return {
+            "ideal": f"one sharing, at the full order {self.shares - 1}",
+            "reduced": f"one sharing, at {order}",
+            "horizontal": f"every operation of {self.operations.name}, at {order}",
+        }
+
+    @staticmethod
+    def written(bits: float) -> str:
+        return readable(bits)
+
+    def headline(self) -> str:
+        if self.log2_lead is None:
+            return f"No bound on an attack: {self.obstacle}."
+        count, goal = (
+            readable(self.log2_lead),
+            f"find a key bit {self.success * 100:.10g}% of the time",
+        )
+        start = f"Any attack on {counted(self.shares)} needs at least {count}"
+        if count == "1":
+            return f"{start} trace to {goal}: nothing more is guaranteed."
+        return f"{start} traces to {goal}."
+
+    def premise(self) -> str:
+        """The assumptions of the leading figure, in a sentence."""
+        noise = f"an SNR of at most {self.snr:.3g} for each share"
+        if not math.isfinite(self.snr):
+            noise = "no noise"
+        uses = "one sharing of the bit in each trace"
+        if self.lead == "horizontal":
+            uses = f"every operation of {self.operations.name}"
+        masking = f"{sharing.LAYOUTS[self.layout]}, security order {self.lead_order}, "
+        return f"That assumes {noise}, {masking * (self.shares > 1)}and an attack that uses {uses}."
+
+    def sentence(self) -> str:
+        return self.headline() if self.obstacle else f"{self.headline()} {self.premise()}"
+
+    def __str__(self) -> str:
+        if self.log2_traces is None:
+            return self.headline()
+        lines, figures = [self.headline(), self.premise()], self.log2_traces
+        lines += [self.snr_source] if self.profile else []
+        shown = readable(figures[self.lead])
+        conditions = {
+            "reduced": f"If the order falls to {self.security_order}",
+            "horizontal": f"If an attack uses {self.adversaries['horizontal']}",
+        }
+        for name, condition in conditions.items():
+            if figures[name] < figures[self.lead] and readable(figures[name]) != shown:
+                shown = readable(figures[name])
+                lines.append(f"  {condition}, the bound is {shown}.")
+        return "\n".join([*lines, *(["", str(self.needs)] if self.needs else [])])
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        if self.obstacle:
+            return ()
+        measured = (
+            "Each share leaks at most as the strongest bit of the profile does, in the samples "
+            "that were profiled. A better probe or alignment, or knowledge of what else the "
+            "device does, removes noise that is credited here."
+        )
+        return (
+            "The masks are uniform and fresh. Up to the security order the shares leak "
+            f"independently, {sharing.LAYOUTS[self.layout]}. A reduced order counts as fewer "
+            "shares with the same word SNR.",
+            measured
+            if self.profile
+            else "The SNR is that of all of a share's samples together, and the noise is Gaussian.",
+            f"The horizontal figure adds up the sharings of {self.operations.name} as if they were "
+            "independent. One that is handled k times has k times the SNR, and a multiplication "
+            "handles its operands once for each share.",
+        )
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        notices, found = list(dict.fromkeys(self.inherited)), self.profile
+        if self.log2_lead is None:
+            return tuple(notices)
+        if self.shares > 1 and not self.lead_order:
+            notices = list(super().warnings)
+        fix = "Profile more traces, or only the samples where the variable is handled."
+        if found and found.too_small:
+            message = f"The profile needs {found.least_traces:,} traces to credit any noise. {fix}"
+            notices.append(Notice("profile_too_small", message))
+        elif found:
+            reached = found.held_out * found.gain
+            hoped = self.log2_traces_at(max(reached, 1e-15))[self.lead]
+            if math.isfinite(found.snr) and hoped > self.log2_lead + COSTLY_DOUBT:
+                message = (
+                    f"The profile leaves one share's SNR anywhere from {reached:.3g} to "
+                    f"{found.snr:.3g}, and the bound takes the worst. {fix}"
+                )
+                notices.append(Notice("profile_too_small", message))
+        return tuple(notices)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what `leakgauge bound --json` prints."""
+        bits = self.log2_lead
+        return super().to_json() | {
+            "success": self.success,
+            "layout": self.layout,
+            "lead": self.lead,
+            "traces": None if bits is None else json_number(2 ** min(bits, 1_023.9)),
+            "profile": self.profile and self.profile.to_json(),
+        }
+
+    def plots(self) -> dict[str, "Plot"]:
+        from .plots import plot_sharing_information
+
+        if self.obstacle:
+            return {}
+        return {"information": plot_sharing_information(self), "measurements": self.plot()}
+
+    def plot(self) -> "Plot":
+        """Return a figure of the bound, the papers' estimate and the best attack, against SNR."""
+        from .plots import plot_bound  # matplotlib takes a while to import.
+
+        return plot_bound(self)

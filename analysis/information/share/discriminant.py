@@ -1,0 +1,189 @@
+"""Fisher's linear discriminant of each bit of a variable, over all samples together.
+
+With w the step that a bit makes in the samples, and C the covariance of what no bit explains, the
+best weighted sum of the samples is C⁻¹ w, and its SNR is w C⁻¹ w / 4. The other bits count as
+known, so their leaks are no noise.
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ....traces import Batch, TraceSet
+from ...passes.checksums import lots
+from ...products import CrossProducts
+from ...regression.statistic import independent_inverse
+from ...results import Subject
+from ...statistic import Curves, State, Statistic, restored, state_of
+from ..variables import Variable
+
+# Noise under this share of a sample's variance is rounding.
+NOISE_FREE = 1e-10
+# It bounds the temporary arrays.
+ROWS_AT_A_TIME = 4_096
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Each column as `intercepts`, plus the `steps` (bits x columns) of the set bits, plus noise.
+
+    `noise` is the noise's covariance, in units of each column's deviation, `scales`. A step's
+    variance is `inflation` times the noise's. It is 0 for a bit that could not be fitted.
+    """
+
+    steps: np.ndarray
+    intercepts: np.ndarray
+    scales: np.ndarray
+    noise: np.ndarray
+    inflation: np.ndarray
+    degrees: int
+
+    @classmethod
+    def of(cls, products: CrossProducts, n_bits: int) -> Self:
+        """`products` are those of the bits, followed by the columns."""
+        count, means = int(products.count), products.means()
+        scales = np.sqrt(products.variances()[n_bits:])
+        scales[scales == 0] = 1
+        covariances = products.covariances(slice(0, len(means)))
+        inverse = independent_inverse(covariances[:n_bits, :n_bits])
+        with_bits, inflation = covariances[:n_bits, n_bits:], inverse.diagonal() / count
+        steps, degrees = inverse @ with_bits, count - 1 - int(np.count_nonzero(inflation))
+        noise = (covariances[n_bits:, n_bits:] - with_bits.T @ steps) / np.outer(scales, scales)
+        noise *= count / max(1, degrees)
+        noise[np.diag_indices_from(noise)] += NOISE_FREE
+        return cls(
+            steps, means[n_bits:] - means[:n_bits] @ steps, scales, noise, inflation, degrees
+        )
+
+    @cached_property
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """The noise's principal variances, rising, and their directions as columns."""
+        variances, directions = np.linalg.eigh(self.noise)
+        return np.maximum(variances, NOISE_FREE), directions
+
+    @property
+    def rank(self) -> int:
+        """How many columns have noise of their own: a constant or a copy has none."""
+        return max(1, int(np.sum(self.spectrum[0] > 2 * NOISE_FREE)))
+
+    @cached_property
+    def discriminants(self) -> np.ndarray:
+        """Each bit's best weights for the columns, in units of `scales`."""
+        return np.linalg.solve(self.noise, (self.steps / self.scales).T).T
+
+    @property
+    def snr(self) -> np.ndarray:
+        """Each bit's, on the traces that were fitted. That errs high."""
+        return np.abs(np.sum(self.discriminants * self.steps / self.scales, axis=1)) / 4
+
+    def snr_under(self, other: "Fit") -> np.ndarray:
+        """Return each bit's SNR here with the discriminant of other traces. That errs low."""
+        weights = other.discriminants / other.scales * self.scales
+        signal = np.sum(weights * self.steps / self.scales, axis=1) ** 2
+        noise = np.sum(weights @ self.noise * weights, axis=1)
+        ratio = np.divide(signal, noise, out=np.zeros_like(noise), where=noise > 0)
+        return np.maximum(ratio - self.inflation, 0) / 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """The fit to all traces, and to each of two parts. `parts` is empty if one has no traces.
+
+    `credited` is the share of the noise that is sure to hide a leak, as far as that was checked.
+    """
+
+    whole: Fit
+    parts: tuple[Fit, ...]
+    credited: float = 1.0
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Each bit's SNR in either part, with the discriminant of the other."""
+        if not self.parts:
+            return np.zeros(len(self.whole.steps))
+        first, second = self.parts
+        return (first.snr_under(second) + second.snr_under(first)) / 2
+
+
+class Discriminant(Statistic[Fits]):
+    """Its state is all products of the bits and samples, in two parts of the traces.
+
+    The parts are random halves, or with `split` the traces in which that bit is 0 and 1.
+    """
+
+    # The passes before it vary with what they find, so a grown set can give it another number.
+    can_grow = False
+
+    def __init__(self, variable: Variable, split: int | None = None) -> None:
+        self._variable, self._split, self._n_bits = variable, split, 8 * variable.n_bytes
+        self._parts: list[CrossProducts] = []
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._variable.columns
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return CrossProducts.bytes_per_column(self._n_bits)
+
+    def bytes_for_pairs(self, n_samples: int) -> int:
+        # Two parts, their merge, and the fits of all three.
+        return 12 * 8 * (self._n_bits + n_samples) ** 2
+
+    def check(self, traces: TraceSet) -> None:
+        self._variable.check(traces)
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._parts = []
+        return fresh
+
+    def add(self, batch: Batch) -> None:
+        for first in range(0, len(batch.samples), ROWS_AT_A_TIME):
+            rows = slice(first, first + ROWS_AT_A_TIME)
+            bits = self._variable.bits({name: batch.columns[name][rows] for name in self.columns})
+            values = self._values(bits, batch.samples[rows], batch.indices[rows])
+            halves = lots(batch.indices[rows]) >> np.uint64(63)
+            parts = halves if self._split is None else bits[:, self._split]
+            for number, products in enumerate(self._parts_for(self._n_bits + values.shape[1])):
+                products.add(bits[parts == number], values[parts == number])
+
+    def _values(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Return the columns to fit."""
+        return samples
+
+    def _parts_for(self, width: int) -> list[CrossProducts]:
+        self._parts = self._parts or [CrossProducts.of_leading(width, width) for _ in range(2)]
+        return self._parts
+
+    def merge(self, other: Any) -> None:
+        for number, theirs in enumerate(other._parts):
+            self._parts_for(len(theirs.pivots))[number].merge(theirs)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._variable.settings | {"split": self._split}
+
+    def state(self) -> State:
+        states = (state_of(f"part_{number}", each) for number, each in enumerate(self._parts))
+        return {name: array for state in states for name, array in state.items()}
+
+    def restore(self, state: State) -> None:
+        parts = (restored(CrossProducts, f"part_{number}", state) for number in range(2))
+        self._parts = [each for each in parts if each]
+
+    def measure(self) -> Curves:
+        """The samples are never taken in windows, so nothing has to be joined."""
+        return self.state()
+
+    def conclude(self, curves: Curves, subject: Subject) -> Fits:
+        seen = self.fresh()
+        seen.restore(curves)
+        whole = copy.deepcopy(seen._parts[0])
+        whole.merge(seen._parts[1])
+        parts = seen._parts if all(each.count for each in seen._parts) else []
+        fits = [Fit.of(each, self._n_bits) for each in (whole, *parts)]
+        return Fits(fits[0], tuple(fits[1:]))

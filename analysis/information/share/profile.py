@@ -1,0 +1,177 @@
+"""The passes that find how much the strongest bit of an unmasked variable can leak."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ....traces import TraceSet
+from ....traces.views import Selection
+from ...results import json_number
+from ...runner import run
+from ..variables import Variable
+from .discriminant import Discriminant, Fit
+from .limits import CONFIDENCE, CovarianceLeak, Evidence, Limits
+from .residues import EFFICIENCY, Residues
+
+# The samples that are fitted together. The time for each sample grows with it.
+WINDOW = 1_024
+# Where a bit leaks most, this many samples have all their covariances compared.
+COVARIANCE_WINDOW = 64
+# Traces beyond one for each bit and column that is fitted.
+SPARE_TRACES = 30
+# To take a leak in the variance for real only lowers the bound, so little evidence will do.
+SUSPICION = 1e-3
+# From here on, an SNR says only that no noise was found.
+HIGHEST_SNR = 1e6
+
+
+@dataclass(frozen=True)
+class ShareProfile:
+    """Upper limits on one bit's SNR, `in_mean` and `in_variance`, over `n_samples` samples.
+
+    At most `peak` of the second lies in one direction. `in_mean` is `gain` times what was fitted,
+    for noise that drifts or is not Gaussian. `held_out` is the SNR that was reached, free of the
+    bias of fitting. `p` is the chance that noise alone would show as much. With under
+    `least_traces`, nothing limits the SNR.
+    """
+
+    variable: str
+    n_traces: int
+    n_samples: int
+    least_traces: int
+    strongest: str | None = None
+    in_mean: float = math.inf
+    in_variance: float = 0.0
+    peak: float = 0.0
+    held_out: float = 0.0
+    gain: float = 1.0
+    p: float = 1.0
+
+    @property
+    def snr(self) -> float:
+        return self.in_mean + self.in_variance
+
+    @property
+    def too_small(self) -> bool:
+        return self.n_traces < self.least_traces
+
+    def __str__(self) -> str:
+        if self.too_small:
+            return (
+                f"{self.n_traces:,} traces cannot limit what {self.n_samples:,} samples leak of "
+                f"{self.variable} together, so the bound credits no noise."
+            )
+        if math.isinf(self.snr):
+            return f"The profile shows no noise that is sure to hide {self.strongest}."
+        samples = f"all {self.n_samples:,} samples" if self.n_samples > 1 else "one sample"
+        text = (
+            f"That SNR is a {CONFIDENCE:.0%} upper limit for {self.strongest}, the strongest of "
+            f"{self.variable}, from {samples} of {self.n_traces:,} traces. On held-out traces it "
+            f"reached {self.held_out:.3g}."
+        )
+        if self.in_variance > self.in_mean / 10:
+            text += f" The limit has {self.in_variance:.3g} for a leak in the variance."
+        if self.gain > 1:
+            text += f" Only {100 / self.gain:.3g}% of the noise counts as steady and Gaussian."
+        return text
+
+    def to_json(self) -> dict[str, Any]:
+        figures = "in_mean", "in_variance", "held_out", "gain"
+        facts = {name: getattr(self, name) for name in ("strongest", "n_traces", "n_samples")}
+        return facts | {name: json_number(getattr(self, name)) for name in figures}
+
+
+@dataclass(frozen=True, eq=False)
+class _Window:
+    """What the bits do to the `means` and to the `sizes` of the noise, and `where` they do each.
+
+    The sizes `along` the discriminant, and the `gain`, are those of the window's strongest bit.
+    """
+
+    means: Evidence
+    sizes: Evidence
+    where: tuple[np.ndarray, np.ndarray]
+    along: Evidence
+    gain: float
+
+
+def profile_share(traces: TraceSet, named: Variable) -> ShareProfile:
+    """Profile every bit of every byte of `named`, in two passes for each window of samples."""
+    variable = named.with_neighbours(traces)
+    n_windows = -(-traces.n_samples // WINDOW)
+    widest = -(-traces.n_samples // n_windows)
+    least = 8 * variable.n_bytes + Residues.n_columns(widest) + SPARE_TRACES
+    facts = variable.label, len(traces), traces.n_samples, least
+    if len(traces) < least:
+        return ShareProfile(*facts)
+    edges = [traces.n_samples * at // n_windows for at in range(n_windows + 1)]
+    windows = [_window(traces, variable, slice(*span)) for span in pairwise(edges)]
+    means = Limits.of([each.means for each in windows])
+    sizes = Limits.of([each.sizes for each in windows])
+    n_bits = max(1, np.count_nonzero(means.upper))
+
+    # The true strongest bit's limit is among these, so their highest needs no correction.
+    bit = int(means.upper.argmax())
+    telling = max(windows, key=lambda each: each.means.statistic[bit])
+    in_mean, held_out = telling.gain * means.upper[bit], means.held_out[bit]
+    in_variance = sizes.upper[bit] / EFFICIENCY
+    peak = Limits.of([telling.along]).upper[bit] / EFFICIENCY
+
+    # Sizes miss part of a leak that joins samples. All covariances miss none, but are too many
+    # to compare everywhere, and noise that is not Gaussian makes them differ by itself.
+    leak, suspects = None, sizes.p * n_bits < SUSPICION
+    if suspects.any():
+        loud = int(np.where(suspects, sizes.upper, 0).argmax())
+        start = max(windows, key=lambda each: each.sizes.statistic[loud]).where[1][loud]
+        leak = _covariance_leak(traces, variable, loud, start)
+        in_variance = max(in_variance, sizes.upper[loud] / EFFICIENCY)
+        leak = leak._replace(estimate=max(leak.estimate, sizes.held_out[loud] / EFFICIENCY))
+        bit = loud if sizes.upper[loud] > means.upper[bit] else bit
+    elif telling.gain == 1 and means.upper[bit]:
+        leak = _covariance_leak(traces, variable, bit, telling.where[0][bit])
+        leak = leak if leak.p < SUSPICION else None
+    if leak:
+        in_variance, peak = max(in_variance, leak.upper), max(peak, leak.peak)
+        held_out += leak.estimate
+    return ShareProfile(
+        *facts,
+        strongest=f"bit {bit % 8} of {variable.singles()[bit // 8].label}",
+        in_mean=float(in_mean) if in_mean < HIGHEST_SNR else math.inf,
+        in_variance=float(in_variance),
+        peak=float(min(peak, in_variance)),
+        held_out=float(held_out),
+        gain=telling.gain,
+        p=min(1.0, float(min(means.p.min(), sizes.p.min())) * 2 * n_bits),
+    )
+
+
+def _window(traces: TraceSet, variable: Variable, span: slice) -> _Window:
+    window = Selection(traces, samples=span)
+    (means,) = run(window, [Discriminant(variable)])
+    strongest = int(means.whole.snr.argmax())
+    (sizes,) = run(window, [Residues(variable, window, means.whole, strongest)])
+
+    def where(fit: Fit) -> np.ndarray:
+        """Return the start of the COVARIANCE_WINDOW in which each bit makes its largest steps."""
+        squares = (fit.steps / fit.scales)[:, : window.n_samples] ** 2
+        # The taper puts a short leak in the middle.
+        taper = np.hanning(min(COVARIANCE_WINDOW, window.n_samples) + 2)[1:-1]
+        return span.start + (sliding_window_view(squares, len(taper), 1) @ taper).argmax(axis=1)
+
+    return _Window(
+        means=Evidence.of(means),
+        sizes=Evidence.of(sizes),
+        where=(where(means.whole), where(sizes.whole)),
+        along=Evidence.of_column(sizes.whole, -1),
+        gain=float(1 / sizes.credited),
+    )
+
+
+def _covariance_leak(traces: TraceSet, variable: Variable, bit: int, start: int) -> CovarianceLeak:
+    span = slice(int(start), min(int(start) + COVARIANCE_WINDOW, traces.n_samples))
+    (fits,) = run(Selection(traces, samples=span), [Discriminant(variable, split=bit)])
+    return CovarianceLeak.between(*fits.parts)

@@ -163,7 +163,8 @@ class FanoBound(BoundResult):
         measured = (
             "Each share leaks at most as the strongest bit of the profile does, in the samples "
             "that were profiled. A better probe or alignment, or knowledge of what else the "
-            "device does, removes noise that is credited here."
+            "device does, removes noise that is credited here. Shares that leak in the variance "
+            "raise it, each by the same amount or factor."
         )
         return (
             "The masks are uniform and fresh. Up to the security order the shares leak "

@@ -48,10 +48,11 @@ def variance_gain(shares: int, in_variance: float, peak: float) -> float:
     of the SNR. A share that moves the noise's density by a ∂ + b ∂² has an SNR of a² + 2 b².
     The XOR of d shares moves it by the d-th power of that, whose χ²-information follows from the
     Hermite polynomials: ∂ⁿ has n!. So a leak in the mean gives d! SNR^d, and one in a single
-    variance (2d)! (SNR / 2)^d. The worst case has the mean's leak in a direction of the `peak`.
+    variance (2d)! (SNR / 2)^d. The worst case has the mean's leak in a direction of the `peak`,
+    and shares that multiply the variance there, which tells more than adding to it.
 
     >>> [round(variance_gain(2, part, part) ** 2, 6) for part in (0, 1)]
-    [1.0, 3.0]
+    [1.0, 4.0]
     """
     if not peak:
         return 1.0
@@ -63,4 +64,20 @@ def variance_gain(shares: int, in_variance: float, peak: float) -> float:
         others = np.log(in_variance - peak + 2 * peak * np.arange(d)).cumsum()
     terms = special.xlogy(m, 1 - in_variance) + j * math.log(peak / 2) + np.append(0, others)[k]
     terms += log_factorial[m + 2 * j] - 2 * (log_factorial[m] + log_factorial[j]) - log_factorial[k]
+    terms += _log_multiplying(d)[j]
     return max(1.0, math.exp((np.logaddexp.reduce(terms) + log_factorial[d]) / d))
+
+
+def _log_multiplying(most: int) -> np.ndarray:
+    """ln of how much more 0 to `most` shares tell if they multiply a variance v than if they add.
+
+    (v ∂)^j is the sum over k of S(j, k) v^k ∂^k, with Stirling's numbers of the second kind, and
+    the terms are orthogonal.
+    """
+    k = np.arange(most + 1)
+    adding, stirling = special.gammaln(2 * k + 1) - k * math.log(4), np.where(k, -np.inf, 0)
+    ratios = []
+    for j in k:
+        ratios.append(np.logaddexp.reduce(2 * stirling + adding) - adding[j])
+        stirling = np.append(-np.inf, np.logaddexp(np.log(k[1:]) + stirling[1:], stirling[:-1]))
+    return np.array(ratios)

@@ -99,5 +99,6 @@ class Residues(Discriminant):
 
     def conclude(self, curves: Curves, subject: Subject) -> Fits:
         each = zip(curves["histograms"], self._dither, curves["runs"], strict=True)
+        # A drift can also show as a shape. It then counts twice, which errs on the safe side.
         credited = min(gaussian_share(*shape) * steady_share(*runs) for *shape, runs in each)
         return replace(super().conclude(curves, subject), credited=max(credited, NOISE_FREE))

@@ -1,0 +1,157 @@
+"""The bound from a given SNR."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from leakgauge.analysis import bound
+from leakgauge.analysis.information.bounds.best_attack import log2_approximated, simulated
+from leakgauge.analysis.information.bounds.sharing import variance_gain
+from leakgauge.errors import InputError
+
+SNRS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
+
+
+def traces(snr, shares, name="ideal", **settings):
+    return 2 ** bound(snr, shares=shares, **settings).log2_traces[name]
+
+
+@pytest.mark.parametrize(
+    ("layout", "shares", "snr", "expected"),
+    [
+        ("parallel", 2, 0.01, 3_825),
+        ("parallel", 3, 0.1, 233),
+        ("parallel", 4, 0.1, 869),
+        ("parallel", 6, 0.1, 7_328),
+        ("parallel", 8, 0.004, 3.54e14),
+        ("separate", 2, 0.1, 83.6),
+        ("separate", 4, 0.3, 188),
+    ],
+)
+def test_the_reference_values_are_met(layout, shares, snr, expected, best_attack, leakgauge):
+    words = ["--layout", layout] * (layout == "separate")
+    result = leakgauge("bound", "--snr", snr, "--shares", shares, *words, "--json").json
+    assert (result["method"], result["lead"], result["warnings"]) == ("fano", "ideal", [])
+    assert result["traces"] == pytest.approx(expected, rel=0.002)
+    assert result["traces"] == pytest.approx(2 ** result["log2_traces"]["ideal"])
+    settings = layout, shares, snr, 0.9
+    drawn = simulated(*settings) or 2 ** log2_approximated(*settings)
+    assert drawn == pytest.approx(best_attack(layout, shares, snr), rel=0.2)
+
+
+@pytest.mark.parametrize("layout", ["parallel", "separate"])
+@pytest.mark.parametrize(
+    "shares", [2, *(pytest.param(each, marks=pytest.mark.slow) for each in (1, 3, 4, 5, 6, 7, 8))]
+)
+def test_no_attack_beats_the_bound_and_the_best_comes_close(layout, shares, best_attack):
+    for snr in SNRS:
+        least, needed = traces(snr, shares, layout=layout), best_attack(layout, shares, snr)
+        assert traces(snr, shares) <= least * (1 + 1e-9)
+        assert least <= needed
+        assert needed <= 4 * least or needed < 30 or layout == "separate"
+
+
+def test_the_same_attack_beats_the_power_estimate(best_attack):
+    assert traces(0.1, 6, method="power") > 30 * best_attack("parallel", 6, 0.1)
+
+
+@pytest.mark.parametrize("success", [0.6, 0.75, 0.99])
+def test_the_bound_follows_the_chance_of_success(success, best_attack):
+    learnt = 1 - stats.entropy([success, 1 - success], base=2)
+    # The information is a reference value, for 8 shares in noise of deviation 2.
+    least = traces(1 / 16, 8, success=success)
+    assert least == pytest.approx(learnt / 7.353774896625e-07)
+    assert least < best_attack("parallel", 8, 1 / 16, 0, success)
+
+
+@pytest.mark.parametrize("layout", ["parallel", "separate"])
+def test_repeating_a_sharing_raises_its_snr_and_more_sharings_add_up(layout):
+    def horizontal(operations):
+        return traces(0.002, 3, "horizontal", layout=layout, order_reduction=1, operations=operations)
+
+    once, twice, often = (traces(0.002 * times, 3, layout=layout) for times in (1, 2, 4))
+    assert horizontal("4:1:0") == pytest.approx(often)
+    assert horizontal("1:10:0") == pytest.approx(once / 10)
+    # Three partial products, and two operands that are made once and read three times.
+    assert horizontal("2:0:1") == pytest.approx(1 / (3 / twice + 2 / often))
+
+
+@pytest.mark.parametrize(
+    ("settings", "lead"),
+    [({}, "ideal"), ({"security_order": 2}, "reduced"), ({"cipher": "fantomas"}, "horizontal")],
+)
+def test_the_leading_figure_takes_in_all_that_was_said(settings, lead):
+    result = bound(0.0001, shares=6, **settings)
+    assert result.to_json()["traces"] == pytest.approx(2 ** result.log2_traces[lead])
+    assert result.log2_traces["ideal"] > result.log2_traces["reduced"]
+    assert result.log2_traces["reduced"] > result.log2_traces["horizontal"] > 0
+    assert result.log2_traces["reduced"] == pytest.approx(math.log2(traces(0.0002, 3)))
+
+
+@pytest.mark.parametrize("layout", ["parallel", "separate"])
+@pytest.mark.parametrize("shares", [1, 32, 1_024])
+def test_more_signal_never_raises_the_bound_even_at_the_extremes(layout, shares):
+    snrs = [1e-15, 1e-6, 0.1, 3, 20, 49, 1e15]
+    bits = [bound(snr, shares=shares, layout=layout).log2_traces["ideal"] for snr in snrs]
+    assert (bits, bits[-1]) == (sorted(bits, reverse=True), 0)
+    assert 40 < bits[0] < math.inf
+
+
+@pytest.mark.parametrize("shares", [2, 3, 4])
+@pytest.mark.parametrize(("step", "swell"), [(0, 0.01), (0.01, 0.01), (0.03, 0.004)])
+def test_a_leak_in_the_variance_counts_as_its_integral_says(shares, step, swell):
+    grid, weights = np.linspace(-12, 12, 4_001), np.arange(shares + 1) - shares / 2
+    bells = stats.norm.pdf(grid[:, None], step * weights, np.exp(swell * weights / 2))
+    bells *= stats.binom.pmf(range(shares + 1), shares, 0.5)
+    signed = bells @ (-1.0) ** np.arange(shares + 1)
+    chi2 = np.sum(signed**2 / bells.sum(axis=1)) * (grid[1] - grid[0])
+    snr, part = step**2 / 4 + swell**2 / 8, swell**2 / (swell**2 + 2 * step**2)
+    counted = math.factorial(shares) * (snr * variance_gain(shares, part, part)) ** shares
+    assert 0.99 < counted / chi2 < (1.15 if step else 1.01)
+    # Spread over many directions, it is as harmless as a leak in the mean.
+    assert variance_gain(shares, part, part * 1e-6) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_plot_has_the_attack_above_the_bound_and_the_estimate_beside_them():
+    lines = bound(0.1, shares=6).plot().axes[0].lines
+    curves = [line.get_xydata() for line in lines if len(line.get_xdata()) > 2]
+    least, _, _, estimate, run, approximated = curves
+    at = list(least[:, 0]).index(0.1)
+    assert 10 ** least[at, 1] == pytest.approx(7_328, rel=0.001)
+    assert 10 ** estimate[at, 1] == pytest.approx(651_000, rel=0.001)
+    assert np.isfinite(run[:, 1]).sum() > 10
+    assert (np.fmax(run[:, 1], approximated[:, 1]) >= least[:, 1]).all()
+
+
+def test_the_output_is_one_count_with_its_assumptions(leakgauge):
+    assert leakgauge("bound", "--snr", 0.1, "--shares", 6).out.splitlines() == [
+        "Any attack on 6 shares needs at least 7,300 traces to find a key bit 90% of the time.",
+        "That assumes an SNR of at most 0.1 for each share, all shares in one sample, security "
+        "order 5, and an attack that uses one sharing of the bit in each trace.",
+        "  If the order falls to 2, the bound is 44.",
+        "  If an attack uses every operation of the AES S-box, at order 2, the bound is 1.",
+    ]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_bound_leads_even_the_report_of_an_estimate(leakgauge, tmp_path):
+    words = "bound --snr 0.1 --shares 6 --method power -o out --json"
+    assert leakgauge(*words.split()).json["method"] == "power"
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert page.index("at least 7,300") < page.index("2<sup>19.3")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"success": each} for each in (0, 0.5, 1, 90, math.nan)),
+        {"layout": "serial"},
+        {"layout": "separate", "method": "power"},
+        {"success": 0.9, "method": "exact"},
+    ],
+)
+def test_an_attack_that_cannot_be_is_refused(settings):
+    with pytest.raises(InputError):
+        bound(0.1, shares=4, **settings)

@@ -1,0 +1,202 @@
+"""The bound from unmasked traces, against the best attack on the leak that was planted."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from leakgauge.analysis import bound, cpa, snr
+from leakgauge.analysis.information.share import profile
+from leakgauge.analysis.information.variables import Variable
+from leakgauge.traces import open_traces
+
+WIDTH = 40
+SPREAD = (abs(np.arange(WIDTH) - 19.5) < 15).astype(float)
+ONE = np.eye(WIDTH)[20]
+CORRELATED = 0.9 ** abs(np.subtract.outer(range(WIDTH), range(WIDTH)))
+SWELL = 0.7
+CASES = ("spread", "correlated", "unequal", "variance")
+
+
+def planted(case, count, rng):
+    """Return traces, their bytes, and the strongest bit's SNR in the mean and swell of variance."""
+    values, noise = rng.integers(0, 256, count, np.uint8), rng.normal(size=(count, WIDTH))
+    bits = np.unpackbits(values[:, None], axis=1, bitorder="little")
+    if case == "variance":
+        return noise * np.sqrt(1 + SWELL * bits[:, :1] * ONE), values, (0, SWELL)
+    covariance, steps = np.eye(WIDTH), np.outer(np.eye(8)[0], SPREAD)
+    if case == "correlated":
+        covariance = CORRELATED
+    if case == "unequal":
+        steps = np.outer([0.3, 0.5, 0.2, 0.6, 0.4, 1, 0.1, 0.5], SPREAD)
+    steps *= np.sqrt(0.1 / max(step @ np.linalg.solve(covariance, step) / 4 for step in steps))
+    return bits @ steps + noise @ np.linalg.cholesky(covariance).T, values, (0.1, 0)
+
+
+def bounded(samples, values, model="bit:0"):
+    return bound(snr(open_traces(samples, columns={"v": values}), "v:0", model), shares=1)
+
+
+def least(result, shares, layout):
+    changed = replace(result, shares=shares, security_order=shares - 1, layout=layout)
+    return 2 ** changed.log2_traces["ideal"]
+
+
+def codes(result):
+    return [notice.code for notice in result.warnings]
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("count", [20_000, pytest.param(400_000, marks=pytest.mark.slow)])
+def test_no_attack_beats_the_bound_and_with_a_large_profile_the_best_comes_close(
+    case, count, rng, best_attack
+):
+    samples, values, truth = planted(case, count, rng)
+    result = bounded(samples, values)
+    large = count > 20_000
+    for shares in range(1, 9) if large else (1, 2):
+        needed = best_attack("parallel", shares, *truth)
+        assert least(result, shares, "parallel") <= needed
+        assert least(result, shares, "separate") <= best_attack("separate", shares, *truth)
+        # Here each further share adds to the noise, which the bound does not count on.
+        if shares == 1 or (large and case != "variance"):
+            assert needed <= 4 * least(result, shares, "parallel")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_with_2000_traces_it_holds_in_95_runs_of_100(case, rng, best_attack):
+    held = given = 0
+    for _ in range(100):
+        samples, values, truth = planted(case, 2_000, rng)
+        result = bounded(samples, values)
+        given += not result.obstacle
+        held += bool(result.obstacle) or all(
+            least(result, shares, layout) <= best_attack(layout, shares, *truth)
+            for shares in range(1, 9)
+            for layout in ("parallel", "separate")
+        )
+    assert held >= 95
+    assert given >= 95 or case == "variance"
+
+
+def test_the_best_sample_alone_would_be_beaten(rng, best_attack):
+    samples, values, truth = planted("spread", 20_000, rng)
+    measured = snr(open_traces(samples, columns={"v": values}), "v:0", "bit:0")
+    assert 2 ** bound(measured.snr, shares=2).log2_lead > 100 * best_attack("parallel", 2, *truth)
+
+
+def test_the_truth_lies_between_the_held_out_snr_and_the_limit_under_any_offset(rng):
+    samples, values, _ = planted("correlated", 30_000, rng)
+    found = bounded(samples, values).profile
+    assert 0.085 < found.held_out < found.in_mean and 0.1 < found.in_mean < 0.12
+    # A constant sample, and a copy of another, add nothing.
+    padded = np.c_[1e-3 * samples + 2e4, np.ones(30_000), 1e-3 * samples[:, 20]]
+    assert bounded(padded, values).profile.in_mean == pytest.approx(found.in_mean, rel=1e-3)
+
+
+def test_the_strongest_byte_counts_and_the_others_are_no_noise(rng):
+    values = rng.integers(0, 256, (20_000, 4), np.uint8)
+    weights = np.full(32, 0.5)
+    weights[8 * 2 + 3] = 1
+    leak = np.unpackbits(values, axis=1, bitorder="little") @ weights + rng.normal(size=20_000)
+    result = bounded(leak[:, None], values)
+    assert result.profile.strongest == "bit 3 of v:2"
+    assert 0.25 < result.snr < 0.29
+
+
+def test_a_leak_in_several_windows_adds_up(rng, monkeypatch):
+    monkeypatch.setattr(profile, "WINDOW", 12)
+    assert 0.1 < bounded(*planted("spread", 30_000, rng)[:2]).snr < 0.12
+
+
+@pytest.mark.parametrize("beside_a_mean", [0, 0.3])
+def test_noise_that_swells_in_many_samples_together_is_a_leak(beside_a_mean, rng):
+    values = rng.integers(0, 2, 20_000, np.uint8)
+    pulse = 0.3 * SPREAD * (1 if not beside_a_mean else (-1) ** np.arange(WIDTH) / 12)
+    noise = rng.multivariate_normal(np.zeros(WIDTH), CORRELATED, 20_000)
+    samples = noise + values[:, None] * (rng.normal(size=(20_000, 1)) * pulse + beside_a_mean)
+    ratio = 1 + pulse @ np.linalg.solve(CORRELATED, pulse)
+    truth = np.log((1 + ratio) / (2 * ratio**0.5))  # Twice the Bhattacharyya distance.
+    assert truth < bounded(samples, values).profile.in_variance < 1.5 * truth + 0.01
+
+
+@pytest.mark.parametrize(
+    ("noise", "lowest", "highest"),
+    [
+        (lambda rng, size: rng.normal(size=size), 0.25, 0.29),
+        (lambda rng, size: rng.normal(0, np.where(rng.random(size) < 0.01, 100, 1)), 0.25, 0.8),
+        (lambda rng, size: rng.normal(size=size) + rng.choice([-3, 3], size), 0.25, 0.4),
+        (lambda rng, size: rng.normal(size=size) + rng.normal(0, 2, 30).repeat(1_000), 0.24, 1),
+    ],
+    ids=["gaussian", "outliers", "two levels", "drift"],
+)
+def test_only_the_steady_gaussian_part_of_the_noise_is_credited(noise, lowest, highest, rng):
+    values = rng.integers(0, 2, 30_000, np.uint8)
+    found = bounded((values + noise(rng, 30_000))[:, None], values).profile
+    assert lowest < found.in_mean < highest
+    assert (found.gain == 1) == (highest < 0.3)
+
+
+def test_a_converters_steps_are_not_taken_for_the_noises_shape(rng):
+    values = rng.integers(0, 2, 100_000, np.uint8)
+    codes = np.rint(values + rng.normal(size=100_000)).astype(np.int8)
+    assert bounded(codes[:, None], values).snr == pytest.approx(0.25 / (1 + 1 / 12), rel=0.06)
+
+
+def test_a_smaller_profile_gives_a_lower_bound_and_says_so(rng):
+    samples, values, _ = planted("spread", 40_000, rng)
+    samples[:, 0] += 3 * (values & 1) * 0.5
+    results = [
+        replace(bounded(samples[:count], values[:count]), shares=8, layout="separate")
+        for count in (90, 500, 40_000)
+    ]
+    assert 0 == results[0].log2_lead <= results[1].log2_lead < results[2].log2_lead
+    assert ["profile_too_small" in codes(each) for each in results] == [True, True, False]
+
+
+def test_noise_alone_gives_no_bound_and_no_noise_gives_one_trace(rng):
+    values = rng.integers(0, 256, 3_000, np.uint8)
+    nothing = bounded(rng.normal(size=(3_000, WIDTH)), values)
+    assert (nothing.log2_traces, codes(nothing)) == (None, ["snr_not_significant"])
+    clean = bounded(np.c_[values & 1, values >> 7], values)
+    assert (clean.to_json()["traces"], clean.to_json()["snr"]) == (1, 1e308)
+
+
+def test_a_leak_that_joins_bits_gets_no_bound(rng):
+    values = rng.integers(0, 256, 20_000, np.uint8)
+    leak = 0.2 * (values & 1) + ((values >> 1 ^ values >> 2) & 1) + rng.normal(size=20_000)
+    result = bounded(leak[:, None], values, "value")
+    assert result.log2_traces is None and "leak_not_linear" in codes(result)
+
+
+def test_the_command_bounds_a_leak_that_no_single_mean_shows(leakgauge, rng):
+    samples, values, _ = planted("variance", 20_000, rng)
+    np.save("t.npy", samples)
+    np.save("v.npy", values)
+    result = leakgauge(*"bound t.npy --column v=v.npy --variable v:0 --shares 1 --json".split()).json
+    assert (result["profile"]["strongest"], result["warnings"]) == ("bit 0 of v:0", [])
+    assert 10 < result["traces"] < 25
+
+
+def test_a_column_that_is_not_all_bytes_is_profiled_at_the_named_one(rng):
+    traces = open_traces(np.zeros((50, 1)), columns={"v": np.c_[np.arange(50), np.full(50, 999)]})
+    assert Variable.parse("v:0", "bit:0").with_neighbours(traces).label == "v:0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "file", "variable"),
+    [
+        ("cw_tutorial_b5", "Tutorial_B5.cwp", "sbox"),
+        ("npy_burghoorn", "", "sbox"),
+        ("ets_dpav2_sub", "dpa_v2_sub.ets", "last-round"),
+    ],
+)
+def test_on_real_traces_cpa_needs_more_than_the_bound(name, file, variable, shared_data, manifest):
+    traces = open_traces(shared_data / name / file, key=manifest[name]["aes"]["key"])
+    result = bound(snr(traces, f"{variable}:8", "weight"), shares=1)
+    # With as many traces as the bound, and never under the few that it takes, most bytes are wrong.
+    count = max(5, int(2**result.log2_lead))
+    few = open_traces(traces, traces=slice(count))
+    assert sum(rank == 1 for rank in cpa(few, variable, history=False).ranks) < 8

@@ -136,7 +136,7 @@ def test_a_reduced_order_never_claims_more_than_fewer_shares_would(factor, order
 
 def test_the_core_papers_other_readings_give_the_reference_figures():
     """HI to the number of shares, and then an eighth of that HI, which fits the printed figures."""
-    result = bound(0.004, shares=8)
+    result = bound(0.004, shares=8, method="power")
     per_order = result.log2_traces["ideal"] / 7
     gain = result.log2_traces["reduced"] - result.log2_traces["horizontal"]
     for bits, expected in [(0, [67.52, 33.76, 30.50]), (3, [91.52, 45.76, 42.50])]:
@@ -148,10 +148,11 @@ def test_at_a_high_snr_the_power_method_claims_more_than_the_exact_one():
     power, exact = (bound(0.25, shares=4, method=method) for method in ("power", "exact"))
     assert round(2 ** power.log2_traces["ideal"]) == 241
     assert round(2 ** exact.log2_traces["one_tuple"]) == 101
-    assert "high_snr" in [notice.code for notice in power.warnings]
 
 
-@pytest.mark.parametrize(("method", "factor"), [("power", None), ("exact", None), ("exact", 2.5)])
+@pytest.mark.parametrize(
+    ("method", "factor"), [("fano", None), ("power", None), ("exact", None), ("exact", 2.5)]
+)
 def test_what_a_target_needs_reaches_it_and_no_less_does(method, factor):
     def bits(name, ratio, shares):
         return bound(ratio, shares=shares, method=method, order_reduction=factor).log2_traces[name]

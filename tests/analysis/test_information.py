@@ -118,16 +118,16 @@ def test_two_shares_have_the_reference_hi_of_gaussian_templates():
 
 
 def test_the_bound_of_the_core_papers_setting_and_its_plot():
-    result = bound(0.004, shares=8)
+    result = bound(0.004, shares=8, method="power")
     expected = {"ideal": 59.08, "reduced": 25.32, "horizontal": 22.06}
     assert result.log2_traces == pytest.approx(expected, abs=0.005)
     marks = [
         line.get_xydata()[0] for line in result.plot().axes[0].lines if line.get_marker() == "o"
     ]
     np.testing.assert_allclose(marks, [(0.004, bits) for bits in expected.values()], atol=0.005)
-    assert bound(0.004, shares=8, security_order=4).log2_traces["reduced"] == pytest.approx(
-        33.76, abs=0.005
-    )
+    assert bound(0.004, shares=8, method="power", security_order=4).log2_traces[
+        "reduced"
+    ] == pytest.approx(33.76, abs=0.005)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,8 @@ def test_convert_gives_a_store_that_tests_alike_and_spares_its_input(leakgauge, 
         ("bound --shares 4 --snr 1 --word-snr 1", "exactly one"),
         ("bound t.npy --shares 4", "--variable"),
         ("bound --shares 4 --snr 0", "SNR is 0"),
-        ("bound --shares 4 --snr 1 --cipher fantomas", "Choose the exact method"),
+        ("bound --shares 4 --snr 1 --method power --cipher fantomas", "the exact method"),
+        ("bound --shares 4 --snr 1 --success 90", "such as 0.9"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_two(words, expected, leakgauge, leaky):
@@ -135,7 +136,9 @@ def test_bound_gives_the_exact_methods_figures_and_what_a_target_needs(leakgauge
     assert (result["snr"], result["word_snr"], result["noise_variance"]) == (0.05 / 32, 0.05, 160)
     mistaken = leakgauge(*words.replace("word-snr", "snr").split()).json
     assert round(mistaken["log2_traces"]["one_tuple"]) == 44
-    text = leakgauge("bound", "--snr", 0.004, "--shares", 8, "--target-bits", 64).out
+    text = leakgauge(
+        "bound", "--snr", 0.004, "--shares", 8, "--method", "power", "--target-bits", 64
+    ).out
     assert "ideal:      9 shares at this SNR" in text
 
 
@@ -157,7 +160,8 @@ def test_traces_without_noise_have_no_factor_of_noise_to_add(leakgauge, leaky):
     assert "or 4 shares at one share's SNR of 0.01" in text and "times the noise" not in text
 
 
-def test_bound_from_noise_is_null(leakgauge, leaky):
+def test_bound_from_noise_is_null(leakgauge, leaky, rng):
+    np.save("t.npy", rng.normal(size=leaky[0].shape))
     words = "bound t.npy --column v=g.npy --variable v:0 --shares 4 --json"
     result = leakgauge(*words.split()).json
     assert result["log2_traces"] is None

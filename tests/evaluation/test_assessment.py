@@ -1,4 +1,4 @@
-"""How `evaluate` joins the t-test, the certification and the two bounds."""
+"""How `evaluate` joins the t-test, the certification and the bound."""
 
 from dataclasses import replace
 
@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import bound
+from leakgauge.analysis.information.bounds.operations import Operations
 from leakgauge.ciphers import aes
 from leakgauge.errors import Notice
 from leakgauge.evaluation import evaluate, load_config, workflow
+from leakgauge.firmware import registry
 from leakgauge.traces import write_store
 
 COUNT = 30_000
@@ -18,11 +20,12 @@ COUNT = 30_000
 def evaluated(tmp_path, rng, monkeypatch):
     """Evaluate a bit that leaks at `order`, in a target that claims `shares`."""
 
-    def run(order, shares, *settings, noise=None, report=False):
+    def run(order, shares, *settings, noise=None, report=False, description=""):
         bits = rng.integers(0, 2, (COUNT, order or 1), dtype=np.uint8)
         group = bits.sum(axis=1, dtype=np.uint8) % 2
         leak = bits.sum(axis=1, keepdims=True) * bool(order) + rng.normal(0, 0.3, (COUNT, 1))
-        with write_store(tmp_path / "on.h5", provenance={"target": {"shares": shares}}) as append:
+        target = {"shares": shares, "description": description}
+        with write_store(tmp_path / "on.h5", provenance={"target": target}) as append:
             append(leak, {"group": group})
         noise = rng.normal(0, 5, (COUNT, 1)) if noise is None else noise
         with write_store(tmp_path / "off.h5") as append:
@@ -71,17 +74,31 @@ def test_the_order_that_leaked_limits_the_bound(order, shares, settings, expecte
     assert "model_rejected" not in codes(findings)
 
 
-@pytest.mark.parametrize(
-    ("settings", "method"),
-    [([], "exact"), (["bound.operations=1:1:0", "bound.security_order=1"], "power")],
-)
-def test_the_lower_method_leads(settings, method, evaluated):
-    findings = evaluated(2, 2, "bound.shares=8", *settings)
-    result = findings.to_json()["bound"]
-    figures = [*result["log2_traces"].values(), *result["exact"]["log2_traces"].values()]
-    assert (result["lowest"]["method"], result["lowest"]["log2_traces"]) == (method, min(figures))
-    assert f"2^{min(figures):.1f} measurements ({method} method" in findings.sentences[-1]
-    assert findings.assessment.rows()[0][0].startswith(method)
+def test_the_bound_leads_and_the_estimates_stand_beside_it(evaluated):
+    settings = "shares=8", "security_order=5", "layout=separate", "success=0.8", "cipher=fantomas"
+    findings = evaluated(2, 2, *(f"bound.{each}" for each in settings))
+    result, same = findings.to_json()["bound"], {"shares": 8, "security_order": 5}
+    expected = bound(result["snr"], layout="separate", success=0.8, cipher="fantomas", **same)
+    assert result["log2_traces"] == expected.log2_traces
+    assert result["lowest"]["log2_traces"] == min(result["log2_traces"].values()) > 0
+    assert result["power"] == bound(findings.snr, method="power", **same).to_json()
+    assert result["exact"]["snr"] < result["snr"]
+    assert [str(findings).count(word) for word in ("at least", "SNR", "2^")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["neon-aes-4", "m4-fantomas-32"])
+def test_our_own_firmware_is_bounded_with_its_own_counts(name, evaluated):
+    cipher = registry.program(name, "paper").cipher
+    findings = evaluated(None, cipher.shares, description=f"emulated {cipher.title}, noise 1")
+    assert findings.bound.operations.counts == Operations.parse(None, cipher.operations).counts
+    # The products of the paper's AES circuit, and of the Fantomas S-box.
+    products = sum(row[2] for row in findings.bound.operations.counts)
+    assert (findings.bound.lead, products) == ("horizontal", 32 if "aes" in name else 11)
+
+
+def test_a_skew_that_the_t_test_did_not_look_for_lowers_the_order(evaluated):
+    settings = "ttest.orders=1-2", "bound.security_order=3", "certify.families=['gaussian']"
+    assert evaluated(3, 4, *settings).bound.security_order == 2
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -90,11 +107,12 @@ def test_noise_that_is_not_gaussian_flags_the_bound_in_the_report(evaluated, rng
     findings = evaluated(2, 2, "bound.target_bits=20", noise=noise, report=True)
     assert findings.to_json()["bound"]["model_rejected"]
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    assert "Certification rejects a model behind" in page.partition("</section>")[0]
+    # The variance of all the noise would give an SNR of 0.028.
+    assert findings.bound.snr > 0.25
     assumptions = page.partition("<h2>Assumptions")[2]
     assert "In doubt: Certification rejects Gaussian noise" in assumptions
-    assert "leak independently" in assumptions and "estimates, not proofs" in assumptions
-    assert "What 2<sup>20</sup> measurements take, by the exact method" in page
+    assert "leak independently" in assumptions
+    assert "What 2<sup>20</sup> traces take, by the bound" in page
 
 
 @pytest.mark.parametrize(
@@ -131,10 +149,11 @@ def test_a_named_bit_does_not_hide_behind_the_bytes_others(weights, missed, leak
     np.save("t.npy", (bits @ weights + rng.normal(0, 1, COUNT))[:, None])
     np.save("v.npy", values)
     words = "bound t.npy --column v=v.npy --variable v:0 --model bit:0 --shares 8 --json"
-    warnings = leakgauge(*words.split()).json["warnings"]
+    warnings = leakgauge(*words.split(), "--method", "power").json["warnings"]
     assert ("model_misses_leak" in [warning["code"] for warning in warnings]) == missed
     exact = leakgauge(*words.split(), "--method", "exact").json
     assert exact["snr"] == pytest.approx(0.25, rel=0.15)
+    assert 0.25 < leakgauge(*words.split()).json["snr"] < 0.29
 
 
 def test_a_fault_of_the_profile_alone_is_no_caveat_of_the_pass(evaluated):
@@ -148,7 +167,7 @@ def test_a_fault_of_the_profile_alone_is_no_caveat_of_the_pass(evaluated):
 
 def test_the_lowest_possible_figure_reads_as_one_measurement(evaluated, rng):
     findings = evaluated(2, 2, noise=rng.normal(0, 0.3, (COUNT, 1)))
-    assert " is a single measurement (" in findings.sentences[-1]
+    assert " at least 1 trace " in findings.sentences[-1]
     assert "2^0.00" not in str(findings) + str(findings.bound)
 
 

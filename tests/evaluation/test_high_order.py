@@ -62,6 +62,9 @@ def test_coupling_halves_the_order_and_the_bounds_follow(found):
     assert (own["verdict"], own["order_reduction"], own["security_order"]) == ("leak", 2, 15)
     assert (saved["ttest"]["leak_order"], saved["bound"]["security_order"]) == (2, 15)
     assert saved["bound"]["log2_traces"] == own["bounds"][2]["log2_traces"]
+    assert (own["fano"]["security_order"], own["fano"]["lead"]) == (15, "horizontal")
+    assert own["fano"]["snr"] > 0.05 / 32
+    assert own["fano"]["log2_traces"]["reduced"] < saved["bound"]["log2_traces"]["one_tuple"]
     assert codes(found) == ["order_reduced"]
 
 
@@ -91,7 +94,7 @@ def test_the_report_has_three_steps_and_says_what_it_cannot_show(found):
     assert [each for each in said if each not in page or each not in str(found)] == []
     shown = "Step 1:", "Step 2:", "Step 3:", "Table 3", "no security level", "2, drops"
     assert [each for each in shown if each not in page] == []
-    assert page.count("<img") == 5
+    assert page.count("<img") == 6
     repeat = tomllib.loads((found.folder / "repeat.toml").read_text("utf-8"))
     assert HighOrderConfig(**repeat["high_order"]) == SMALL
 

@@ -37,7 +37,6 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert re.findall(r"<h[12]>(.*)</h", page) == [
         "Leakage found at order 4",
-        "Warnings",
         "The verdict's tests",
         "Strongest evidence",
         "Mean trace",
@@ -46,7 +45,6 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
         "What these traces would have shown",
         "Signal-to-noise ratio",
         "Certification of the profile",
-        "Hypothetical information (HI)",
         "Measurement complexity",
         "Assumptions",
         "How to repeat this run",
@@ -147,7 +145,7 @@ def test_real_traces_give_the_whole_report_from_one_command(leakgauge, shared_da
     )
     result = leakgauge("evaluate", "files", *words, "-o", "out", "--json").json
     assert (result["ttest"]["leak_order"], result["snr"]["sample"]) == (1, 48)
-    assert result["bound"]["log2_traces"]["ideal"] == pytest.approx(
+    assert result["bound"]["power"]["log2_traces"]["ideal"] == pytest.approx(
         -7 * np.log2(result["snr"]["hi"])
     )
-    assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("<img") == 9
+    assert (tmp_path / "out" / "report.html").read_text(encoding="utf-8").count("<img") == 7

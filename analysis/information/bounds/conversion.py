@@ -23,7 +23,6 @@ MASKS_ON = "profile_masked"
 # What can stand in the way of a figure.
 NOISE = "noise alone could give the SNR that was measured"
 MASKED = "the profiled traces were masked"
-NOT_LINEAR = "the leak is not a weighted sum of bits"
 # An SNR counts as more than another from this ratio on, once noise is allowed for.
 CLEARLY_MORE = 1.25
 MOST_GAIN = 1e12
@@ -80,17 +79,18 @@ def of_all_samples(measured: SnrResult, regression: RegressionResult | None) -> 
     if masked := _masked(traces, variable):
         notices = (*measured.warnings, *masked)
         return ShareSnr(measured.snr, _measured_at(measured), MASKED, notices)
-    if regression is None and variable.n_classes > 2:
-        (regression,) = run(traces, [Regression(replace(variable, model="value"), DEFAULT_ALPHA)])
-    if regression and (joined := _joins_bits(measured, regression)):
-        notices = (*measured.warnings, *joined)
-        return ShareSnr(measured.snr, _measured_at(measured), NOT_LINEAR, notices)
-    found = profile_share(traces, variable)
+    joined = bool(regression and _joins_bits(measured, regression))
+    found = profile_share(traces, variable, joins_bits=joined)
     seen = measured.significant or (regression and regression.significant)
     if not seen and found.p >= DEFAULT_ALPHA:
         # A wrong key or variable looks the same, so a limit from noise alone could be far too low.
         return ShareSnr(measured.snr, _measured_at(measured), NOISE, measured.warnings)
-    return ShareSnr(found.snr, str(found), None, measured.subject.warnings, found)
+    message = (
+        f"The leak of {found.variable} is no weighted sum of its bits. The bound counts that, but "
+        "shares that lie in one word may be joined too, and lose order: test them with `ttest`."
+    )
+    notices = (*measured.subject.warnings, *[Notice("leak_not_linear", message)] * found.joins_bits)
+    return ShareSnr(found.snr, str(found), None, notices, found)
 
 
 def of_one_bit(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
@@ -118,7 +118,7 @@ def of_one_bit(measured: SnrResult, regression: RegressionResult | None) -> Shar
     )
     notices = (*measured.warnings, *regression.warnings)
     if joined := _joins_bits(measured, regression):
-        return ShareSnr(snr, source, NOT_LINEAR, (*notices, *joined))
+        return ShareSnr(snr, source, "the leak is not a weighted sum of bits", (*notices, *joined))
     return ShareSnr(snr, source, _obstacle(measured, regression.significant), notices)
 
 
@@ -180,8 +180,8 @@ def _joins_bits(measured: SnrResult, regression: RegressionResult) -> list[Notic
         return []
     message = (
         f"The SNR of {measured.variable} is {measured.snr:.3g}, but its bits explain only "
-        f"{regression.snr:.3g}. Such a leak joins bits, and may join shares, so no figure for "
-        "one-bit shares follows from it."
+        f"{regression.snr:.3g}. Such a leak joins bits, and may join shares, which the exact "
+        "method cannot model."
     )
     return [Notice("leak_not_linear", message)]
 

@@ -146,9 +146,10 @@ class FanoBound(BoundResult):
         lines, figures = [self.headline(), self.premise()], self.log2_traces
         lines += [self.snr_source] if self.profile else []
         shown = readable(figures[self.lead])
+        also = "also " * (self.security_order < self.lead_order)
         conditions = {
             "reduced": f"If the order falls to {self.security_order}",
-            "horizontal": f"If an attack uses {self.adversaries['horizontal']}",
+            "horizontal": f"If an attack {also}uses every operation of {self.operations.name}",
         }
         for name, condition in conditions.items():
             if figures[name] < figures[self.lead] and readable(figures[name]) != shown:
@@ -192,7 +193,11 @@ class FanoBound(BoundResult):
         elif found:
             reached = found.held_out * found.gain
             hoped = self.log2_traces_at(max(reached, 1e-15))[self.lead]
-            if math.isfinite(found.snr) and hoped > self.log2_lead + COSTLY_DOUBT:
+            if (
+                math.isfinite(found.snr)
+                and not found.joins_bits
+                and hoped > self.log2_lead + COSTLY_DOUBT
+            ):
                 message = (
                     f"The profile leaves one share's SNR anywhere from {reached:.3g} to "
                     f"{found.snr:.3g}, and the bound takes the worst. {fix}"

@@ -42,12 +42,10 @@ class Fit:
     degrees: int
 
     @classmethod
-    def of(cls, products: CrossProducts, n_bits: int) -> Self:
-        """`products` are those of the bits, followed by the columns."""
-        count, means = int(products.count), products.means()
-        scales = np.sqrt(products.variances()[n_bits:])
-        scales[scales == 0] = 1
-        covariances = products.covariances(slice(0, len(means)))
+    def of(cls, count: int, means: np.ndarray, covariances: np.ndarray, n_bits: int) -> Self:
+        """The `means` and `covariances` are those of the bits, followed by the columns."""
+        variances = covariances.diagonal()[n_bits:]
+        scales = np.sqrt(np.where(variances > 0, variances, 1))
         inverse = independent_inverse(covariances[:n_bits, :n_bits])
         with_bits, inflation = covariances[:n_bits, n_bits:], inverse.diagonal() / count
         steps, degrees = inverse @ with_bits, count - 1 - int(np.count_nonzero(inflation))
@@ -90,14 +88,10 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Fits:
-    """The fit to all traces, and to each of two parts. `parts` is empty if one has no traces.
-
-    `credited` is the share of the noise that is sure to hide a leak, as far as that was checked.
-    """
+    """The fit to all traces, and to each of two parts. `parts` is empty if one has no traces."""
 
     whole: Fit
     parts: tuple[Fit, ...]
-    credited: float = 1.0
 
     @property
     def held_out(self) -> np.ndarray:
@@ -177,13 +171,17 @@ class Discriminant(Statistic[Fits]):
 
     def measure(self) -> Curves:
         """The samples are never taken in windows, so nothing has to be joined."""
-        return self.state()
+        whole = copy.deepcopy(self._parts[0])
+        whole.merge(self._parts[1])
+        whole.variances()  # It refuses sums that overflowed.
+        sets = [whole, *self._parts] if all(each.count for each in self._parts) else [whole]
+        return {
+            "counts": np.array([each.count for each in sets]),
+            "means": np.array([each.means() for each in sets]),
+            "covariances": np.array([each.covariances(slice(len(each.pivots))) for each in sets]),
+        }
 
     def conclude(self, curves: Curves, subject: Subject) -> Fits:
-        seen = self.fresh()
-        seen.restore(curves)
-        whole = copy.deepcopy(seen._parts[0])
-        whole.merge(seen._parts[1])
-        parts = seen._parts if all(each.count for each in seen._parts) else []
-        fits = [Fit.of(each, self._n_bits) for each in (whole, *parts)]
-        return Fits(fits[0], tuple(fits[1:]))
+        sets = zip(curves["counts"].tolist(), curves["means"], curves["covariances"], strict=True)
+        whole, *parts = (Fit.of(*each, n_bits=self._n_bits) for each in sets)
+        return Fits(whole, tuple(parts))

@@ -109,7 +109,22 @@ class CovarianceLeak(NamedTuple):
         return cls(*map(float, (max(0, snr), upper, peak, special.chdtrc(pairs, statistic))))
 
 
-def _noncentrality_limit(statistic: np.ndarray, rank: int, degrees: np.ndarray) -> np.ndarray:
+def joined_leak(statistic: np.ndarray, degrees: np.ndarray, n_traces: int) -> tuple[float, float]:
+    """Return an upper limit on the share of the noise that the classes of any one byte explain.
+
+    With it comes the chance that noise alone would give as much.
+    """
+    tested = degrees >= 1
+    if not tested.any():
+        return 0.0, 1.0
+    statistic, degrees = statistic[tested], degrees[tested]
+    limits = _noncentrality_limit(statistic, degrees, np.array([1e9]))
+    return limits.max() / n_traces, min(1.0, special.chdtrc(degrees, statistic).min() * len(limits))
+
+
+def _noncentrality_limit(
+    statistic: np.ndarray, rank: np.ndarray | int, degrees: np.ndarray
+) -> np.ndarray:
     from scipy import stats  # It takes a while to import.
 
     # Less than noise gives on average is luck, and earns no lower limit.

@@ -12,9 +12,10 @@ from ....traces import TraceSet
 from ....traces.views import Selection
 from ...results import json_number
 from ...runner import run
+from ...thresholds import DEFAULT_ALPHA
 from ..variables import Variable
 from .discriminant import Discriminant, Fit
-from .limits import CONFIDENCE, CovarianceLeak, Evidence, Limits
+from .limits import CONFIDENCE, CovarianceLeak, Evidence, Limits, joined_leak
 from .residues import EFFICIENCY, Residues
 
 # The samples that are fitted together. The time for each sample grows with it.
@@ -49,6 +50,7 @@ class ShareProfile:
     peak: float = 0.0
     held_out: float = 0.0
     gain: float = 1.0
+    joins_bits: bool = False
     p: float = 1.0
 
     @property
@@ -75,6 +77,8 @@ class ShareProfile:
         )
         if self.in_variance > self.in_mean / 10:
             text += f" The limit has {self.in_variance:.3g} for a leak in the variance."
+        if self.joins_bits:
+            text += " The limit takes in a leak that joins the bits of a byte."
         if self.gain > 1:
             text += f" Only {100 / self.gain:.3g}% of the noise counts as steady and Gaussian."
         return text
@@ -96,11 +100,15 @@ class _Window:
     sizes: Evidence
     where: tuple[np.ndarray, np.ndarray]
     along: Evidence
+    joined: np.ndarray
     gain: float
 
 
-def profile_share(traces: TraceSet, named: Variable) -> ShareProfile:
-    """Profile every bit of every byte of `named`, in two passes for each window of samples."""
+def profile_share(traces: TraceSet, named: Variable, *, joins_bits: bool = False) -> ShareProfile:
+    """Profile every bit of every byte of `named`, in two passes for each window of samples.
+
+    `joins_bits` says that the leak is already known to be no weighted sum of bits.
+    """
     variable = named.with_neighbours(traces)
     n_windows = -(-traces.n_samples // WINDOW)
     widest = -(-traces.n_samples // n_windows)
@@ -109,7 +117,10 @@ def profile_share(traces: TraceSet, named: Variable) -> ShareProfile:
     if len(traces) < least:
         return ShareProfile(*facts)
     edges = [traces.n_samples * at // n_windows for at in range(n_windows + 1)]
-    windows = [_window(traces, variable, slice(*span)) for span in pairwise(edges)]
+    windows = [
+        _window(traces, variable, named.byte - variable.byte, slice(*span))
+        for span in pairwise(edges)
+    ]
     means = Limits.of([each.means for each in windows])
     sizes = Limits.of([each.sizes for each in windows])
     n_bits = max(1, np.count_nonzero(means.upper))
@@ -118,6 +129,11 @@ def profile_share(traces: TraceSet, named: Variable) -> ShareProfile:
     bit = int(means.upper.argmax())
     telling = max(windows, key=lambda each: each.means.statistic[bit])
     in_mean, held_out = telling.gain * means.upper[bit], means.held_out[bit]
+    statistic, degrees = np.sum([each.joined for each in windows], axis=0)
+    joined, p_joined = joined_leak(statistic, degrees, len(traces))
+    if joins_bits := joins_bits or p_joined < DEFAULT_ALPHA:
+        # Any one bit may switch all of that leak, which was also taken for noise.
+        in_mean = (in_mean + telling.gain * joined) / max(1 - joined, 1 / HIGHEST_SNR**2)
     in_variance = sizes.upper[bit] / EFFICIENCY
     peak = Limits.of([telling.along]).upper[bit] / EFFICIENCY
 
@@ -145,15 +161,16 @@ def profile_share(traces: TraceSet, named: Variable) -> ShareProfile:
         peak=float(min(peak, in_variance)),
         held_out=float(held_out),
         gain=telling.gain,
-        p=min(1.0, float(min(means.p.min(), sizes.p.min())) * 2 * n_bits),
+        joins_bits=bool(joins_bits),
+        p=float(min(1, 3 * min(means.p.min() * n_bits, sizes.p.min() * n_bits, p_joined))),
     )
 
 
-def _window(traces: TraceSet, variable: Variable, span: slice) -> _Window:
+def _window(traces: TraceSet, variable: Variable, named: int, span: slice) -> _Window:
     window = Selection(traces, samples=span)
     (means,) = run(window, [Discriminant(variable)])
     strongest = int(means.whole.snr.argmax())
-    (sizes,) = run(window, [Residues(variable, window, means.whole, strongest)])
+    (sizes,) = run(window, [Residues(variable, window, means.whole, strongest, named)])
 
     def where(fit: Fit) -> np.ndarray:
         """Return the start of the COVARIANCE_WINDOW in which each bit makes its largest steps."""
@@ -167,6 +184,7 @@ def _window(traces: TraceSet, variable: Variable, span: slice) -> _Window:
         sizes=Evidence.of(sizes),
         where=(where(means.whole), where(sizes.whole)),
         along=Evidence.of_column(sizes.whole, -1),
+        joined=sizes.joined,
         gain=float(1 / sizes.credited),
     )
 

@@ -1,11 +1,11 @@
-"""What a linear fit leaves over: whether its size follows a bit, and how much of it to credit."""
+"""What a linear fit leaves over: whether it still leaks, and how much of it counts as noise."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from ....traces import TraceSet
 from ...passes.checksums import lots
@@ -24,6 +24,19 @@ EFFICIENCY = 0.8836
 DITHER = 1 / 3
 # A drift shows in the means of this many runs of traces.
 RUNS = 128
+# Each takes 256 sums a sample.
+MOST_BYTES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Leftover(Fits):
+    """The fits are of the residues' sizes. `credited` is the share of the noise that is steady and
+    Gaussian. For each byte, `joined` has Pillai's statistic of the residues in its 256 classes, and
+    that statistic's degrees of freedom: it shows a leak that is no weighted sum of bits.
+    """
+
+    credited: float
+    joined: np.ndarray
 
 
 class Residues(Discriminant):
@@ -31,10 +44,12 @@ class Residues(Discriminant):
 
     The first columns are the samples', and the last is that of the discriminant of `bit`. It also
     watches the shape and the drift of the noise in that discriminant, and in the sample that tells
-    most of the bit.
+    most of the bit; and it sums the residues by the value of each byte, from byte `first` on.
     """
 
-    def __init__(self, variable: Variable, traces: TraceSet, fit: Fit, bit: int) -> None:
+    def __init__(
+        self, variable: Variable, traces: TraceSet, fit: Fit, bit: int, first: int
+    ) -> None:
         super().__init__(variable)
         self._steps, self._intercepts, self._scales = fit.steps, fit.intercepts, fit.scales
         variances, directions = fit.spectrum
@@ -50,6 +65,10 @@ class Residues(Discriminant):
         # For each of the two, the count, the sum and the squares of each run.
         self._runs = np.zeros((2, 3, RUNS))
         self._histograms = np.zeros((2, len(CENTRES)), np.int64)
+        first = max(0, min(first, variable.n_bytes - MOST_BYTES))
+        self._bytes, self._rank = slice(first, first + MOST_BYTES), fit.rank
+        # Each class's sums, and then its count.
+        self._classes = np.zeros((256 * min(variable.n_bytes, MOST_BYTES), len(variances) + 1))
 
     @staticmethod
     def n_columns(n_samples: int) -> int:
@@ -57,17 +76,19 @@ class Residues(Discriminant):
         return n_samples + min(n_samples, COMPONENTS) + sums + 1
 
     def bytes_for_pairs(self, n_samples: int) -> int:
-        return super().bytes_for_pairs(self.n_columns(n_samples))
+        return super().bytes_for_pairs(self.n_columns(n_samples)) + 3 * self._classes.nbytes
 
     def fresh(self) -> Self:
         fresh = super().fresh()
         fresh._histograms, fresh._runs = np.zeros_like(self._histograms), np.zeros_like(self._runs)
+        fresh._classes = np.zeros_like(self._classes)
         return fresh
 
     def _values(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> np.ndarray:
         residues = (samples - self._intercepts - bits @ self._steps) / self._scales
         self._watch(watched := residues @ self._watched, indices)
         white, n_samples = residues @ self._whitening, samples.shape[1]
+        self._add_to_classes(bits, np.c_[white[:, :n_samples], np.ones(len(white))])
         sums = [
             np.add.reduceat(white[:, :n_samples], range(0, n_samples, width), axis=1)
             / math.sqrt(width)
@@ -76,6 +97,13 @@ class Residues(Discriminant):
         ]
         # In float32, the rounding that is left of a sample without noise adds up to nothing.
         return np.log(1 + np.hstack([white, *sums, watched[:, :1]], dtype=np.float32) ** 2)
+
+    def _add_to_classes(self, bits: np.ndarray, rows: np.ndarray) -> None:
+        values = np.packbits(bits, axis=1, bitorder="little")[:, self._bytes]
+        classes = values + 256 * np.arange(values.shape[1])
+        places = classes.ravel(), np.arange(len(rows)).repeat(values.shape[1])
+        shape = len(self._classes), len(rows)
+        self._classes += sparse.csr_array((np.ones(values.size), places), shape) @ rows
 
     def _watch(self, watched: np.ndarray, indices: np.ndarray) -> None:
         normal = special.ndtri((lots(indices).astype(np.uint32) + 0.5) / 2**32)
@@ -89,16 +117,35 @@ class Residues(Discriminant):
         super().merge(other)
         self._histograms += other._histograms
         self._runs += other._runs
+        self._classes += other._classes
 
     def state(self) -> State:
-        return super().state() | {"histograms": self._histograms, "runs": self._runs}
+        return super().state() | self._own()
+
+    def measure(self) -> Curves:
+        return super().measure() | self._own()
+
+    def _own(self) -> State:
+        return {"histograms": self._histograms, "runs": self._runs, "classes": self._classes}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._histograms, self._runs = state["histograms"], state["runs"]
+        self._classes = state["classes"]
 
-    def conclude(self, curves: Curves, subject: Subject) -> Fits:
+    def conclude(self, curves: Curves, subject: Subject) -> Leftover:
         each = zip(curves["histograms"], self._dither, curves["runs"], strict=True)
         # A drift can also show as a shape. It then counts twice, which errs on the safe side.
         credited = min(gaussian_share(*shape) * steady_share(*runs) for *shape, runs in each)
-        return replace(super().conclude(curves, subject), credited=max(credited, NOISE_FREE))
+        fits = super().conclude(curves, subject)
+
+        classes = curves["classes"].reshape(len(self._classes) // 256, 256, -1)
+        counts, squares = classes[..., -1], np.sum(classes[..., :-1] ** 2, axis=2)
+        fitted = 1 + np.count_nonzero(fits.whole.inflation.reshape(-1, 8)[self._bytes], axis=1)
+        # The fit to the other bytes has taken its share of the residues' freedom.
+        free = (np.count_nonzero(counts, axis=1) - fitted) / (counts.sum(axis=1) - fitted)
+        joined = (
+            np.sum(squares / np.maximum(counts, 1), axis=1),
+            free * fits.whole.degrees * self._rank,
+        )
+        return Leftover(fits.whole, fits.parts, max(credited, NOISE_FREE), np.array(joined))

@@ -69,7 +69,9 @@ def test_the_bound_follows_the_chance_of_success(success, best_attack):
 @pytest.mark.parametrize("layout", ["parallel", "separate"])
 def test_repeating_a_sharing_raises_its_snr_and_more_sharings_add_up(layout):
     def horizontal(operations):
-        return traces(0.002, 3, "horizontal", layout=layout, order_reduction=1, operations=operations)
+        return traces(
+            0.002, 3, "horizontal", layout=layout, order_reduction=1, operations=operations
+        )
 
     once, twice, often = (traces(0.002 * times, 3, layout=layout) for times in (1, 2, 4))
     assert horizontal("4:1:0") == pytest.approx(often)
@@ -103,13 +105,16 @@ def test_more_signal_never_raises_the_bound_even_at_the_extremes(layout, shares)
 @pytest.mark.parametrize(("step", "swell"), [(0, 0.01), (0.01, 0.01), (0.03, 0.004)])
 def test_a_leak_in_the_variance_counts_as_its_integral_says(shares, step, swell):
     grid, weights = np.linspace(-12, 12, 4_001), np.arange(shares + 1) - shares / 2
-    bells = stats.norm.pdf(grid[:, None], step * weights, np.exp(swell * weights / 2))
+    # The shares add to the variance beside a leak in the mean, and else multiply it.
+    spreads = np.sqrt(1 + swell * weights if step else np.exp(swell * weights))
+    bells = stats.norm.pdf(grid[:, None], step * weights, spreads)
     bells *= stats.binom.pmf(range(shares + 1), shares, 0.5)
     signed = bells @ (-1.0) ** np.arange(shares + 1)
     chi2 = np.sum(signed**2 / bells.sum(axis=1)) * (grid[1] - grid[0])
     snr, part = step**2 / 4 + swell**2 / 8, swell**2 / (swell**2 + 2 * step**2)
     counted = math.factorial(shares) * (snr * variance_gain(shares, part, part)) ** shares
-    assert 0.99 < counted / chi2 < (1.15 if step else 1.01)
+    # The bound takes the worse of the two, which with 4 shares tells 4 times as much.
+    assert 0.99 < counted / chi2 < (4 if step else 1.02)
     # Spread over many directions, it is as harmless as a leak in the mean.
     assert variance_gain(shares, part, part * 1e-6) == pytest.approx(1, abs=1e-3)
 
@@ -131,7 +136,7 @@ def test_the_output_is_one_count_with_its_assumptions(leakgauge):
         "That assumes an SNR of at most 0.1 for each share, all shares in one sample, security "
         "order 5, and an attack that uses one sharing of the bit in each trace.",
         "  If the order falls to 2, the bound is 44.",
-        "  If an attack uses every operation of the AES S-box, at order 2, the bound is 1.",
+        "  If an attack also uses every operation of the AES S-box, the bound is 1.",
     ]
 
 

@@ -163,20 +163,36 @@ def test_noise_alone_gives_no_bound_and_no_noise_gives_one_trace(rng):
     assert (clean.to_json()["traces"], clean.to_json()["snr"]) == (1, 1e308)
 
 
-def test_a_leak_that_joins_bits_gets_no_bound(rng):
-    values = rng.integers(0, 256, 20_000, np.uint8)
-    leak = 0.2 * (values & 1) + ((values >> 1 ^ values >> 2) & 1) + rng.normal(size=20_000)
-    result = bounded(leak[:, None], values, "value")
-    assert result.log2_traces is None and "leak_not_linear" in codes(result)
+@pytest.mark.parametrize("joined", [0, 0.6])
+def test_a_leak_that_joins_the_bits_of_any_byte_counts(joined, rng):
+    values = rng.integers(0, 256, (30_000, 2), np.uint8)
+    leaks = 0.2 * (values[:, 0] & 1), joined * ((values[:, 1] >> 1 ^ values[:, 1] >> 2) & 1)
+    result = bounded(np.transpose(leaks) + rng.normal(size=(30_000, 2)), values)
+    assert 1 < result.snr / ((0.2**2 + joined**2) / 4) < 1.5
+    assert codes(result) == ["leak_not_linear"] * bool(joined)
 
 
 def test_the_command_bounds_a_leak_that_no_single_mean_shows(leakgauge, rng):
     samples, values, _ = planted("variance", 20_000, rng)
     np.save("t.npy", samples)
     np.save("v.npy", values)
-    result = leakgauge(*"bound t.npy --column v=v.npy --variable v:0 --shares 1 --json".split()).json
+    words = "bound t.npy --column v=v.npy --variable v:0 --shares 1 --json"
+    result = leakgauge(*words.split()).json
     assert (result["profile"]["strongest"], result["warnings"]) == ("bit 0 of v:0", [])
     assert 10 < result["traces"] < 25
+
+
+def test_a_checkpoint_of_an_estimate_has_the_bounds_first_passes(leakgauge, rng):
+    """The power method makes the passes that version 0.1.0 made by default, in that order."""
+    samples, values, _ = planted("unequal", 5_000, rng)
+    np.save("t.npy", samples + 2 * (values[:, None] & 1) * ONE)
+    np.save("v.npy", values)
+    words = "bound t.npy --column v=v.npy --variable v:0 --model bit:0 --shares 2 --json"
+    assert leakgauge(*words.split(), "--method", "power", "--checkpoint", "pass.h5").status == 0
+    for _ in range(2):
+        resumed = leakgauge(*words.split(), "--checkpoint", "pass.h5")
+        assert "holds 5,000 of the 5,000" in resumed.err
+        assert resumed.json["traces"] == pytest.approx(leakgauge(*words.split()).json["traces"])
 
 
 def test_a_column_that_is_not_all_bytes_is_profiled_at_the_named_one(rng):

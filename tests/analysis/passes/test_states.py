@@ -25,6 +25,8 @@ from leakgauge.analysis.detection.ttest.family import Family
 from leakgauge.analysis.detection.ttest.rules import TESTS
 from leakgauge.analysis.detection.unfilled import UnfilledRuns
 from leakgauge.analysis.health import HealthChecks
+from leakgauge.analysis.information.share.discriminant import Discriminant
+from leakgauge.analysis.information.share.residues import Residues
 from leakgauge.analysis.information.snr import Snr
 from leakgauge.analysis.information.variables import Variable
 from leakgauge.analysis.looking.overview import _MeanAndSpread
@@ -39,6 +41,7 @@ from leakgauge.traces import open_traces
 
 BIT, DEAL = Variable("plaintext", 0, "bit:0"), Deal(2, sets_aside=True)
 SBOX = AesRound(Variable("sbox", 0, "weight"))
+BYTES = Variable("plaintext", 0, "value", 2)
 N_TRACES = 1_500
 
 MAKERS = {
@@ -54,6 +57,10 @@ MAKERS = {
     "snr": lambda _: Snr(BIT, 1e-5),
     "snr of a run": lambda _: Snr(Variable("plaintext", 0, "weight", 3), 1e-5),
     "regression": lambda _: Regression(Variable("plaintext", 0, "value"), 1e-5),
+    "discriminant": lambda _: Discriminant(BYTES),
+    "residues": lambda traces: Residues(
+        BYTES, traces, run(traces, [Discriminant(BYTES)])[0].whole, 0, 0
+    ),
     "cpa": lambda _: Cpa(SBOX),
     "second-order cpa": lambda _: SecondOrderCpa(SBOX),
     "certification": lambda traces: Certification(BIT, traces, "pearson", 2, 1e-5),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...analysis.detection.caveats import listed
 from ...analysis.information.bounds.operations import Operations
+from ...analysis.information.bounds.result import readable
 from ...errors import Notice
 from ..findings import EMULATED, Findings
 from .config import HighOrderConfig
@@ -138,7 +139,8 @@ class HighOrder(Findings):
         found = f"The noise that was chosen gives a word an SNR of {self.regression.snr:.3g}."
         if not self.limit:
             return f"{found} Without a security order there is no bound."
-        return f"{found} {self.limit.sentence()}"
+        alone = readable(self.limit.log2_traces_at(self.limit.snr)["reduced"])
+        return f"{found} {self.limit.sentence()} For one sharing alone, the bound is {alone}."
 
     @property
     def warnings(self) -> tuple[Notice, ...]:

@@ -150,9 +150,7 @@ def test_at_a_high_snr_the_power_method_claims_more_than_the_exact_one():
     assert round(2 ** exact.log2_traces["one_tuple"]) == 101
 
 
-@pytest.mark.parametrize(
-    ("method", "factor"), [("fano", None), ("power", None), ("exact", None), ("exact", 2.5)]
-)
+@pytest.mark.parametrize(("method", "factor"), [("power", None), ("exact", None), ("exact", 2.5)])
 def test_what_a_target_needs_reaches_it_and_no_less_does(method, factor):
     def bits(name, ratio, shares):
         return bound(ratio, shares=shares, method=method, order_reduction=factor).log2_traces[name]

@@ -6,7 +6,7 @@ Piantanida, "Best Information is Most Successful").
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -192,7 +192,9 @@ class FanoBound(BoundResult):
             notices.append(Notice("profile_too_small", message))
         elif found:
             reached = found.held_out * found.gain
-            hoped = self.log2_traces_at(max(reached, 1e-15))[self.lead]
+            # A leak in the variance that is only not ruled out may well be absent.
+            plain = self if found.shows_variance else replace(self, profile=None)
+            hoped = plain.log2_traces_at(max(reached, 1e-15))[self.lead]
             if (
                 math.isfinite(found.snr)
                 and not found.joins_bits

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any
 
 from ....errors import InputError
@@ -85,20 +86,29 @@ def needs(bound: BoundResult, order_of: OrderRule, bits: float) -> Needs:
 
 
 def _least_shares(bound: BoundResult, name: str, order_of: OrderRule, bits: float) -> int | None:
-    def reaches(shares: int) -> bool:
-        tried = replace(bound, shares=shares, security_order=order_of(shares))
-        return tried.log2_traces_at(bound.snr)[name] >= bits
-
     # A share that adds no order only adds leaks.
     counts = sorted({order_of(count): count for count in range(bound.most_shares, 0, -1)}.values())
-    low, size = 0, 1
+
+    @cache
+    def bits_at(place: int) -> float:
+        tried = replace(bound, shares=counts[place], security_order=order_of(counts[place]))
+        return tried.log2_traces_at(bound.snr)[name]
+
     # Large counts are slow to compute, so the search doubles its way up before it halves.
-    while low < len(counts):
-        high = min(low + size, len(counts)) - 1
-        if reaches(counts[high]):
-            return counts[bisect_left(counts, True, low, high, key=reaches)]
-        low, size = high + 1, 2 * size
-    return None
+    places = sorted(
+        {min(2**power, len(counts)) - 1 for power in range(len(counts).bit_length() + 1)}
+    )
+    high = next((place for place in places if bits_at(place) >= bits), None)
+    if high is None:
+        # Where each share also adds handlings, the traces peak, maybe between two of those.
+        best = max(places, key=bits_at)
+        around = range(best // 2, min(2 * best + 1, len(counts) - 1))
+        high = around.start + bisect_left(
+            around, True, key=lambda at: bits_at(at + 1) <= bits_at(at)
+        )
+    if bits_at(high) < bits:
+        return None
+    return counts[bisect_left(range(high), bits, key=bits_at)]
 
 
 def _highest_snr(bound: BoundResult, name: str, bits: float) -> float | None:

@@ -47,9 +47,9 @@ def plot_bound(result: FanoBound) -> Plot:
     counts = np.array([best_attack.simulated(*each) for each in attacks], float)
     # The approximation is drawn where simulation takes too long.
     normal[np.isfinite(counts)] = np.nan
-    label = f"best attack on one sharing, order {order}"
+    label = f"best attack, one sharing, order {order}"
     panel.plot(snrs, np.log10(counts), "x", color=GREEN, markersize=5, label=f"{label}: simulated")
-    panel.plot(snrs, normal, color=GREEN, linewidth=1.1, label=f"{label}: normal approximation")
+    panel.plot(snrs, normal, color=GREEN, linewidth=1.1, label=f"{label}: approximated")
     _draw_target(panel, result, digits)
     panel.yaxis.set_major_locator(MaxNLocator(integer=True))
     panel.yaxis.set_major_formatter("$10^{{{x:.0f}}}$")
@@ -65,8 +65,13 @@ def plot_sharing_information(result: FanoBound) -> Plot:
 
 
 def _distinct(result: FanoBound) -> dict[str, str]:
-    same = "reduced" if result.security_order == result.shares - 1 else None
-    return {name: text for name, text in result.adversaries.items() if name != same}
+    """Return short names for the adversaries whose curves differ."""
+    order, names = result.security_order, {"ideal": f"one sharing, order {result.shares - 1}"}
+    if order < result.shares - 1:
+        names["reduced"] = f"one sharing, order {order}"
+    if result.operations.handled(result.shares) != {1: 1}:
+        names["horizontal"] = f"all operations, order {order}"
+    return names
 
 
 def _one_share_hi(snr: float) -> float:
@@ -120,7 +125,8 @@ def _plot_information(
     plot, (panel,) = figures.new_plot()
     for (text, bits), style in zip(curves.items(), STYLES, strict=False):
         digits = np.array(bits) * math.log10(2)
-        _draw(panel, snrs, digits, at, style, f"{text}: $10^{{{digits[at]:.2f}}}$ bits")
+        size = f"$10^{{{digits[at]:.2f}}}$ bits" if round(digits[at], 2) else "1 bit"
+        _draw(panel, snrs, digits, at, style, f"{text}: {size}")
     _finish(panel, result, snrs[at], "log10 of the information in bits")
     return plot
 

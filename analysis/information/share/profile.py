@@ -37,7 +37,7 @@ class ShareProfile:
     At most `peak` of the second lies in one direction. `in_mean` is `gain` times what was fitted,
     for noise that drifts or is not Gaussian. `held_out` is the SNR that was reached, free of the
     bias of fitting. `p` is the chance that noise alone would show as much. With under
-    `least_traces`, nothing limits the SNR.
+    `least_traces`, nothing limits the SNR. The flags say which other kinds of leak were seen.
     """
 
     variable: str
@@ -50,6 +50,7 @@ class ShareProfile:
     peak: float = 0.0
     held_out: float = 0.0
     gain: float = 1.0
+    shows_variance: bool = False
     joins_bits: bool = False
     p: float = 1.0
 
@@ -75,7 +76,7 @@ class ShareProfile:
             f"{self.variable}, from {samples} of {self.n_traces:,} traces. On held-out traces it "
             f"reached {self.held_out:.3g}."
         )
-        if self.in_variance > self.in_mean / 10:
+        if self.shows_variance:
             text += f" The limit has {self.in_variance:.3g} for a leak in the variance."
         if self.joins_bits:
             text += " The limit takes in a leak that joins the bits of a byte."
@@ -161,6 +162,7 @@ def profile_share(traces: TraceSet, named: Variable, *, joins_bits: bool = False
         peak=float(min(peak, in_variance)),
         held_out=float(held_out),
         gain=telling.gain,
+        shows_variance=leak is not None,
         joins_bits=bool(joins_bits),
         p=float(min(1, 3 * min(means.p.min() * n_bits, sizes.p.min() * n_bits, p_joined))),
     )

@@ -119,6 +119,19 @@ def test_a_leak_in_the_variance_counts_as_its_integral_says(shares, step, swell)
     assert variance_gain(shares, part, part * 1e-6) == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.parametrize("name", ["ideal", "horizontal"])
+def test_what_a_target_needs_reaches_it_and_no_less_does(name):
+    """Against a horizontal attack the traces peak, since each share adds handlings."""
+    settings = {"layout": "separate", "order_reduction": 1, "operations": "3:0:1"}
+    each = [traces(0.02, shares, name, **settings) for shares in range(1, 31)]
+    best = int(np.argmax(each))
+    assert (best < 29) == (name == "horizontal")
+    target = math.log2(each[best]) - 1e-3
+    need = bound(0.02, shares=4, target_bits=target, **settings).needs.each[name]
+    assert need.shares == best + 1
+    assert math.log2(traces(need.snr, 4, name, **settings)) == pytest.approx(target, abs=1e-3)
+
+
 def test_the_plot_has_the_attack_above_the_bound_and_the_estimate_beside_them():
     lines = bound(0.1, shares=6).plot().axes[0].lines
     curves = [line.get_xydata() for line in lines if len(line.get_xdata()) > 2]

@@ -201,3 +201,6 @@ def test_the_benchs_exact_bound_is_within_a_bit_of_the_planted_noises(
             0.25 / noise**2, shares=8, method="exact", security_order=case.security_order
         )
         assert case.bounds["exact"].log2_traces == pytest.approx(planted.log2_traces, abs=1)
+        # The modelled bench leaks each sharing once.
+        assert 1 < case.bound.snr / planted.snr < 1.25
+        assert case.bound.log2_traces["horizontal"] == case.bound.log2_traces["reduced"]

@@ -87,7 +87,7 @@ def of_all_samples(measured: SnrResult, regression: RegressionResult | None) -> 
         return ShareSnr(measured.snr, _measured_at(measured), NOISE, measured.warnings)
     message = (
         f"The leak of {found.variable} is no weighted sum of its bits. The bound counts that, but "
-        "shares that lie in one word may be joined too, and lose order: test them with `ttest`."
+        "shares that lie in one word may be joined too, and lose order."
     )
     notices = (*measured.subject.warnings, *[Notice("leak_not_linear", message)] * found.joins_bits)
     return ShareSnr(found.snr, str(found), None, notices, found)

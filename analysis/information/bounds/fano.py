@@ -128,14 +128,16 @@ class FanoBound(BoundResult):
 
     def premise(self) -> str:
         """The assumptions of the leading figure, in a sentence."""
-        noise = f"an SNR of at most {self.snr:.3g} for each share"
+        noise = f"assumes an SNR of at most {self.snr:.3g} for each share,"
         if not math.isfinite(self.snr):
-            noise = "no noise"
+            noise = "credits no noise, and assumes"
         uses = "one sharing of the bit in each trace"
         if self.lead == "horizontal":
             uses = f"every operation of {self.operations.name}"
-        masking = f"{sharing.LAYOUTS[self.layout]}, security order {self.lead_order}, "
-        return f"That assumes {noise}, {masking * (self.shares > 1)}and an attack that uses {uses}."
+        masking = f"{sharing.LAYOUTS[self.layout]}, security order {self.lead_order}, and "
+        if self.shares == 1:
+            masking = "and " * math.isfinite(self.snr)
+        return f"That {noise} {masking}an attack that uses {uses}."
 
     def sentence(self) -> str:
         return self.headline() if self.obstacle else f"{self.headline()} {self.premise()}"

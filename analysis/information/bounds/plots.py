@@ -155,7 +155,8 @@ def _draw(
 
 
 def _finish(panel: Axes, result: BoundResult, marked: float, ylabel: str) -> None:
-    panel.axvline(marked, color=GREY, linewidth=0.9, label=f"this SNR: {result.snr:.3g}")
+    own = f"{result.snr:.3g}" if math.isfinite(result.snr) else "without limit"
+    panel.axvline(marked, color=GREY, linewidth=0.9, label=f"this SNR: {own}")
     word = f" (the word's is {result.shares} times as much)" * isinstance(result, ExactBound)
     panel.set(xlabel=f"SNR of one share{word}", ylabel=ylabel)
     panel.margins(x=0)

@@ -69,7 +69,8 @@ class ShareProfile:
                 f"{self.variable} together, so the bound credits no noise."
             )
         if math.isinf(self.snr):
-            return f"The profile shows no noise that is sure to hide {self.strongest}."
+            cause = ": what joins a byte's bits can be as large as the noise" * self.joins_bits
+            return f"The profile shows no noise that is sure to hide {self.strongest}{cause}."
         samples = f"all {self.n_samples:,} samples" if self.n_samples > 1 else "one sample"
         text = (
             f"That SNR is a {CONFIDENCE:.0%} upper limit for {self.strongest}, the strongest of "

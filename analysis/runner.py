@@ -35,13 +35,16 @@ WORKING_COPIES = 2
 class _Setting:
     checkpoint: CheckpointFile | None = None
     cluster: Cluster | None = None
-    # A list, so that an inner block counts on with the outer one.
-    passes: list[int] = field(default_factory=list)
+    # For each numbered pass, the extra ones after it. An inner block counts on in the same list.
+    extras: list[int] = field(default_factory=lambda: [0])
 
-    def next_pass(self, *, again: bool) -> int:
-        if not again:
-            self.passes.append(len(self.passes))
-        return self.passes[-1]
+    def next_pass(self, *, extra: bool) -> tuple[int, int]:
+        """Return how many numbered passes came before, and which extra one this is, from 1."""
+        if extra:
+            self.extras[-1] += 1
+            return len(self.extras) - 1, self.extras[-1]
+        self.extras.append(0)
+        return len(self.extras) - 2, 0
 
 
 _setting: ContextVar[_Setting | None] = ContextVar("where passes run", default=None)
@@ -73,13 +76,13 @@ def run(
     statistics: Sequence[Statistic[Any]],
     *,
     memory: int | None = None,
-    again: bool = False,
+    extra: bool = False,
 ) -> list[Any]:
     """Return each statistic's result on `traces`. The statistics given serve as settings only.
 
     If their state would not fit in `memory` bytes (half of what is available), the samples are
     done in windows, one pass each. A statistic of pairs of samples is refused instead.
-    `again` marks a pass that repeats the last one on some of its traces.
+    An `extra` pass is one that depends on what others found. It takes no number in a checkpoint.
     """
     for statistic in statistics:
         statistic.check(traces)
@@ -89,8 +92,8 @@ def run(
     memory = min(memory, (cluster and cluster.memory()) or memory)
     width = min(_window_width(traces, statistics, memory), traces.n_samples)
     if setting.checkpoint:
-        number = setting.next_pass(again=again)
-        saved = SavedPass(setting.checkpoint, number, traces, statistics, width, again=again)
+        numbers = setting.next_pass(extra=extra)
+        saved = SavedPass(setting.checkpoint, numbers, traces, statistics, width)
         width, ordered = saved.width, in_turns(traces, saved.turns)
         # Milestones must follow the order of reading, or windows begun apart would differ in them.
         for statistic in statistics if ordered is not traces else ():

@@ -132,7 +132,7 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         # The short set goes first: whatever is wrong with it shows before the long one is taken.
         variable, profiled = config.profile.parsed(), sets.profiled(config.profile)
         _check_bound(config, sets.read or profiled)
-        found, _ = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
+        found = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
     result = config.ttest.run(sets.tested)
     if result.suspect_order:
         result = replace(result, instructions=instruction_namer(sets.tested))

@@ -32,25 +32,23 @@ Reread = Callable[[list[slice]], Iterable[Segment]]
 
 
 class SavedPass:
-    """Pass `number` of a command. Each of its windows of samples is a record in the file.
+    """One pass of a command. Each of its windows of samples is a record in the file.
 
-    A pass that is made `again` has records of its own. The first has vouched for its traces, so
-    where they do not fit, it starts anew.
+    `numbers` are the pass's own, and which extra pass before that it is, or 0. An extra pass
+    follows from others, so where its record does not fit, it starts anew.
     """
 
     def __init__(
         self,
         file: CheckpointFile,
-        number: int,
+        numbers: tuple[int, int],
         traces: TraceSet,
         statistics: Sequence[Statistic[Any]],
         width: int,
-        *,
-        again: bool = False,
     ) -> None:
-        self._file, self._number, self._traces = file, number, traces
+        self._file, (self._number, self._extra), self._traces = file, numbers, traces
         # Those that catch up come last, and only the others must be as they were saved.
-        self._again, self._n_fixed = again, sum(not each.catches_up for each in statistics)
+        self._n_fixed = sum(not each.catches_up for each in statistics)
         self._columns, self.width = columns_of(statistics), width
         self._options, self._stamps = _options(traces, statistics), stamps(traces)
         self._grows = all(statistic.can_grow for statistic in statistics)
@@ -60,7 +58,7 @@ class SavedPass:
         self._failure: InputError | None = None
         turns = []
         self._anew = False
-        self._anew = again and not self._still_fits()
+        self._anew = bool(self._extra) and not self._still_fits()
         if first := self._notes(0):
             turns = [tuple(each) for each in first["turns"]]
             self._require_same_options(first)
@@ -149,7 +147,8 @@ class SavedPass:
         return WAIT_PER_SECOND_SAVING * self._file.seconds_to_write
 
     def _name(self, window: int) -> str:
-        return f"pass-{self._number}{'-again' * self._again}-window-{window}"
+        extra = f"extra-{self._extra}-before-" * bool(self._extra)
+        return f"{extra}pass-{self._number}-window-{window}"
 
     def _still_fits(self) -> bool:
         if notes := self._notes(0):
@@ -165,7 +164,7 @@ class SavedPass:
         notes = None if self._anew else self._file.notes(self._name(window))
         if notes is None or self._grows or ends(notes["turns"])[-1] == len(self._traces):
             return notes
-        if self._number:
+        if self._number or self._extra:
             return None  # It follows from an earlier pass, which has vouched for the grown set.
         self._require_same_kind(notes["options"])
         raise self._refusal(

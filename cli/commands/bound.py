@@ -122,7 +122,7 @@ def bound(
 
         parsed = Variable.parse(variable, "value" if model is None else model)
         with running.applied():
-            findings, _ = profile_findings(parsed.usable(opened), parsed, DEFAULT_ALPHA)
+            findings = profile_findings(parsed.usable(opened), parsed, DEFAULT_ALPHA)
             findings = bounded(findings)
     else:
         findings = bounded(findings)

@@ -1,14 +1,12 @@
 """All that a bound needs to know of unmasked traces, and whether its model fits them."""
 
 from dataclasses import replace
-from typing import Any
 
 from ...analysis.certification import information
 from ...analysis.certification.perceived import LEAST_TRACES
 from ...analysis.detection.caveats import listed
 from ...analysis.information.bounds.conversion import profile
 from ...analysis.information.variables import Variable
-from ...analysis.statistic import Statistic
 from ...errors import Notice
 from ...traces import TraceSet
 from ..findings import Findings
@@ -22,16 +20,13 @@ def moments(numbers: list[int]) -> str:
 
 
 def profile_findings(
-    traces: TraceSet, variable: Variable, alpha: float, *beside: Statistic[Any], pi: bool = False
-) -> tuple[Findings, list[Any]]:
-    """Return the findings, and the results of the statistics `beside` from the first pass.
-
-    The PI is estimated if `pi` asks for it, or if the Gaussian model is rejected.
-    """
-    measured, regression, rest = profile(traces, variable, alpha, *beside)
+    traces: TraceSet, variable: Variable, alpha: float, *, pi: bool = False
+) -> Findings:
+    """The PI is estimated if `pi` asks for it, or if the Gaussian model is rejected."""
+    measured, regression = profile(traces, variable, alpha)
     found = Findings(snr=measured, regression=regression, profile_traces=traces)
     if not measured.significant:
-        return found, rest
+        return found
     certified = certify_profile(variable, traces, measured.sample, alpha)
     found = replace(found, profile_certification=certified)
     if rejected := certified.rejected_moments:
@@ -45,4 +40,4 @@ def profile_findings(
         family = "histogram" if rejected else "gaussian"
         perceived = information(traces, variable.label, variable.model, family=family)
         found = replace(found, information=perceived)
-    return found, rest
+    return found

@@ -196,7 +196,7 @@ def test_impossible_settings_are_refused(settings, message):
 
 def measured_bound(samples, values, model, method="exact"):
     traces = open_traces(samples, columns={"v": values})
-    measured, regression, _ = profile(traces, Variable.parse("v:0", model), 1e-5)
+    measured, regression = profile(traces, Variable.parse("v:0", model), 1e-5)
     return bound(measured, shares=4, method=method, regression=regression)
 
 

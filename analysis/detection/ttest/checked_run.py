@@ -25,17 +25,17 @@ def run_checked(
     If some traces turn out never to have been filled in, all is done again without them.
     """
 
-    def run_once(traces: TraceSet, *, again: bool) -> list[Any]:
+    def run_once(traces: TraceSet, *, extra: bool) -> list[Any]:
         test.check(traces)
         if family:
             family.check(traces)
         further = [family] if family and family.adds_something else []
-        found = run(traces, [test, HealthChecks(), UnfilledRuns(), *further], again=again)
+        found = run(traces, [test, HealthChecks(), UnfilledRuns(), *further], extra=extra)
         return found if further else [*found, None]
 
-    result, health, unfilled, scores = run_once(traces, again=False)
+    result, health, unfilled, scores = run_once(traces, extra=False)
     if len(unfilled.runs):
-        result, health, _, scores = run_once(unfilled.removed_from(traces), again=True)
+        result, health, _, scores = run_once(unfilled.removed_from(traces), extra=True)
     result = result.warned([*unfilled.notices(traces.name), *health.warnings])
     return replace(result, faults=Faults(not scores or scores.interleaved, health.copies)), scores
 

@@ -41,6 +41,10 @@ class Scores:
     pairs: np.ndarray | None = None
     denoised: bool = False
 
+    def has_places_of(self, other: "Scores") -> bool:
+        same = self.axis == other.axis and self.denoised == other.denoised
+        return same and self.pairs is other.pairs
+
 
 def z_scores(
     nested: Sequence[np.ndarray] | np.ndarray, least_variance: np.ndarray | float = 0

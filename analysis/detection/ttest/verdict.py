@@ -20,6 +20,8 @@ from .rules import Rules
 from .scores import Scores
 
 LISTED = 20
+# What crosses without trimming is listed again only if trimming makes it so many times stronger.
+NEWS = 1.2
 
 # Why an order is inconclusive. Each is also the code of a warning. The first three are crossings.
 Reason = Literal[
@@ -269,15 +271,14 @@ class TTestVerdict(Detection):
     def _crossings(self) -> dict[int, list[Evidence]]:
         """Each order's strongest crossings, those beyond doubt first."""
         found: dict[int, list[Evidence]] = {order + 1: [] for order in range(self.tested[-1])}
-        judged = [(scores, self._judged(scores)) for scores in self.scores]
-        at_columns: dict[tuple[Any, ...], np.ndarray] = {}
-        for scores, kinds in judged:
-            key = scores.axis, scores.denoised, scores.pairs is None
-            at_columns[key] = at_columns.get(key, False) | kinds[None]
-        for scores, kinds in judged:
-            crossed = at_columns[scores.axis, scores.denoised, scores.pairs is None]
-            for doubt, among in kinds.items():
-                for each in self._listed(scores, among, crossed, doubt):
+        for scores in self.scores:
+            beside = [each for each in self.scores if each.has_places_of(scores)]
+            crossed = np.any([self._judged(each)[None] for each in beside], axis=0)
+            is_news = np.ones(scores.z.shape, bool)
+            for plain in (each for each in beside if each.test != scores.test == "trimmed"):
+                is_news = ~self._judged(plain)[None] | (abs(scores.z) > NEWS * abs(plain.z))
+            for doubt, among in self._judged(scores).items():
+                for each in self._listed(scores, among & is_news, crossed, doubt):
                     found[each.order].append(each)
         # Removing common noise spreads a leak over other samples, so it speaks only where it must.
         plain = (
@@ -285,7 +286,7 @@ class TTestVerdict(Detection):
         )
         lowest = min((each.order for each in plain if each.order in self.tested), default=np.inf)
         return {
-            order: _distinct([each for each in own if not each.denoised or order < lowest])
+            order: sorted((each for each in own if not each.denoised or order < lowest), key=_rank)
             for order, own in found.items()
         }
 
@@ -356,12 +357,3 @@ def _over(z: np.ndarray, threshold: float) -> np.ndarray:
 def _rank(each: Evidence) -> tuple[bool, float]:
     """It follows log p, which keeps its order where p itself is too small for a number."""
     return each.doubt is not None, each.threshold**2 - each.z**2
-
-
-def _distinct(found: list[Evidence]) -> list[Evidence]:
-    """Rank them, less the trimmed test's repeats of what is found without it."""
-    plain = {(each.place, each.doubt) for each in found if each.test != "trimmed"}
-    kept = (
-        each for each in found if each.test != "trimmed" or (each.place, each.doubt) not in plain
-    )
-    return sorted(kept, key=_rank)

@@ -12,7 +12,6 @@ from ...models.templates import Templates
 from ...regression.result import RegressionResult
 from ...regression.statistic import Regression
 from ...runner import run
-from ...statistic import Statistic
 from ...thresholds import DEFAULT_ALPHA
 from ..share.profile import ShareProfile, profile_share
 from ..snr import Snr
@@ -40,19 +39,18 @@ class ShareSnr:
 
 
 def profile(
-    traces: TraceSet, variable: Variable, alpha: float, *beside: Statistic[Any]
-) -> tuple[SnrResult, RegressionResult | None, list[Any]]:
+    traces: TraceSet, variable: Variable, alpha: float
+) -> tuple[SnrResult, RegressionResult | None]:
     """Measure what `bound` needs of usable traces: the SNR, and a regression on the bits.
 
     For a model of one bit, that is kept only if it finds a leak that the model misses.
-    The results of the statistics `beside` come from the same pass.
     """
     fit = Regression(replace(variable, model="value"), alpha)
-    measured, regression, *rest = run(traces, [Snr(variable, alpha), fit, *beside])
+    measured, regression = run(traces, [Snr(variable, alpha), fit])
     subject = measured.subject.warned(_masked(traces, variable))
     measured = replace(measured, subject=subject).of(traces, variable)
     needed = variable.n_classes > 2 or _missed(measured, regression)
-    return measured, regression if needed else None, rest
+    return measured, regression if needed else None
 
 
 def given(snr: float) -> ShareSnr:

@@ -108,7 +108,7 @@ class Discriminant(Statistic[Fits]):
     The parts are random halves, or with `split` the traces in which that bit is 0 and 1.
     """
 
-    # The passes before it vary with what they find, so a grown set can give it another number.
+    # What it fits follows from earlier passes over all the traces.
     can_grow = False
 
     def __init__(self, variable: Variable, split: int | None = None) -> None:

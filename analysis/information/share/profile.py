@@ -171,9 +171,9 @@ def profile_share(traces: TraceSet, named: Variable, *, joins_bits: bool = False
 
 def _window(traces: TraceSet, variable: Variable, named: int, span: slice) -> _Window:
     window = Selection(traces, samples=span)
-    (means,) = run(window, [Discriminant(variable)])
+    (means,) = run(window, [Discriminant(variable)], extra=True)
     strongest = int(means.whole.snr.argmax())
-    (sizes,) = run(window, [Residues(variable, window, means.whole, strongest, named)])
+    (sizes,) = run(window, [Residues(variable, window, means.whole, strongest, named)], extra=True)
 
     def where(fit: Fit) -> np.ndarray:
         """Return the start of the COVARIANCE_WINDOW in which each bit makes its largest steps."""
@@ -194,5 +194,5 @@ def _window(traces: TraceSet, variable: Variable, named: int, span: slice) -> _W
 
 def _covariance_leak(traces: TraceSet, variable: Variable, bit: int, start: int) -> CovarianceLeak:
     span = slice(int(start), min(int(start) + COVARIANCE_WINDOW, traces.n_samples))
-    (fits,) = run(Selection(traces, samples=span), [Discriminant(variable, split=bit)])
+    (fits,) = run(Selection(traces, samples=span), [Discriminant(variable, split=bit)], extra=True)
     return CovarianceLeak.between(*fits.parts)

@@ -56,7 +56,7 @@ def running(
 ) -> Iterator[None]:
     """Keep the analyses inside this block in a `checkpoint` file, or run them on a Dask cluster.
 
-    The same block, run again, goes on where it stopped, and reads only the traces that are new.
+    The same block, run again, goes on where it stopped, also if traces were added since.
     A checkpoint of other traces or options is refused. `scheduler` is the address of a scheduler,
     whose workers must see the traces' files under the same paths. An inner block keeps what it
     does not set itself. See docs/large-campaigns.md.

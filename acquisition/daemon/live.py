@@ -93,17 +93,20 @@ class LiveTest:
 
     @property
     def leak_order(self) -> int | None:
-        """The final verdict's, and until then the lowest order that has leaked at any look."""
-        if self.final is None:
-            return self._leak and self._leak[0]
-        return self.final.leak_order if isinstance(self.final, TTestResult) else None
+        """That of the last pass, and without one the lowest order that has leaked at any look."""
+        if isinstance(self.final, TTestResult):
+            return self.final.leak_order
+        return self._leak and self._leak[0]
 
     @property
     def verdict(self) -> Verdict | None:
         """None until a look finds a leak, or the campaign has ended and been judged."""
-        if self.final is None:
-            return "leak" if self._leak else None
-        return self.final.verdict if isinstance(self.final, TTestResult) else "inconclusive"
+        if self.leak_order:
+            return "leak"
+        # A leak at a look that the whole campaign does not show came and went.
+        if isinstance(self.final, TTestResult) and not self._leak:
+            return self.final.verdict
+        return None if self.final is None else "inconclusive"
 
     def to_json(self) -> dict[str, Any]:
         points = list(self._points)
@@ -185,11 +188,16 @@ class LiveTest:
             self._leak = order, f"In the first {self.n_traces:,} traces: {result.sentences()[0]}"
 
     def _sentences(self) -> list[str]:
+        earlier = [self._leak[1]] if self._leak else []
         if isinstance(self.final, InputError):
-            return [f"Inconclusive: {self.final}"]
+            return [
+                *earlier,
+                f"{'The last pass failed' if earlier else 'Inconclusive'}: {self.final}",
+            ]
+        if self.final is not None and earlier and not self.final.leak_order:
+            return ["Inconclusive: a leak showed early on, and not in all the traces.", *earlier]
         if self.final is not None:
-            earlier = [self._leak[1]] if self._leak and self._leak[0] != self.leak_order else []
-            return [*self.final.sentences(), *earlier]
+            return self.final.sentences()
         if self._leak:
             lower = ["A lower order may leak too, with more traces."]
             return [self._leak[1], *lower * (self._leak[0] > self._orders[0])]

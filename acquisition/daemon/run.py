@@ -14,6 +14,7 @@ from ...analysis import ttest
 from ...errors import InputError, Notice
 from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.batches import batch_rows
+from ...traces.inputs.unfinished import UNFINISHED
 from ...traces.store import campaign_files
 from ...traces.views.basic import View
 from ..campaign import capture
@@ -149,13 +150,9 @@ class Run:
         try:
             traces = _UntilGivenUp(open_traces(self.folder), give_up)
             self.live.final = result = ttest(traces, orders=self.plan.orders, alpha=self.plan.alpha)
-            self._warn(
-                tuple(
-                    Notice(each.code, each.message)
-                    for each in result.warnings
-                    if each.code in result.caveats
-                )
-            )
+            # The campaign's state already says whether it is finished.
+            found = (each for each in result.warnings if each.code != UNFINISHED)
+            self._warn(tuple(Notice(each.code, each.message) for each in found))
         except InputError as error:
             self.live.final = error
         except _GivenUpError:

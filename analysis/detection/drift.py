@@ -5,7 +5,6 @@ other, and the only witness is how each group moves within itself. See docs/meth
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +13,7 @@ from numba import njit
 from scipy import special
 
 from ...traces import TraceSet
-from ...traces.inputs.groups import LABELS_AT_A_TIME, count_groups, group_labels, is_two_sets
+from ...traces.inputs.groups import count_groups, is_two_sets, labelled_indices
 from ...traces.threads import in_threads, thread_count
 from ..moments.class_moments import in_a_kernel_type, split
 
@@ -28,6 +27,8 @@ CHANCE = 1e-3
 SAFETY = 4
 # So much scatter, as a share of what noise gives the block means, can go unseen in one column.
 UNSEEN = 0.25
+# In standard errors. It counts only for a column that crosses, so it needs no correction.
+LEAST_SLOPE = 3
 
 kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
@@ -52,7 +53,7 @@ class Schedule:
         sizes = np.array(count_groups(traces))
         lead, apart, switches, previous = 0.0, 0.0, 0, None
         firsts, lasts = np.full(2, np.iinfo(np.int64).max), np.zeros(2, np.int64)
-        for groups, indices in _labels(traces):
+        for groups, indices in labelled_indices(traces):
             leads = lead + np.cumsum((np.array([-1, 1]) / sizes)[groups])
             lead, apart = leads[-1], max(apart, leads.max(), -leads.min())
             switches += np.count_nonzero(groups[1:] != groups[:-1])
@@ -76,12 +77,6 @@ class Schedule:
     def blocks(self, groups: np.ndarray, indices: np.ndarray) -> np.ndarray:
         within = (indices - np.take(self.firsts, groups)) // np.take(self.steps, groups)
         return groups * N_BLOCKS + within.clip(0, N_BLOCKS - 1)
-
-
-def _labels(traces: TraceSet) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for first in range(0, len(traces), LABELS_AT_A_TIME):
-        batch = traces.read(slice(first, first + LABELS_AT_A_TIME), slice(0), columns=["group"])
-        yield group_labels(batch.columns["group"]), batch.indices
 
 
 def block_shape(n_columns: int) -> tuple[int, ...]:
@@ -116,9 +111,13 @@ def _add_clipped(
 
 
 class Scatter(NamedTuple):
-    """Whether drift `shows`, and the `factors` by which it could then enlarge each column's t."""
+    """Whether drift `shows`, and the `factors` by which it could then enlarge each column's t.
+
+    A column is `sloped` if, within the groups, it moves the way that it does between them.
+    """
 
     shows: bool
+    sloped: np.ndarray
     factors: np.ndarray
 
 
@@ -130,7 +129,8 @@ def scatter(
     both = [
         _scatter(schedule, counts, sums[:, at], sums[:, at + 1], tested, chance) for at in (0, 1)
     ]
-    return Scatter(both[0].shows or both[1].shows, np.maximum(both[0].factors, both[1].factors))
+    shows, sloped, factors = zip(*both, strict=True)
+    return Scatter(any(shows), np.logical_or(*sloped), np.maximum(*factors))
 
 
 def _scatter(
@@ -142,7 +142,7 @@ def _scatter(
     sizes, degrees = counts.reshape(2, -1).sum(axis=1), filled.sum(axis=1) - 1
     counts, left_over = counts[:, np.newaxis], sizes.sum() - filled.sum()
     if not degrees.any() or not left_over or not tested.any():
-        return Scatter(False, np.ones(len(tested)))
+        return Scatter(False, np.zeros(len(tested), bool), np.ones(len(tested)))
     block_means = sums / np.maximum(counts, 1)
     noise = (squares - sums * block_means).sum(axis=0) / left_over
     # In units of the noise. The floor keeps a constant column, and its rounding, at 0.
@@ -156,18 +156,29 @@ def _scatter(
     # Too faint in any one column, drift may still show in the pattern that parts the groups.
     shows |= _trend(counts.reshape(2, -1), off @ ((means[0] - means[1]) * scale)) < chance
 
+    times = _centred_times(counts.reshape(2, -1)).reshape(-1) * np.repeat(schedule.steps, N_BLOCKS)
+    slopes = (counts[:, 0] * times) @ off / np.sqrt(counts[:, 0] @ times**2)
+    later = int(schedule.firsts[1] >= schedule.firsts[0])
+    along = slopes * np.sign(means[later] - means[1 - later])
+    # Two sets that both start at 0 may have been taken in either order.
+    sloped = (np.abs(along) if len(set(schedule.firsts)) == 1 else along) > LEAST_SLOPE
+
     expected = degrees[:, np.newaxis]
     excess = np.maximum(between, between[:, tested].mean(axis=1, keepdims=True)) - expected
     wander = ((np.maximum(excess, 0) + UNSEEN * expected) / sizes[:, np.newaxis]).sum(axis=0)
     slow = 1 + SAFETY * schedule.apart**2 * wander * sizes.prod(dtype=float) / sizes.sum()
     # In short runs, what counts is how far neighbouring traces share their noise.
-    return Scatter(bool(shows), np.sqrt(np.maximum(slow, np.minimum(ratio, schedule.run))))
+    return Scatter(bool(shows), sloped, np.sqrt(np.maximum(slow, np.minimum(ratio, schedule.run))))
+
+
+def _centred_times(counts: np.ndarray) -> np.ndarray:
+    times = np.arange(N_BLOCKS)
+    return times - (counts @ times / counts.sum(axis=1))[:, np.newaxis]
 
 
 def _trend(counts: np.ndarray, series: np.ndarray) -> float:
     """Return the p-value of a slope in each group's blocks, whose weighted mean is 0."""
-    series, times = series.reshape(counts.shape), np.arange(N_BLOCKS)
-    times = times - (counts @ times / counts.sum(axis=1))[:, np.newaxis]
+    series, times = series.reshape(counts.shape), _centred_times(counts)
     spans, total = (counts * times**2).sum(axis=1), (counts * series**2).sum()
     sloped = (counts * times * series).sum(axis=1)[spans > 0] ** 2 / spans[spans > 0]
     left_over = np.count_nonzero(counts) - 2 - len(sloped)

@@ -1,16 +1,15 @@
 """Runs of traces that were never filled in. They fake a leak, or drown one, so tests drop them."""
 
 import copy
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import InputError, Notice
 from ...traces import Batch, TraceSet
-from ...traces.inputs.groups import LABELS_AT_A_TIME, group_labels, is_two_sets
+from ...traces.inputs.groups import group_labels, is_two_sets, labelled_indices
 from ...traces.views.subset import Subset
 from ..passes.blanks import BLANK_TRACES, LEAST_BLANK_SAMPLES
 from ..results import Subject
@@ -20,29 +19,22 @@ from ..statistic import Curves, State, Statistic
 START, STOP, FIRST, LAST, IN_GROUP = range(5)
 N_FIELDS, MOST_RUNS, RUNS_NAMED = 6, 4_096, 8
 # A run is no accident if the other blank traces of its groups make it this unlikely, anywhere.
-CHANCE = 1e-6
+CHANCE, CHANCE_AT_END = 1e-6, 1e-2
 
 
 @dataclass(frozen=True, eq=False)
 class Unfilled:
-    """`runs` are to be left out. `flat_groups` have nothing but blank traces, and stay."""
+    """The `runs` that are to be left out. If `separate`, each group counts its own indices."""
 
     runs: np.ndarray
     separate: bool
-    flat_groups: tuple[int, ...]
 
     def removed_from(self, traces: TraceSet) -> TraceSet:
         def masks() -> Iterator[np.ndarray]:
-            for first in range(0, len(traces), LABELS_AT_A_TIME):
-                batch = traces.read(
-                    slice(first, first + LABELS_AT_A_TIME), slice(0), columns=["group"]
-                )
-                groups, kept = (
-                    group_labels(batch.columns["group"]),
-                    np.ones(len(batch.indices), bool),
-                )
+            for groups, indices in labelled_indices(traces):
+                kept = np.ones(len(indices), bool)
                 for run in self.runs:
-                    inside = (batch.indices >= run[FIRST]) & (batch.indices <= run[LAST])
+                    inside = (indices >= run[FIRST]) & (indices <= run[LAST])
                     kept &= ~(inside & (run[IN_GROUP:] > 0)[groups])
                 yield kept
 
@@ -59,12 +51,6 @@ class Unfilled:
                 BLANK_TRACES,
                 f"{self.runs[:, IN_GROUP:].sum():,} traces of {name} are flat, as if never "
                 f"captured, and were left out: {', '.join(spans)}{more}.",
-            )
-        for group in self.flat_groups:
-            yield Notice(
-                "flat_group",
-                f"All traces of group {group} of {name} are flat. If they were never captured, "
-                "the verdict says nothing of the target.",
             )
 
 
@@ -141,16 +127,23 @@ class UnfilledRuns(Statistic[Unfilled]):
     def measure(self) -> Curves:
         (total, blank), sizes = self._counts, self._runs[:, IN_GROUP:]
         elsewhere = (blank - sizes + 1) / (total - sizes + 1)
-        unlikely = (sizes * np.log(elsewhere)).sum(axis=1) < math.log(CHANCE / total.sum())
+        # A capture that stops early leaves its blanks at the end, where even one is suspect.
+        chances = np.where(self._runs[:, STOP] == total.sum(), CHANCE_AT_END, CHANCE / total.sum())
+        unlikely = (sizes * np.log(elsewhere)).sum(axis=1) < np.log(chances)
         runs = {tuple(run[FIRST:]) for run in self._runs[unlikely].tolist()}
-        return {"runs": np.array([runs], object), "flat": (blank == total)[:, np.newaxis]}
+        whole = (sizes == total).any(axis=0) & (blank[::-1] == 0)
+        return {"runs": np.array([runs], object), "whole": whole[:, np.newaxis]}
 
     def conclude(self, curves: Curves, subject: Subject) -> Unfilled:
         # A trace is blank if it is so in every window of samples.
+        is_long = len(subject.axis.positions()) >= LEAST_BLANK_SAMPLES
+        for group in np.flatnonzero(curves["whole"].all(axis=1) & is_long):
+            raise InputError(
+                f"all traces of group {group} of {subject.name} are flat, as if never captured. "
+                "Check that its capture ran, and that the right file was given."
+            )
         runs = [(0, 0, *run) for run in sorted(set.intersection(*curves["runs"]))]
-        flat = curves["flat"].all(axis=1)
-        flat_groups = tuple(np.flatnonzero(flat & ~flat.all()).tolist())
-        return Unfilled(np.array(runs, np.int64).reshape(-1, N_FIELDS), self._separate, flat_groups)
+        return Unfilled(np.array(runs, np.int64).reshape(-1, N_FIELDS), self._separate)
 
 
 def _blank_rows(samples: np.ndarray) -> np.ndarray:

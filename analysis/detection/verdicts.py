@@ -34,6 +34,7 @@ class Faults:
 
     interleaved: bool = True
     copies: float = 1.0
+    blanks_left_out: bool = False
 
     def factors(self, drift: np.ndarray | None) -> dict[Explanation, np.ndarray | float]:
         """Return how many times each fault could have enlarged a t, with those before it."""
@@ -64,17 +65,31 @@ class Faults:
 
 @dataclass(frozen=True, eq=False)
 class Detection:
+    n_traces: tuple[int, int] = field(kw_only=True)
     subject: Subject = field(repr=False, kw_only=True)
     faults: Faults = field(default=Faults(), repr=False, kw_only=True)
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        return self.subject.warnings
+        """Those of the traces, and then what to do about each doubt of the test's own."""
+        own, said = list(self._remedies()), {notice.code for notice in self.subject.warnings}
+        # Even beside a leak, the other orders and places are in doubt.
+        if (fewest := min(self.n_traces)) < LEAST_TRACES:
+            message = (
+                f"One group has only {fewest} traces. Take at least {LEAST_TRACES} of each, and "
+                "many thousands for a faint leak or a higher order."
+            )
+            own.append(Notice("few_traces", message))
+        return (*self.subject.warnings, *(each for each in own if each.code not in said))
+
+    def _remedies(self) -> Iterable[Notice]:
+        return ()
 
     @property
     def caveats(self) -> tuple[str, ...]:
         """The codes of the warnings that put a pass in doubt."""
-        return tuple(code for code in caveats_of(self.warnings) if code not in self._covered)
+        covered = (*self._covered, *["blank_traces"] * self.faults.blanks_left_out)
+        return tuple(code for code in caveats_of(self.warnings) if code not in covered)
 
     @property
     def _covered(self) -> tuple[str, ...]:
@@ -94,7 +109,6 @@ class Detection:
 class SingleTest(Detection, ABC):
     """A test with one threshold. `drift` is how many times that could enlarge each sample's t."""
 
-    n_traces: tuple[int, int] = field(kw_only=True)
     excluded: tuple[range, ...] = field(default=(), kw_only=True)
     drift: np.ndarray | None = field(default=None, repr=False, kw_only=True)
 
@@ -120,17 +134,8 @@ class SingleTest(Detection, ABC):
     def verdict(self) -> Verdict:
         return "leak" if self.leak else "inconclusive" if self.reason else "not_detected"
 
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        said = {notice.code for notice in self.subject.warnings}
-        own = list(self.faults.remedies([self.reason], differ_in_mean=self.leak))
-        if (fewest := min(self.n_traces)) < LEAST_TRACES:
-            message = (
-                f"One group has only {fewest} traces. Finding nothing is inconclusive under "
-                f"{LEAST_TRACES}, and a faint leak needs many thousands."
-            )
-            own.append(Notice("few_traces", message))
-        return (*self.subject.warnings, *(each for each in own if each.code not in said))
+    def _remedies(self) -> Iterable[Notice]:
+        return self.faults.remedies([self.reason], differ_in_mean=self.leak)
 
     @abstractmethod
     def _answer(self) -> list[str]: ...

@@ -118,6 +118,7 @@ class Survey:
     def copies(self) -> float:
         """Return how many traces of its group a trace equals, itself included, on average."""
         records = self.lowest(HASH)[0]
+        records = records[records[:, SPAN] > 0] if self.n_samples > 1 else records  # Not the blank.
         alike = np.stack([records[:, HASH], groups_of(records)])
         sizes = np.unique(alike, axis=1, return_counts=True)[1]
         return float((sizes**2).sum() / sizes.sum()) if len(sizes) else 1.0

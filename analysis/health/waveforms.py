@@ -23,7 +23,7 @@ def clipping(evidence: Evidence) -> Iterator[Notice]:
         hits = traces == rail
         if evidence.emulated or np.count_nonzero(hits) < LEAST_CLIPPED:
             continue
-        if _piles_up(evidence.trace_groups, rail):
+        if _piles_up(evidence.trace_groups, rail) or _is_held(traces, hits.all(axis=0)):
             counts = hits.sum(axis=0)
             yield Notice(
                 "clipping",
@@ -34,6 +34,17 @@ def clipping(evidence: Evidence) -> Iterator[Notice]:
                 "or change its offset, and capture again.",
             )
             return
+
+
+def _is_held(traces: np.ndarray, held: np.ndarray) -> bool:
+    """Whether a noisy signal runs into the rail, and stays a while. Padding lies at an end."""
+    edges = np.flatnonzero(np.diff(held, prepend=False, append=False)).reshape(-1, 2)
+    inner = [(start, stop) for start, stop in edges if start and start + 2 < stop < len(held)]
+    if not inner or len(np.unique(traces[:, inner[0][0] - 1])) < LEAST_SHAPED_LEVELS:
+        return False
+    # Samples that were blanked out cut a flat trace too, where nothing would reach a rail.
+    free = traces[:, ~held].astype(np.float64)
+    return bool(np.ptp(free.mean(axis=0)) > 3 * np.median(free.std(axis=0)))
 
 
 def _piles_up(groups: list[np.ndarray], rail: np.generic) -> bool:

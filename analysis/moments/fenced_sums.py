@@ -1,6 +1,6 @@
 """Power sums of each class, kept apart by how far a value lies from its column's centre.
 
-Two fences make three zones: inside, between the fences, and beyond. Added up, the zones give the
+An inner fence, an outer one and their geometric mean make four zones. Added up, the zones give the
 moments with and without outlying values, from one visit to the samples. The centres are fixed, so
 parts merge by addition.
 
@@ -18,7 +18,7 @@ from .class_moments import LEAST_TASK, aligned, in_a_kernel_type, sorted_rows, s
 from .power_sums import call_loop
 from .vector_loop import BLOCK_WIDTH, TILE_SAMPLES, vector_loop
 
-N_ZONES = 3
+N_ZONES = 4
 BLOCK_ROWS = 256
 # Its twelfth power, times any count of traces, still fits float64.
 FARTHEST = 1e20
@@ -109,7 +109,7 @@ def _add_outside(
         # Rounded as in the vector loop, so that the two agree on what is inside.
         x = (fences.dtype.type(samples[row, column]) - centre) * factor
         if abs(x) > 1:
-            zone, term = 1 + (abs(x) > outer), 1.0
+            zone, term = 1 + (x * x > outer) + (abs(x) > outer), 1.0
             for power in range(sums.shape[1]):
                 sums[zone, power, column] += term
                 term *= min(max(x, -FARTHEST), FARTHEST)

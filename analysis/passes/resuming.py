@@ -34,8 +34,8 @@ Reread = Callable[[list[slice]], Iterable[Segment]]
 class SavedPass:
     """One pass of a command. Each of its windows of samples is a record in the file.
 
-    `numbers` are the pass's own, and which extra pass before that it is, or 0. An extra pass
-    follows from others, so where its record does not fit, it starts anew.
+    `numbers` are how many numbered passes came before, and which extra pass since then this is, or
+    0. An extra pass follows from others, so where its record does not fit, it starts anew.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class SavedPass:
         self._saved: tuple[int, int] | None = None
         self._failure: InputError | None = None
         turns = []
-        self._anew = False
+        self._anew = False  # Until the record has been looked at.
         self._anew = bool(self._extra) and not self._still_fits()
         if first := self._notes(0):
             turns = [tuple(each) for each in first["turns"]]

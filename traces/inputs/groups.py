@@ -62,6 +62,13 @@ def column_pieces(traces: TraceSet, name: str) -> Iterator[tuple[int, np.ndarray
         yield first, traces.column(name, slice(first, first + LABELS_AT_A_TIME))
 
 
+def labelled_indices(traces: TraceSet) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the traces' groups and their indices in the input, in pieces."""
+    for first in range(0, len(traces), LABELS_AT_A_TIME):
+        batch = traces.read(slice(first, first + LABELS_AT_A_TIME), slice(0), columns=["group"])
+        yield group_labels(batch.columns["group"]), batch.indices
+
+
 def count_groups(traces: TraceSet) -> tuple[int, int]:
     """Return the size of each group, and refuse any other label. No samples are read."""
     column = traces.require_column("group")

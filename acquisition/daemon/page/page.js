@@ -128,15 +128,17 @@ function showDetail(campaign) {
   say("retries", grouped(campaign.retries));
   say("folder", campaign.folder);
   list("verdict", "p", verdictLines(campaign));
-  byId("verdict").className = `box ${live?.verdict ?? ""}`;
+  const doubted = live?.verdict === "not_detected" && live.caveats?.length;
+  byId("verdict").className = `box ${doubted ? "caution" : (live?.verdict ?? "")}`;
 
   byId("t-figure").hidden = !live?.points.length;
   if (live?.points.length) {
     drawT(byId("t-chart"), live);
     say(
       "t-caption",
-      `Only the dots are judged: they are the looks, ${live.looks.length} in all, which share ` +
-        `alpha = ${live.alpha.toExponential()}. The curve between them is no verdict.`,
+      `This is the t of the literature. The traces are judged only at the dots: ` +
+        `the looks, ${live.looks.length} in all, which share ` +
+        `alpha = ${live.alpha.toExponential()}. The curve is no verdict.`,
     );
   }
   byId("trace-figure").hidden = !trace;

@@ -16,8 +16,8 @@ from ...histograms import ClassHistograms
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic, restored, state_of
 from ...thresholds import DEFAULT_ALPHA, require_alpha, sidak_level
+from ..checked_run import run_single
 from ..columns import Columns, Exclusion, parse_exclusions
-from ..ttest.checked_run import run_single
 from ..two_groups import open_grouped, require_groups
 from .result import COARSE_BINS, Chi2Result, Histograms
 from .tables import compare

@@ -15,8 +15,8 @@ from ...products import CrossProducts
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
 from ...thresholds import DEFAULT_ALPHA, require_alpha, t_threshold
+from ..checked_run import run_single
 from ..columns import Columns, Exclusion, parse_exclusions
-from ..ttest.checked_run import run_single
 from ..ttest.statistic import TTest
 from ..two_groups import open_grouped
 from .result import BivariateResult

@@ -6,9 +6,9 @@ from ....errors import InputError
 from ....traces.inputs.columns import ColumnSource
 from ....traces.inputs.opening import TraceSource
 from ...thresholds import DEFAULT_ALPHA
+from ..checked_run import run_checked
 from ..columns import Exclusion, Widths, parse_exclusions, parse_widths
 from ..two_groups import open_grouped
-from .checked_run import run_checked
 from .family import Family
 from .result import TTestResult
 from .rules import DEFAULT_POWER, Tests, chosen_tests
@@ -82,7 +82,7 @@ def ttest(
     )
     if found is None:
         return result
-    if not any(each.count for each in found.scores):
+    if not any(each.n_places for each in found.scores):
         raise InputError(
             f"--tests {','.join(tests)} finds nothing to test in {result.subject.name}. Sums and "
             "pairs need two samples or more, and pairs need order 2."

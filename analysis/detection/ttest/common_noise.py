@@ -1,90 +1,93 @@
 """Noise that many samples share can drown a leak in one. Taken out, it no longer does."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from ...moments.class_moments import in_a_kernel_type
 from ...moments.fenced_sums import Fences
-from ..columns import Columns
-from .pairs import fill_inside
+from .pilot import fences_of
 
-N_COMPONENTS, MOST_REMOVED, ITERATIONS = 12, 8, 2
-# A component stands out of the noise if it has this many times the last one's variance.
-STANDS_OUT = 2
+# So many components are looked at, and the second count if half of them stand out.
+N_COMPONENTS, MOST_COMPONENTS, ITERATIONS = 16, 48, 2
+# A component stands out of the noise if it has this many times the last one's variance. A narrow
+# one must be well above what a leak gives.
+STANDS_OUT, NARROW_STANDS_OUT = 2, 6
 LEAST_COLUMNS = 4
-# A pattern must be spread over so many samples, and over such a share of them.
-LEAST_SPREAD, LEAST_SHARE = 2.5, 1 / 8
+# A wide pattern is spread over this share of the samples. One on a single sample is no pattern.
+WIDE, LEAST_SPREAD = 1 / 8, 1.5
+REFITS = 3
 
 
 @dataclass
 class CommonNoise:
-    """The few patterns that move many samples together: drift of level or gain, hum, jitter.
+    """A few patterns that move several samples together, as hum, jitter or a change of gain do.
 
-    They are the principal components of the pilot. `into` gives a trace's amount of each, and
-    `patterns` turns those amounts back into samples, all in multiples of `unit`.
+    The `patterns` are orthonormal, and samples count from their `centres` in multiples of `unit`.
+    What is left of a sample beyond its limit is a glitch, and no part of any pattern.
     """
 
     centres: np.ndarray
     unit: float
-    into: np.ndarray
     patterns: np.ndarray
-
-    @classmethod
-    def of(
-        cls,
-        sample: np.ndarray,
-        groups: np.ndarray,
-        fences: Fences,
-        kept: np.ndarray,
-        *,
-        level: bool,
-    ) -> Self | None:
-        """Return the patterns that stand out among the `kept` samples, and the `level` if asked."""
-        if kept.sum() < LEAST_COLUMNS or len(sample) < 4 * N_COMPONENTS:
-            return None
-        factors = kept / fences.inner
-        x, rows = np.empty(sample.shape, np.float32), np.arange(len(sample))
-        scaled = fences.for_kernel()
-        scaled[1] *= kept
-        fill_inside(in_a_kernel_type(sample), rows, 0, scaled, x)
-        flat = (factors / np.linalg.norm(factors)).astype(np.float32)[np.newaxis][: int(level)]
-        if level:
-            x -= (x @ flat.T) * flat
-        found = _strong_components(x, groups, min(N_COMPONENTS, int(kept.sum()) - level))
-        # A pattern of a few samples is more likely the leak itself.
-        found = found[1 / (found**4).sum(axis=1) > max(LEAST_SPREAD, LEAST_SHARE * kept.sum())]
-        components = np.vstack([flat, found])[: min(MOST_REMOVED, int(kept.sum()) // 2)]
-        if not len(components):
-            return None
-        unit = float(np.median(fences.inner))
-        into, patterns = (components * factors * unit).T, components * fences.inner / unit
-        return cls(fences.centres, unit, into.astype(np.float32), patterns.astype(np.float32))
+    limits: np.ndarray
 
     def removed_from(self, samples: np.ndarray) -> np.ndarray:
         x = np.subtract(samples, self.centres, dtype=np.result_type(samples.dtype, np.float32))
         x /= self.unit
         x = x.clip(-1e20, 1e20, out=x).astype(np.float32, copy=False)
-        x -= (x @ self.into) @ self.patterns
+        x -= (x @ self.patterns.T) @ self.patterns
+        rows = np.flatnonzero((np.abs(x) > self.limits).any(axis=1))
+        left = plain = x[rows]
+        for _ in range(REFITS):
+            glitches = left - left.clip(-self.limits, self.limits)
+            left = plain + (glitches @ self.patterns.T) @ self.patterns
+        x[rows] = left
         return x
 
-    def is_worth_removing(
-        self, before: list[Fences], after: list[Fences], columns: Columns
-    ) -> bool:
-        """Whether it halves the variance of a tenth of the samples, or of one width's sums."""
-        shares = (
-            (new.inner * self.unit / old.inner)[columns.tested[span]]
-            for old, new, (_, span) in zip(before, after, columns.parts, strict=True)
-        )
-        return any(
-            len(each) >= LEAST_COLUMNS and np.quantile(each, 0.1) ** 2 < 0.5 for each in shares
-        )
+
+def common_noises(
+    sample: np.ndarray, inside: np.ndarray, groups: np.ndarray, fences: Fences, kept: np.ndarray,
+    *, offset: bool,
+) -> Iterator[CommonNoise]:  # fmt: skip
+    """Yield the wide patterns among the `kept` samples, and then those with the narrow ones.
+
+    A narrow one may be the leak itself. `inside` is the `sample` within its `fences`, in their
+    unit. With `offset`, a shift of the whole trace is a pattern, however faint.
+    """
+    size = int(kept.sum())
+    if size < LEAST_COLUMNS or len(sample) < 3 * N_COMPONENTS:
+        return
+    unit = float(np.median(fences.inner))
+    x = inside * (kept * fences.inner / unit).clip(max=1e6).astype(np.float32)
+    flat = (kept / np.sqrt(size)).astype(np.float32)[np.newaxis][: int(offset)]
+    if offset:
+        x -= (x @ flat.T) * flat
+    most = min(MOST_COMPONENTS, size - offset, len(x) // 3)
+    found, ratios = _strong_components(x, groups, min(N_COMPONENTS, most))
+    if 2 * len(found) >= N_COMPONENTS:
+        found, ratios = _strong_components(x, groups, most)
+    spreads = 1 / (found**4).sum(axis=1)
+    wide = spreads > max(WIDE * size, 2 * LEAST_SPREAD)
+    narrow = wide | (spreads > LEAST_SPREAD) & (ratios > NARROW_STANDS_OUT)
+    for chosen in [wide, narrow][: 1 + (narrow & ~wide).any()]:
+        patterns = np.vstack([flat, found[chosen]], dtype=np.float32)[: size // 2]
+        if len(patterns):
+            noise = CommonNoise(fences.centres, unit, patterns, np.full(len(kept), np.inf, "f4"))
+            # Glitches first widen the fences of all samples, and then only their own.
+            for _ in range(2):
+                left = fences_of(noise.removed_from(sample))
+                reach = np.abs(left.centres) + np.sqrt(2 * left.inner * left.outer)
+                noise.limits = np.where(kept, reach, np.inf).astype(np.float32)
+            yield noise
 
 
-def _strong_components(x: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
-    """Subspace iteration (Halko, Martinsson and Tropp, 2011), from a fixed start.
+def _strong_components(
+    x: np.ndarray, groups: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return those that stand out of `size` components, and how many times each does.
 
+    It is subspace iteration (Halko, Martinsson and Tropp, 2011), from a fixed start.
     Each group is centred by itself: what parts them is no noise, even if it grows with a drift.
     """
 
@@ -98,5 +101,7 @@ def _strong_components(x: np.ndarray, groups: np.ndarray, size: int) -> np.ndarr
         basis = centred_basis((x @ (basis.T @ x).T).astype(np.float64))
     projected = (basis.T @ x).astype(np.float64)
     variances, directions = np.linalg.eigh(projected @ projected.T)
-    strong = np.flatnonzero(variances > max(STANDS_OUT * variances[0], 1e-9 * variances[-1]))[::-1]
-    return directions[:, strong].T @ projected / np.sqrt(variances[strong, np.newaxis])
+    ratios = variances / max(variances[0], 1e-9 * variances[-1], 1e-300)
+    strong = np.flatnonzero(ratios > STANDS_OUT)[::-1]
+    components = directions[:, strong].T @ projected / np.sqrt(variances[strong, np.newaxis])
+    return components, ratios[strong]

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -13,31 +14,33 @@ from ....traces.progress import progress
 from ....traces.threads import in_threads, one_blas_thread
 from ....traces.traceset import SampleAxis
 from ...moments.class_moments import WINDOW_SAMPLES
-from ...moments.fenced_sums import N_ZONES, Fences, add_fenced
+from ...moments.fenced_sums import N_ZONES, add_fenced
 from ...results import Subject
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
 from .. import drift
 from ..columns import Columns
 from . import halves, pairs
-from .common_noise import CommonNoise
-from .pilot import Pilot, fences_of, pilot_sizes
+from .cleaning import Cleaning
+from .pilot import Pilot, Sample, pilot_sizes
 from .scores import Scores, furthest, z_scores
+from .steadying import BLOCK_TRACES, block_starts
 
 SCALE = 4
-# What is left of its samples' spread in a sum that cancels them, at most, is rounding.
-ROUNDING = 1e-4
+# Of the nested zones, the last has all values, and each of the others is a trimmed test.
+WHOLE, FENCED = slice(-1, None), slice(-1)
+NO_FENCES = np.array([[0.0], [1.0], [1.0]])
 
 
 @dataclass
-class Level:
-    """What the pilot settled for the sums of one width, of the traces as they are or `denoised`.
+class Layer:
+    """What the pilot settled for the sums of one width, at one stage of cleaning.
 
     `fences` are a kernel's, and `least` is the variance in their unit below which a column is
     constant. `pairs` are those chosen of `n_screened`.
     """
 
     width: int
-    denoised: bool
+    stage: int
     fences: np.ndarray
     least: np.ndarray
     pairs: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.intp))
@@ -46,12 +49,15 @@ class Level:
 
 @dataclass(frozen=True)
 class FamilyScores:
-    """`n_screened` is the pilot's traces."""
+    """The scores of all `tests`, whose pilot had `n_pilot` traces.
+
+    `can_be_steadied` says that they were not, though a drift would call for it.
+    """
 
     tests: tuple[str, ...]
     scores: tuple[Scores, ...]
-    interleaved: bool
-    n_screened: int
+    n_pilot: int
+    can_be_steadied: bool
 
 
 class Family(Statistic[FamilyScores]):
@@ -76,8 +82,8 @@ class Family(Statistic[FamilyScores]):
         self._asked, self._excluded = widths, excluded
         self._sizes, self._schedule, self._checked = [0, 0], None, None
         self._columns = Columns(SampleAxis(0, 0))
-        self._levels: list[Level] = []
-        self._noise: CommonNoise | None = None
+        self._layers: list[Layer] = []
+        self._cleaning, self._drifts, self._block_step = Cleaning(), False, BLOCK_TRACES
         self._sums: State = {}
 
     @property
@@ -96,27 +102,40 @@ class Family(Statistic[FamilyScores]):
             "tests": list(self._tests),
             "exclusions": [[span.start, span.stop] for span in self._excluded],
             "pilot": self._sizes,
+            "steadying": [self._drifts, self._block_step],
             "blocks": self._schedule and [*self._schedule.firsts, *self._schedule.steps],
         }
 
     def check(self, traces: TraceSet) -> None:
         if traces is not self._checked:
-            self._sizes = pilot_sizes(count_groups(traces), traces.n_samples)
+            self._sizes = pilot_sizes(count_groups(traces), traces.n_samples, whole=self._drifts)
             self._schedule = drift.Schedule.of(traces)
-            self._checked = traces
+            # A specific test may keep only one trace in many.
+            sparseness = 1 if self._schedule else round(len(traces.input_range()) / len(traces))
+            self._checked, self._block_step = traces, BLOCK_TRACES * max(1, sparseness)
+
+    def against_drift(self) -> Self:
+        """Return one that steadies the traces whatever its pilot shows, and has a longer pilot."""
+        steadying = self.fresh()
+        steadying._drifts = True
+        return steadying
+
+    @property
+    def is_interleaved(self) -> bool:
+        return self._schedule is None
 
     @property
     def adds_something(self) -> bool:
         """Whether, on the traces that were checked, it says more than the bare test."""
-        return self._tests != ("samples",) or self._schedule is not None
+        return self._tests != ("samples",) or not self.is_interleaved
 
     def prepare(self, window: TraceSet) -> None:
         self._place(window.axis)
-        if self._levels:
+        if self._layers:
             return
         pilot = Pilot(window, self._sizes)
         with one_blas_thread():
-            self._fit(*pilot.sample())
+            self._fit(pilot.sample())
             if "pairs" in self._tests and self._highest > 1:
                 self._screen(pilot)
 
@@ -128,7 +147,8 @@ class Family(Statistic[FamilyScores]):
         self._place(SampleAxis(0, n_samples))
         if first:
             groups = np.concatenate([group_labels(each.columns["group"]) for each in first])
-            self._fit(np.concatenate([each.samples for each in first]), groups)
+            starts = block_starts(np.arange(len(groups)), BLOCK_TRACES)
+            self._fit(Sample(np.concatenate([each.samples for each in first]), groups, starts))
 
     def _place(self, axis: SampleAxis) -> None:
         widths, n_samples = set(self._asked), len(axis.positions())
@@ -136,70 +156,59 @@ class Family(Statistic[FamilyScores]):
             widths |= {SCALE**power for power in range(32) if SCALE**power < SCALE * n_samples}
         self._columns = Columns(axis, tuple(sorted(widths)), self._excluded)
 
-    def _fit(self, sample: np.ndarray, groups: np.ndarray) -> None:
-        columns = self._columns
-        plain = [fences_of(each) for each in columns.sums(sample)]
-        singles = plain[0] if columns.widths[0] == 1 else fences_of(sample)
-        spreads = np.sqrt(np.hstack(columns.sums((singles.inner**2)[np.newaxis]))[0])
-        self._levels = self._levels_of(plain, spreads, denoised=False)
-        if "trimmed" not in self._tests:
-            return
-        # Unless the groups are interleaved, even a faint drift of the level puts a leak in doubt.
-        in_turn = self._schedule is not None
-        if noise := CommonNoise.of(sample, groups, singles, columns.kept, level=in_turn):
-            left = [fences_of(each) for each in columns.sums(noise.removed_from(sample))]
-            if in_turn or noise.is_worth_removing(plain, left, columns):
-                self._noise = noise
-                self._levels += self._levels_of(left, spreads / noise.unit, denoised=True)
-
-    def _levels_of(
-        self, fences: list[Fences], spreads: np.ndarray, *, denoised: bool
-    ) -> list[Level]:
-        parts = zip(self._columns.widths, self._columns.parts, fences, strict=True)
-        return [
-            Level(width, denoised, each.for_kernel(), (ROUNDING * spreads[span] / each.inner) ** 2)
-            for width, (_, span), each in parts
+    def _fit(self, sample: Sample) -> None:
+        self._cleaning, stages = Cleaning.fitted(
+            sample,
+            self._columns,
+            wanted="trimmed" in self._tests,
+            interleaved=self.is_interleaved,
+            drifts=self._drifts,
+        )
+        self._layers = [
+            Layer(width, stage, fences.for_kernel(), least)
+            for stage, each in enumerate(stages)
+            for width, fences, least in zip(self._columns.widths, *each, strict=True)
         ]
 
     def _screen(self, pilot: Pilot) -> None:
         screens = [
-            pairs.PairScreen(level.fences, tested & (level.least < 1), distance)
-            if (distance := pairs.screened_distance(len(tested), level.width))
+            pairs.PairScreen(layer.fences, tested, distance)
+            if (distance := pairs.screened_distance(len(tested), layer.width))
             else None
-            for level, _, tested in self._placed()
+            for layer, _, tested in self._placed()
         ]
         with progress("Screening pairs", len(pilot)) as advance:
 
-            def screen_all(samples: np.ndarray, groups: np.ndarray) -> None:
-                both = zip(screens, self._values(samples), strict=True)
-                tasks = [
-                    task
-                    for screen, values in both
-                    if screen
-                    for task in screen.tasks(values, groups)
-                ]
+            def screen_all(batch: Batch) -> None:
+                tasks, groups = [], batch.columns["group"]
+                for screen, values in zip(screens, self._values(batch), strict=True):
+                    tasks += screen.tasks(values, groups) if screen else []
                 in_threads(lambda task: task(), tasks)
                 advance(len(groups))
 
             pilot.feed(screen_all)
-        # Common noise would crowd out the pairs that show without it, so each version has its own.
+        # Noise would crowd out the pairs that show without it, so each stage has its own.
         step = len(self._columns.widths)
         for first in range(0, len(screens), step):
             chosen = pairs.choose_pairs(screens[first : first + step])
-            for level, found in zip(self._levels[first:], chosen, strict=False):
-                level.pairs, level.n_screened = found
+            for layer, found in zip(self._layers[first:], chosen, strict=False):
+                layer.pairs, layer.n_screened = found
 
-    def _values(self, samples: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield a batch's columns at each level."""
-        yield from self._columns.sums(samples)
-        if self._noise:
-            yield from self._columns.sums(self._noise.removed_from(samples))
+    def _values(self, batch: Batch) -> Iterator[np.ndarray]:
+        """Yield a batch's columns for each layer."""
+        starts = (
+            block_starts(batch.indices, self._block_step)
+            if self._cleaning.unit
+            else batch.indices[:0]
+        )
+        for samples in self._cleaning.stages(batch.samples, starts, self._columns.kept):
+            yield from self._columns.sums(samples)
 
-    def _placed(self) -> Iterator[tuple[Level, SampleAxis, np.ndarray]]:
-        """Yield each level with its axis, and whether each of its columns is tested."""
-        for level in self._levels:
-            axis, span = self._columns.parts[self._columns.widths.index(level.width)]
-            yield level, axis, self._columns.tested[span]
+    def _placed(self) -> Iterator[tuple[Layer, SampleAxis, np.ndarray]]:
+        """Yield each layer with its axis, and its columns that are neither excluded nor mere rounding."""
+        for layer in self._layers:
+            axis, span = self._columns.parts[self._columns.widths.index(layer.width)]
+            yield layer, axis, self._columns.tested[span] & (layer.least < 1)
 
     def fresh(self) -> Self:
         fresh = copy.copy(self)
@@ -220,17 +229,19 @@ class Family(Statistic[FamilyScores]):
         if blocks is not None:
             sizes = self._total("blocks/counts", (2 * drift.N_BLOCKS,))
             sizes += np.bincount(blocks, minlength=len(sizes))
-        for at, (level, values) in enumerate(
-            zip(self._levels, self._values(batch.samples), strict=True)
-        ):
+        for at, (layer, values) in enumerate(zip(self._layers, self._values(batch), strict=True)):
             shape = n_classes, N_ZONES, 2 * self._highest + 1, values.shape[1]
-            add_fenced(values, classes, level.fences, self._total(f"classes/powers-{at}", shape))
-            if n_pairs := level.pairs.shape[1]:
+            add_fenced(values, classes, layer.fences, self._total(f"classes/powers-{at}", shape))
+            if n_pairs := layer.pairs.shape[1]:
                 sums = self._total(f"classes/pairs-{at}", pairs.pair_shape(n_classes, n_pairs))
-                pairs.add_pairs(values, classes, level.fences, level.pairs, sums)
+                pairs.add_pairs(values, classes, layer.fences, layer.pairs, sums)
             if blocks is not None:
-                sums = self._total(f"blocks/{at}", drift.block_shape(values.shape[1]))
-                drift.add_blocks(values, blocks, level.fences, sums)
+                sums = self._total(f"blocks/columns-{at}", drift.block_shape(values.shape[1]))
+                drift.add_blocks(values, blocks, layer.fences, sums)
+            if blocks is not None and n_pairs:
+                sums = self._total(f"blocks/pairs-{at}", drift.block_shape(n_pairs))
+                products = pairs.products_of(values, layer.fences, layer.pairs)
+                drift.add_blocks(products, blocks, NO_FENCES.repeat(n_pairs, axis=1), sums)
 
     def merge(self, other: "Family") -> None:
         order = halves.continuing(self._total("classes/counts", (self._n_classes,)))
@@ -239,81 +250,97 @@ class Family(Statistic[FamilyScores]):
             total += sums[order] if name.startswith("classes/") else sums
 
     def state(self) -> State:
-        state = nested("sums", self._sums) | state_of("noise", self._noise)
-        for at, level in enumerate(self._levels):
-            state |= state_of(f"level-{at}", level)
+        state = nested("sums", self._sums) | nested("cleaning", self._cleaning.state())
+        for at, layer in enumerate(self._layers):
+            state |= state_of(f"layer-{at}", layer)
         return state
 
     def restore(self, state: State) -> None:
-        self._sums, self._noise = part_of("sums", state), restored(CommonNoise, "noise", state)
-        self._levels = []
-        while level := restored(Level, f"level-{len(self._levels)}", state):
-            self._levels.append(level)
+        self._sums, self._cleaning = (
+            part_of("sums", state),
+            Cleaning.restored(part_of("cleaning", state)),
+        )
+        self._layers = []
+        while layer := restored(Layer, f"layer-{len(self._layers)}", state):
+            self._layers.append(layer)
 
     def measure(self) -> Curves:
         found, factors = [], self._drift_factors()
-        for at, (level, axis, tested) in enumerate(self._placed()):
-            blank = Scores("", axis, np.empty(0), 0, drift=factors[at], denoised=level.denoised)
-            found += self._of_columns(blank, level, tested, self._sums[f"classes/powers-{at}"])
-            if level.n_screened:
-                found.append(self._of_pairs(blank, level, self._sums.get(f"classes/pairs-{at}")))
+        for at, (layer, axis, tested) in enumerate(self._placed()):
+            of_columns, of_pairs = (factors.get(f"{kind}-{at}") for kind in ("columns", "pairs"))
+            blank = Scores("", axis, np.empty(0), 0, 0, drift=of_columns, stage=layer.stage)
+            found += self._of_columns(blank, layer, tested, self._sums[f"classes/powers-{at}"])
+            if layer.n_screened:
+                if of_columns is not None and of_pairs is not None:
+                    of_pairs = np.maximum(of_pairs, of_columns[layer.pairs].max(axis=0))
+                sums = self._sums.get(f"classes/pairs-{at}")
+                found.append(self._of_pairs(replace(blank, drift=of_pairs), layer, sums))
         # Each window has its own sums and pairs, so there is nothing to join.
-        return {"scores": np.fromiter(found, object)}
+        return {
+            "scores": np.fromiter(found, object),
+            "steadied": np.array([self._cleaning.unit > 0]),
+        }
 
     def _of_columns(
-        self, blank: Scores, level: Level, tested: np.ndarray, sums: np.ndarray
+        self, blank: Scores, layer: Layer, tested: np.ndarray, sums: np.ndarray
     ) -> Iterator[Scores]:
-        def of_some(columns: slice) -> np.ndarray:
-            nested = (
-                each.cumsum(axis=1).swapaxes(0, 1)
-                for each in halves.whole_and_halves(sums[..., columns])
-            )
-            return np.array([z_scores(each, level.least[columns]) for each in nested])
+        def of_some(columns: slice) -> list[np.ndarray]:
+            parts = halves.whole_and_halves(sums[..., columns])
+            zones = (list(accumulate(each.swapaxes(0, 1))) for each in parts)
+            return [z_scores(each, layer.least[columns]) for each in zones]
 
         spans = [slice(at, at + WINDOW_SAMPLES) for at in range(0, len(tested), WINDOW_SAMPLES)]
         whole, *apart = np.concatenate(in_threads(of_some, spans), axis=-1) * tested
-        is_single = level.width == 1 or (level.width in self._asked and "sums" not in self._tests)
-        name = "samples" if is_single else "sums"
-        # Without common noise, even the test of all values counts as trimmed.
-        zones = (
-            {"trimmed": slice(None)} if level.denoised else {name: slice(2, 3), "trimmed": slice(2)}
-        )
-        for test, own in zones.items():
+        is_single = layer.width == 1 or (layer.width in self._asked and "sums" not in self._tests)
+        plain = {"samples" if is_single else "sums": WHOLE, "trimmed": FENCED}
+        # Once the traces are cleaned, even the test of all values counts as trimmed.
+        for test, own in ({"trimmed": slice(None)} if layer.stage else plain).items():
             if test in self._tests:
-                count = len(whole[own]) * self._highest * int(tested.sum())
-                both = np.array([furthest(each[own]) for each in apart]) if apart else None
-                yield replace(blank, test=test, z=furthest(whole[own]), count=count, halves=both)
+                yield replace(
+                    blank,
+                    test=test,
+                    z=furthest(whole[own]),
+                    n_places=int(tested.sum()),
+                    looks=len(whole[own]) * self._highest,
+                    halves=np.array([furthest(each[own]) for each in apart]) if apart else None,
+                )
 
-    def _of_pairs(self, blank: Scores, level: Level, sums: np.ndarray | None) -> Scores:
-        z = np.zeros((1 if self._n_classes == 2 else 3, self._highest, level.pairs.shape[1]))
+    def _of_pairs(self, blank: Scores, layer: Layer, sums: np.ndarray | None) -> Scores:
+        z = np.zeros((1 if self._n_classes == 2 else 3, self._highest, layer.pairs.shape[1]))
         if sums is not None:
             z[:, 1] = [pairs.pair_z(each) for each in halves.whole_and_halves(sums)]
         return replace(
             blank,
             test="pairs",
             z=z[0],
-            count=N_ZONES * level.n_screened,
+            n_places=layer.n_screened,
+            looks=N_ZONES,
             halves=z[1:] if len(z) > 1 else None,
-            drift=None if blank.drift is None else blank.drift[level.pairs].max(axis=0),
-            pairs=level.pairs,
+            pairs=layer.pairs,
         )
 
-    def _drift_factors(self) -> list[np.ndarray | None]:
-        """Drift that shows at one width is allowed for at all."""
+    def _drift_factors(self) -> dict[str, np.ndarray]:
+        """Drift that shows in one layer is allowed for in all of its stage."""
         if not self._schedule:
-            return [None] * len(self._levels)
-        counts, n_looks = self._sums["blocks/counts"], len(self._levels)
-        found = [
-            (
-                level.denoised,
-                drift.scatter(self._schedule, counts, self._sums[f"blocks/{at}"], tested, n_looks),
-            )
-            for at, (level, _, tested) in enumerate(self._placed())
-        ]
-        shown = {denoised for denoised, each in found if each.shows}
-        return [each.factors if denoised in shown else None for denoised, each in found]
+            return {}
+        counts, found = self._sums["blocks/counts"], {}
+        for at, (layer, _, tested) in enumerate(self._placed()):
+            for kind, among in (
+                ("columns", tested),
+                ("pairs", np.ones(layer.pairs.shape[1], bool)),
+            ):
+                if (sums := self._sums.get(f"blocks/{kind}-{at}")) is not None:
+                    seen = drift.scatter(self._schedule, counts, sums, among, len(self._layers))
+                    found[f"{kind}-{at}"] = layer.stage, seen
+        # The pairs were picked for what they did in the pilot, which itself looks like a drift.
+        shown = {
+            stage for name, (stage, seen) in found.items() if seen.shows and "pairs" not in name
+        }
+        return {
+            name: np.where(seen.sloped | (stage in shown), seen.factors, 1)
+            for name, (stage, seen) in found.items()
+        }
 
     def conclude(self, curves: Curves, subject: Subject) -> FamilyScores:
-        return FamilyScores(
-            self._tests, tuple(curves["scores"]), not self._schedule, sum(self._sizes)
-        )
+        could = "trimmed" in self._tests and self.is_interleaved and not curves["steadied"].all()
+        return FamilyScores(self._tests, tuple(curves["scores"]), sum(self._sizes), could)

@@ -165,12 +165,19 @@ def _add_products(
                     count, product, square = count + 1, product + a * b, square + (a * b) ** 2
                     first, second = first + a, second + b
                 else:
-                    zone = 1 + ((abs(a) > of_i[2]) | (abs(b) > of_j[2]))
+                    zone = 1 + ((a * a > of_i[2]) | (b * b > of_j[2]))
+                    zone += (abs(a) > of_i[2]) | (abs(b) > of_j[2])
                     a, b = min(max(a, -FARTHEST), FARTHEST), min(max(b, -FARTHEST), FARTHEST)
                     for term, value in enumerate((1.0, a * b, (a * b) ** 2, a, b)):
                         sums[zone, k, term] += value
             for term, value in enumerate((count, product, square, first, second)):
                 sums[0, k, term] += value
+
+
+def products_of(samples: np.ndarray, fences: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return each pair's product, of values clipped to the inner fence."""
+    a, b = (((samples[:, own] - fences[0, own]) * fences[1, own]).clip(-1, 1) for own in pairs)
+    return a * b
 
 
 def pair_shape(n_classes: int, n_pairs: int) -> tuple[int, ...]:

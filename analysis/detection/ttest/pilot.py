@@ -6,6 +6,7 @@ the pass is split, and seldom changes while a campaign grows.
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,21 +27,33 @@ PIECE_BYTES, COLUMNS_A_TASK = 1 << 24, 1_024
 INNER_IQRS, OUTER_FACTOR = 3, 2
 SHARES = np.array([0, 0.02, 0.1, 0.25, 0.75, 0.9, 0.98, 1])
 
-Use = Callable[[np.ndarray, np.ndarray], object]
+Use = Callable[[Batch], object]
 
 
-def pilot_sizes(counts: tuple[int, int], n_samples: int) -> list[int]:
-    """Return how many of each group's traces the pilot has.
+class Sample(NamedTuple):
+    """Some traces with their groups. Stretches of neighbours in time begin at the `starts`."""
+
+    values: np.ndarray
+    groups: np.ndarray
+    starts: np.ndarray
+
+
+def pilot_sizes(counts: tuple[int, int], n_samples: int, *, whole: bool = False) -> list[int]:
+    """Return how many of each group's traces the pilot has. If `whole`, that is all, up to a limit.
 
     >>> pilot_sizes((5_000, 1_000_000), 100), pilot_sizes((5_000, 5_000), 25_000)
     ([4096, 50000], [2048, 2048])
     """
+    if whole:
+        return [min(MOST_OF_A_GROUP, count) for count in counts]
     sizes = [1 << count.bit_length() - 1 for count in counts]
     is_costly = n_samples > MOST_FOR_ALL and sum(sizes) * n_samples > LARGE_SET
     return [min(MOST_OF_A_GROUP, max(2, size >> is_costly)) for size in sizes]
 
 
 class Pilot:
+    """Reads the first traces of each group, as many as `sizes` says."""
+
     def __init__(self, traces: TraceSet, sizes: list[int]) -> None:
         self._traces, self._rows = traces, [np.empty(0, np.intp)] * 2
         for first, values in column_pieces(traces, "group"):
@@ -55,8 +68,8 @@ class Pilot:
     def __len__(self) -> int:
         return sum(map(len, self._rows))
 
-    def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return some hundreds of its traces, from all along it, with their groups."""
+    def sample(self) -> Sample:
+        """Return some hundreds of its traces, from all along it."""
         wanted = np.clip(SAMPLED_VALUES // self._traces.n_samples, LEAST_SAMPLED, MOST_SAMPLED)
         stretches = []
         for group, rows in enumerate(self._rows):
@@ -64,13 +77,19 @@ class Pilot:
             for part in np.array_split(rows, STRETCHES):
                 first = max(0, len(part) - length) * (1 + 2 * group) // 4
                 stretches.append(part[first : first + length])
-        pieces: list[tuple[np.ndarray, np.ndarray]] = []
-        self._feed(stretches, lambda samples, groups: pieces.append((samples.copy(), groups)), 2)
-        samples, groups = zip(*pieces, strict=True)
-        return np.concatenate(samples), np.concatenate(groups)
+        values = np.empty((sum(map(len, stretches)), self._traces.n_samples), self._traces.dtype)
+        groups, done = np.empty(len(values), np.uint8), 0
+
+        def keep(batch: Batch) -> None:
+            nonlocal done
+            rows = slice(done, done := done + len(batch.samples))
+            values[rows], groups[rows] = batch.samples, batch.columns["group"]
+
+        self._feed(stretches, keep, 2)
+        return Sample(values, groups, np.unique(np.cumsum([0, *map(len, stretches)])))
 
     def feed(self, use: Use) -> None:
-        """Call `use` on all its traces, piece by piece, with their groups."""
+        """Call `use` on all its traces, piece by piece."""
         self._feed([np.union1d(*self._rows)], use, 1)
 
     def _feed(self, stretches: list[np.ndarray], use: Use, readers: int) -> None:
@@ -82,7 +101,8 @@ class Pilot:
         def use_wanted(batch: Batch) -> None:
             rows = pieces.popleft()
             among = slice(None) if len(rows) == len(batch.samples) else rows - rows[0]
-            use(batch.samples[among], group_labels(batch.columns["group"])[among])
+            groups = group_labels(batch.columns["group"])[among]
+            use(Batch(batch.samples[among], {"group": groups}, batch.indices[among]))
 
         spans = [slice(int(rows[0]), int(rows[-1]) + 1) for rows in pieces]
         feed(self._traces, use_wanted, ["group"], readers=readers, spans=spans)

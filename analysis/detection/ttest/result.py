@@ -1,6 +1,7 @@
 """What `ttest` returns: the verdict's numbers, with their words, plots and files."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
@@ -31,11 +32,8 @@ class TTestResult(TTestVerdict):
 
     instructions: wording.Instructions | None = field(default=None, repr=False)
 
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        said = {notice.code for notice in self.subject.warnings}
-        remedies = (each for each in wording.remedies(self) if each.code not in said)
-        return (*self.subject.warnings, *remedies)
+    def _remedies(self) -> Iterable[Notice]:
+        return wording.remedies(self)
 
     def headline(self) -> str:
         """The verdict in a few words."""
@@ -64,7 +62,7 @@ class TTestResult(TTestVerdict):
     def judged_by(self, family: FamilyScores) -> Self:
         """Return the verdict of a whole family of tests, in place of that of single samples."""
         rules = replace(self.rules, tests=family.tests)
-        return replace(self, rules=rules, scores=family.scores, n_screened=family.n_screened)
+        return replace(self, rules=rules, scores=family.scores, n_pilot=family.n_pilot)
 
     def joined(self, other: "TTestResult") -> Self:
         """Join a like test of like traces: at each place, what lies furthest from zero."""
@@ -72,6 +70,7 @@ class TTestResult(TTestVerdict):
             self,
             t=frozen(furthest([self.t, other.t])),
             t_calibrated=frozen(furthest([self.t_calibrated, other.t_calibrated])),
+            n_constant=min(self.n_constant, other.n_constant),
             spreads=np.fmax(self.spreads, other.spreads),
             curve=self.curve.joined(other.curve),
             scores=tuple(map(_joined, self.scores, other.scores)),

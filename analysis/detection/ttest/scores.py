@@ -28,21 +28,23 @@ UNEQUAL_CUT, CONTRADICTED = 4, 3
 class Scores:
     """One test's z, orders x places, at the samples or sums of `axis`. `halves` has two such.
 
-    The places are the columns, or else the two rows of `pairs` name theirs. `count` is how many
-    chances noise had to cross here. `drift` is how many times drift could have enlarged each z.
+    The places are the columns, or else the two rows of `pairs` name theirs. Of `n_places`, each had
+    `looks` chances to cross. `drift` is how many times drift could have enlarged each z. From
+    `stage` 1 on, the traces were cleaned.
     """
 
     test: str
     axis: SampleAxis
     z: np.ndarray
-    count: int
+    n_places: int
+    looks: int
     halves: np.ndarray | None = None
     drift: np.ndarray | None = None
     pairs: np.ndarray | None = None
-    denoised: bool = False
+    stage: int = 0
 
     def has_places_of(self, other: "Scores") -> bool:
-        same = self.axis == other.axis and self.denoised == other.denoised
+        same = self.axis == other.axis and self.stage == other.stage
         return same and self.pairs is other.pairs
 
 
@@ -127,7 +129,7 @@ def _refined(nested: Sequence[np.ndarray], z: np.ndarray) -> np.ndarray:
         for wider in nested[at + 1 :]:
             z[at, _is_cancelled(difference, error, *_compare(polynomials, wider))] = 0
         if at + 2 < len(nested):
-            evenly_cut[at] = _is_evenly_cut(sums[:, 0], nested[at + 1][:, 0])
+            evenly_cut[at] = _is_evenly_cut(sums[:, 0], nested[-2][:, 0])
     z *= evenly_cut
     firm = np.logical_or.accumulate((np.abs(z) > FIRM).any(axis=0), axis=0)[:-1]
     if firm.any():

@@ -187,6 +187,7 @@ class TTest(Statistic[TTestResult]):
             columns=columns,
             rules=rules,
             scores=tuple(self._scores(curves, columns)),
+            n_constant=int((columns.tested & ~curves["varies"])[columns.parts[0][1]].sum()),
             subject=replace(
                 subject,
                 axis=columns.parts[0][0],
@@ -201,10 +202,9 @@ class TTest(Statistic[TTestResult]):
         z = curves[self._rules.statistic if is_fixed else "z"]
         halves = curves.get("t_halves" if is_fixed else "z_halves")
         for axis, span in columns.parts:
-            count = int(columns.tested[span].sum()) * (1 if is_fixed else self.highest)
-            yield Scores(
-                "samples", axis, z[:, span], count, None if halves is None else halves[..., span]
-            )
+            n_places, looks = int(columns.tested[span].sum()), 1 if is_fixed else self.highest
+            own = None if halves is None else halves[..., span]
+            yield Scores("samples", axis, z[:, span], n_places, looks, own)
 
     def _curve(self, curves: Curves, last_peaks: np.ndarray, n_tested: int) -> curve.Curve:
         earlier, counts = curves["curve/counts"][..., 0], curves["counts"][:, 0]

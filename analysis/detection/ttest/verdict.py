@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from ...moments.fenced_sums import N_ZONES
 from ...results import json_number
 from ..caveats import OUTLIERS
 from ..columns import Columns
@@ -107,14 +106,14 @@ class TTestVerdict(Detection):
     `t` is the literature's, orders x samples. With several `widths`, the sums of each follow those
     of the one before, and `subject` describes the first. An excluded sample has a t of 0.
     `means` is each group's mean trace. `spreads` is the standard deviation that one trace gives
-    each order's moment, at the median sample. Pairs were screened on `n_screened` traces.
+    each order's moment, at the median sample. Pairs were screened on `n_pilot` traces.
+    `n_constant` counts the samples that never change.
     """
 
     t: np.ndarray = field(repr=False)
     tested: tuple[int, ...]
     threshold: float
     alpha: float
-    n_traces: tuple[int, int]
     t_calibrated: np.ndarray = field(repr=False)
     t_halves: np.ndarray | None = field(repr=False)
     means: np.ndarray = field(repr=False)
@@ -123,7 +122,8 @@ class TTestVerdict(Detection):
     columns: Columns = field(repr=False)
     rules: Rules = field(repr=False)
     scores: tuple[Scores, ...] = field(repr=False)
-    n_screened: int = field(default=0, repr=False)
+    n_constant: int = field(repr=False)
+    n_pilot: int = field(default=0, repr=False)
 
     @property
     def n_samples(self) -> int:
@@ -204,7 +204,7 @@ class TTestVerdict(Detection):
         crossed = np.zeros((self.tested[-1], self.n_samples), bool)
         for axis, span in self.columns.parts:
             for scores in self.scores:
-                if scores.axis == axis and scores.pairs is None and not scores.denoised:
+                if scores.axis == axis and scores.pairs is None and not scores.stage:
                     crossed[:, span] |= self._judged(scores)[None]
         return crossed[np.subtract(self.tested, 1)]
 
@@ -216,7 +216,7 @@ class TTestVerdict(Detection):
     def _chances(self) -> Counter[str]:
         chances = Counter(dict.fromkeys(self.rules.tests, 0))
         for scores in self.scores:
-            chances[scores.test] += scores.count
+            chances[scores.test] += scores.n_places * scores.looks
         return chances
 
     @property
@@ -225,30 +225,16 @@ class TTestVerdict(Detection):
         return self.rules.limit(next(filter(None, self._chances.values()), 1))
 
     def _coverage(self, test: str) -> Coverage:
-        own = [each for each in self.scores if each.test == test]
-        plain, limit = (
-            [each for each in own if not each.denoised],
-            self.rules.limit(self._chances[test]),
-        )
-        effect, chances = (
-            self.rules.effect_over(limit, self.n_traces),
-            sum(each.count for each in plain),
-        )
+        own = [each for each in self.scores if each.test == test and not each.stage]
+        places, limit = sum(each.n_places for each in own), self.rules.limit(self._chances[test])
+        effect = self.rules.effect_over(limit, self.n_traces)
         if test == "pairs":
-            places = chances // N_ZONES
-            # A pair must first be among the best of the screen, which has its own traces.
-            among_best = -float(special.ndtri(min(0.5, N_CHOSEN / places / 2)))
-            screened = np.multiply(self.n_traces, self.n_screened / sum(self.n_traces)).tolist()
+            # A pair must first be among the best of the screen, which has fewer traces.
+            among_best = -float(special.ndtri(min(0.5, N_CHOSEN / max(1, places) / 2)))
+            screened = np.multiply(self.n_traces, self.n_pilot / sum(self.n_traces)).tolist()
             effect = max(effect, self.rules.effect_over(among_best, screened))
-        else:
-            places = (
-                chances
-                // (1 if self.rules.threshold else self.tested[-1])
-                // (1 + (test == "trimmed"))
-            )
-        return Coverage(
-            test, places, tuple(sorted({each.axis.step for each in own})), limit, effect
-        )
+        widths = tuple(sorted({each.axis.step for each in own}))
+        return Coverage(test, places, widths, limit, effect)
 
     def _judged(self, scores: Scores) -> dict[Reason | None, np.ndarray]:
         """Return where z crosses, by what keeps that from being a leak."""
@@ -270,25 +256,25 @@ class TTestVerdict(Detection):
     @cached_property
     def _crossings(self) -> dict[int, list[Evidence]]:
         """Each order's strongest crossings, those beyond doubt first."""
-        found: dict[int, list[Evidence]] = {order + 1: [] for order in range(self.tested[-1])}
-        for scores in self.scores:
-            beside = [each for each in self.scores if each.has_places_of(scores)]
-            crossed = np.any([self._judged(each)[None] for each in beside], axis=0)
-            is_news = np.ones(scores.z.shape, bool)
-            for plain in (each for each in beside if each.test != scores.test == "trimmed"):
+        found: list[Evidence] = []
+        for stage in sorted({scores.stage for scores in self.scores}):
+            # Cleaning can spread a leak over other samples, so a stage speaks only where it must.
+            firm = [each.order for each in found if not each.doubt and each.order in self.tested]
+            own = (each for s in self.scores if s.stage == stage for each in self._found_in(s))
+            found += [each for each in own if each.order < min(firm, default=np.inf)]
+        found.sort(key=_rank)
+        orders = range(1, self.tested[-1] + 1)
+        return {order: [each for each in found if each.order == order] for order in orders}
+
+    def _found_in(self, scores: Scores) -> Iterator[Evidence]:
+        beside = [each for each in self.scores if each.has_places_of(scores)]
+        crossed = np.any([self._judged(each)[None] for each in beside], axis=0)
+        is_news = np.ones(scores.z.shape, bool)
+        if scores.test == "trimmed":
+            for plain in (each for each in beside if each.test != "trimmed"):
                 is_news = ~self._judged(plain)[None] | (abs(scores.z) > NEWS * abs(plain.z))
-            for doubt, among in self._judged(scores).items():
-                for each in self._listed(scores, among & is_news, crossed, doubt):
-                    found[each.order].append(each)
-        # Removing common noise spreads a leak over other samples, so it speaks only where it must.
-        plain = (
-            each for own in found.values() for each in own if not (each.denoised or each.doubt)
-        )
-        lowest = min((each.order for each in plain if each.order in self.tested), default=np.inf)
-        return {
-            order: sorted((each for each in own if not each.denoised or order < lowest), key=_rank)
-            for order, own in found.items()
-        }
+        for doubt, among in self._judged(scores).items():
+            yield from self._listed(scores, among & is_news, crossed, doubt)
 
     def _listed(
         self, scores: Scores, among: np.ndarray, crossed: np.ndarray, doubt: Reason | None
@@ -312,7 +298,7 @@ class TTestVerdict(Detection):
                     z=z,
                     threshold=self.rules.limit(chances),
                     width=axis.step,
-                    denoised=scores.denoised,
+                    denoised=scores.stage > 0,
                     lower_order=int(lower[0]) + 1 if len(lower) else None,
                     place=" with ".join(map(axis.describe, columns)),
                     doubt=doubt,
@@ -351,7 +337,7 @@ class TTestVerdict(Detection):
 
 
 def _over(z: np.ndarray, threshold: float) -> np.ndarray:
-    return ~(np.abs(z) <= threshold)  # Not even a NaN can pass for no leakage.
+    return ~(np.abs(z) <= threshold)  # A NaN of the literature's t must not pass.
 
 
 def _rank(each: Evidence) -> tuple[bool, float]:

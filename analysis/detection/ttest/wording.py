@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ....errors import Notice
 from ..caveats import advice, listed, qualified
-from ..verdicts import DOUBTS, LEAST_TRACES, exclusions
+from ..verdicts import DOUBTS, exclusions
 from .pairs import screened_distance
 from .verdict import Evidence, OrderResult, TTestVerdict
 
@@ -31,7 +31,10 @@ def headline(result: TTestVerdict) -> str:
     if doubted := [each for each in result.orders if each.reason]:
         return f"Inconclusive: {HEADLINES[min(doubted, key=lambda each: not each.alarm).reason]}"
     outside = " outside the excluded samples" * bool(result.excluded)
-    return qualified(f"No leakage detected at {_orders(result.orders)}{outside}", result.caveats)
+    return qualified(
+        f"No leakage detected at {_orders(_examined(result, result.orders))}{outside}",
+        result.caveats,
+    )
 
 
 def sentences(result: TTestVerdict, instructions: Instructions | None) -> Iterator[str]:
@@ -47,14 +50,14 @@ def sentences(result: TTestVerdict, instructions: Instructions | None) -> Iterat
     for each in result.unasked:
         found = _found(result, each, instructions)
         yield f"Order {each.order} was not asked for, but crosses: {found}"
-    if passed := [each for each in below if each.verdict == "not_detected"]:
+    if passed := [each for each in _examined(result, below) if each.verdict == "not_detected"]:
         text = f"No leakage detected at {_orders(passed)} in {sum(result.n_traces):,} traces"
         yield f"{qualified(text, result.caveats)}."
         if result.verdict == "not_detected":
             yield from advice(result.caveats)
             yield coverage(result)
             yield f"{_power(result, passed)} A pass is not proof of security."
-            yield from _literature(passed)
+            yield from _literature(passed if "samples" in result.rules.tests else [])
     if result.rules.threshold:
         yield (
             f"The threshold is fixed at {result.threshold:g}. Over {result.n_tested:,} independent "
@@ -68,6 +71,11 @@ def _below_leak(result: TTestVerdict) -> list[OrderResult]:
     return [each for each in result.orders if each.order < (result.leak_order or math.inf)]
 
 
+def _examined(result: TTestVerdict, outcomes: Sequence[OrderResult]) -> list[OrderResult]:
+    """Pairs alone say nothing of any order but 2."""
+    return [each for each in outcomes if each.order == 2 or result.rules.tests != ("pairs",)]
+
+
 def remedies(result: TTestVerdict) -> Iterator[Notice]:
     """Yield what to do about each doubt. What was found is for the `sentences` to say."""
     reasons = {each.reason for each in _below_leak(result)}
@@ -79,13 +87,6 @@ def remedies(result: TTestVerdict) -> Iterator[Notice]:
             "underpowered", f"To rule out the effect asked, take {needed:,} traces a group."
         )
     yield from result.faults.remedies(reasons, differ_in_mean=result.leak_order == 1)
-    # Even beside a leak, the other orders are in doubt.
-    if (fewest := min(result.n_traces)) < LEAST_TRACES:
-        message = (
-            f"One group has only {fewest} traces. Take at least {LEAST_TRACES} of each, and many "
-            "thousands for higher orders."
-        )
-        yield Notice("few_traces", message)
     for each in result.unasked:
         message = f"The verdict leaves out a crossing at order {each.order}. Test that order too."
         yield Notice("lower_order_leak", message)
@@ -94,7 +95,7 @@ def remedies(result: TTestVerdict) -> Iterator[Notice]:
 def how_found(found: Evidence) -> str:
     """Name the test that found something."""
     if found.denoised:
-        return f"{'pairs' if found.test == 'pairs' else 'values'} without the common noise"
+        return f"{'pairs' if found.test == 'pairs' else 'values'} without drift or common noise"
     return TEST_NAMES["sums" if found.test == "samples" and found.width > 1 else found.test]
 
 
@@ -139,15 +140,22 @@ def coverage(result: TTestVerdict) -> str:
         if each.test == "pairs":
             parts.append(_pairs(result))
         elif each.test == "trimmed":
-            noise = " or common noise" * any(scores.denoised for scores in result.scores)
+            noise = ", drift or common noise" * any(scores.stage for scores in result.scores)
             parts.append(f"{'the same' if parts else 'samples'} without outlying values{noise}")
         else:
             low, high = (min(each.widths[at], axis.stop - axis.start) for at in (0, -1))
             plural, span = "s" * (each.places > 1), f" of {low:,}" + f" to {high:,}" * (high > low)
             kind = f"sum{plural}{span}" if high > 1 else f"single sample{plural}"
             parts.append(f"{each.places:,} {kind}")
-    left_out = [name for test, name in TEST_NAMES.items() if test not in result.rules.tests]
-    return f"Tested: {'; '.join(parts)}." + f" Not tested: {listed(left_out)}." * bool(left_out)
+    first = result.scores[0].axis
+    if first.stop < axis.stop:
+        parts.append(
+            f"all within windows of {first.stop - first.start:,} samples, for lack of memory"
+        )
+    made = {each.test for each in result.coverage}
+    left_out = [name for test, name in TEST_NAMES.items() if test not in made]
+    text = f"Tested: {'; '.join(parts)}." + f" Not tested: {listed(left_out)}." * bool(left_out)
+    return text + f" {result.n_constant:,} of the samples never change." * bool(result.n_constant)
 
 
 def _pairs(result: TTestVerdict) -> str:
@@ -162,8 +170,7 @@ def _pairs(result: TTestVerdict) -> str:
             break
         if axis == first and not parts:
             parts.append(f"pairs of {name} up to {distance * axis.step:,} apart")
-    is_windowed = first.stop < result.columns.axis.stop
-    return ", and ".join(parts) + f", within windows of {first.stop - first.start:,}" * is_windowed
+    return ", and ".join(parts)
 
 
 def _power(result: TTestVerdict, passed: Sequence[OrderResult]) -> str:
@@ -172,15 +179,18 @@ def _power(result: TTestVerdict, passed: Sequence[OrderResult]) -> str:
         for each in passed[:2]
         if each.detectable_difference
     ]
-    typical = f" at a typical sample ({listed(differences, 'or')})" * bool(differences)
+    first, *others = result.coverage
+    typical = {"sums": " in a sum", "pairs": " in a pair"}.get(first.test, " at a typical sample")
+    if differences and first.test in ("samples", "trimmed"):
+        typical += f" ({listed(differences, 'or')})"
     of_pairs = [
         f", and of {each.detectable_effect:.2g} in a pair"
-        for each in result.coverage
-        if each.test == "pairs" and result.rules.tests != ("pairs",)
+        for each in others
+        if each.test == "pairs"
     ]
     return (
         f"With probability {as_percent(result.rules.power)}, these traces would have shown an "
-        f"effect of {passed[0].detectable_effect:.2g}{typical}{''.join(of_pairs)}."
+        f"effect of {first.detectable_effect:.2g}{typical}{''.join(of_pairs)}."
     )
 
 

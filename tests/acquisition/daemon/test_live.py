@@ -102,6 +102,12 @@ def test_a_campaign_ends_with_the_verdict_of_ttest(rng, tmp_path):
     assert ended(tmp_path / "c", samples, groups, lambda: True)["verdict"] is None
 
 
+def test_a_leak_that_came_and_went_does_not_pass(rng, tmp_path):
+    samples, groups = noise(rng, 64_000)
+    samples[:1000, 2] += 0.7 * groups[:1000]
+    assert ended(tmp_path, samples, groups)["verdict"] == "inconclusive"
+
+
 def test_a_leak_stays_found_and_a_lower_order_may_join_it(rng):
     samples, groups = noise(rng, 32_000)
     samples[groups == 1, 3] *= 2

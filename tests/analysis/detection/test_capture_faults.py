@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import bivariate, chi2, running, ttest
-from leakgauge.errors import Notice
+from leakgauge.errors import InputError, Notice
 from leakgauge.traces import batches, open_traces
 
 TESTS = [ttest, chi2, bivariate]
@@ -35,6 +35,33 @@ def test_a_blank_run_in_one_of_two_sets_leaves_the_other_whole(rng):
     assert (result.verdict, result.n_traces) == ("not_detected", (1_900, 1_970))
 
 
+def test_even_one_blank_trace_at_the_end_is_left_out(rng):
+    x, groups = rng.normal(100, 1, (3_000, 12)), rng.integers(0, 2, 3_000)
+    x[:, 3] += groups * (x[:, 7] - 100)
+    x[-1] = 0
+    for result in (bivariate(x, groups), ttest(x, groups, threshold=4.5)):
+        assert (result.verdict, sum(result.n_traces)) == ("leak", 2_999)
+
+
+def test_a_set_that_is_all_blank_is_refused(rng):
+    with pytest.raises(InputError, match="group 1 .* flat"):
+        ttest(rng.normal(size=(500, 12)), against=np.zeros((500, 12)))
+
+
+def test_blanks_in_both_groups_are_no_copies_that_put_a_leak_in_doubt(rng):
+    x, groups = rng.normal(100, 1, (5_000, 40)), rng.integers(0, 2, 5_000)
+    x[:, 3] += 0.4 * groups
+    assert ttest(x * (rng.random((5_000, 1)) > 0.1), groups).leak_order == 1
+
+
+@pytest.mark.parametrize(("held", "caveats"), [(slice(30, 40), ("clipping",)), (slice(50, 60), ())])
+def test_samples_held_at_the_rail_are_clipping_unless_they_pad_the_end(held, caveats, rng):
+    x = rng.normal(100 + 20 * np.sin(np.arange(60)), 3, (2_000, 60)).astype(np.uint8)
+    x[:, held] = 0
+    result = ttest(x, rng.integers(0, 2, 2_000))
+    assert (result.caveats, result.n_constant) == (caveats, 10)
+
+
 @pytest.mark.parametrize("share", [0.05, 1])
 def test_zeros_scattered_through_one_group_are_a_leak(share, rng):
     x, groups = rng.normal(50, 1, (4_000, 12)), rng.integers(0, 2, 4_000)
@@ -60,6 +87,10 @@ DRIFTS = {
         (x + 5 * np.sin(np.arange(64))) * np.linspace(1, 1.03, len(x))[:, None]
     ),
     "of the noise": lambda _, x: x * np.linspace(1, 1.5, len(x))[:, None],
+    "of one sample": lambda _, x: x + np.linspace(0, 0.6, len(x))[:, None] * (np.arange(64) == 9),
+    "of a correlation": lambda _, x: (
+        x + np.linspace(0, 1, len(x))[:, None] * x[:, [8]] * (np.arange(64) == 9)
+    ),
     "warming up": lambda _, x: x + 50 * (np.arange(len(x)) < 150)[:, None],
 }
 
@@ -91,6 +122,7 @@ def test_a_real_leak_between_two_sets_stands_and_comes_with_advice(wander, rng):
     result = ttest(x[:3_000], against=x[3_000:])
     assert (result.leak_order, result.evidence[0].samples) == (1, (9,))
     assert "not_interleaved" in codes(result)
+    assert "not_interleaved" in codes(ttest(x[:3_000], against=x[3_000:], threshold=4.5))
 
 
 def test_a_file_given_four_times_fakes_no_leak_and_keeps_a_real_one(rng):

@@ -54,6 +54,23 @@ def at_two_times_under_hum(rng, x, groups):
     x += 20 * np.sin(np.arange(x.shape[1]) / 90 + rng.uniform(0, 2 * np.pi, (len(x), 1)))
 
 
+def under_hum_and_glitches(rng, x, groups):
+    x[:, 70] += 2 * shares(rng, groups, 2).sum(axis=0)
+    x += 20 * np.sin(np.arange(x.shape[1]) / 5 + rng.uniform(0, 2 * np.pi, (len(x), 1)))
+    x += 300 * (rng.random(x.shape) < 0.003)
+
+
+def on_a_jittering_burst(rng, x, groups):
+    x[:, 70] += 0.5 * groups
+    times = np.arange(60, 80) + rng.normal(0, 0.3, (len(x), 1))
+    x[:, 60:80] += 80 * np.sin(times * np.pi / 5)
+
+
+def in_a_noisy_start(rng, x, groups):
+    x[:, 70] += 2 * shares(rng, groups, 2).sum(axis=0)
+    x[:3_000] += rng.normal(0, 30, (3_000, x.shape[1]))
+
+
 def in_rare_values(rng, x, groups):
     x[np.flatnonzero(groups)[::50], 70] += 40
 
@@ -65,6 +82,9 @@ HIDDEN = {
     at_two_times: ("pairs", 2, (70, 233)),
     at_two_times_with_glitches: ("pairs", 2, (70, 233)),
     under_drift: ("trimmed", 2, (70,)),
+    under_hum_and_glitches: ("trimmed", 2, (70,)),
+    on_a_jittering_burst: ("trimmed", 1, (70,)),
+    in_a_noisy_start: ("trimmed", 2, (70,)),
     at_two_times_under_hum: ("pairs", 2, (70, 233)),
 }
 
@@ -88,6 +108,40 @@ def test_a_leak_that_single_samples_miss_is_found_at_its_order_and_place(leak, s
     assert found.samples == samples or (leak is thin and set(found.samples) <= set(range(256)))
     assert ttest(x, groups, tests="samples").leak_order != order
     assert ttest(x, np.random.default_rng(seed + 99).permutation(groups)).verdict == "not_detected"
+
+
+@pytest.mark.parametrize("n_samples", [1, 3, 60])
+@pytest.mark.parametrize("start", [0, 0.6])
+def test_a_drift_hides_no_leak_of_its_own_shape_even_after_the_pilot(n_samples, start, rng):
+    x, groups = rng.normal(size=(7_800, n_samples)), rng.integers(0, 2, 7_800)
+    x += 100 * (np.linspace(0, 1, 7_800) - start).clip(0)[:, None]
+    assert ttest(x, groups).verdict == "not_detected"
+    assert ttest(x + 0.3 * groups[:, None], groups).leak_order == 1
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.5])
+def test_cleaning_does_not_lower_the_order(noise, rng):
+    groups, x = rng.integers(0, 2, 100_000), rng.normal(0, noise, (100_000, 12))
+    x[:, 5] += shares(rng, groups, 4).sum(axis=0)
+    x += np.linspace(0, 30, len(x))[:, None] + 9 * np.sin(
+        np.arange(12) + rng.uniform(0, 7, (len(x), 1))
+    )
+    result = ttest(x, groups)
+    assert max(each.stage for each in result.scores) >= 2
+    assert (result.leak_order, result.evidence[0].samples) == (4, (5,))
+
+
+def test_a_small_group_that_lies_beyond_the_inner_fence_shows_among_wild_traces(rng):
+    groups, x = rng.random(5_000) < 0.1, rng.normal(size=(5_000, 4))
+    x[groups, 1] += 10
+    x += (rng.random((5_000, 1)) < 0.1) * rng.normal(0, 1_000, x.shape)
+    assert ttest(x, groups).leak_order == 1
+
+
+def test_pairs_alone_claim_order_two_alone(rng):
+    groups, x = rng.integers(0, 2, 2_000), rng.normal(size=(2_000, 5))
+    x[:, 1] += 2 * groups
+    assert ttest(x, groups, tests="pairs").headline() == "No leakage detected at order 2"
 
 
 def test_a_rare_extreme_value_can_be_the_leak():

@@ -119,7 +119,8 @@ def test_a_pass_of_the_bare_test_claims_single_samples_alone(rng, tested):
 )
 def test_a_warning_does_not_repeat_the_verdict(count, settings, rng, tested):
     groups = np.arange(count) % 2
-    result = tested(rng.normal(size=(count, 3)) + groups[:, None], groups, **settings)
+    shift = groups[:, None] * ("min_effect" not in settings)
+    result = tested(rng.normal(size=(count, 3)) + shift, groups, **settings)
     (notice,) = result.warnings
     assert notice.message not in str(result) and "Inconclusive" not in notice.message
 

@@ -23,12 +23,12 @@ NOISES = {
 def test_the_fenced_sums_are_those_of_their_zones(dtype, shape, rng):
     x = (60 + 4 * rng.standard_t(2, shape)).clip(0, 127).astype(dtype)
     labels, fences = rng.integers(0, 4, len(x), np.uint8), fences_of(x).for_kernel()
-    sums = np.zeros((4, 3, 9, shape[1]))
+    sums = np.zeros((4, 4, 9, shape[1]))
     add_fenced(x, labels, fences, sums)
     u = (x.astype(fences.dtype) - fences[0]) * fences[1]
-    zones = (abs(u) > 1).astype(int) + (abs(u) > fences[2])
-    assert set(zones.flat) == {0, 1, 2}
-    for label, zone, power in np.ndindex(4, 3, 9):
+    zones = (abs(u) > 1).astype(int) + (u * u > fences[2]) + (abs(u) > fences[2])
+    assert set(zones.flat) == {0, 1, 2, 3}
+    for label, zone, power in np.ndindex(4, 4, 9):
         terms = np.where(zones == zone, u.astype(float) ** power, 0)[labels == label]
         error = abs(sums[label, zone, power] - terms.sum(axis=0))
         assert (error <= 1e-5 * abs(terms).sum(axis=0)).all()

@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ....traces import TraceSet
-from ...health import HealthChecks
-from ...runner import run
-from ...statistic import Statistic
-from ..unfilled import UnfilledRuns
-from ..verdicts import Detection, Faults, SingleTest
-from .family import Family, FamilyScores
+from ...traces import TraceSet
+from ..health import HealthChecks
+from ..runner import run
+from ..statistic import Statistic
+from .drift import Schedule
+from .ttest.family import Family, FamilyScores
+from .unfilled import UnfilledRuns
+from .verdicts import Detection, Faults, SingleTest
 
 Result = TypeVar("Result", bound=Detection)
 Single = TypeVar("Single", bound=SingleTest)
@@ -22,7 +23,8 @@ def run_checked(
 ) -> tuple[Result, FamilyScores | None]:
     """Run a test and the health checks on one read, with the `family` if it has anything to add.
 
-    If some traces turn out never to have been filled in, all is done again without them.
+    What they find can call for another read: without traces that were never filled in, or against
+    a drift that the family's pilot was too short to show.
     """
 
     def run_once(traces: TraceSet, *, extra: bool) -> list[Any]:
@@ -34,10 +36,15 @@ def run_checked(
         return found if further else [*found, None]
 
     result, health, unfilled, scores = run_once(traces, extra=False)
-    if len(unfilled.runs):
-        result, health, _, scores = run_once(unfilled.removed_from(traces), extra=True)
-    result = result.warned([*unfilled.notices(traces.name), *health.warnings])
-    return replace(result, faults=Faults(not scores or scores.interleaved, health.copies)), scores
+    notices = list(unfilled.notices(traces.name))
+    if notices:
+        traces = unfilled.removed_from(traces)
+        result, health, _, scores = run_once(traces, extra=True)
+    if family and scores and scores.can_be_steadied and "drift" in health.faults:
+        (scores,) = run(traces, [family.against_drift()], extra=True)
+    interleaved = family.is_interleaved if family else Schedule.of(traces) is None
+    faults = Faults(interleaved, health.copies, blanks_left_out=bool(notices))
+    return replace(result.warned([*notices, *health.warnings]), faults=faults), scores
 
 
 def run_single(traces: TraceSet, test: Statistic[Single], excluded: tuple[range, ...]) -> Single:

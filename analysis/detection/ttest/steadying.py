@@ -1,0 +1,112 @@
+"""A bench changes slowly, so a trace's neighbours in time tell what it would be without a leak.
+
+Traces are taken in blocks. Each loses the mean of the block's other half, and is divided by that
+half's noise. Its own values do not enter either, so no leak can move to another order.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from ....traces.threads import in_threads, thread_count
+from ...moments.class_moments import in_a_kernel_type
+
+BLOCK_TRACES, LEAST_IN_BLOCK = 64, 8
+# In mean deviations: what lies further from a block's mean is left out of it.
+FAR, TRIMMINGS = 2.5, 2
+# Steadying is worth it if the blocks' means make up this share of any column's variance, or if
+# their noise differs by this factor.
+MOST_BETWEEN, MOST_NOISE_RATIO = 0.5, 3
+# A block without noise is magnified no more than this.
+MOST_GAIN = 50
+
+kernel: Any = njit(nogil=True, cache=True, error_model="numpy")
+
+
+def block_starts(indices: np.ndarray, step: int) -> np.ndarray:
+    """Return the rows at which blocks of `step` indices start, and the end. None is very short.
+
+    >>> block_starts(np.arange(60, 200), 64).tolist()
+    [0, 68, 132, 140]
+    """
+    starts = [0]
+    for row in (np.flatnonzero(np.diff(indices // step)) + 1).tolist():
+        if min(row - starts[-1], len(indices) - row) >= LEAST_IN_BLOCK:
+            starts.append(row)
+    return np.array([*starts, len(indices)])
+
+
+def is_unsteady(inside: np.ndarray, groups: np.ndarray, starts: np.ndarray) -> bool:
+    """Whether traces change from block to block. `inside` is their values within the fences."""
+    sizes = np.diff(starts)
+    if len(sizes) < 3 or sizes.mean() < LEAST_IN_BLOCK / 2:
+        return False
+    blocks = np.repeat(np.arange(len(sizes)), sizes)
+    # Within each group, or a strong leak would pass for a change.
+    cells, members, counts = np.unique(2 * blocks + groups, return_inverse=True, return_counts=True)
+    sums = (members == np.arange(len(cells))[:, np.newaxis]).astype(np.float32) @ inside
+    of_cells = (sums**2 / counts[:, np.newaxis]).sum(axis=0)
+    of_groups = sum(
+        sums[own].sum(axis=0) ** 2 / counts[own].sum()
+        for own in (cells % 2 == group for group in np.unique(groups))
+    )
+    total = np.einsum("ij,ij->j", inside, inside)
+    squares = np.bincount(members, np.einsum("ij,ij->i", inside, inside))
+    noise = (squares - (sums**2).sum(axis=1) / counts) / np.maximum(counts - 1, 1)
+    noise = noise[counts >= LEAST_IN_BLOCK / 2]
+    moves = (of_cells - of_groups > MOST_BETWEEN * (total - of_groups) + 1e-5 * total).any()
+    # Few values a block make its noise unsure.
+    ratio = MOST_NOISE_RATIO * np.exp(6 / np.sqrt(sizes.mean() * inside.shape[1]))
+    return bool(moves or (len(noise) and noise.max() > ratio * noise.min()))
+
+
+def steadied(samples: np.ndarray, starts: np.ndarray, kept: np.ndarray, unit: float) -> np.ndarray:
+    """Return the samples as float32, in units of the noise of the `kept` ones.
+
+    `unit` is that noise at the most, give or take.
+    """
+    samples, result = in_a_kernel_type(samples), np.empty(samples.shape, np.float32)
+    weights, cuts = kept / max(1, kept.sum()), np.linspace(0, len(starts) - 1, thread_count() + 1)
+    parts = [starts[first : last + 1] for first, last in pairwise(cuts.astype(int))]
+    in_threads(lambda own: _steady(samples, own, weights, unit / MOST_GAIN, result), parts)
+    return result
+
+
+@kernel
+def _steady(
+    samples: np.ndarray, starts: np.ndarray, weights: np.ndarray, least: float, result: np.ndarray
+) -> None:
+    means, deviations = np.empty((2, samples.shape[1]))
+    for block in range(len(starts) - 1):
+        first, stop = starts[block], starts[block + 1]
+        for half in range(2):
+            _trimmed_mean(samples, min(first + 1 - half, stop - 1), stop, means, deviations)
+            factor = 1 / max((deviations * weights).sum(), least)
+            for row in range(first + half, stop, 2):
+                for j in range(len(means)):
+                    result[row, j] = min(max((samples[row, j] - means[j]) * factor, -1e20), 1e20)
+
+
+@kernel
+def _trimmed_mean(
+    samples: np.ndarray, first: int, stop: int, means: np.ndarray, deviations: np.ndarray
+) -> None:
+    """Of every second row. Each round takes the values near the last round's mean."""
+    means[:], reach = samples[first], np.full(len(means), np.inf)
+    for _ in range(1 + TRIMMINGS):
+        totals, counts, spreads = np.zeros((3, len(means)))
+        for row in range(first, stop, 2):
+            for j in range(len(means)):
+                off = samples[row, j] - means[j]
+                totals[j] += off if abs(off) <= reach[j] else 0.0
+                counts[j] += abs(off) <= reach[j]
+        shifts = totals / np.maximum(counts, 1)
+        for row in range(first, stop, 2):
+            for j in range(len(means)):
+                off = samples[row, j] - means[j]
+                spreads[j] += abs(off - shifts[j]) if abs(off) <= reach[j] else 0.0
+        means += shifts
+        deviations[:] = spreads / np.maximum(counts, 1)
+        reach = FAR * deviations

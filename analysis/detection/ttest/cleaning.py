@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
+from numba import njit
 
 from ...moments.class_moments import in_a_kernel_type
 from ...moments.fenced_sums import Fences
 from ...statistic import State, restored, state_of
 from ..columns import Columns
 from .common_noise import LEAST_COLUMNS, CommonNoise, common_noises
-from .pairs import fill_inside
 from .pilot import Sample, fences_of
 from .steadying import is_unsteady, steadied
 
@@ -107,18 +107,31 @@ def _staged(
     sums = columns.sums(values)
     fences = [fences_of(each) for each in sums]
     singles = fences[0] if columns.widths[0] == 1 else fences_of(values)
-    squares = columns.sums((singles.inner if spreads is None else spreads)[np.newaxis] ** 2)
+    spreads = singles.inner if spreads is None else spreads
+    squares = columns.sums((spreads / spreads.max())[np.newaxis] ** 2)
     least = [
-        CANCELLED**2 * own[0] / each.inner**2 for own, each in zip(squares, fences, strict=True)
+        own[0] * (CANCELLED * spreads.max() / each.inner).clip(max=1e100) ** 2
+        for own, each in zip(squares, fences, strict=True)
     ]
     return sums, singles, [Stage(fences, least)]
 
 
 def _inside(values: np.ndarray, fences: Fences, kept: np.ndarray) -> np.ndarray:
+    """Return the values in their fences' unit, with 0 for what is not inside, or not kept."""
     inside, scaled = np.empty(values.shape, np.float32), fences.for_kernel()
     scaled[1] *= kept
-    fill_inside(in_a_kernel_type(values), np.arange(len(values)), 0, scaled, inside)
+    _fill_inside(in_a_kernel_type(values), scaled, inside)
     return inside
+
+
+@njit(nogil=True, cache=True)
+def _fill_inside(values: np.ndarray, fences: np.ndarray, inside: np.ndarray) -> None:
+    centres, factors = fences[0], fences[1]
+    for row in range(len(values)):
+        x, to = values[row], inside[row]
+        for j in range(len(x)):
+            value = (fences.dtype.type(x[j]) - centres[j]) * factors[j]
+            to[j] = value if abs(value) <= 1 else fences.dtype.type(0)
 
 
 def _quietest(values: np.ndarray, starts: np.ndarray, kept: np.ndarray) -> float:

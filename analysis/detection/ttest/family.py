@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,6 @@ from ....traces.inputs.groups import count_groups, group_labels
 from ....traces.progress import progress
 from ....traces.threads import in_threads, one_blas_thread
 from ....traces.traceset import SampleAxis
-from ...moments.class_moments import WINDOW_SAMPLES
 from ...moments.fenced_sums import N_ZONES, add_fenced
 from ...results import Subject
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
@@ -22,7 +20,7 @@ from ..columns import Columns
 from . import halves, pairs
 from .cleaning import Cleaning
 from .pilot import Pilot, Sample, pilot_sizes
-from .scores import Scores, furthest, z_scores
+from .scores import Scores, furthest, zone_z
 from .steadying import BLOCK_TRACES, block_starts
 
 SCALE = 4
@@ -136,8 +134,8 @@ class Family(Statistic[FamilyScores]):
         pilot = Pilot(window, self._sizes)
         with one_blas_thread():
             self._fit(pilot.sample())
-            if "pairs" in self._tests and self._highest > 1:
-                self._screen(pilot)
+        if "pairs" in self._tests and self._highest > 1:
+            self._screen(pilot)
 
     def prepare_stream(self, n_samples: int, first: Sequence[Batch] = ()) -> None:
         """Prepare for traces that are still to come, from the `first` of them, or after `restore`.
@@ -205,7 +203,7 @@ class Family(Statistic[FamilyScores]):
             yield from self._columns.sums(samples)
 
     def _placed(self) -> Iterator[tuple[Layer, SampleAxis, np.ndarray]]:
-        """Yield each layer with its axis, and its columns that are neither excluded nor mere rounding."""
+        """Yield each layer with its axis, and the columns that count."""
         for layer in self._layers:
             axis, span = self._columns.parts[self._columns.widths.index(layer.width)]
             yield layer, axis, self._columns.tested[span] & (layer.least < 1)
@@ -284,13 +282,11 @@ class Family(Statistic[FamilyScores]):
     def _of_columns(
         self, blank: Scores, layer: Layer, tested: np.ndarray, sums: np.ndarray
     ) -> Iterator[Scores]:
-        def of_some(columns: slice) -> list[np.ndarray]:
-            parts = halves.whole_and_halves(sums[..., columns])
-            zones = (list(accumulate(each.swapaxes(0, 1))) for each in parts)
-            return [z_scores(each, layer.least[columns]) for each in zones]
-
-        spans = [slice(at, at + WINDOW_SAMPLES) for at in range(0, len(tested), WINDOW_SAMPLES)]
-        whole, *apart = np.concatenate(in_threads(of_some, spans), axis=-1) * tested
+        # Each test has at least the sums of four, and its threshold counts them at every order.
+        among = int(self._columns.kept.sum()) // max(SCALE, *self._asked) * self._highest
+        whole, *apart = (
+            zone_z(each, layer.least, among) * tested for each in halves.whole_and_halves(sums)
+        )
         is_single = layer.width == 1 or (layer.width in self._asked and "sums" not in self._tests)
         plain = {"samples" if is_single else "sums": WHOLE, "trimmed": FENCED}
         # Once the traces are cleaned, even the test of all values counts as trimmed.
@@ -308,7 +304,9 @@ class Family(Statistic[FamilyScores]):
     def _of_pairs(self, blank: Scores, layer: Layer, sums: np.ndarray | None) -> Scores:
         z = np.zeros((1 if self._n_classes == 2 else 3, self._highest, layer.pairs.shape[1]))
         if sums is not None:
-            z[:, 1] = [pairs.pair_z(each) for each in halves.whole_and_halves(sums)]
+            z[:, 1] = [
+                pairs.pair_z(each, layer.n_screened) for each in halves.whole_and_halves(sums)
+            ]
         return replace(
             blank,
             test="pairs",

@@ -21,10 +21,10 @@ MOST_OF_A_GROUP = 50_000
 # With more values than this, screening takes as long as the pass, so it gets half the traces.
 LARGE_SET = 100_000_000
 # The fences come from a sample of the pilot: short stretches, so that few chunks are read.
-SAMPLED_VALUES, LEAST_SAMPLED, MOST_SAMPLED, STRETCHES = 1 << 23, 128, 1_024, 8
+SAMPLED_VALUES, LEAST_SAMPLED, MOST_SAMPLED, STRETCHES = 5_000_000, 128, 1_024, 8
 PIECE_BYTES, COLUMNS_A_TASK = 1 << 24, 1_024
-# On Gaussian noise the fences lie 4 and 8 standard deviations out.
-INNER_IQRS, OUTER_FACTOR = 3, 2
+# On Gaussian noise the fences lie 4.7 and 9.4 standard deviations out.
+INNER_IQRS, OUTER_FACTOR = 3.5, 2
 SHARES = np.array([0, 0.02, 0.1, 0.25, 0.75, 0.9, 0.98, 1])
 
 Use = Callable[[Batch], object]

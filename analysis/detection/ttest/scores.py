@@ -8,12 +8,15 @@ All of it works on power sums: groups x powers x columns, with the powers from 0
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from math import comb
 
 import numpy as np
 from scipy import special
 
+from ....traces.threads import in_threads
 from ....traces.traceset import SampleAxis
+from ...moments.class_moments import WINDOW_SAMPLES
 from .formulas import TwoGroups
 
 # The share of an even moment that summing in float32 can get wrong, with room to spare.
@@ -49,18 +52,37 @@ class Scores:
 
 
 def z_scores(
-    nested: Sequence[np.ndarray] | np.ndarray, least_variance: np.ndarray | float = 0
+    nested: Sequence[np.ndarray] | np.ndarray,
+    least_variance: np.ndarray | float = 0,
+    among: int = 0,
 ) -> np.ndarray:
     """Return z, sets x orders x columns, for nested sets of values. The last set has them all.
 
-    A column whose variance is under `least_variance` holds nothing but rounding.
+    A column whose variance is under `least_variance` holds nothing but rounding. The columns may
+    be `among` more that share a threshold.
     """
     with np.errstate(all="ignore"):
         z = np.array([_pooled_z(sums, least_variance) for sums in nested])
         # Refining only lowers a z that is not FIRM, and noise gets this far at one place or so.
-        notable = -special.ndtri(0.5 / z[0].size)
+        notable = -special.ndtri(0.5 / max(z[0].size, among))
         if len(near := np.flatnonzero((np.abs(z) > notable).any(axis=(0, 1)))):
             z[..., near] = _refined([sums[..., near] for sums in nested], z[..., near])
+    return z
+
+
+def zone_z(sums: np.ndarray, least_variance: np.ndarray, among: int) -> np.ndarray:
+    """Return z of the values up to each zone. `sums` is groups x zones x powers x columns."""
+    z = np.empty((sums.shape[1], sums.shape[2] // 2, sums.shape[3]))
+
+    def of_window(left: int) -> None:
+        span = slice(left, left + WINDOW_SAMPLES)
+        z[..., span] = z_scores([sums[:, 0, :, span]], least_variance[span], among)
+        # Most columns have no value beyond the first zone.
+        if len(cut := left + np.flatnonzero(sums[:, 1:, 0, span].any(axis=(0, 1)))):
+            nested = list(accumulate(sums[..., cut].swapaxes(0, 1)))
+            z[..., cut] = z_scores(nested, least_variance[cut], among)
+
+    in_threads(of_window, range(0, z.shape[-1], WINDOW_SAMPLES))
     return z
 
 

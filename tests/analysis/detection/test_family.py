@@ -162,7 +162,7 @@ def test_a_sharing_leaks_at_its_own_order_wherever_the_fences_cut(count, noise, 
     )
 
 
-@pytest.mark.parametrize(("first", "second", "width"), [(3_023, 3_063, 1), (100, 3_900, 4)])
+@pytest.mark.parametrize(("first", "second", "width"), [(3_023, 3_071, 1), (100, 3_900, 4)])
 def test_long_traces_have_near_pairs_and_all_pairs_of_sums(first, second, width, rng):
     x, groups = rng.standard_normal((2_500, 4_000), np.float32), rng.integers(0, 2, 2_500)
     for at, share in zip((first, second), shares(rng, groups, 2), strict=True):
@@ -170,7 +170,7 @@ def test_long_traces_have_near_pairs_and_all_pairs_of_sums(first, second, width,
     result = ttest(x, groups)
     found = result.evidence[0]
     assert (found.test, found.samples, found.width) == ("pairs", (first, second), width)
-    assert "up to 40 apart, and all pairs of sums of 4" in result.scope()
+    assert "up to 48 apart, and all pairs of sums of 4" in result.scope()
 
 
 def test_a_shift_of_two_means_is_no_leak_of_the_pair_or_of_a_higher_order(rng):

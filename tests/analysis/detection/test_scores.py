@@ -5,6 +5,7 @@ import pytest
 from scipy import signal, stats
 
 from leakgauge.analysis import ttest
+from leakgauge.analysis.detection.ttest.coarse_products import add_coarse_products
 from leakgauge.analysis.detection.ttest.pilot import fences_of
 from leakgauge.analysis.moments.fenced_sums import add_fenced
 
@@ -32,6 +33,23 @@ def test_the_fenced_sums_are_those_of_their_zones(dtype, shape, rng):
         terms = np.where(zones == zone, u.astype(float) ** power, 0)[labels == label]
         error = abs(sums[label, zone, power] - terms.sum(axis=0))
         assert (error <= 1e-5 * abs(terms).sum(axis=0)).all()
+
+
+@pytest.mark.parametrize(("n_blocks", "size", "span"), [(1, 96, 96), (5, 16, 64)])
+def test_the_coarse_products_are_those_of_the_rounded_values(n_blocks, size, span, rng):
+    x = (1_000 * rng.standard_t(2, (1_300, 80))).clip(-3e4, 3e4).astype(np.int16)
+    x[:600, 5:9] = 4_000  # Near the fence, where the lanes are fullest.
+    rows, fences = np.flatnonzero(rng.random(1_300) < 0.9)[:1_001], fences_of(x[600:]).for_kernel()
+    products, sums = np.zeros((n_blocks, size, span), np.int32), np.zeros(n_blocks * size, np.int32)
+    add_coarse_products(x, rows, 0, fences, products, sums)
+    u = (x[rows].astype(np.float32) - fences[0]) * fences[1]
+    levels = np.pad(
+        (np.where(abs(u) <= 1, u, 0) * np.float32(7.49) + 8.5).astype(int), ((0, 0), (0, 64))
+    )
+    assert sums.tolist() == levels.sum(axis=0)[: len(sums)].tolist()
+    for block, found in enumerate(products):
+        own = levels[:, block * size :]
+        np.testing.assert_array_equal(np.triu(found), np.triu(own[:, :size].T @ own[:, :span]))
 
 
 def test_z_compares_the_groups_mean_orthonormal_polynomials(rng, tested):

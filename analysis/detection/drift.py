@@ -28,7 +28,7 @@ SAFETY = 4
 # So much scatter, as a share of what noise gives the block means, can go unseen in one column.
 UNSEEN = 0.25
 # In standard errors. It counts only for a column that crosses, so it needs no correction.
-LEAST_SLOPE = 3
+LEAST_SLOPE, CLEAR = 3, 5
 
 kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
@@ -162,6 +162,9 @@ def _scatter(
     along = slopes * np.sign(means[later] - means[1 - later])
     # Two sets that both start at 0 may have been taken in either order.
     sloped = (np.abs(along) if len(set(schedule.firsts)) == 1 else along) > LEAST_SLOPE
+    # If the clearest difference drifts, so do the fainter ones in the sums around it.
+    apart = np.abs(means[0] - means[1]) * scale * np.sqrt(sizes.prod(dtype=float) / sizes.sum())
+    shows |= apart.max() > CLEAR and sloped[apart.argmax()]
 
     expected = degrees[:, np.newaxis]
     excess = np.maximum(between, between[:, tested].mean(axis=1, keepdims=True)) - expected

@@ -77,7 +77,7 @@ def common_noises(
             # Glitches first widen the fences of all samples, and then only their own.
             for _ in range(2):
                 left = fences_of(noise.removed_from(sample))
-                reach = np.abs(left.centres) + np.sqrt(2 * left.inner * left.outer)
+                reach = np.abs(left.centres) + left.outer
                 noise.limits = np.where(kept, reach, np.inf).astype(np.float32)
             yield noise
 

@@ -25,6 +25,8 @@ ROUNDING = 4e-6
 FIRM = 8
 # In standard errors: what shows that a fence has cut into the groups unequally.
 UNEQUAL_CUT, CONTRADICTED = 4, 3
+# Fewer values than this in a group have no standard error to speak of.
+LEAST_CUT = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +154,7 @@ def _refined(nested: Sequence[np.ndarray], z: np.ndarray) -> np.ndarray:
             z[at, _is_cancelled(difference, error, *_compare(polynomials, wider))] = 0
         if at + 2 < len(nested):
             evenly_cut[at] = _is_evenly_cut(sums[:, 0], nested[-2][:, 0])
+            z[at, _is_opposed(difference, polynomials, nested[-2] - sums)] = 0
     z *= evenly_cut
     firm = np.logical_or.accumulate((np.abs(z) > FIRM).any(axis=0), axis=0)[:-1]
     if firm.any():
@@ -170,6 +173,12 @@ def _is_cancelled(
     taken_back = np.sign(difference) * (difference - wider)
     noise = np.sqrt(np.maximum(wider_error**2 - error**2, 0))
     return (np.abs(difference) > CONTRADICTED * wider_error) & (taken_back > CONTRADICTED * noise)
+
+
+def _is_opposed(difference: np.ndarray, polynomials: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """Whether the values that were cut differ between the groups too, and the other way."""
+    own, error = _compare(polynomials, cut)
+    return (-np.sign(difference) * own > UNEQUAL_CUT * error) & (cut[:, 0].min(axis=0) >= LEAST_CUT)
 
 
 def _is_evenly_cut(kept: np.ndarray, counts: np.ndarray) -> np.ndarray:

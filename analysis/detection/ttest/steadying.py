@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from scipy import special
 
 from ....traces.threads import in_threads, thread_count
 from ...moments.class_moments import in_a_kernel_type
@@ -17,8 +18,8 @@ BLOCK_TRACES, LEAST_IN_BLOCK = 64, 8
 # In mean deviations: what lies further from a block's mean is left out of it.
 FAR, TRIMMINGS = 2.5, 2
 # Steadying is worth it if the blocks' means make up this share of any column's variance, or if
-# their noise differs by this factor.
-MOST_BETWEEN, MOST_NOISE_RATIO = 0.5, 3
+# their noise differs by this factor, beyond chance.
+MOST_BETWEEN, MOST_NOISE_RATIO, CHANCE = 0.5, 3, 1e-7
 # A block without noise is magnified no more than this.
 MOST_GAIN = 50
 
@@ -53,13 +54,24 @@ def is_unsteady(inside: np.ndarray, groups: np.ndarray, starts: np.ndarray) -> b
         for own in (cells % 2 == group for group in np.unique(groups))
     )
     total = np.einsum("ij,ij->j", inside, inside)
-    squares = np.bincount(members, np.einsum("ij,ij->i", inside, inside))
-    noise = (squares - (sums**2).sum(axis=1) / counts) / np.maximum(counts - 1, 1)
-    noise = noise[counts >= LEAST_IN_BLOCK / 2]
-    moves = (of_cells - of_groups > MOST_BETWEEN * (total - of_groups) + 1e-5 * total).any()
-    # Few values a block make its noise unsure.
-    ratio = MOST_NOISE_RATIO * np.exp(6 / np.sqrt(sizes.mean() * inside.shape[1]))
-    return bool(moves or (len(noise) and noise.max() > ratio * noise.min()))
+    if (of_cells - of_groups > MOST_BETWEEN * (total - of_groups) + 1e-5 * total).any():
+        return True
+    off = inside - (sums / counts[:, np.newaxis].astype(np.float32))[members]
+    energies = np.einsum("ij,ij->i", off, off).astype(np.float64)
+    return any(_noise_varies(energies[own], blocks[own]) for own in (groups == 0, groups == 1))
+
+
+def _noise_varies(energies: np.ndarray, blocks: np.ndarray) -> bool:
+    """An analysis of variance, since rare large values make some blocks loud by chance."""
+    _, members, counts = np.unique(blocks, return_inverse=True, return_counts=True)
+    if len(counts) < 2 or len(energies) < 2 * len(counts) or not energies.any():
+        return False
+    means = np.bincount(members, energies) / counts
+    unexplained = ((energies - means[members]) ** 2).mean() / max(energies.var(), 1e-300)
+    p = special.betainc(
+        (len(energies) - len(counts)) / 2, (len(counts) - 1) / 2, min(1, unexplained)
+    )
+    return bool(p < CHANCE and means.max() > MOST_NOISE_RATIO * means.min())
 
 
 def steadied(samples: np.ndarray, starts: np.ndarray, kept: np.ndarray, unit: float) -> np.ndarray:

@@ -131,6 +131,15 @@ def test_cleaning_does_not_lower_the_order(noise, rng):
     assert (result.leak_order, result.evidence[0].samples) == (4, (5,))
 
 
+@pytest.mark.parametrize("noise", [0.025, 0.05, 0.075])
+@pytest.mark.parametrize("n_traces", [600, 1_200, 3_000])
+def test_little_noise_and_few_traces_do_not_lower_the_order_either(n_traces, noise, rng):
+    for _ in range(4):
+        groups, x = rng.integers(0, 2, n_traces), rng.normal(0, noise, (n_traces, 8))
+        x[:, 3] += shares(rng, groups, 4).sum(axis=0)
+        assert ttest(x, groups).leak_order == 4
+
+
 def test_a_small_group_that_lies_beyond_the_inner_fence_shows_among_wild_traces(rng):
     groups, x = rng.random(5_000) < 0.1, rng.normal(size=(5_000, 4))
     x[groups, 1] += 10

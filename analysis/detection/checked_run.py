@@ -19,19 +19,20 @@ Single = TypeVar("Single", bound=SingleTest)
 
 
 def run_checked(
-    traces: TraceSet, test: Statistic[Result], family: Family | None
+    traces: TraceSet, test: Statistic[Result], family: Family | None, *, only_for_drift: bool
 ) -> tuple[Result, FamilyScores | None]:
-    """Run a test and the health checks on one read, with the `family` if it has anything to add.
+    """Run a test and the health checks on one read, with the `family` if there is one.
 
-    What they find can call for another read: without traces that were never filled in, or against
-    a drift that the family's pilot was too short to show.
+    If that is `only_for_drift`, interleaved groups go without it. What the checks find can call for
+    another read: without traces that were never filled in, or against a drift that the family's
+    pilot was too short to show.
     """
 
     def run_once(traces: TraceSet, *, extra: bool) -> list[Any]:
         test.check(traces)
         if family:
             family.check(traces)
-        further = [family] if family and family.adds_something else []
+        further = [family] if family and not (only_for_drift and family.is_interleaved) else []
         found = run(traces, [test, HealthChecks(), UnfilledRuns(), *further], extra=extra)
         return found if further else [*found, None]
 
@@ -49,10 +50,13 @@ def run_checked(
 
 def run_single(traces: TraceSet, test: Statistic[Single], excluded: tuple[range, ...]) -> Single:
     """Run `chi2` or `bivariate`, with the allowance for drift that `ttest` makes."""
-    result, found = run_checked(traces, test, Family(excluded=excluded))
-    if not found or all(each.drift is None for each in found.scores):
-        return result
-    windows = (
-        np.ones(each.z.shape[1]) if each.drift is None else each.drift for each in found.scores
+    result, found = run_checked(
+        traces, test, Family(("samples", "sums"), 1, excluded=excluded), only_for_drift=True
     )
-    return replace(result, drift=np.concatenate(list(windows)))
+    # The sums only show the drift, which is then allowed for at each sample.
+    windows = (
+        [each.drift for each in found.scores if each.test == "samples" and each.drift is not None]
+        if found
+        else []
+    )
+    return replace(result, drift=np.concatenate(windows)) if windows else result

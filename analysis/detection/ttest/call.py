@@ -77,8 +77,9 @@ def ttest(
         exclude=excluded,
     )
     family = Family(tests, test.highest, halved=two_sets, widths=widths, excluded=excluded)
+    grouped, is_bare = open_grouped(traces, groups, against), tests == ("samples",)
     result, found = run_checked(
-        open_grouped(traces, groups, against), test, None if threshold else family
+        grouped, test, None if threshold else family, only_for_drift=is_bare
     )
     if found is None:
         return result

@@ -68,8 +68,8 @@ class Family(Statistic[FamilyScores]):
 
     def __init__(
         self,
-        tests: Sequence[str] = ("samples",),
-        highest: int = 1,
+        tests: Sequence[str],
+        highest: int,
         *,
         halved: bool = False,
         widths: tuple[int, ...] = (1,),
@@ -121,11 +121,6 @@ class Family(Statistic[FamilyScores]):
     @property
     def is_interleaved(self) -> bool:
         return self._schedule is None
-
-    @property
-    def adds_something(self) -> bool:
-        """Whether, on the traces that were checked, it says more than the bare test."""
-        return self._tests != ("samples",) or not self.is_interleaved
 
     def prepare(self, window: TraceSet) -> None:
         self._place(window.axis)

@@ -20,7 +20,7 @@ def shares(rng, groups, count):
 
 
 def thin(rng, x, groups):
-    x[:, 64:256] += 0.04 * groups[:, None]
+    x[:, 64:256] += 0.03 * groups[:, None]
 
 
 def behind_glitches(rng, x, groups):

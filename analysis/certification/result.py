@@ -110,9 +110,10 @@ class CertifyResult:
         if small:
             message = (
                 f"{small} of {len(counts)} classes have under {LEAST_TRACES} traces, and are not "
-                f"certified. {empty} of them are empty. That leaves out "
-                f"{counts[counts < LEAST_TRACES].sum():,} of the {counts.sum():,} traces."
+                f"certified. {empty} of them are empty."
             )
+            if left_out := counts[counts < LEAST_TRACES].sum():
+                message += f" That leaves out {left_out:,} of the {counts.sum():,} traces."
             notices.append(Notice("classes_not_certified", message))
         shaped = (len(counts) - small) * self.log_p.shape[2]
         if constant := shaped - self.moments[-1].tests:

@@ -21,6 +21,17 @@ LEAST_FOR_OWN_VARIANCE = 10
 
 
 @dataclass(frozen=True, eq=False)
+class SnrSource:
+    """What was measured. It is pickled as None, so that a result never carries the traces."""
+
+    traces: "TraceSet"
+    variable: "Variable"
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+
+@dataclass(frozen=True, eq=False)
 class SnrResult:
     """`curve` is the SNR at each sample, and `threshold` what noise alone could give at any.
 
@@ -35,7 +46,7 @@ class SnrResult:
     templates: Templates = field(repr=False)
     subject: Subject = field(repr=False)
     variables: tuple["SnrResult", ...] = field(default=(), repr=False)
-    source: "tuple[TraceSet, Variable] | None" = field(default=None, repr=False)
+    source: SnrSource | None = field(default=None, repr=False)
 
     @property
     def snr(self) -> float:
@@ -55,7 +66,7 @@ class SnrResult:
         """Return this result, and each byte's, with its `source`."""
         singles = {str(each): each for each in variable.singles()}
         each = tuple(result.of(traces, variable) for result in self.variables)
-        return replace(self, variables=each, source=(traces, singles[self.variable]))
+        return replace(self, variables=each, source=SnrSource(traces, singles[self.variable]))
 
     @cached_property
     def hi(self) -> float:

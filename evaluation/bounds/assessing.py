@@ -60,8 +60,8 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
         notices.append(Notice("order_reduced", message))
 
     views = [_measured(found.ttest, tested_shares, shares), _assumed(settings, shares)]
-    telling = _telling_moments(found, tested_shares)
-    if tested_shares and 3 in telling and not (leak_order and leak_order <= 3):
+    rejected = _unexpected_moments(found, tested_shares)
+    if tested_shares and 3 in rejected and not (leak_order and leak_order <= 3):
         reason = "certification finds a skew, which a leak at order 3 would cause."
         views.append(("skewed", reason, _same_fraction(tested_shares, 2)))
     limit = _limit(settings, found, shares)
@@ -77,7 +77,7 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     aim = partial(aimed, order_of=lowest_order, target_bits=settings.target_bits)
     estimates = {method: aim(each) for method, each in governing.estimates.items()}
     governing = replace(governing, bound=aim(governing.bound), estimates=estimates)
-    return Assessment(tuple(cases), governing, tuple(notices), _doubts(found, telling))
+    return Assessment(tuple(cases), governing, tuple(notices), _doubts(found, rejected))
 
 
 def _same_fraction(known: int, kept: int) -> OrderRule:
@@ -130,13 +130,13 @@ def _limit(settings: BoundConfig, found: Findings, shares: int) -> FanoBound:
     assert isinstance(limit, FanoBound)
     if settings.cipher or settings.operations:
         return limit
-    description = str(found.traces.origin.target.get("description", ""))
-    if description.startswith("modelled"):
+    origin = found.traces.origin
+    bench = origin.provenance.get("config", {}).get("virtual")
+    if bench is not None and not bench.get("firmware"):
         # The bench's plain model has no S-box code: it leaks each bit's sharing once.
         return replace(limit, lead="reduced", operations=Operations("the model", ((1, 1, 0),)))
-    return replace(
-        limit, lead="horizontal", operations=_own_counts(description) or limit.operations
-    )
+    counts = _own_counts(str(origin.target.get("description", "")))
+    return replace(limit, lead="horizontal", operations=counts or limit.operations)
 
 
 def _own_counts(description: str) -> Operations | None:
@@ -171,20 +171,20 @@ def _case(name: str, reason: str, limit: FanoBound, settings: BoundConfig, found
     return Case(name, reason, limit, estimates)
 
 
-def _telling_moments(found: Findings, tested_shares: int | None) -> list[int]:
+def _unexpected_moments(found: Findings, tested_shares: int | None) -> list[int]:
     # Independent shares under Gaussian noise do not skew a sample below their own number. They do
     # flatten it, so a rejected kurtosis says nothing against them.
     rejected = found.certification.rejected_moments if found.certification else []
     return [moment for moment in rejected if moment < min(4, tested_shares or 4)]
 
 
-def _doubts(found: Findings, telling: list[int]) -> tuple[Notice, ...]:
+def _doubts(found: Findings, rejected: list[int]) -> tuple[Notice, ...]:
     doubts = [notice for notice in found.notices if notice.code == MODEL_REJECTED]
-    if telling:
+    if rejected:
         message = (
-            f"Certification rejects the Gaussian model of the tested traces at {moments(telling)}. "
-            "Independent shares under steady Gaussian noise would pass there, so the shares may "
-            "recombine, or the noise is not that of the profile."
+            "Certification rejects the Gaussian model of the tested traces at "
+            f"{moments(rejected)}. Independent shares under steady Gaussian noise would pass "
+            "there, so the shares may recombine, or the noise is not that of the profile."
         )
         doubts.append(Notice(MODEL_REJECTED, message))
     return tuple(doubts)

@@ -1,5 +1,6 @@
 """The bound of a whole evaluation, at the order that the t-test left standing."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +54,13 @@ class Assessment:
     def _lines(self) -> list[str]:
         if self.bound.obstacle:
             return [self.bound.headline()]
-        lines, reason = [self.bound.headline(), self.bound.premise()], self.governing.reason
-        return lines + [reason[0].upper() + reason[1:]] * (self.bound.shares > 1)
+        lines = [self.bound.headline(), self.bound.premise()]
+        if self.bound.shares == 1 or math.isinf(self.bound.snr):
+            return lines
+        tested, reason = self.cases[0], self.governing.reason
+        if tested.name == "measured" and tested.security_order > self.bound.security_order:
+            reason = f"the t-test leaves security order {tested.security_order}, but {reason}"
+        return [*lines, reason[0].upper() + reason[1:]]
 
     def sentence(self) -> str:
         return " ".join(self._lines())

@@ -167,8 +167,16 @@ def test_a_fault_of_the_profile_alone_is_no_caveat_of_the_pass(evaluated):
 
 def test_the_lowest_possible_figure_reads_as_one_measurement(evaluated, rng):
     findings = evaluated(2, 2, noise=rng.normal(0, 0.3, (COUNT, 1)))
-    assert " at least 1 trace " in findings.sentences[-1]
+    assert findings.sentences[-1].startswith("Nothing is guaranteed for 2 shares: the bound is 1 ")
     assert "2^0.00" not in str(findings) + str(findings.bound)
+
+
+def test_an_assumed_order_is_set_beside_the_one_that_was_measured(evaluated):
+    assert "leaves security order 2, but transitions can halve" in str(evaluated(3, 4))
+
+
+def test_a_description_does_not_earn_the_benchs_single_sharing(evaluated):
+    assert evaluated(None, 4, description="modelled on a smart card").bound.lead == "horizontal"
 
 
 def test_a_first_order_leak_through_the_masks_is_not_taken_for_a_shares_snr(leakgauge, rng):

@@ -24,7 +24,8 @@ NOISE = "noise alone could give the SNR that was measured"
 MASKED = "the profiled traces were masked"
 # An SNR counts as more than another from this ratio on, once noise is allowed for.
 CLEARLY_MORE = 1.25
-MOST_GAIN = 1e12
+MOST_RAISED = 1e12
+LOWEST_SNR, HIGHEST_SNR = 1e-15, 1e15
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def profile(
 
 
 def given(snr: float) -> ShareSnr:
-    if not 1e-15 <= snr <= 1e15:
+    if not LOWEST_SNR <= snr <= HIGHEST_SNR:
         raise InputError(
             f"one share's SNR is {snr}. Give a ratio between 1e-15 and 1e15, not decibels."
         )
@@ -71,14 +72,11 @@ def of_whole_variable(measured: SnrResult, regression: RegressionResult | None) 
 
 def of_all_samples(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
     """For Fano's bound: read the traces again, for an upper limit on their strongest bit's SNR."""
-    if measured.source is None:
-        raise InputError("this SNR has lost its traces. Give `bound` a result of `snr` as it is.")
-    traces, variable = measured.source
+    traces, variable = _unchanged_source(measured)
     if masked := _masked(traces, variable):
         notices = (*measured.warnings, *masked)
         return ShareSnr(measured.snr, _measured_at(measured), MASKED, notices)
-    joined = bool(regression and _joins_bits(measured, regression))
-    found = profile_share(traces, variable, joins_bits=joined)
+    found = profile_share(traces, variable)
     seen = measured.significant or (regression and regression.significant)
     if not seen and found.p >= DEFAULT_ALPHA:
         # A wrong key or variable looks the same, so a limit from noise alone could be far too low.
@@ -127,33 +125,36 @@ def as_perceived(share: ShareSnr, templates: Templates, pi: float) -> ShareSnr:
     """
     from scipy import optimize
 
-    def surplus(log_gain: float) -> float:
-        quieter = replace(templates, variances=templates.variances / math.exp(log_gain))
+    def surplus(log_factor: float) -> float:
+        quieter = replace(templates, variances=templates.variances / math.exp(log_factor))
         return quieter.hypothetical_information() - pi
 
     if share.obstacle or surplus(0) >= 0:
         return share
-    most = math.log(MOST_GAIN)
+    most = math.log(MOST_RAISED)
     root: Any = optimize.brentq(surplus, 0, most, xtol=1e-4) if surplus(most) > 0 else most
-    gain = math.exp(root)
+    factor = math.exp(root)
     source = (
         f"{share.source} But a model extracts at least {pi:.3g} bits (PI), more than that noise "
-        f"would let it, so the SNR of {share.snr:.3g} is raised {gain:.3g} times."
+        f"would let it, so the SNR of {share.snr:.3g} is raised {factor:.3g} times."
     )
-    return replace(share, snr=share.snr * gain, source=source)
+    return replace(share, snr=share.snr * factor, source=source)
 
 
-def at_least_perceived(
-    share: ShareSnr, measured: SnrResult, regression: RegressionResult | None, pi: float
-) -> ShareSnr:
-    """Let no limit from all samples lie under what a model was seen to extract from one."""
-    if share.obstacle or (regression is None and len(measured.templates.means) > 2):
-        return share
-    plain = of_one_bit(measured, regression)
-    raised = as_perceived(plain, measured.templates, pi)
-    if raised is plain or raised.snr <= share.snr:
-        return share
-    return replace(share, snr=raised.snr, source=raised.source)
+def _unchanged_source(measured: SnrResult) -> tuple[TraceSet, Variable]:
+    advice = "Call `snr` again, right before `bound`; or choose the power or the exact method."
+    if measured.source is None:
+        raise InputError(f"the bound reads the traces again, and a pickled SNR has none. {advice}")
+    traces, variable = measured.source.traces, measured.source.variable
+    (again,) = run(traces, [Snr(variable, DEFAULT_ALPHA)], extra=True)
+    # Without noise the SNR is all rounding, but the fraction that it explains is not.
+    now, before = (1 - 1 / (1 + each.curve) for each in (again, measured))
+    if not np.allclose(now, before, rtol=1e-3, atol=1e-7):
+        raise InputError(
+            f"the bound reads the traces again, and {traces.name} or its labels have changed "
+            f"since their SNR was measured. {advice}"
+        )
+    return traces, variable
 
 
 def _measured_at(measured: SnrResult) -> str:

@@ -1,5 +1,6 @@
 """The one call behind `leakgauge bound`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,11 +20,7 @@ from .result import BoundResult
 if TYPE_CHECKING:
     from ...certification import InformationResult
 
-CONVERSIONS = {
-    "fano": conversion.of_all_samples,
-    "power": conversion.of_whole_variable,
-    "exact": conversion.of_one_bit,
-}
+METHODS = "fano", "power", "exact"
 Bound = TypeVar("Bound", bound=BoundResult)
 
 
@@ -70,7 +67,8 @@ def bound(
     >>> {name: round(bits, 2) for name, bits in exact.log2_traces.items()}
     {'one_tuple': 182.96, 'all_tuples': 172.8, 'averaging': 97.71}
 
-    With the `information` of the same variable, a PI above the templates' HI raises the SNR.
+    With the `information` of the same variable, a PI above the templates' HI raises an estimate's
+    SNR, or one that was given.
     With `target_bits`, the result's `needs` has the shares or the noise for 2 ** `target_bits`.
     """
     order_of, counts = check_settings(
@@ -84,24 +82,30 @@ def bound(
         operations=operations,
         target_bits=target_bits,
     )
-    if not isinstance(snr, SnrResult):
-        share, templates = conversion.given(snr), Templates.of_one_bit(snr)
+    if isinstance(snr, SnrResult):
+        plain, templates = snr.snr, snr.templates
     else:
-        share, templates = CONVERSIONS[method](snr, regression), snr.templates
-    if information and method == "fano" and isinstance(snr, SnrResult):
-        share = conversion.at_least_perceived(share, snr, regression, information.at_least)
-    elif information:
-        raised = conversion.as_perceived(share, templates, information.at_least)
-        share, templates = raised, templates if raised is share else templates.at_snr(raised.snr)
-    common: dict[str, Any] = {
-        "snr": share.snr,
-        "shares": shares,
-        "security_order": order_of(shares),
-        "snr_source": share.source,
-        "obstacle": share.obstacle,
-        "inherited": share.notices,
-    }
+        plain, templates = conversion.given(snr).snr, Templates.of_one_bit(snr)
+
+    def share_by(convert: Callable[..., conversion.ShareSnr]) -> conversion.ShareSnr:
+        share = convert(snr, regression) if isinstance(snr, SnrResult) else conversion.given(snr)
+        # A profile of all samples has already allowed for the noise's shape.
+        if not information or share.profile:
+            return share
+        return conversion.as_perceived(share, templates, information.at_least)
+
+    def facts(share: conversion.ShareSnr) -> dict[str, Any]:
+        return {
+            "snr": share.snr,
+            "shares": shares,
+            "security_order": order_of(shares),
+            "snr_source": share.source,
+            "obstacle": share.obstacle,
+            "inherited": share.notices,
+        }
+
     if method == "fano":
+        share = share_by(conversion.of_all_samples)
         # The figure that leads takes in all that was said of the code.
         lead = "ideal" if (security_order, order_reduction) == (None, None) else "reduced"
         result = FanoBound(
@@ -110,12 +114,14 @@ def bound(
             lead="horizontal" if cipher or operations else lead,
             operations=counts,
             profile=share.profile,
-            **common,
+            **facts(share),
         )
     elif method == "exact":
-        result = ExactBound(operations=counts, **common)
+        result = ExactBound(operations=counts, **facts(share_by(conversion.of_one_bit)))
     else:
-        result = PowerBound(templates=templates, **common)
+        share = share_by(conversion.of_whole_variable)
+        templates = templates if share.snr == plain else templates.at_snr(share.snr)
+        result = PowerBound(templates=templates, **facts(share))
     return aimed(result, order_of, target_bits)
 
 
@@ -139,7 +145,7 @@ def check_settings(
     target_bits: float | None,
 ) -> tuple[OrderRule, Operations]:
     """Refuse what `bound` would, so that no traces need to be read first."""
-    if method not in CONVERSIONS:
+    if method not in METHODS:
         raise InputError(f"'{method}' is not a method. Write fano, power or exact.")
     if method != "fano" and (success, layout) != (None, None):
         raise InputError(

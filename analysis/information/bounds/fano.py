@@ -6,7 +6,7 @@ Piantanida, "Best Information is Most Successful").
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ....errors import InputError, Notice
 from ...results import json_number
 from ..share.profile import ShareProfile
 from . import encoding, sharing
+from .conversion import LOWEST_SNR
 from .operations import Operations
 from .orders import MOST_SHARES
 from .result import BoundResult, counted, readable
@@ -72,12 +73,12 @@ class FanoBound(BoundResult):
 
         Shares that recombine lose none of their signal, so the word keeps its SNR.
         """
-        gain, found = self.shares / (order + 1), self.profile
+        snr, found = snr * self.shares / (order + 1), self.profile
         if found and self.layout == "parallel" and math.isfinite(found.snr):
             left = min(order + 1, encoding.MOST_INTEGRATED)
             parts = found.in_variance / found.snr, found.peak / found.snr
-            gain *= sharing.variance_gain(left, *parts)
-        return snr * gain
+            snr *= sharing.variance_gain(left, *parts)
+        return snr
 
     def log2_information(self, snr: float) -> dict[str, float]:
         def one(snr: float, order: int) -> float:
@@ -117,27 +118,24 @@ class FanoBound(BoundResult):
     def headline(self) -> str:
         if self.log2_lead is None:
             return f"No bound on an attack: {self.obstacle}."
-        count, goal = (
-            readable(self.log2_lead),
-            f"find a key bit {self.success * 100:.10g}% of the time",
-        )
-        start = f"Any attack on {counted(self.shares)} needs at least {count}"
+        count = readable(self.log2_lead)
+        goal = f"find a key bit {self.success * 100:.10g}% of the time"
         if count == "1":
-            return f"{start} trace to {goal}: nothing more is guaranteed."
-        return f"{start} traces to {goal}."
+            return f"Nothing is guaranteed for {counted(self.shares)}: the bound is 1 trace."
+        return f"Any attack on {counted(self.shares)} needs at least {count} traces to {goal}."
 
     def premise(self) -> str:
-        """The assumptions of the leading figure, in a sentence."""
-        noise = f"assumes an SNR of at most {self.snr:.3g} for each share,"
-        if not math.isfinite(self.snr):
-            noise = "credits no noise, and assumes"
+        """The assumptions of the leading figure, in a sentence. Without noise, none matters."""
+        if math.isinf(self.snr):
+            return self.snr_source
         uses = "one sharing of the bit in each trace"
         if self.lead == "horizontal":
             uses = f"every operation of {self.operations.name}"
-        masking = f"{sharing.LAYOUTS[self.layout]}, security order {self.lead_order}, and "
-        if self.shares == 1:
-            masking = "and " * math.isfinite(self.snr)
-        return f"That {noise} {masking}an attack that uses {uses}."
+        masking = f"{sharing.LAYOUTS[self.layout]}, security order {self.lead_order}, "
+        return (
+            f"That assumes an SNR of at most {self.snr:.3g} for each share, "
+            f"{masking * (self.shares > 1)}and an attack that uses {uses}."
+        )
 
     def sentence(self) -> str:
         return self.headline() if self.obstacle else f"{self.headline()} {self.premise()}"
@@ -146,7 +144,7 @@ class FanoBound(BoundResult):
         if self.log2_traces is None:
             return self.headline()
         lines, figures = [self.headline(), self.premise()], self.log2_traces
-        lines += [self.snr_source] if self.profile else []
+        lines += [self.snr_source] if self.profile and math.isfinite(self.snr) else []
         shown = readable(figures[self.lead])
         also = "also " * (self.security_order < self.lead_order)
         conditions = {
@@ -166,8 +164,11 @@ class FanoBound(BoundResult):
         measured = (
             "Each share leaks at most as the strongest bit of the profile does, in the samples "
             "that were profiled. A better probe or alignment, or knowledge of what else the "
-            "device does, removes noise that is credited here. Shares that leak in the variance "
-            "raise it, each by the same amount or factor."
+            "device does, removes noise that is credited here. Bits leak alone, joined within a "
+            "byte, or as the XOR of two bytes; other mixes of bytes count as noise. Under a fixed "
+            "key, a leak of the text XOR the key passes for the text's, and is not counted. A leak "
+            "in the variance that is too weak to be seen counts as one in the mean. Shares that "
+            "are seen to leak there raise it, each by the same amount or factor."
         )
         return (
             "The masks are uniform and fresh. Up to the security order the shares leak "
@@ -192,16 +193,9 @@ class FanoBound(BoundResult):
         if found and found.too_small:
             message = f"The profile needs {found.least_traces:,} traces to credit any noise. {fix}"
             notices.append(Notice("profile_too_small", message))
-        elif found:
-            reached = found.held_out * found.gain
-            # A leak in the variance that is only not ruled out may well be absent.
-            plain = self if found.shows_variance else replace(self, profile=None)
-            hoped = plain.log2_traces_at(max(reached, 1e-15))[self.lead]
-            if (
-                math.isfinite(found.snr)
-                and not found.joins_bits
-                and hoped > self.log2_lead + COSTLY_DOUBT
-            ):
+        elif found and math.isfinite(found.snr) and not found.joins_bits:
+            reached = max(found.held_out / found.credited, LOWEST_SNR)
+            if self.log2_traces_at(reached)[self.lead] > self.log2_lead + COSTLY_DOUBT:
                 message = (
                     f"The profile leaves one share's SNR anywhere from {reached:.3g} to "
                     f"{found.snr:.3g}, and the bound takes the worst. {fix}"

@@ -8,12 +8,12 @@ from typing import Any
 
 from ....errors import InputError
 from ...results import json_number
+from .conversion import HIGHEST_SNR, LOWEST_SNR
 from .orders import OrderRule
 from .result import BoundResult, counted
 
-LOWEST_SNR, HIGHEST_SNR = 1e-15, 1e15
-# 2^-40 of the range between those two, in logarithms.
-HALVINGS = 40
+# 2^-40 of the range of SNRs, in logarithms.
+SNR_BISECTIONS = 40
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _highest_snr(bound: BoundResult, name: str, bits: float) -> float | None:
     good, bad = LOWEST_SNR, HIGHEST_SNR
     if bound.log2_traces_at(good)[name] < bits:
         return None
-    for _ in range(HALVINGS):
+    for _ in range(SNR_BISECTIONS):
         middle = math.sqrt(good * bad)
         good, bad = (middle, bad) if bound.log2_traces_at(middle)[name] >= bits else (good, middle)
     return good

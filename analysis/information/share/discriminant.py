@@ -6,39 +6,38 @@ known, so their leaks are no noise.
 """
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ....traces import Batch, TraceSet
 from ...passes.checksums import lots
 from ...products import CrossProducts
 from ...regression.statistic import independent_inverse
 from ...results import Subject
-from ...statistic import Curves, State, Statistic, restored, state_of
-from ..variables import Variable
+from ...statistic import Curves, State, restored, state_of
+from .regressors import BitStatistic, Regressors
 
-# Noise under this share of a sample's variance is rounding.
+# Noise under this fraction of a sample's variance is rounding.
 NOISE_FREE = 1e-10
-# It bounds the temporary arrays.
-ROWS_AT_A_TIME = 4_096
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """Each column as `intercepts`, plus the `steps` (bits x columns) of the set bits, plus noise.
+class LinearLeak:
+    """Each column as its mean, plus `steps` (bits x columns) times the centred bits, plus noise.
 
-    `noise` is the noise's covariance, in units of each column's deviation, `scales`. A step's
-    variance is `inflation` times the noise's. It is 0 for a bit that could not be fitted.
+    `noise` is the noise's covariance, in units of each column's deviation, `scales`. The steps
+    covary as `inverse` times the noise does. That is 0 for a bit that could not be fitted.
     """
 
+    bit_means: np.ndarray
+    means: np.ndarray
     steps: np.ndarray
-    intercepts: np.ndarray
     scales: np.ndarray
     noise: np.ndarray
-    inflation: np.ndarray
+    inverse: np.ndarray
     degrees: int
 
     @classmethod
@@ -47,20 +46,37 @@ class Fit:
         variances = covariances.diagonal()[n_bits:]
         scales = np.sqrt(np.where(variances > 0, variances, 1))
         inverse = independent_inverse(covariances[:n_bits, :n_bits])
-        with_bits, inflation = covariances[:n_bits, n_bits:], inverse.diagonal() / count
-        steps, degrees = inverse @ with_bits, count - 1 - int(np.count_nonzero(inflation))
+        with_bits = covariances[:n_bits, n_bits:]
+        steps, degrees = inverse @ with_bits, count - 1 - int(np.count_nonzero(inverse.diagonal()))
         noise = (covariances[n_bits:, n_bits:] - with_bits.T @ steps) / np.outer(scales, scales)
         noise *= count / max(1, degrees)
         noise[np.diag_indices_from(noise)] += NOISE_FREE
-        return cls(
-            steps, means[n_bits:] - means[:n_bits] @ steps, scales, noise, inflation, degrees
-        )
+        return cls(means[:n_bits], means[n_bits:], steps, scales, noise, inverse / count, degrees)
+
+    def within(self, columns: slice) -> Self:
+        own = {name: getattr(self, name)[..., columns] for name in ("means", "steps", "scales")}
+        return replace(self, noise=self.noise[columns, columns], **own)
+
+    def residues(self, bits: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Return the noise of some traces, in units of `scales`."""
+        return (samples - self.means - (bits - self.bit_means) @ self.steps) / self.scales
 
     @cached_property
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """The noise's principal variances, rising, and their directions as columns."""
         variances, directions = np.linalg.eigh(self.noise)
         return np.maximum(variances, NOISE_FREE), directions
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """Of all whitenings, the symmetric one keeps each column closest to its own sample."""
+        variances, directions = self.spectrum
+        return directions / np.sqrt(variances) @ directions.T
+
+    def components(self, count: int) -> np.ndarray:
+        """Return the weights of the residues for the noise's largest components, of variance 1."""
+        variances, directions = self.spectrum
+        return directions[:, -count:] / np.sqrt(variances[-count:])
 
     @property
     def rank(self) -> int:
@@ -77,21 +93,23 @@ class Fit:
         """Each bit's, on the traces that were fitted. That errs high."""
         return np.abs(np.sum(self.discriminants * self.steps / self.scales, axis=1)) / 4
 
-    def snr_under(self, other: "Fit") -> np.ndarray:
+    def best_column(self, bit: int) -> int:
+        return int(np.argmax(self.discriminants[bit] * self.steps[bit] / self.scales))
+
+    def snr_under(self, other: "LinearLeak") -> np.ndarray:
         """Return each bit's SNR here with the discriminant of other traces. That errs low."""
         weights = other.discriminants / other.scales * self.scales
         signal = np.sum(weights * self.steps / self.scales, axis=1) ** 2
         noise = np.sum(weights @ self.noise * weights, axis=1)
         ratio = np.divide(signal, noise, out=np.zeros_like(noise), where=noise > 0)
-        return np.maximum(ratio - self.inflation, 0) / 4
+        return np.maximum(ratio - self.inverse.diagonal(), 0) / 4
 
 
-@dataclass(frozen=True, eq=False)
-class Fits:
+class SplitLeak(NamedTuple):
     """The fit to all traces, and to each of two parts. `parts` is empty if one has no traces."""
 
-    whole: Fit
-    parts: tuple[Fit, ...]
+    whole: LinearLeak
+    parts: tuple[LinearLeak, ...]
 
     @property
     def held_out(self) -> np.ndarray:
@@ -102,52 +120,38 @@ class Fits:
         return (first.snr_under(second) + second.snr_under(first)) / 2
 
 
-class Discriminant(Statistic[Fits]):
+class Discriminant(BitStatistic[SplitLeak]):
     """Its state is all products of the bits and samples, in two parts of the traces.
 
     The parts are random halves, or with `split` the traces in which that bit is 0 and 1.
     """
 
-    # What it fits follows from earlier passes over all the traces.
-    can_grow = False
-
-    def __init__(self, variable: Variable, split: int | None = None) -> None:
-        self._variable, self._split, self._n_bits = variable, split, 8 * variable.n_bytes
+    def __init__(self, regressors: Regressors, split: int | None = None) -> None:
+        super().__init__(regressors)
+        self._split, self._n_bits = split, regressors.n_bits
         self._parts: list[CrossProducts] = []
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
-
-    @property
-    def bytes_per_sample(self) -> int:
-        return CrossProducts.bytes_per_column(self._n_bits)
 
     def bytes_for_pairs(self, n_samples: int) -> int:
         # Two parts, their merge, and the fits of all three.
-        return 12 * 8 * (self._n_bits + n_samples) ** 2
+        return 12 * 8 * (self._n_bits + self.n_columns(n_samples)) ** 2
 
-    def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)
+    def n_columns(self, n_samples: int) -> int:
+        return n_samples
+
+    def _values(self, bits: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """Return the columns to fit."""
+        return samples
 
     def fresh(self) -> Self:
         fresh = copy.copy(self)
         fresh._parts = []
         return fresh
 
-    def add(self, batch: Batch) -> None:
-        for first in range(0, len(batch.samples), ROWS_AT_A_TIME):
-            rows = slice(first, first + ROWS_AT_A_TIME)
-            bits = self._variable.bits({name: batch.columns[name][rows] for name in self.columns})
-            values = self._values(bits, batch.samples[rows], batch.indices[rows])
-            halves = lots(batch.indices[rows]) >> np.uint64(63)
-            parts = halves if self._split is None else bits[:, self._split]
-            for number, products in enumerate(self._parts_for(self._n_bits + values.shape[1])):
-                products.add(bits[parts == number], values[parts == number])
-
-    def _values(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        """Return the columns to fit."""
-        return samples
+    def _add(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> None:
+        values = self._values(bits, samples)
+        parts = lots(indices) >> np.uint64(63) if self._split is None else bits[:, self._split]
+        for number, products in enumerate(self._parts_for(self._n_bits + values.shape[1])):
+            products.add(bits[parts == number], values[parts == number])
 
     def _parts_for(self, width: int) -> list[CrossProducts]:
         self._parts = self._parts or [CrossProducts.of_leading(width, width) for _ in range(2)]
@@ -159,7 +163,7 @@ class Discriminant(Statistic[Fits]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self._variable.settings | {"split": self._split}
+        return super().settings | {"split": self._split}
 
     def state(self) -> State:
         states = (state_of(f"part_{number}", each) for number, each in enumerate(self._parts))
@@ -170,7 +174,6 @@ class Discriminant(Statistic[Fits]):
         self._parts = [each for each in parts if each]
 
     def measure(self) -> Curves:
-        """The samples are never taken in windows, so nothing has to be joined."""
         whole = copy.deepcopy(self._parts[0])
         whole.merge(self._parts[1])
         whole.variances()  # It refuses sums that overflowed.
@@ -181,7 +184,22 @@ class Discriminant(Statistic[Fits]):
             "covariances": np.array([each.covariances(slice(len(each.pivots))) for each in sets]),
         }
 
-    def conclude(self, curves: Curves, subject: Subject) -> Fits:
+    def conclude(self, curves: Curves, subject: Subject) -> SplitLeak:
         sets = zip(curves["counts"].tolist(), curves["means"], curves["covariances"], strict=True)
-        whole, *parts = (Fit.of(*each, n_bits=self._n_bits) for each in sets)
-        return Fits(whole, tuple(parts))
+        whole, *parts = (LinearLeak.of(*each, n_bits=self._n_bits) for each in sets)
+        return SplitLeak(whole, tuple(parts))
+
+
+class ComponentDiscriminant(Discriminant):
+    """Fits weighted sums of the samples. Each matrix of `weights` takes the next window of them."""
+
+    def __init__(self, regressors: Regressors, weights: Sequence[np.ndarray]) -> None:
+        super().__init__(regressors)
+        self._weights = weights
+
+    def n_columns(self, n_samples: int) -> int:
+        return sum(each.shape[1] for each in self._weights)
+
+    def _values(self, bits: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        windows = np.split(samples, np.cumsum([len(each) for each in self._weights[:-1]]), axis=1)
+        return np.hstack(list(map(np.matmul, windows, self._weights)))

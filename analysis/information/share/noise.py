@@ -5,8 +5,14 @@ import math
 import numpy as np
 from scipy import special
 
+from ....traces import TraceSet
+from ...results import Subject
+from ...statistic import Curves
 from ...thresholds import DEFAULT_ALPHA
+from .discriminant import NOISE_FREE, LinearLeak
 from .limits import CONFIDENCE
+from .pilot import uniform_at
+from .regressors import BitSums, Regressors
 
 # In deviations. The bins narrow towards 0, where the bulk lies if outliers swell the deviation.
 CENTRES = 0.01 * np.sinh(np.linspace(-10, 10, 2_001))
@@ -14,10 +20,63 @@ EDGES = (CENTRES[1:] + CENTRES[:-1]) / 2
 # A few outliers can lie close together without being a kind of noise.
 LEAST_WEIGHT = 0.05
 ITERATIONS = 300
+# In squared steps of a converter: the Gaussian noise that smooths them to a ripple of 0.3%.
+DITHER = 1 / 3
+# A drift shows in the means of this many runs of traces.
+RUNS = 128
 
 
-def steady_share(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> float:
-    """Return the share of the variance that lies within runs of traces, if their means drift.
+class CreditedNoise(BitSums[float]):
+    """Finds the fraction of the noise on `bit` that is steady and Gaussian.
+
+    It watches the bit's discriminant. A sum of many samples looks Gaussian whatever they are, so it
+    also watches the best sample, less the noise that the others cancel. Rounding and clipping tell
+    an attacker nothing, so they are undone first, as `converter_of` describes them.
+    """
+
+    def __init__(
+        self,
+        regressors: Regressors,
+        traces: TraceSet,
+        fit: LinearLeak,
+        bit: int,
+        converter: np.ndarray,
+    ) -> None:
+        # Each run has its count, its sum and its squares.
+        super().__init__(regressors, histograms=(2, len(CENTRES)), runs=(2, 3, RUNS))
+        self._fit, self._span = fit, traces.input_range()
+        self._spacing, self._rails = converter[0] / fit.scales, converter[1:]
+        alone = fit.whitening @ fit.whitening[fit.best_column(bit)]
+        watched = np.array([fit.discriminants[bit], alone])
+        deviations = np.sqrt(np.sum(watched @ fit.noise * watched, axis=1))
+        self._watched = watched.T / np.where(deviations > 0, deviations, 1)
+        self._dither = DITHER * self._spacing**2 @ self._watched**2
+
+    def _add(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> None:
+        residues = self._fit.residues(bits, samples)
+        for side, rails in zip((-1, 1), self._rails, strict=True):
+            # A clipped value is drawn again, from the Gaussian tail beyond its rail.
+            row, column = np.nonzero(samples == rails)
+            deviations = np.sqrt(self._fit.noise.diagonal()[column])
+            edges = (side * residues[row, column] - self._spacing[column] / 2) / deviations
+            tails = special.log_ndtr(-edges) + np.log(uniform_at(indices[row], column))
+            residues[row, column] = -side * deviations * special.ndtri_exp(tails)
+        normal = special.ndtri(uniform_at(indices, samples.shape[1]))
+        runs = (indices - self._span.start) * RUNS // len(self._span)
+        for at, values in enumerate((residues @ self._watched).T):
+            bins = np.searchsorted(EDGES, values + normal * math.sqrt(self._dither[at]))
+            self._sums["histograms"][at] += np.bincount(bins, minlength=len(CENTRES))
+            self._sums["runs"][at] += [np.bincount(runs, values**power, RUNS) for power in range(3)]
+
+    def conclude(self, curves: Curves, subject: Subject) -> float:
+        each = zip(curves["histograms"], self._dither, curves["runs"], strict=True)
+        # A drift can also show as a shape. It then counts twice, which errs on the safe side.
+        credited = min(gaussian_fraction(*shape) * steady_fraction(*runs) for *shape, runs in each)
+        return max(credited, NOISE_FREE)
+
+
+def steady_fraction(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> float:
+    """Return the fraction of the variance that lies within runs of traces, if they drift.
 
     An attacker can take out a slow drift.
     """
@@ -30,8 +89,8 @@ def steady_share(counts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> f
     return float(within) if drifts else 1.0
 
 
-def gaussian_share(histogram: np.ndarray, dither: float) -> float:
-    """Return a lower limit on the share of the variance that is Gaussian.
+def gaussian_fraction(histogram: np.ndarray, dither: float) -> float:
+    """Return a lower limit on the fraction of the variance that is Gaussian.
 
     That is 1 unless a mixture of Gaussians fits better than one does, by the likelihood ratio.
     Such noise is its narrowest Gaussian plus something else, and an attacker who is told that
@@ -42,7 +101,7 @@ def gaussian_share(histogram: np.ndarray, dither: float) -> float:
         return 1.0
     quartiles = values[np.searchsorted(counts.cumsum(), np.array([0.25, 0.5, 0.75]) * counts.sum())]
     bulk = max((quartiles[2] - quartiles[0]) / 1.35, 1e-3) ** 2
-    best, share = _mixture(values, counts, np.zeros(1), np.ones(1))[0], math.inf
+    best, narrowest = _mixture(values, counts, np.zeros(1), np.ones(1))[0], math.inf
     # A fit starts from Gaussians of different widths, and from Gaussians side by side.
     for widths, places in (([0.5, 4], [0, 2]), ([0.3, 1.5, 10], [0, 1, 2])):
         starts = [
@@ -53,8 +112,8 @@ def gaussian_share(histogram: np.ndarray, dither: float) -> float:
         likelihood, sizes, variances = max(fits, key=lambda fit: fit[0])
         if 2 * (likelihood - best) > special.chdtri(3, DEFAULT_ALPHA):
             limits = variances * sizes / special.chdtri(np.maximum(sizes, 1), 1 - CONFIDENCE)
-            best, share = likelihood, float(limits[sizes >= LEAST_WEIGHT * counts.sum()].min())
-    return min(1.0, max(share - dither, 0.0))
+            best, narrowest = likelihood, float(limits[sizes >= LEAST_WEIGHT * counts.sum()].min())
+    return min(1.0, max(narrowest - dither, 0.0))
 
 
 def _mixture(

@@ -20,12 +20,14 @@ def ratios(leaks, shares, step, variances):
 
 
 @cache
-def best_attack(layout, shares, snr, swell=0.0, success=0.9):
+def best_attack(layout, shares, snr, swell=0.0, success=0.9, *, multiplies=False):
     """Return its traces. A share of 1 moves the mean by 2 sqrt(snr), and adds `swell` to a variance
-    of 1. Beyond LONGEST traces the sum of the ratios is taken to be normal.
+    of 1, or `multiplies` it by 1 + `swell`. Beyond LONGEST traces the sum of the ratios is taken to
+    be normal.
     """
     together = shares if layout == "parallel" else 1
     step, variances = 2 * math.sqrt(snr), 1 + swell * np.arange(together + 1)
+    variances = (1 + swell) ** np.arange(together + 1) if multiplies else variances
     reach = 12 * math.sqrt(variances.max())
     grid = np.linspace(-reach, together * step + reach, 20_001)
     table = ratios(grid, together, step, variances)

@@ -143,6 +143,15 @@ def test_the_plot_has_the_attack_above_the_bound_and_the_estimate_beside_them():
     assert (np.fmax(run[:, 1], approximated[:, 1]) >= least[:, 1]).all()
 
 
+def test_the_boldest_curve_leads_and_none_lies_above_the_attack():
+    result = bound(0.01, shares=6, cipher="aes")
+    lines = [line for line in result.plot().axes[0].lines if len(line.get_xdata()) > 2]
+    *bounds, _, run, approximated = (line.get_ydata() for line in lines)
+    snrs, digits = max(lines, key=lambda line: line.get_linewidth()).get_data()
+    assert 10 ** digits[list(snrs).index(0.01)] == pytest.approx(2**result.log2_lead)
+    assert (np.max(bounds, axis=0) <= np.fmax(run, approximated)).all()
+
+
 def test_the_output_is_one_count_with_its_assumptions(leakgauge):
     assert leakgauge("bound", "--snr", 0.1, "--shares", 6).out.splitlines() == [
         "Any attack on 6 shares needs at least 7,300 traces to find a key bit 90% of the time.",

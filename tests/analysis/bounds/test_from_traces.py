@@ -1,5 +1,6 @@
 """The bound from unmasked traces, against the best attack on the leak that was planted."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from leakgauge.analysis import bound, cpa, snr
 from leakgauge.analysis.information.share import profile
 from leakgauge.analysis.information.variables import Variable
+from leakgauge.ciphers import aes
+from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 
 WIDTH = 40
@@ -58,8 +61,11 @@ def test_no_attack_beats_the_bound_and_with_a_large_profile_the_best_comes_close
         needed = best_attack("parallel", shares, *truth)
         assert least(result, shares, "parallel") <= needed
         assert least(result, shares, "separate") <= best_attack("separate", shares, *truth)
-        # Here each further share adds to the noise, which the bound does not count on.
-        if shares == 1 or (large and case != "variance"):
+        if case == "variance":
+            # One share looks the same if the shares multiply the variance, which tells more.
+            needed = best_attack("parallel", shares, *truth, multiplies=True)
+            assert least(result, shares, "parallel") <= needed
+        if shares == 1 or (large and (case != "variance" or shares == 2)):
             assert needed <= 4 * least(result, shares, "parallel")
 
 
@@ -135,13 +141,92 @@ def test_only_the_steady_gaussian_part_of_the_noise_is_credited(noise, lowest, h
     values = rng.integers(0, 2, 30_000, np.uint8)
     found = bounded((values + noise(rng, 30_000))[:, None], values).profile
     assert lowest < found.in_mean < highest
-    assert (found.gain == 1) == (highest < 0.3)
+    assert (found.credited == 1) == (highest < 0.3)
 
 
-def test_a_converters_steps_are_not_taken_for_the_noises_shape(rng):
+@pytest.mark.parametrize(("dtype", "step"), [("int8", 1), ("int16", 256), ("float32", 0.004)])
+def test_a_converters_steps_are_not_taken_for_a_shape_or_a_leak(dtype, step, rng):
     values = rng.integers(0, 2, 100_000, np.uint8)
-    codes = np.rint(values + rng.normal(size=100_000)).astype(np.int8)
-    assert bounded(codes[:, None], values).snr == pytest.approx(0.25 / (1 + 1 / 12), rel=0.06)
+    levels = step * np.rint(0.7 * (0.5 * values + rng.normal(size=100_000)))
+    found = bounded(levels.astype(dtype)[:, None], values).profile
+    assert found.snr == pytest.approx(0.35**2 / 4 / (0.7**2 + 1 / 12), rel=0.12)
+    assert (found.credited, found.peak) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x, rng: x + 3 * np.sin(rng.uniform(0, 7, (len(x), 1)) + 0.3 * np.arange(WIDTH)),
+        lambda x, rng: np.rint(20 * x).clip(-128, 45).astype(np.int8),
+        lambda x, rng: x.clip(-1.5, 2),
+    ],
+    ids=["hum", "clipped codes", "clipped at both ends"],
+)
+def test_what_an_attacker_cannot_use_costs_no_noise(spoil, rng):
+    values = rng.integers(0, 2, 20_000, np.uint8)
+    samples = spoil(rng.normal(size=(20_000, WIDTH)) + 0.5 * np.outer(values, ONE), rng)
+    assert 0.058 < bounded(samples, values).snr < 0.08
+
+
+def test_spikes_do_not_hide_the_strongest_bit(rng):
+    values, samples = rng.integers(0, 4, 20_000, np.uint8), rng.normal(size=(20_000, 8))
+    samples[:, 2] += 0.25 * (values & 1)
+    samples[:, 6] += (values >> 1) + (rng.random(20_000) < 0.01) * rng.normal(0, 60, 20_000)
+    found = bounded(samples, values).profile
+    assert (found.strongest, found.snr) == ("bit 1 of v:0", pytest.approx(0.27, abs=0.02))
+
+
+@pytest.mark.parametrize(("first", "second", "bit"), [(25, 26, 0), (103, 104, 0), (3, 141, 5)])
+def test_a_leak_in_a_covariance_counts_wherever_it_is(first, second, bit, rng):
+    values, samples = rng.integers(0, 256, 10_000, np.uint8), rng.normal(size=(10_000, 150))
+    samples[:, 20] += 0.3 * (values & 1)
+    signs = 2.0 * (values >> bit & 1) - 1
+    samples[:, second] = 0.75**0.5 * samples[:, second] + 0.5 * signs * samples[:, first]
+    found = bounded(samples, values).profile
+    assert 1 < found.in_variance / -np.log(0.75) < 1.2
+    assert found.strongest == f"bit {bit} of v:0"
+
+
+def test_noise_that_windows_share_is_cancelled(rng, monkeypatch):
+    monkeypatch.setattr(profile, "WINDOW", 40)
+    values, step = rng.integers(0, 2, 20_000, np.uint8), np.repeat([0.2, 0], 40)
+    samples = rng.normal(size=(20_000, 80)) + rng.normal(0, 3, (20_000, 1)) + np.outer(values, step)
+    assert 1 < bounded(samples, values).profile.in_mean / (80 * 0.1**2 / 4) < 1.2
+
+
+@pytest.mark.parametrize(
+    ("leak", "expected", "warnings"),
+    [
+        (lambda text, sbox: text[:, 0], 0.0625, []),
+        (lambda text, sbox: sbox[:, 3] ^ sbox[:, 9], 0.25, ["leak_not_linear"]),
+    ],
+    ids=["the public text", "a register that two bytes take in turn"],
+)
+def test_a_weight_beside_the_sboxs_counts_if_it_is_secret(leak, expected, warnings, rng):
+    text, key = rng.integers(0, 256, (20_000, 16), np.uint8), np.arange(16, dtype=np.uint8)
+    sbox = aes.first_round_sbox(text, key)
+    weights = np.bitwise_count(np.c_[sbox[:, 0], leak(text, sbox)]) * [0.5, 1]
+    samples = weights + rng.normal(size=weights.shape)
+    traces = open_traces(samples, columns={"plaintext": text}, key=key.tobytes())
+    result = bound(snr(traces, "sbox:0", "weight"), shares=1)
+    assert (1 < result.snr / expected < 1.35, codes(result)) == (True, warnings)
+
+
+def test_a_leak_in_the_variance_that_was_not_seen_is_not_amplified(rng):
+    result = bounded(*planted("spread", 5_000, rng)[:2])
+    assert least(result, 8, "parallel") == pytest.approx(2 ** bound(result.snr, shares=8).log2_lead)
+
+
+def test_traces_that_changed_or_were_left_behind_are_refused(rng):
+    samples, values, _ = planted("spread", 5_000, rng)
+    measured = snr(samples, values & 1)
+    pickled = pickle.dumps(measured)
+    assert len(pickled) < 5_000
+    assert bound(pickle.loads(pickled), shares=2, method="power").snr == measured.snr
+    samples += rng.normal(size=samples.shape)
+    for each, cause in ((measured, "have changed"), (pickle.loads(pickled), "pickled")):
+        with pytest.raises(InputError, match=cause):
+            bound(each, shares=2)
 
 
 def test_a_smaller_profile_gives_a_lower_bound_and_says_so(rng):
@@ -161,6 +246,8 @@ def test_noise_alone_gives_no_bound_and_no_noise_gives_one_trace(rng):
     assert (nothing.log2_traces, codes(nothing)) == (None, ["snr_not_significant"])
     clean = bounded(np.c_[values & 1, values >> 7], values)
     assert (clean.to_json()["traces"], clean.to_json()["snr"]) == (1, 1e308)
+    assert "No noise is credited, since the samples show bit" in str(clean)
+    assert clean.plot().axes[0].get_xlim() == pytest.approx((1e-4, 10))
 
 
 @pytest.mark.parametrize("joined", [0, 0.6])

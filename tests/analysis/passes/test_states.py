@@ -22,11 +22,17 @@ from leakgauge.analysis.certification.splits import Deal
 from leakgauge.analysis.detection.contingency.statistic import ChiSquared
 from leakgauge.analysis.detection.pairs.statistic import Bivariate
 from leakgauge.analysis.detection.ttest.family import Family
+from leakgauge.analysis.detection.ttest.pilot import fences_of
 from leakgauge.analysis.detection.ttest.rules import TESTS
 from leakgauge.analysis.detection.unfilled import UnfilledRuns
 from leakgauge.analysis.health import HealthChecks
-from leakgauge.analysis.information.share.discriminant import Discriminant
-from leakgauge.analysis.information.share.residues import Residues
+from leakgauge.analysis.information.share.discriminant import ComponentDiscriminant, Discriminant
+from leakgauge.analysis.information.share.joined import JoinedBits
+from leakgauge.analysis.information.share.noise import CreditedNoise
+from leakgauge.analysis.information.share.outliers import OutlierSums
+from leakgauge.analysis.information.share.pilot import converter_of
+from leakgauge.analysis.information.share.regressors import Regressors
+from leakgauge.analysis.information.share.variance import NoiseSizes
 from leakgauge.analysis.information.snr import Snr
 from leakgauge.analysis.information.variables import Variable
 from leakgauge.analysis.looking.overview import _MeanAndSpread
@@ -41,8 +47,17 @@ from leakgauge.traces import open_traces
 
 BIT, DEAL = Variable("plaintext", 0, "bit:0"), Deal(2, sets_aside=True)
 SBOX = AesRound(Variable("sbox", 0, "weight"))
-BYTES = Variable("plaintext", 0, "value", 2)
+BYTES = Regressors(Variable("plaintext", 0, "value", 2))
 N_TRACES = 1_500
+
+
+def fitted(traces):
+    return run(traces, [Discriminant(BYTES)])[0].whole
+
+
+def samples_of(traces):
+    return traces.read(slice(None)).samples
+
 
 MAKERS = {
     "ttest": lambda _: TTest(),
@@ -58,9 +73,13 @@ MAKERS = {
     "snr of a run": lambda _: Snr(Variable("plaintext", 0, "weight", 3), 1e-5),
     "regression": lambda _: Regression(Variable("plaintext", 0, "value"), 1e-5),
     "discriminant": lambda _: Discriminant(BYTES),
-    "residues": lambda traces: Residues(
-        BYTES, traces, run(traces, [Discriminant(BYTES)])[0].whole, 0, 0
+    "components": lambda _: ComponentDiscriminant(BYTES, [np.eye(5, 2), np.eye(7, 3)]),
+    "sizes": lambda traces: NoiseSizes(BYTES, fitted(traces)),
+    "joined": lambda traces: JoinedBits(BYTES, fitted(traces), 0),
+    "credited": lambda traces: CreditedNoise(
+        BYTES, traces, fitted(traces), 0, converter_of(samples_of(traces))
     ),
+    "outliers": lambda traces: OutlierSums(BYTES, fences_of(samples_of(traces))),
     "cpa": lambda _: Cpa(SBOX),
     "second-order cpa": lambda _: SecondOrderCpa(SBOX),
     "certification": lambda traces: Certification(BIT, traces, "pearson", 2, 1e-5),

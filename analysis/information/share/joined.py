@@ -8,12 +8,15 @@ from scipy import sparse, special
 
 from ...results import Subject
 from ...statistic import Curves
+from ..variables import BYTES, MODELS
 from .discriminant import LinearLeak
 from .limits import noncentrality_limit
 from .regressors import BitSums, Regressors
 
 # Each takes 256 sums a sample, and each pair of them 9.
 MOST_BYTES = 16
+# The bits of each value, and their sum, which shows a leak that is too weak in each bit alone.
+XOR_TERMS = np.c_[np.unpackbits(BYTES[:, np.newaxis], axis=1), MODELS["weight"]].astype(np.float32)
 
 
 class JoinedTest(NamedTuple):
@@ -52,10 +55,8 @@ class JoinedBits(BitSums[JoinedTest]):
         self._sums["classes"] += members @ np.c_[white, bits - self._fit.bit_means, ones]
 
         first, second = np.array(self._pairs, int).reshape(-1, 2).T
-        flips = np.unpackbits((values[:, first] ^ values[:, second])[..., np.newaxis], axis=2)
-        # Their sum, the Hamming distance, shows a leak that is too weak in each bit alone.
-        xors = np.concatenate([flips, flips.sum(axis=2, keepdims=True, dtype=np.uint8)], axis=2)
-        xors = xors.reshape(len(bits), -1).astype(np.float32)
+        flips = values.take(first, axis=1) ^ values.take(second, axis=1)
+        xors = XOR_TERMS.take(flips, axis=0).reshape(len(bits), -1)
         self._sums["xors"] += np.c_[
             xors.T @ np.c_[white, ones].astype(np.float32), np.einsum("ij,ij->j", xors, xors)
         ]

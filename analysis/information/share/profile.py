@@ -78,11 +78,9 @@ class ShareProfile:
     def _why_no_noise(self) -> str:
         if self.too_small or math.isinf(self.in_variance):
             return f"{self.n_traces:,} traces are too few to fit {self.n_samples:,} samples"
-        if self.credited < 1e-3:
-            return "none of it is sure to be steady and Gaussian"
-        if self.joins_bits:
-            return f"what joins the bits of {self.variable} leaks as much as the noise hides"
-        return f"the samples show {self.strongest} without any"
+        if self.joins_bits and self.credited > 1e-3:
+            return f"the bits of {self.variable} leak jointly, by as much as all the noise"
+        return f"no steady, Gaussian noise was found to hide {self.strongest}"
 
     def to_json(self) -> dict[str, Any]:
         figures = "in_mean", "in_variance", "held_out", "credited"

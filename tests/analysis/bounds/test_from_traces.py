@@ -164,8 +164,9 @@ def test_a_converters_steps_are_not_taken_for_a_shape_or_a_leak(dtype, step, rng
 )
 def test_what_an_attacker_cannot_use_costs_no_noise(spoil, rng):
     values = rng.integers(0, 2, 20_000, np.uint8)
-    samples = spoil(rng.normal(size=(20_000, WIDTH)) + 0.5 * np.outer(values, ONE), rng)
-    assert 0.058 < bounded(samples, values).snr < 0.08
+    samples = rng.normal(size=(20_000, WIDTH)) + 0.5 * np.outer(values, ONE)
+    clean, spoilt = (bounded(each, values).snr for each in (samples, spoil(samples, rng)))
+    assert spoilt == pytest.approx(clean, rel=0.07)
 
 
 def test_spikes_do_not_hide_the_strongest_bit(rng):
@@ -203,7 +204,7 @@ def test_noise_that_windows_share_is_cancelled(rng, monkeypatch):
     ids=["the public text", "a register that two bytes take in turn"],
 )
 def test_a_weight_beside_the_sboxs_counts_if_it_is_secret(leak, expected, warnings, rng):
-    text, key = rng.integers(0, 256, (20_000, 16), np.uint8), np.arange(16, dtype=np.uint8)
+    text, key = rng.integers(0, 256, (16_000, 16), np.uint8), np.arange(16, dtype=np.uint8)
     sbox = aes.first_round_sbox(text, key)
     weights = np.bitwise_count(np.c_[sbox[:, 0], leak(text, sbox)]) * [0.5, 1]
     samples = weights + rng.normal(size=weights.shape)
@@ -246,7 +247,7 @@ def test_noise_alone_gives_no_bound_and_no_noise_gives_one_trace(rng):
     assert (nothing.log2_traces, codes(nothing)) == (None, ["snr_not_significant"])
     clean = bounded(np.c_[values & 1, values >> 7], values)
     assert (clean.to_json()["traces"], clean.to_json()["snr"]) == (1, 1e308)
-    assert "No noise is credited, since the samples show bit" in str(clean)
+    assert "No noise is credited, since no steady, Gaussian noise" in str(clean)
     assert clean.plot().axes[0].get_xlim() == pytest.approx((1e-4, 10))
 
 

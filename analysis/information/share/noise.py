@@ -121,18 +121,19 @@ def _mixture(
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Fit by expectation-maximisation. Return the log-likelihood, the counts and the variances."""
     sizes, likelihood = np.full(len(means), counts.sum() / len(means)), -math.inf
-    values = values[:, np.newaxis]
     # No Gaussian can be seen to be narrower than its bins.
     blur = (1e-4 * values**2 + 1e-8) / 12
     for _ in range(ITERATIONS):
-        logs = np.log(sizes / counts.sum() / np.sqrt(variances))
-        logs = logs - (values - means) ** 2 / (2 * variances)
-        totals = np.logaddexp.reduce(logs, axis=1)
-        before, likelihood = likelihood, float(counts @ totals)
+        logs = (values - means[:, np.newaxis]) ** 2 / (-2 * variances[:, np.newaxis])
+        logs += np.log(sizes / counts.sum() / np.sqrt(variances))[:, np.newaxis]
+        highest = logs.max(axis=0)
+        densities = np.exp(np.maximum(logs - highest, -200))
+        totals = densities.sum(axis=0)
+        before, likelihood = likelihood, float(counts @ (highest + np.log(totals)))
         if likelihood - before < 1e-3:
             break
-        members = counts[:, np.newaxis] * np.exp(logs - totals[:, np.newaxis]) + 1e-100
-        sizes = members.sum(axis=0)
-        means = np.sum(members * values, axis=0) / sizes
-        variances = np.sum(members * ((values - means) ** 2 + blur), axis=0) / sizes
+        members = densities * (counts / totals)
+        sizes = members.sum(axis=1)
+        means = members @ values / sizes
+        variances = np.sum(members * ((values - means[:, np.newaxis]) ** 2 + blur), axis=1) / sizes
     return likelihood, sizes, variances

@@ -56,8 +56,8 @@ class Regressors:
     def bits(self, batch: Batch) -> np.ndarray:
         values = np.hstack([each.values(batch.columns) for each in self.variables])
         first, second = np.array(self.pairs, int).reshape(-1, 2).T
-        values = np.hstack([values, values[:, first] ^ values[:, second]])
-        return np.unpackbits(values, axis=1, bitorder="little")
+        xors = np.bitwise_xor(values[:, first], values[:, second])
+        return np.unpackbits(np.hstack([values, xors]), axis=1, bitorder="little")
 
 
 class BitStatistic(Statistic[Result]):

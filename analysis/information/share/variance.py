@@ -70,7 +70,7 @@ def screened_bit(regressors: Regressors, fit: LinearLeak, pilot: Batch) -> int |
         np.fill_diagonal(surplus, 0)
         return np.abs(surplus).max() ** 2 / max(1, len(ones) * (1 - len(ones) / len(white)))
 
-    squares = np.array([strongest(bit) for bit in fitted])
+    squares = np.array([strongest(bit) for bit in fitted.tolist()])
     # All traces then decide, so a false alarm costs only a pass.
     if not np.any(special.chdtrc(1, squares) * len(fitted) * n_samples**2 / 2 < 0.1):
         return None

@@ -55,6 +55,18 @@ class Argument:
     def _wraps(self) -> bool:
         return self.modulus in (None, 1 << 8 * self.width)
 
+    def describe(self, offset: int) -> str:
+        """Name what lies so many bytes into its memory.
+
+        >>> Argument("key", "secret", 4, 4, 2).describe(20)
+        'share 1 of key[1]'
+        """
+        share, element = divmod(offset // self.width, self.count)
+        if self.interleaved:
+            element, share = divmod(offset // self.width, self.shares)
+        name = f"{self.name}[{element}]" if self.count > 1 else self.name
+        return f"share {share} of {name}" if self.shares > 1 else name
+
     def uniform(self, start: np.uint64, rows: slice, copies: int = 1) -> np.ndarray:
         """Return the bytes of `copies` uniform values for each trace."""
         if self._wraps:

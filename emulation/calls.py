@@ -1,8 +1,8 @@
 """A call with described arguments, recorded once and then made on the inputs of many traces."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,14 +14,18 @@ from .replay.draws import random_bytes, stream
 from .replay.program import Program, Replayed
 
 # The names of the random streams under one seed.
-MASKS, DRAWS, SECRETS, GROUPS, NOISE = range(5)
+MASKS, DRAWS, SECRETS, GROUPS, NOISE, SECOND_MASKS = range(6)
 
 Values = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Call:
-    """`setup` runs once before, without arguments. `until` is a label at which to stop."""
+    """`setup` runs once before, without arguments. `until` is a label at which to stop.
+
+    With `kept`, a second call follows. It finds the arguments of those names, the outputs, the
+    registers and the stack as the first left them. The other arguments get fresh masks.
+    """
 
     image: Image
     function: str
@@ -29,6 +33,7 @@ class Call:
     until: str | None = None
     setup: str | None = None
     stand_ins: tuple[StandIn, ...] = ()
+    kept: tuple[str, ...] | None = None
 
 
 class Replay:
@@ -36,27 +41,40 @@ class Replay:
 
     def __init__(self, call: Call, models: Iterable[str], seed: int, *, masks: bool = True) -> None:
         """`masks` says how the recording is made, which decides the path of code that branches."""
-        self.call, self.seed = call, seed
+        self.call, self.seed, self.models = call, seed, tuple(models)
         # Global variables take no turn among the registers.
         self._arguments = sorted(call.arguments, key=lambda each: each.symbol is not None)
         numbers = range(len(self._arguments))
         self._masks = [stream(seed, MASKS, number) for number in numbers]
+        self._second_masks = [stream(seed, SECOND_MASKS, number) for number in numbers]
         self._secrets = [stream(seed, SECRETS, number) for number in numbers]
         self._draws = stream(seed, DRAWS)
 
         self.recording = self._record(masks)
-        self.program = Program(self.recording, models)
+        self.program = Program(self.recording, self.models)
 
-    def under(self, models: Iterable[str]) -> "Replay":
-        """Return the same calls under other leakage models."""
+    def under(self, models: Iterable[str], only: int | None = None) -> "Replay":
+        """Return the same calls under some of the leakage models, or `only` one of their terms."""
         other = copy.copy(self)
-        other.program = Program(self.recording, models)
+        other.program = Program(self.recording, models, self.models, only)
         return other
 
-    def place(self, argument: Argument) -> Place:
-        """Return where an argument lies, or its first share, if it is passed by value."""
+    def varying(self, names: Collection[str]) -> "Replay":
+        """Return the same calls, in which these secrets vary even if they have a value."""
+
+        def freed(each: Argument) -> Argument:
+            return replace(each, value=None) if each.name in names else each
+
+        other = copy.copy(self)
+        other.call = replace(self.call, arguments=tuple(map(freed, self.call.arguments)))
+        other._arguments = list(map(freed, self._arguments))
+        return other
+
+    def place(self, argument: Argument, share: int = 0) -> Place:
+        """Return where an argument lies, or that `share` of it, if it is passed by value."""
         before = self._arguments[: self._arguments.index(argument)]
-        return self.recording.places[sum(each.shares if each.by_value else 1 for each in before)]
+        first = sum(each.shares if each.by_value else 1 for each in before)
+        return self.recording.places[first + share]
 
     def random(self, rows: slice) -> dict[str, np.ndarray]:
         """Return uniform values for the secrets that vary."""
@@ -85,6 +103,9 @@ class Replay:
             for pieces in self._pieces(values, rows, masks=masks, lazily=True, disturbed=disturbed)
             for piece in pieces
         ]
+        if self.call.kept is not None:
+            renewed = self._renewed(values, rows, masks=masks).values()
+            inputs.append(np.hstack([*renewed]) if renewed else None)
         random = [self.place(each) for each in self._arguments if each.is_raw_random]
         done = self.program.run(
             [*inputs, None],
@@ -114,6 +135,10 @@ class Replay:
                     passed.append(
                         int.from_bytes(content, "little") if argument.by_value else content
                     )
+        again = None
+        if call.kept is not None:
+            renewed = self._renewed(self.random(first), first, masks=masks)
+            again = {number: bytes(piece) for number, piece in renewed.items()}
         return record(
             machine,
             call.function,
@@ -122,7 +147,14 @@ class Replay:
             until=call.until,
             stand_ins=call.stand_ins,
             masks=masks,
+            again=again,
         )
+
+    def _renewed(self, values: Values, rows: slice, *, masks: bool) -> dict[int, np.ndarray]:
+        """Return what the second call gets anew, by the number of its place."""
+        laid_out = self._pieces(values, rows, masks=masks, lazily=False, second=True)
+        pieces = (piece for own in laid_out for piece in own)
+        return {number: piece for number, piece in enumerate(pieces) if piece is not None}
 
     def _pieces(
         self,
@@ -131,12 +163,15 @@ class Replay:
         *,
         masks: bool,
         lazily: bool,
+        second: bool = False,
         disturbed: tuple[Argument, int] | None = None,
     ) -> list[list[np.ndarray | None]]:
         """Return, for each argument, the bytes of each place that it fills."""
         count, pieces = rows.stop - rows.start, []
-        for argument, start in zip(self._arguments, self._masks, strict=True):
-            if argument.role == "output" or (lazily and argument.is_raw_random):
+        starts = self._second_masks if second else self._masks
+        for argument, start in zip(self._arguments, starts, strict=True):
+            is_kept = second and argument.name in (self.call.kept or ())
+            if argument.role == "output" or is_kept or (lazily and argument.is_raw_random):
                 pieces.append([None])
                 continue
             if argument.role == "random":

@@ -44,6 +44,10 @@ class Image:
             )
         return self.symbols[name]
 
+    def variable_at(self, address: int) -> str | None:
+        names = (name for name, at in self.symbols.items() if 0 <= address - at.address < at.size)
+        return min(names, key=len, default=None)
+
     def function_at(self, address: int) -> str | None:
         """Return the last label at or before an address, but for an assembler's local ones."""
         before = bisect_right(self.labels, address, key=lambda label: label[0])

@@ -46,6 +46,7 @@ class EmulatedTraces(TraceSet):
         provenance: Mapping[str, Any] | None = None,
     ) -> None:
         """`constants` are further columns, the same in every trace."""
+        replay = replay.varying(fixed or ())
         self.replay, self.fixed, self._noise, self.masks = replay, fixed, noise, masks
         self._constants = constants or {}
         sizes = {each.name: each.size for each in replay.call.arguments if each.varies}

@@ -1,7 +1,7 @@
 """Calls a function of a 32-bit ARM program in Unicorn, which knows no pipeline and no cache."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -145,6 +145,31 @@ class Machine:
             for hook in hooks:
                 cpu.hook_del(hook)
             cpu.ctl_flush_tb()
+
+    @contextmanager
+    def rehearsing(self, visit: Callable[[int], None], addresses: Iterable[int]) -> Iterator[None]:
+        """Tell only of these addresses, which keeps the emulator's speed. Then undo everything."""
+        cpu, kind = self.cpu, self._unicorn.UC_HOOK_CODE
+        context, memory = cpu.context_save(), self.memory()
+        hooks = [
+            cpu.hook_add(kind, lambda _cpu, address, *_: visit(address), begin=each, end=each)
+            for each in addresses
+        ]
+        cpu.ctl_flush_tb()
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                cpu.hook_del(hook)
+            cpu.context_restore(context)
+            for start, content in memory.items():
+                cpu.mem_write(start, content)
+
+    def memory(self) -> dict[int, bytes]:
+        return {
+            start: bytes(self.cpu.mem_read(start, last + 1 - start))
+            for start, last, _ in self.cpu.mem_regions()
+        }
 
     def execute(self, function: str, end: int, most: int) -> None:
         """Run from a function's start to the address `end`, in at `most` so many instructions."""

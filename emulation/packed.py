@@ -26,6 +26,9 @@ class PackedArgument(Argument):
     live: int = WORD_BITS
     repeated: bool = False
 
+    def describe(self, offset: int) -> str:
+        return f"word {offset // 4} of {self.name}"
+
     def uniform(self, start: np.uint64, rows: slice, copies: int = 1) -> np.ndarray:
         """Masks come as a whole word for each bit, of which `share` takes what it needs."""
         return random_bytes(start, rows, self.size * (1 if copies == 1 else WORD_BITS))

@@ -1,5 +1,6 @@
 """One run in Unicorn gives the instruction stream, the state from which it starts, and its cost."""
 
+import itertools
 import random
 import re
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from .lowering import FILLS_RANDOM, RETURNS_RANDOM, STAND_INS
+from .lowering import CALLS_AGAIN, FILLS_RANDOM, RETURNS_RANDOM, STAND_INS
 from .lowering.decoding import LONGEST_IT_BLOCK, Instruction, decode
 from .machine import Machine, Place
 
 MOST_STEPS = 10_000_000
+MOST_DRAWS = 150_000
+# Where a second call's arguments wait. No program can form this address.
+WAITING = 1 << 34
 LARGEST_FILL = 1 << 16
 THUMB_BIT = 1 << 5
 # The stack pointer as a result, or as a base that is written back.
@@ -41,6 +45,7 @@ class Recording:
     """Step k runs `instructions[path[k]]`. Those that a condition skipped are steps too.
 
     `memory` and `registers` are as before the call, and the argument `buffers` as after it.
+    Where there is a `second_call`, that is the step between the two.
     """
 
     name: str
@@ -54,6 +59,7 @@ class Recording:
     accesses: tuple[Access, ...]
     buffers: tuple[bytes, ...]
     stack_bytes: int
+    second_call: int | None = None
 
     def instruction(self, step: int) -> Instruction:
         return self.instructions[self.path[step]]
@@ -87,9 +93,14 @@ def record(
     until: str | None = None,
     stand_ins: Sequence[StandIn] = (),
     masks: bool = True,
+    again: Mapping[int, bytes] | None = None,
 ) -> Recording:
-    """Make one call. The places are those of the arguments, then of the global `variables`."""
-    image, cpu = machine.image, machine.cpu
+    """Make one call. The places are those of the arguments, then of the global `variables`.
+
+    With `again`, a second call follows, for which the places of these numbers get new bytes. One
+    more place then holds them all, in a row. All else stays as the first call left it.
+    """
+    image = machine.image
     end = image.symbol(until).address & ~1 if until else machine.return_address
     if end == image.symbol(function).address & ~1:
         raise InputError(f"{until} is where {function} begins. Stop at a later label.")
@@ -97,14 +108,16 @@ def record(
         machine.write(name, 0)
     with machine.passing(arguments) as passed:
         places = (*passed, *(_set(machine, *each) for each in variables))
-        memory = {
-            start: bytes(cpu.mem_read(start, last + 1 - start))
-            for start, last, _ in cpu.mem_regions()
-        }
+        memory = machine.memory()
         registers = tuple(machine.read(f"r{n}") for n in range(15))
-        stream = _Stream(machine, stand_ins, masks)
-        with machine.watching(stream.visit, stream.access):
-            machine.execute(function, end, MOST_STEPS)
+        stream, second_call = _Stream(machine, stand_ins, masks), None
+        moves = [] if again is None else _moves(machine, len(arguments), places, again)
+        stream.follow(function, end)
+        if again is not None:
+            second_call, waiting = stream.pass_again(moves), b"".join(each for _, each in moves)
+            memory[WAITING] = waiting + bytes(-len(waiting) % 8)
+            places += (Place(WAITING, sum(map(len, again.values()))),)
+            stream.follow(function, end)
         buffers = machine.buffers(arguments, passed)
     return Recording(
         name=f"{function} in {image.name}",
@@ -118,7 +131,23 @@ def record(
         accesses=tuple(stream.accesses),
         buffers=buffers,
         stack_bytes=registers[13] - stream.deepest,
+        second_call=second_call,
     )
+
+
+def _moves(
+    machine: Machine, n_arguments: int, places: Sequence[Place], new: Mapping[int, bytes]
+) -> list[tuple[Place, bytes]]:
+    """Return what a caller sets for a second call: the `new` bytes, then pointers and the link."""
+    moves = [(places[number], content) for number, content in new.items()]
+    slots = [Place(number, 4, True) for number in (*range(min(n_arguments, 4)), 14)]
+    slots += [Place(machine.read("sp") + 4 * number, 4) for number in range(n_arguments - 4)]
+    for slot in [each for each in slots if each not in dict(moves)]:
+        if slot.in_register:
+            moves.append((slot, machine.read(f"r{slot.start}").to_bytes(4, "little")))
+        else:
+            moves.append((slot, bytes(machine.cpu.mem_read(slot.start, 4))))
+    return moves
 
 
 def _set(machine: Machine, name: str, value: bytes) -> Place:
@@ -144,7 +173,7 @@ class _Stream:
     """Follows the execution, decodes each address once, and stands in for random functions."""
 
     def __init__(self, machine: Machine, stand_ins: Sequence[StandIn], masks: bool) -> None:
-        self._machine, self._draw = machine, random.Random(0).randbytes if masks else bytes
+        self._machine, self._masks, self._random = machine, masks, random.Random(0)
         self._stand_ins = {
             machine.image.symbol(each.function).address & ~1: each for each in stand_ins
         }
@@ -155,6 +184,40 @@ class _Stream:
         self.numbers: dict[Instruction, int] = {}
         self.accesses: list[Access] = []
         self.pool_bytes, self.deepest = 0, machine.read("sp")
+
+    def follow(self, function: str, end: int) -> None:
+        """Record one call. Following it is slow, so a rehearsal first shows that it ends."""
+        machine, before, draws = self._machine, self._random.getstate(), itertools.count(1)
+
+        def draw(address: int) -> None:
+            if next(draws) > MOST_DRAWS:
+                raise InputError(
+                    f"{function} did not return within {MOST_DRAWS:,} calls of its generator. "
+                    f"Look for a loop near address {machine.read('lr') & ~1:#x}."
+                )
+            self._give(address)
+
+        with machine.rehearsing(draw, self._stand_ins):
+            machine.execute(function, end, MOST_STEPS)
+        self._random.setstate(before)
+        with machine.watching(self.visit, self.access):
+            machine.execute(function, end, MOST_STEPS)
+
+    def pass_again(self, moves: Sequence[tuple[Place, bytes]]) -> int:
+        """Fill these places, in a step of its own, and return that step."""
+        machine, operands, source = self._machine, [], WAITING
+        for place, content in moves:
+            if place.in_register:
+                machine.write(f"r{place.start}", int.from_bytes(content, "little"))
+            else:
+                machine.cpu.mem_write(place.start, content)
+            operands.append(f"{'r' * place.in_register}{place.start} {source} {len(content)}")
+            source += len(content)
+        at, text = machine.return_address, "(second call)"
+        self._path.append(
+            self._number(Instruction(at, 0, text, False, CALLS_AGAIN, (), tuple(operands)))
+        )
+        return len(self._path) - 1
 
     def visit(self, address: int) -> None:
         # Reading a register is slow, so the stack pointer is read only when it may have moved.
@@ -203,6 +266,13 @@ class _Stream:
         return decode(code, address, thumb=bool(self._machine.read("cpsr") & THUMB_BIT))
 
     def _stand_in(self, address: int) -> Instruction:
+        (function, returns), size = self._stand_ins[address], self._give(address)
+        self.pool_bytes += size
+        name = FILLS_RANDOM if returns is None else RETURNS_RANDOM
+        return Instruction(address, 0, f"({function}: random)", False, name, (), (f"#{size}",))
+
+    def _give(self, address: int) -> int:
+        """Do what the random function at an address would, and return how many bytes it gave."""
         machine, (function, returns) = self._machine, self._stand_ins[address]
         size = machine.read("r1") if returns is None else returns
         if size > LARGEST_FILL:
@@ -210,7 +280,7 @@ class _Stream:
                 f"{function} is asked for {size:,} bytes. It must take a buffer, then a length of "
                 f"at most {LARGEST_FILL:,}; if it returns its value, say how many bytes that has."
             )
-        drawn = self._draw(size)
+        drawn = self._random.randbytes(size) if self._masks else bytes(size)
         if returns is None:
             machine.cpu.mem_write(machine.read("r0"), drawn)
             machine.write("r0", 0)
@@ -218,6 +288,4 @@ class _Stream:
             for at in range(0, size, 4):
                 machine.write(f"r{at // 4}", int.from_bytes(drawn[at : at + 4], "little"))
         machine.write("pc", machine.read("lr"))
-        self.pool_bytes += size
-        name = FILLS_RANDOM if returns is None else RETURNS_RANDOM
-        return Instruction(address, 0, f"({function}: random)", False, name, (), (f"#{size}",))
+        return size

@@ -21,7 +21,6 @@ HIDING = {
     "clipped": "clipping",
     "duplicates": "duplicates",
     "blank_traces": "blank traces",
-    "keeps_state": "state that is kept between calls",
 }
 # Leaks that were seen, though not by the test that was asked for.
 SEEN = {

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..flags import Alpha, FailOnLeak, Orders, ReportFlags, RunFlags, Scheduler, Statistic
+from ..flags import Alpha, ReportFlags, RunFlags, Scheduler, Statistic
 
 
 def emulate(
@@ -17,8 +17,12 @@ def emulate(
     *,
     count: Annotated[int, Option(metavar="N", help="Traces for each fixed input.")] = 100_000,
     leakage: Annotated[
-        str, Option(metavar="MODEL,...", help="Any of weight, distance, bus, coupling, spread.")
-    ] = "weight,distance",
+        str | None,
+        Option(
+            metavar="MODEL,...",
+            help="Narrow the models: weight, distance, bus, address, unequal, spread, coupling.",
+        ),
+    ] = None,
     noise: Annotated[
         float, Option(metavar="S", help="The noise's standard deviation, in bits' weights.")
     ] = 0.0,
@@ -28,11 +32,14 @@ def emulate(
         list[str] | None,
         Option(metavar="NAME|HEX", help="A fixed input to try, or `random`. May be repeated."),
     ] = None,
-    orders: Orders = "1-4",
+    orders: Annotated[
+        str | None,
+        Option(metavar="A-B", help="Test and gate these. By default, gate those below the shares."),
+    ] = None,
     alpha: Alpha = 1e-5,
     statistic: Statistic = "standard",
     bivariate: Annotated[
-        bool, Option("--bivariate", help="Also test all pairs of instructions, at order 2.")
+        bool, Option("--bivariate", help="Also give t for every pair of instructions.")
     ] = False,
     samples: Annotated[
         str | None, Option(metavar="A:B", help="Test the executed instructions A to B - 1 only.")
@@ -63,7 +70,9 @@ def emulate(
     ] = None,
     scheduler: Scheduler = None,
     report: ReportFlags,
-    fail_on_leak: FailOnLeak = False,
+    fail_on_leak: Annotated[
+        bool, Option("--fail-on-leak", help="Exit with status 1 unless the code holds its claim.")
+    ] = False,
 ) -> None:
     """Run machine code in an emulator, test its leakage, and name the instructions that leak."""
     from ... import evaluation
@@ -84,7 +93,7 @@ def emulate(
             seed=seed,
             masks=masks,
             fixed=fixed or (),
-            orders=parse_orders(orders),
+            orders=None if orders is None else parse_orders(orders),
             alpha=alpha,
             statistic=statistic,
             bivariate=bivariate,
@@ -103,4 +112,6 @@ def emulate(
     if save and found.traces:
         convert(found.traces, save, overwrite=report.force)
         saved = str(save)
-    report.deliver(found, found.to_json() | {"saved": saved}, fail_on_leak=fail_on_leak)
+    # A leak above the claim is found and reported, but does not fail.
+    fails = fail_on_leak and not found.passed
+    report.deliver(found, found.to_json() | {"saved": saved}, fail_on_leak=fails)

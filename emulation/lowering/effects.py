@@ -14,7 +14,9 @@ N, Z, C, V, GE = range(48, 53)
 POOL = 53  # The address of the next unused random byte.
 CORE_BUSES, NEON_BUSES, MEMORY_BUS = 54, 57, 63
 N_BUSES = 3
-N_REGISTERS = op.SEED + 1
+ADDRESS_BUS = op.SEED + 1
+BUSES = (*range(CORE_BUSES, MEMORY_BUS + 1), ADDRESS_BUS)
+N_REGISTERS = ADDRESS_BUS + 1
 WORD = ones(32)
 _POSSIBLE = {**dict.fromkeys((*range(16), GE), WORD), **dict.fromkeys((N, Z, C, V), 1)}
 
@@ -34,6 +36,7 @@ class Effects:
         self.results: list[Result] = []
         self.overwritten: list[tuple[Value, Value]] = []  # Old and new, in memory.
         self.on_buses: list[tuple[int, Value]] = []
+        self.addresses: list[Value] = []
         self.written: dict[int, Value] = {}
         self._n_core = self._n_neon = 0
         self.active = self._condition()  # All ones in the traces that execute the instruction.
@@ -90,6 +93,7 @@ class Effects:
     def load(self, address: Value, size: int) -> Value:
         value = self._fetch(address, size)
         self.on_buses.append((MEMORY_BUS, value))
+        self.addresses.append(address)
         return value
 
     def store(self, address: Value, size: int, value: Value) -> None:
@@ -98,12 +102,18 @@ class Effects:
         self.tape.append(Operation(op.STORE | size << 8, self.zero, address, value, self.active))
         self.results.append(Result(value, 8 * size))
         self.on_buses.append((MEMORY_BUS, value))
+        self.addresses.append(address)
 
-    def count(self, a: Value, b: Value) -> None:
-        """Add to the sample the number of bits in which two values differ."""
+    def hide(self) -> None:
+        """Let nothing that it has done so far leak."""
+        for seen in (self.results, self.overwritten, self.on_buses, self.addresses):
+            seen.clear()
+
+    def count(self, a: Value, b: Value, how: int = op.COUNT, turn: int = 0) -> None:
+        """Add to the sample the bits in which two values differ, counted by that operation."""
         if self.active.known is None:
             a, b = (a ^ b) & self.active, self.zero
-        self.tape.append(Operation(op.COUNT, self.zero, a, b, b))
+        self.tape.append(Operation(how, self.zero, a, b, self.constant(turn)))
 
     def commit(self) -> list[Operation]:
         """Return the micro-operations, without those whose result nothing needs."""

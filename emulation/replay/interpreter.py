@@ -20,6 +20,13 @@ LOAD = 13  # d = the bytes at address a, where c is not 0. The size is in the co
 STORE = 14  # The bytes at address a = b, where c is not 0. Likewise.
 COUNT = 15  # The step's sample grows by the number of bits in which a and b differ.
 GUARD = 16  # a is where the trace goes next, which must be where the recording went.
+SPREAD = 17  # The sample grows by w (n - w), where they differ in w bits. n is in the code.
+WEIGH = 18  # Each such bit adds 1, and 2 ** k if it is set in PLANES[k], which are turned by c.
+# They give each of a word's 32 bits a weight of its own, in a shuffled order.
+_WEIGHTS = [(13 * bit + 7 * (bit >> 2 & 1) * 8 + 5) % 32 for bit in range(32)]
+PLANES = np.array(
+    [sum((_WEIGHTS[bit % 32] >> k & 1) << bit for bit in range(64)) for k in range(5)], np.uint64
+)
 
 # Why a trace left the recording: the low bit of its entry in `left`, above which is the step.
 BRANCHED, FAULTED = 0, 1
@@ -90,6 +97,24 @@ def _compute(code: int, v: Any, d: Any, a: Any, b: Any) -> None:
             else:
                 quotient = abs(x) // abs(y) if y else 0
                 v[d + i] = _u(-quotient if (x < 0) != (y < 0) else quotient)
+
+
+@_helper
+def _weigh(v: Any, a: Any, b: Any, turn: Any, n_planes: int, sums: Any, shift: Any) -> None:
+    """An instruction of many words takes fewer planes, so that its sample fits in 16 bits."""
+    p0, p1 = _plane(0, turn, n_planes), _plane(1, turn, n_planes)
+    p2, p3, p4 = _plane(2, turn, n_planes), _plane(3, turn, n_planes), _plane(4, turn, n_planes)
+    count: Any = _count_ones
+    for i in range(_u(len(sums))):
+        x = v[a + i] ^ v[b + i]
+        low = count(x) + count(x & p0) + (count(x & p1) << _u(1)) + (count(x & p2) << _u(2))
+        sums[i] += low + (count(x & p3) << _u(3)) + (count(x & p4) << _u(4)) << shift
+
+
+@njit(inline="always")
+def _plane(k: int, turn: Any, n_planes: int) -> Any:
+    turned = PLANES[k] >> turn | PLANES[k] << (_u(64) - turn & _u(63))
+    return turned if k < n_planes else _u(0)
 
 
 @_helper
@@ -197,6 +222,13 @@ def _step(
                 sums[i] += _count_ones(v[a + i] ^ v[b + i]) << shift  # pyright: ignore
         elif code < LOAD:
             _compute(code, v, d, a, b)
+        elif code == SPREAD:
+            bits = _u(operations[row, 0] >> 8)
+            for i in range(_u(len(sums))):
+                weight = _count_ones(v[a + i] ^ v[b + i])  # pyright: ignore
+                sums[i] += weight * (bits - weight) << shift
+        elif code == WEIGH:
+            _weigh(v, a, b, v[c], operations[row, 0] >> 8, sums, shift)
         elif code == GUARD:
             for i in range(_N):
                 if v[a + i] != following:

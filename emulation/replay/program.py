@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,10 +33,17 @@ class Replayed:
 class Program:
     """Replays a recording on other inputs. Several threads may call `run` at once."""
 
-    def __init__(self, recording: Recording, models: Iterable[str]) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        models: Iterable[str],
+        beside: Sequence[str] = (),
+        only: int | None = None,
+    ) -> None:
+        """`beside` and `only` are as for `leakage.count`."""
         self.recording, self.n_steps = recording, len(recording.path)
-        models = tuple(models)
-        lowered = [_lowered(each, models, recording.name) for each in recording.instructions]
+        counting = tuple(models), beside, only
+        lowered = [_lowered(each, recording.name, *counting) for each in recording.instructions]
         self._operations, values = _link(lowered)
         ends = np.cumsum([0, *map(len, lowered)])
         self._spans = np.stack([ends[:-1], ends[1:]], axis=1)[recording.path]
@@ -149,9 +157,9 @@ class Program:
         return slice(start, start + place.size)
 
 
-def _lowered(instruction: Instruction, models: tuple[str, ...], name: str) -> list[Operation]:
+def _lowered(instruction: Instruction, name: str, *counting: Any) -> list[Operation]:
     try:
-        return lower(instruction, models)
+        return lower(instruction, *counting)
     except UnsupportedError:
         raise InputError(
             f"{name} runs '{instruction.text}' at address {instruction.address:#x}, which cannot "

@@ -1,11 +1,15 @@
 """Checks that a call is described rightly. A wrong description would pass any test."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
+from ...emulation import generators
 from ...emulation.arguments import Argument
 from ...emulation.calls import Replay
+from ...emulation.lowering.decoding import number
 from ...emulation.machine import ALIGNMENT, Place
 from ...emulation.replay.interpreter import STAYED
 from ...errors import InputError, Notice
@@ -17,7 +21,35 @@ def check_call(replay: Replay, name: str) -> list[Notice]:
     """Refuse a description that cannot be right, and return what is doubtful in it."""
     _require_all_shares_used(replay.under(["weight"]), name)
     _require_reads_within(replay, name)
-    return [*_partly_read(replay, name), *_untested(replay), *_unsteady(replay, name)]
+    notices, whole = [*_generators(replay), *_kept_state(replay, name)], replay
+    if until := replay.call.until:
+        message = (
+            f"Nothing after {until} is tested. Take out `until`, or accept that with "
+            '`allow = [{ caveat = "until_cut", reason = "..." }]`.'
+        )
+        notices.append(Notice("until_cut", message))
+        # The rest can still show that the shares lie as described, if it can be run.
+        with suppress(InputError):
+            whole = Replay(replace(replay.call, until=None), (), replay.seed)
+    return [*notices, *_partly_read(whole, name), *_unsteady(whole, name)]
+
+
+def second_call(replay: Replay, calls: int | None) -> tuple[tuple[str, ...] | None, bool]:
+    """Return the secrets that a second call takes over, or None for no such call, and if it counts.
+
+    Where the function updates all its secrets in place, it is made to be called again. Where it
+    takes others too, such as a key, the caller has work to do in between, which is not known.
+    """
+    secrets = [each for each in replay.call.arguments if each.role == "secret"]
+    kept = tuple(each.name for each in secrets if _is_written(replay, each))
+    if calls == 1 or replay.call.until or not (kept or calls):
+        return None, False
+    return kept, calls == 2 or len(kept) == len(secrets)
+
+
+def _is_written(replay: Replay, argument: Argument) -> bool:
+    place = replay.place(argument)
+    return not argument.by_value and bool(replay.recording.touched(place, write=True).any())
 
 
 def shares_of(replay: Replay) -> Iterator[tuple[Argument, int]]:
@@ -68,25 +100,32 @@ def _partly_read(replay: Replay, name: str) -> Iterator[Notice]:
                 )
 
 
-def _untested(replay: Replay) -> Iterator[Notice]:
-    for each in replay.call.arguments:
-        if each.role == "secret" and not each.varies:
-            yield Notice(
-                "constant_secret",
-                f"{each.name} is the same in both groups, so it is not tested where it leaks by "
-                "itself. For that, run again without its `value`.",
-            )
-    called = {each.address for each in replay.recording.instructions}
+def _generators(replay: Replay) -> Iterator[Notice]:
+    """The stand-in gives full bytes, so the function itself must too, if its body is there."""
     for each in replay.call.stand_ins:
-        if replay.call.image.symbol(each.function).address & ~1 not in called:
+        address = replay.call.image.symbol(each.function).address & ~1
+        calls = [at for at in replay.recording.instructions if at.address == address]
+        if not calls:
             yield Notice(
                 "random_not_called",
                 f"{each.function} is never called. If it was inlined, its masks are not fresh.",
             )
+        for size in sorted(
+            {min(number(at.operands[0]), generators.MOST_BYTES) for at in calls} - {0}
+        ):
+            bits = generators.random_bits(replay.call, each, size)
+            if bits is not None and bits < 8 * size:
+                yield Notice(
+                    "narrow_random",
+                    f"{each.function} gives {bits} random bits where the spec says {8 * size}, so "
+                    "the test used masks that the code does not have. Mend the generator, or give "
+                    "`returns` the bytes that it fills.",
+                )
+                break
 
 
-def kept_state(replay: Replay, name: str) -> Iterator[Notice]:
-    """Each trace is a first call, so what one call leaves in memory for the next is untested."""
+def _kept_state(replay: Replay, name: str) -> Iterator[Notice]:
+    """Each trace starts afresh, so what calls leave in memory for later ones is untested."""
     image, read, written = replay.call.image, set[int](), set[int]()
     for access in replay.recording.accesses:
         span = range(access.address, access.address + access.size)
@@ -104,14 +143,11 @@ def kept_state(replay: Replay, name: str) -> Iterator[Notice]:
         if any(0 <= address - start < len(data) for start, data in image.segments.items())
     ]
     if kept:
-        names = [
-            key for key, each in image.symbols.items() if 0 <= kept[0] - each.address < each.size
-        ]
-        variable = min(names, key=len, default=f"{kept[0]:#x}")
+        variable = image.variable_at(kept[0]) or f"{kept[0]:#x}"
         yield Notice(
             "keeps_state",
             f"{name} reads the variable '{variable}' and then changes it, so a later call may "
-            "differ, as when a mask is used again. Only the first call is tested. Describe that "
+            "differ, as when a mask is used again. Later calls are not tested. Describe that "
             "variable as an argument with `symbol`, holding what a later call would find.",
         )
 
@@ -121,15 +157,14 @@ def _unsteady(replay: Replay, name: str) -> Iterator[Notice]:
     results = [
         each
         for each in replay.call.arguments
-        if each.role in ("secret", "output") and not each.by_value and not replay.call.until
-        if replay.recording.touched(replay.place(each), write=True).any()
+        if each.role in ("secret", "output") and not replay.call.until and _is_written(replay, each)
     ]
     advice = "Check each argument's width, count, shares, sharing and interleaved."
     if not results:
         yield Notice(
             "result_unchecked",
             f"No output of {name} is described, so nothing shows that its secrets are shared as "
-            f"the spec says. If they are not, the test is void. {advice}",
+            f"the spec says. If they are not, the test is void. Describe one, with its shares.",
         )
         return
     values = {key: np.repeat(rows[:1], TRIAL.stop, 0) for key, rows in replay.random(TRIAL).items()}

@@ -1,32 +1,33 @@
 """What an emulation showed: the verdict, and the instructions to blame."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from ...analysis import TTestResult
+from ...analysis.detection.caveats import listed
 from ...analysis.detection.pairs.result import BivariateResult
+from ...analysis.detection.verdicts import LEAST_TRACES
 from ...analysis.results import json_number
 from ...emulation.listing import Listing
+from ...emulation.recording import Recording
 from ...errors import Notice
 from ..findings import EMULATED, Findings
-from .culprits import Culprit
+from . import wording
+from .causes import Causes
+from .claim import UNCOVERED, Accepted, Claim
+from .culprits import Culprit, by_line
+from .spec import Caveat
 from .subjects import Subject
 from .timing import Branch
+from .together import Together
 
 if TYPE_CHECKING:
     from ...analysis.figures import Plot
     from .panel import Panel
 
-CULPRITS_PRINTED = 10
-MOVES_SEVERAL = ("ldm", "stm", "push", "pop")
-BRANCHES = {
-    "secret": "Timing leak: the branch at {} depends on the secret.",
-    "shares": "The branch at {} depends on a masked value. How often it is taken depends on the "
-    "masks alone, but together with other leaks it can show the secret.",
-    "masks": "The branch at {} depends on the masks alone, not on the secret.",
-}
+CAVEATS = (*get_args(Caveat), UNCOVERED, "only_a_control")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +35,19 @@ class Emulation(Findings):
     """`ttest` and `bivariate` hold, at each place, the largest t over inputs and models.
 
     `traces` are those of the fixed input that leaked most. If a branch comes before anything can be
-    tested, all three are None.
+    tested, all three are None. `verdict` and `leak_order` say what was found at any order, apart
+    from what the spec `accepted`. `passed` says whether the code holds its `claim`.
     """
 
     subject: Subject
     models: tuple[str, ...]
     listing: Listing
     culprits: tuple[Culprit, ...]
+    causes: Causes
+    accepted: tuple[Accepted, ...]
+    claim: Claim
+    together: Together
+    recording: Recording
     by_input: Mapping[str, TTestResult]
     by_model: Mapping[str, TTestResult]
     bivariate: BivariateResult | None
@@ -56,7 +63,34 @@ class Emulation(Findings):
     def verdict(self) -> str:
         if self.culprits:
             return "leak"
-        return self.ttest.verdict if self.ttest and not self.branch else "inconclusive"
+        return "not_detected" if self.is_conclusive else "inconclusive"
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether the whole call was tested, on enough traces."""
+        if self.branch or not self.ttest:
+            return False
+        return min(self.ttest.n_traces) >= LEAST_TRACES
+
+    @property
+    def failing(self) -> tuple[Culprit, ...]:
+        """The culprits that break the claim."""
+        return tuple(each for each in self.culprits if each.order <= self.claim.order)
+
+    @property
+    def lines(self) -> dict[str, list[Culprit]]:
+        """Those culprits by source line, worst first."""
+        return by_line(self.failing)
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        own = (each.code for each in self.notices if each.code in CAVEATS)
+        return tuple(dict.fromkeys((*own, *super().caveats)))
+
+    @property
+    def passed(self) -> bool:
+        """Whether `--fail-on-leak` ends with status 0."""
+        return self.is_conclusive and not (self.failing or self.caveats)
 
     @property
     def modelled(self) -> bool:
@@ -68,68 +102,24 @@ class Emulation(Findings):
 
     @property
     def headline(self) -> str:
-        if self.branch and self.branch.depends_on == "secret":
-            return "Timing leak found"
-        if self.culprits:
-            return f"Leakage found at order {self.leak_order}"
-        return "Inconclusive: a branch on the masks" if self.branch else super().headline
+        return wording.headline(self)
+
+    @property
+    def tone(self) -> str:
+        """The colour of the report's verdict."""
+        if self.failing:
+            return "leak"
+        return "not_detected" if self.passed else "doubted"
 
     @property
     def sentences(self) -> list[str]:
-        lines = []
-        if self.branch:
-            lines.append(
-                BRANCHES[self.branch.depends_on].format(self.listing[self.branch.step])
-                + " Traces do not line up from there, so nothing after it was tested. "
-                "Make it branch-free, or pass in what it draws."
-            )
-        if self.ttest:
-            axis = self.ttest.subject.axis
-            sums = f", in sums of {axis.step:,}," * (axis.step > 1)
-            lines.append(
-                f"{self.subject.name}: {axis.stop - axis.start:,} instructions{sums} under "
-                f"{' and '.join(self.models)} leakage, {self.count:,} traces for each fixed input "
-                f"({', '.join(self.by_input)})."
-            )
-            first, *rest = self.ttest.sentences()
-            # Or a pass of single samples at order 2 would read as the verdict.
-            lines += ["Without pairs: " * bool(self.bivariate) + first, *rest]
-        if self.bivariate:
-            lines.append(self.bivariate.sentences()[0])
-        if self._joins_shares:
-            lines.append("Its shares lie in separate words, so no instruction should leak alone.")
-        elif self.leak_order and (shares := self.subject.shares) > 1:
-            lost = f"nothing should leak below order {shares}"
-            expected = f"a leak at order {self.leak_order} is expected"
-            lines.append(f"With {shares} shares, {lost if self.leak_order < shares else expected}.")
-        return lines
-
-    @property
-    def _joins_shares(self) -> bool:
-        """Whether one instruction shows the secret, at any order, where none should."""
-        if not (self.subject.shares_apart and self.ttest and self.ttest.subject.axis.step == 1):
-            return False
-        # The one sample of a multiple load or store adds up words that pass one after another.
-        return any(
-            each.order < self.subject.shares or not each.entry.instruction.startswith(MOVES_SEVERAL)
-            for each in self.culprits
-            if each.trial and not each.partner
-        )
+        return [*wording.answer(self), *wording.coverage(self)]
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
         pairs = self.bivariate.warnings if self.bivariate else ()
         # The t-test beside it has said already what leaks in one sample.
         notices = [*super().warnings, *(each for each in pairs if each.code != "univariate_leak")]
-        highest = self.ttest.tested[-1] if self.ttest else 0
-        if not self.subject.is_packed and highest > (2 if self.bivariate else 1):
-            advice = " Add --bivariate for order 2, and for long code --sum 16 too."
-            reach, advice = (2, "") if self.bivariate else (1, advice)
-            message = (
-                "This code handles its shares at different times, where this test is blind "
-                f"above order {reach}, unless one instruction joins them.{advice}"
-            )
-            notices.append(Notice("univariate_blind", message))
         return tuple(dict.fromkeys(notices))
 
     @property
@@ -145,29 +135,23 @@ class Emulation(Findings):
     @property
     def assumptions(self) -> list[str]:
         return [
-            f"The processor leaks {' and '.join(self.models)}, and nothing else. A real one also "
+            f"The processor leaks {listed(self.models)}, and nothing else. A real one also "
             "has pipeline registers, caches and glitches, so a pass here does not replace "
             "measurements.",
             "Secrets arrive freshly shared, all randomness is uniform, and registers and stack "
-            "hold nothing secret before the call.",
+            "hold nothing secret before the first call.",
             "Every instruction takes one sample. Time that depends on an address, an operand or "
             "a condition is not modelled; only branches are checked.",
-            *super().assumptions[1:],
+            "A leak too faint for this many traces can escape, as can one that shows only for an "
+            "input that was not tried.",
         ]
 
     def __str__(self) -> str:
-        parts = ["\n".join(self.sentences), "\n".join(self._culprit_lines()), self.modelled_note]
-        return "\n\n".join(filter(None, parts))
+        parts = wording.answer(self), wording.culprits(self), wording.coverage(self)
+        return "\n\n".join(filter(None, [*map("\n".join, parts), self.modelled_note]))
 
-    def _culprit_lines(self) -> Iterator[str]:
-        if self.culprits:
-            yield f"{'order':>5} {'t':>8}  instruction"
-        for each in self.culprits[:CULPRITS_PRINTED]:
-            yield f"{each.order:>5} {each.t:>8.2f}  {each.entry}"
-            if each.partner:
-                yield f"{'with':>14}  {each.partner}"
-        if (more := len(self.culprits) - CULPRITS_PRINTED) > 0:
-            yield f"... and {more:,} more; -o and --json give all."
+    def _described(self, culprit: Culprit) -> dict[str, Any]:
+        return culprit.to_json() | {"causes": [each.to_json() for each in self.causes.of(culprit)]}
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge emulate --json` prints."""
@@ -186,7 +170,26 @@ class Emulation(Findings):
             "models": _summaries(self.by_model),
             "bivariate": self.bivariate and self.bivariate.to_json(),
             "branch": branch,
-            "culprits": [each.to_json() for each in self.culprits],
+            "culprits": [self._described(each) for each in self.culprits],
+            "lines": [
+                {"source": source, "addresses": [each.entry.address for each in own]}
+                for source, own in self.lines.items()
+            ],
+            "accepted": [
+                each.allowance.model_dump(exclude_defaults=True)
+                | {"culprits": [self._described(culprit) for culprit in each.culprits]}
+                for each in self.accepted
+            ],
+            "caveats": list(self.caveats),
+            "gate": {
+                "passed": self.passed,
+                "shares": self.claim.shares,
+                "orders": list(self.claim.orders),
+                "packed": self.subject.is_packed,
+                "calls": 1 + (self.recording.second_call is not None),
+                "together": self.together.to_json(),
+                "covered": list(wording.coverage(self)),
+            },
             "emulated": True,
             "modelled": True,
             "warnings": [asdict(notice) for notice in self.warnings],

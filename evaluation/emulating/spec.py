@@ -7,8 +7,15 @@ from pydantic import Field, model_validator
 
 from ...acquisition.section import Section
 from ...emulation.arguments import Argument, Role
+from ...emulation.listing import Entry
+from ...emulation.lowering.leakage import MODELS
 from ...emulation.recording import StandIn
 
+# The warnings that fail the gate unless a spec allows them.
+Caveat = Literal[
+    "until_cut", "result_unchecked", "unsteady_result", "partly_read", "narrow_random",
+    "keeps_state",
+]  # fmt: skip
 LARGEST_ARGUMENT = 1 << 24
 _SHARING_KEYS = {"shares", "sharing", "modulus", "interleaved"}
 _KEYS = {
@@ -118,6 +125,46 @@ class RandomSpec(Section):
         return StandIn(self.function, self.returns)
 
 
+class Allowance(Section):
+    """Accepts the culprits at one place, or one caveat."""
+
+    source: str | None = Field(default=None, pattern=r"^.+:\d+$", description="FILE:LINE.")
+    function: str | None = Field(default=None, description="All of a function.")
+    address: int | None = Field(default=None, ge=0, description="One instruction.")
+    caveat: Caveat | None = Field(default=None, description="A warning's code.")
+    models: list[str] = Field(default=[], description="Only under these leakage models.")
+    reason: str = Field(description="Why that is acceptable, for the report.")
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if [self.source, self.function, self.address, self.caveat].count(None) != 3:
+            raise ValueError("name one of `source`, `function`, `address` and `caveat`")
+        if not self.reason.strip():
+            raise ValueError("`reason` is empty. Say why this is acceptable")
+        if self.caveat and self.models:
+            raise ValueError("a caveat has no `models`. Leave them out")
+        if wrong := [each for each in self.models if each not in MODELS]:
+            raise ValueError(f"there is no model '{wrong[0]}'. Choose from {', '.join(MODELS)}")
+        return self
+
+    @property
+    def name(self) -> str:
+        place = self.source or self.function or self.caveat or f"{self.address:#x}"
+        return place + f" under {', '.join(self.models)}" * bool(self.models)
+
+    def covers(self, entry: Entry, leakage: str) -> bool:
+        """A sum of models shows what its parts do, and so does `unequal`."""
+        ours = self.source, self.function, self.address
+        theirs = entry.source, entry.function, entry.address
+        if not any(
+            own is not None and own == other for own, other in zip(ours, theirs, strict=True)
+        ):
+            return False
+        return (
+            not self.models or leakage == "unequal" or bool({*self.models} & {*leakage.split(",")})
+        )
+
+
 class Spec(Section):
     """Paths count from the spec's folder."""
 
@@ -130,6 +177,9 @@ class Spec(Section):
     setup: str | None = Field(default=None, description="A function to call once before.")
     argument: list[ArgumentSpec] = Field(description="The arguments, in order.")
     random: list[RandomSpec] = Field(default=[], description="Functions to stand in for.")
+    calls: Literal[1, 2] | None = Field(default=None, description="By default 2, if in place.")
+    packed: bool = Field(default=False, description="By design, one word holds all shares.")
+    allow: list[Allowance] = Field(default=[], description="Culprits and caveats to accept.")
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -137,6 +187,8 @@ class Spec(Section):
             raise ValueError("name either `elf` or `sources`, and not both.")
         if self.elf and self.model_fields_set & {"cpu", "flags"}:
             raise ValueError("`cpu` and `flags` are for `sources`, not for `elf`. Leave them out.")
+        if self.until and self.calls == 2:
+            raise ValueError("no second call can follow a cut at `until`. Leave out one of them.")
         if any("\0" in each for each in (self.elf or "", *self.sources, *self.flags)):
             raise ValueError("a path or a flag holds a NUL character. Remove it.")
         arguments = self.arguments()

@@ -1,7 +1,7 @@
 """What `emulate` can be pointed at: the product's firmware, or a spec of a user's function."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import resources
@@ -12,6 +12,7 @@ import numpy as np
 
 from ...acquisition.config import TVLA_KEY, TVLA_PLAINTEXT
 from ...acquisition.virtual.firmware import Firmware
+from ...emulation.arguments import Argument
 from ...emulation.calls import Call
 from ...emulation.elf import Image, read_elf
 from ...emulation.leakage_traces import Fixed
@@ -23,6 +24,7 @@ from .spec import Spec, parse_hex
 EXAMPLES = ("example-flawed", "example-fixed")
 RANDOM = "random"
 PARTS = ("sbox",)
+MOST_PIECES = 4  # Of a long key, so many pieces are tried as the input.
 STUB = "__attribute__((weak)) void {}(void) {{ __builtin_trap(); }}\n"
 
 
@@ -32,7 +34,7 @@ class Subject:
 
     name: str
     call: Call
-    inputs: Mapping[str, bytes]
+    inputs: Mapping[str, Fixed]
     shares: int
     is_packed: bool  # All shares of a value lie in one register, so one sample sees them all.
     constants: Fixed = field(default_factory=dict)
@@ -40,11 +42,17 @@ class Subject:
     folders: tuple[Path, ...] = ()
     shares_apart: bool = False  # By design, no instruction sees two shares of a value.
     notices: tuple[Notice, ...] = ()
+    spec: Spec | None = None
+    part: str | None = None  # What is run, if that is not all.
 
     @property
-    def is_spec(self) -> bool:
-        """Whether a user described the call, so that nothing is known of where its shares lie."""
-        return not (self.is_packed or self.shares_apart)
+    def keys(self) -> list[str]:
+        """The secrets that have a value."""
+        secrets = (each for each in self.call.arguments if each.role == "secret")
+        return [each.name for each in secrets if not each.varies]
+
+    def varies_keys(self, fixed: Fixed | None) -> bool:
+        return any(name in (fixed or ()) for name in self.keys)
 
     def fixed_inputs(self, names: Sequence[str]) -> dict[str, Fixed | None]:
         """Return each fixed input's secrets, or None for random against random."""
@@ -53,8 +61,10 @@ class Subject:
     def _secrets(self, name: str) -> Fixed | None:
         if name == RANDOM:
             return None
+        if name in self.inputs:
+            return self.inputs[name]
         secrets = [each for each in self.call.arguments if each.varies]
-        content, size = self.inputs.get(name) or parse_hex(name), sum(each.size for each in secrets)
+        content, size = parse_hex(name), sum(each.size for each in secrets)
         if content is None or len(content) != size:
             order = ", then ".join(each.name for each in secrets)
             raise InputError(
@@ -137,10 +147,11 @@ def _own(firmware: Firmware, part: str | None, rounds: int, elf: Path | None) ->
             for name, value in sbox_inputs.items()
         }
         inputs["tvla"] = bytes.fromhex(TVLA_PLAINTEXT)[: algorithm.block_bytes] * cipher.blocks
+    [secret] = (each.name for each in call.arguments if each.varies)
     return Subject(
         f"{firmware.name}, {what}",
         call,
-        inputs,
+        {name: {secret: value} for name, value in inputs.items()} | _key_inputs(call),
         cipher.live_shares,
         is_packed=not apart,
         constants=constants,
@@ -148,6 +159,7 @@ def _own(firmware: Firmware, part: str | None, rounds: int, elf: Path | None) ->
         folders=(elf.parent,) if elf else (),
         shares_apart=apart,
         notices=cipher.notices,
+        part=what if part or call.until else None,
     )
 
 
@@ -157,15 +169,72 @@ def _described(path: Path, compiler: str, elf: Path | None) -> Subject:
     image = read_elf(elf) if elf else _compiled(spec, path.parent, compiler)
     stand_ins = tuple(each.stand_in() for each in spec.random)
     call = Call(image, spec.function, spec.arguments(), spec.until, spec.setup, stand_ins)
-    inputs: Fixed = dict.fromkeys(("zeros", "ones", "drawn"), b"")
-    for number, secret in enumerate(each for each in call.arguments if each.varies):
-        largest = (secret.modulus or 1 << 8 * secret.width) - 1
-        inputs["zeros"] += bytes(secret.size)
-        inputs["ones"] += largest.to_bytes(secret.width, "little") * secret.count
-        inputs["drawn"] += bytes(secret.uniform(np.uint64(number), slice(0, 1)))
-    folders = (elf.parent, path.parent) if elf else (path.parent,)
-    shares = min(each.shares for each in call.arguments if each.varies)
-    return Subject(f"{spec.function} in {image.name}", call, inputs, shares, False, folders=folders)
+    secrets = [each for each in call.arguments if each.varies]
+    inputs: dict[str, Fixed] = {
+        "zeros": _zeros(secrets),
+        "ones": {each.name: _filled(each, -1) for each in secrets},
+        "drawn": _drawn(secrets),
+    }
+    for name, values in _cancelling(call):
+        if values not in inputs.values():
+            inputs[name] = values
+    return Subject(
+        f"{spec.function} in {image.name}",
+        call,
+        inputs | _key_inputs(call),
+        min(each.shares for each in call.arguments if each.role == "secret"),
+        spec.packed,
+        folders=(elf.parent, path.parent) if elf else (path.parent,),
+        spec=spec,
+        part=spec.until and f"the code before {spec.until}",
+    )
+
+
+def _zeros(secrets: Sequence[Argument]) -> Fixed:
+    return {each.name: bytes(each.size) for each in secrets}
+
+
+def _drawn(secrets: Sequence[Argument]) -> Fixed:
+    rows = slice(0, 1)
+    return {each.name: bytes(each.uniform(np.uint64(at), rows)) for at, each in enumerate(secrets)}
+
+
+def _filled(secret: Argument, *elements: int) -> bytes:
+    """Return a value that repeats these elements."""
+    modulus = secret.modulus or 1 << 8 * secret.width
+    own = np.array([each % modulus for each in elements], f"<u{secret.width}")
+    return np.resize(own, secret.count).tobytes()
+
+
+def _key_inputs(call: Call) -> dict[str, Fixed]:
+    """A key is the same in both groups, and would leak unseen. In these it varies too."""
+    secrets = [each for each in call.arguments if each.role == "secret"]
+    if all(each.varies for each in secrets):
+        return {}
+    return {"key-zeros": _zeros(secrets), "key-drawn": _drawn(secrets)}
+
+
+def _cancelling(call: Call) -> Iterator[tuple[str, Fixed]]:
+    """Yield the inputs that give zero with a known value, which some masks cannot hide."""
+    secrets = [each for each in call.arguments if each.varies]
+    size = min(each.size for each in secrets)
+    for known in call.arguments:
+        value = known.value or b""
+        for number, at in enumerate(range(0, len(value), size)[:MOST_PIECES]):
+            name = known.name + f"-{number + 1}" * bool(number)
+            equal, opposite = {}, {}
+            for each in secrets:
+                piece = value[at : at + each.size]
+                if known.width < each.width and known.count == 1:
+                    piece = piece.ljust(each.width, b"\0")
+                elements = np.frombuffer(
+                    (piece * each.size)[: each.size], f"<u{each.width}"
+                ).tolist()
+                equal[each.name] = _filled(each, *elements)
+                opposite[each.name] = _filled(each, *(-element for element in elements))
+            yield f"equal-{name}", equal
+            if any(each.modulus for each in secrets):
+                yield f"minus-{name}", opposite
 
 
 def _compiled(spec: Spec, folder: Path, compiler: str) -> Image:

@@ -67,8 +67,8 @@ def explain(
 
 def _left(replay: Replay, fixed: Values | None, rows: slice, step: int, masks: bool) -> np.ndarray:
     values = replay.random(rows)
-    for name, value in (fixed or {}).items():
-        values[name][:] = value
+    for name in values.keys() & (fixed or {}).keys():
+        values[name][:] = (fixed or {})[name]
     return replay.run(values, rows, slice(step, step + 1), masks=masks).left
 
 

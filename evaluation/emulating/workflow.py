@@ -1,7 +1,7 @@
 """Fixed against random on emulated machine code, for several fixed inputs."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -26,13 +26,19 @@ from ...errors import InputError, Notice
 from ...traces import TraceSet
 from ...traces.views import SampleSums, Selection
 from . import culprits
-from .controls import check_call, kept_state
-from .culprits import Trial
+from .causes import Causes
+from .claim import SECOND_CALL, Accepted, AllowList, Claim
+from .controls import check_call, second_call
+from .culprits import Culprit, Trial
 from .findings import Emulation
 from .subjects import Subject, open_subject
 from .timing import Branch, explain
+from .together import Together, examine
 
 LEAST_TRACES, MOST_TRACES = 100, 10**12
+ORDERS = 1, 2, 3, 4
+# `coupling` is left out, as `spread` counts the same pairs of bits and all others.
+DEFAULT_MODELS = "weight", "distance", "bus", "address", "unequal", "spread"
 MASKS = {"on": True, "off": False, True: True, False: False}
 ONLY_A_CONTROL = Notice(
     "only_a_control",
@@ -50,12 +56,12 @@ def emulate(
     source: str | Path,
     *,
     count: int = 100_000,
-    leakage: str | Iterable[str] = "weight,distance",
+    leakage: str | Iterable[str] | None = None,
     noise: float = 0.0,
     seed: int = 0,
     masks: bool | str = True,
     fixed: Sequence[str] = (),
-    orders: Iterable[int] = (1, 2, 3, 4),
+    orders: Iterable[int] | None = None,
     alpha: float = 1e-5,
     statistic: str = "standard",
     bivariate: bool = False,
@@ -69,19 +75,22 @@ def emulate(
     board: str | None = None,
     compiler: str = "zig",
     elf: str | Path | None = None,
+    together: bool = True,
 ) -> Emulation:
     """Test a firmware, given by name, or the function that a spec describes, for leakage.
 
     Each of the `fixed` inputs gets a test of `count` traces, with one sample an instruction, under
     the sum of the models and under each alone. `alpha` holds for all together. The arguments are
     the flags of `leakgauge emulate`. The result's `traces` is made anew whenever it is read.
+    Without `together`, only single instructions are tested, which may not cover the claim.
     """
-    models, orders = parse_models(leakage), checked_orders(orders)
+    models = None if leakage is None else parse_models(leakage)
+    asked = None if orders is None else checked_orders(orders)
     if masks not in MASKS:
         raise InputError(f"--masks cannot be {masks!r}. Write on or off.")
     masks = MASKS[masks]
     # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
-    orders += (2,) * (bivariate and 2 not in orders)
+    asked = asked and checked_orders(asked + (2,) * bivariate)
     _require_settings(count, noise, seed)
     require_alpha(alpha)
     subject = open_subject(
@@ -96,49 +105,51 @@ def emulate(
         elf=None if elf is None else Path(elf),
     )
     inputs = subject.fixed_inputs([fixed] if isinstance(fixed, str) else fixed)
-    replay = Replay(subject.call, models, seed, masks=masks)
+    models = models or tuple(
+        each for each in DEFAULT_MODELS if each != "spread" or not subject.is_packed
+    )
+    claim, spec = Claim.of(subject.shares, asked), subject.spec
+    replay, notices = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
+    unclaimed = None
+    if spec:
+        notices += [*check_call(replay, subject.name), *_untested_keys(subject, inputs)]
+        kept, counts = second_call(replay, spec.calls)
+        if kept is not None:
+            replay = Replay(replace(subject.call, kept=kept), models, seed, masks=masks)
+            unclaimed = None if counts else replay.recording.second_call
+    notices += [ONLY_A_CONTROL] * (not any(inputs.values())) + [SUMMED] * (sum > 1)
     listing = Listing(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
     )
-    notices = [*subject.notices, *(check_call(replay, subject.name) if subject.is_spec else ())]
-    if not any(inputs.values()):
-        notices.append(ONLY_A_CONTROL)
-    if sum > 1:
-        notices.append(SUMMED)
-    # In a sum, one model's leak can cancel another's: an AND in place adds as much distance as it
-    # takes weight. So each model is tested alone too.
-    replays = {models: replay} | {(each,): replay.under([each]) for each in models if models[1:]}
-    sets = {
-        Trial(name, ",".join(own)): EmulatedTraces(
-            replays[own],
-            count,
-            secrets,
-            noise=noise,
-            masks=masks,
-            constants=subject.constants,
-            name=subject.name,
-            provenance=_provenance(subject, own, noise, masks, seed, name),
-        )
-        for own in replays
-        for name, secrets in inputs.items()
-    }
+    allowed = AllowList(spec.allow if spec else (), listing, unclaimed)
+    sets = _sets(subject, replay, inputs, count, noise, masks)
 
     # Šidák's correction, once more, over all these tests.
-    each_alpha = -math.expm1(math.log1p(-alpha) / len(sets))
-    statistics = [TTest(orders=orders, alpha=each_alpha, statistic=statistic)]
+    order = min(claim.order, 2 if subject.is_packed else 3) if together else 1
+    each_alpha = -math.expm1(math.log1p(-alpha) / (len(sets) + len(inputs) * (order > 1)))
+    statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=statistic)]
     statistics += [Bivariate(alpha=each_alpha)] if bivariate else []
     window, results, branch = _test(sets, inputs, samples, sum, statistics, alpha)
     singles = {trial: own[0] for trial, own in results.items()}
     pairs = {trial: own[1] for trial, own in results.items() if bivariate}
-
-    doubts = kept_state(replay, subject.name) if subject.is_spec else ()
-    ttest = _strongest(singles.values(), alpha).warned(doubts) if singles else None
     found = [each for item in singles.items() for each in culprits.of_samples(listing, *item)]
     found += [each for item in pairs.items() for each in culprits.of_pairs(listing, *item)]
     if branch and branch.depends_on == "secret":
-        found.append(culprits.Culprit(listing[branch.step], 1, branch.t, branch.step, None))
-    ranked = culprits.ranked(found)
+        found.append(Culprit(listing[branch.step], 1, branch.t, branch.step, None))
+
+    covered = []
+    for name in inputs if order > 1 and results else ():
+        own = {model: _summed(sets[Trial(name, model)], window, sum) for model in models}
+        done, crossings = examine(own, order, each_alpha, lambda at: bool(allowed.entry_for(at)))
+        found += [each for one in crossings for each in culprits.of_crossing(listing, name, one)]
+        covered.append(done)
+    coverage = Together.joined(covered or [Together()])
+    if results and not subject.is_packed:
+        notices += claim.shortfall(max(coverage.order, 1 + bivariate))
+
+    ranked, accepted, notices = _sorted_out(found, notices, allowed, claim)
     worst = next((each.trial.fixed for each in ranked if each.trial), next(iter(inputs)))
+    explained = [*ranked, *(culprit for each in accepted for culprit in each.culprits)]
 
     def by(part: str) -> dict[str, TTestResult]:
         groups: dict[str, list[TTestResult]] = {}
@@ -146,20 +157,100 @@ def emulate(
             groups.setdefault(getattr(trial, part), []).append(result)
         return {name: _strongest(own, alpha) for name, own in groups.items()}
 
+    worst_set = next(each for trial, each in sets.items() if trial.fixed == worst)
     return Emulation(
-        ttest=ttest,
+        ttest=_strongest(singles.values(), alpha) if singles else None,
         bivariate=_strongest(pairs.values(), alpha) if pairs else None,
-        traces=Selection(sets[Trial(worst, ",".join(models))], samples=window) if results else None,
+        traces=Selection(worst_set, samples=window) if results else None,
         notices=tuple(notices),
         subject=subject,
         models=models,
         listing=listing,
         culprits=ranked,
+        causes=Causes(sets, listing, explained if sum == 1 else ()),
+        accepted=accepted,
+        claim=claim,
+        together=coverage,
+        recording=replay.recording,
         by_input=by("fixed"),
         by_model=by("leakage"),
         branch=branch,
         count=count,
     )
+
+
+def _sets(
+    subject: Subject,
+    replay: Replay,
+    inputs: Mapping[str, Fixed | None],
+    count: int,
+    noise: float,
+    masks: bool,
+) -> dict[Trial, EmulatedTraces]:
+    """Return each input's traces under the sum of the models, and then under each alone.
+
+    In a sum, one model's leak can cancel another's: an AND in place adds as much distance as it
+    takes weight. `unequal` is a sum already, and would drown the others.
+    """
+    summed = tuple(each for each in replay.models if each != "unequal") or replay.models
+    choices = dict.fromkeys([summed, *((each,) for each in replay.models)])
+    replays = {own: replay if own == replay.models else replay.under(own) for own in choices}
+    return {
+        Trial(name, ",".join(own)): EmulatedTraces(
+            replays[own],
+            count,
+            secrets,
+            noise=noise,
+            masks=masks,
+            constants={} if subject.varies_keys(secrets) else subject.constants,
+            name=subject.name,
+            provenance=_provenance(subject, own, noise, masks, replay.seed, name),
+        )
+        for own in replays
+        for name, secrets in inputs.items()
+    }
+
+
+def _untested_keys(subject: Subject, inputs: Mapping[str, Fixed | None]) -> Iterator[Notice]:
+    if not any(map(subject.varies_keys, inputs.values())):
+        for each in subject.keys:
+            yield Notice(
+                "constant_secret",
+                f"{each} is the same in both groups, so it is not tested where it leaks by "
+                "itself. For that, leave out --fixed, or add --fixed key-zeros.",
+            )
+
+
+def _sorted_out(
+    found: Iterable[Culprit], notices: Sequence[Notice], allowed: AllowList, claim: Claim
+) -> tuple[tuple[Culprit, ...], tuple[Accepted, ...], list[Notice]]:
+    """Return the culprits that stand, what the allow-list accepts, and the warnings that stand."""
+    # A branch ends the test, so no entry can make it pass.
+    judged = [(each, each.trial and allowed.entry_for(*each.probes)) for each in found]
+    standing = culprits.ranked(each for each, entry in judged if not entry)
+    failing = {each.entry.address for each in standing if each.order in claim.orders}
+    accepted, waived = [], {each.caveat for each in allowed.entries}
+    warnings = [each for each in notices if each.code not in waived]
+    for allowance in (*allowed.entries, SECOND_CALL):
+        own = culprits.ranked(
+            each
+            for each, entry in judged
+            if entry is allowance and each.order in claim.orders
+            if allowance is not SECOND_CALL or each.entry.address not in failing
+        )
+        caveats = tuple(each for each in notices if each.code == allowance.caveat)
+        if own or caveats:
+            accepted.append(Accepted(allowance, own, caveats))
+        if allowance is SECOND_CALL and own:
+            message = (
+                f"If a second call follows at once, {own[0].entry} leaks at order {own[0].order}. "
+                "To fail on that, write `calls = 2` in the spec; if none follows, `calls = 1`."
+            )
+            warnings.append(Notice("second_call", message))
+        elif allowance is not SECOND_CALL and not (own or caveats):
+            message = f"The spec allows {allowance.name}, but nothing there needs it. Remove it."
+            warnings.append(Notice("allow_unused", message))
+    return standing, tuple(accepted), warnings
 
 
 def _require_settings(count: int, noise: float, seed: int) -> None:

@@ -93,6 +93,7 @@ def _detect(
         count=config.traces,
         alpha=config.alpha,
         seed=config.seed,
+        together=False,
     )
     if found.branch or not found.ttest:
         raise RuntimeError(f"{found.subject.name} branches on its data")

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..decoding import number
-from ..effects import LR, PC, POOL, WORD, Effects, Lowering
+from ..effects import BUSES, LR, PC, POOL, WORD, Effects, Lowering
 from .arithmetic import Operands
 from .transfers import addressed
 
@@ -41,8 +41,7 @@ def stand_in(effects: Effects, size: int, *, fills: bool) -> None:
         for at in range(0, size, 8):
             width = min(size - at, 8)
             effects.store(effects.state(0) + at & WORD, width, effects.load(pool + at, width))
-        for seen in (effects.results, effects.overwritten, effects.on_buses):
-            seen.clear()
+        effects.hide()
         # A trace that asks for another length has left the recording.
         target = (effects.state(1) ^ size).below(1).choose(target, 0)
         effects.write("r0", effects.zero)
@@ -50,6 +49,24 @@ def stand_in(effects: Effects, size: int, *, fills: bool) -> None:
         for at in range(0, size, 4):
             effects.write(f"r{at // 4}", effects.load(pool + at, min(size, 4)))
     effects.written |= {POOL: pool + size, PC: target}
+
+
+def call_again(effects: Effects, operands: Operands) -> None:
+    """Pass new arguments, and let the buses fall idle. Nothing of that leaks.
+
+    Each operand is `TO FROM SIZE`: a register or an address gets the bytes at another address.
+    """
+    for operand in operands:
+        target, source, size = operand.split()
+        for at in range(0, int(size), 8):
+            width = min(int(size) - at, 8)
+            value = effects.load(effects.constant(int(source) + at), width)
+            if target[0] == "r":
+                effects.write(target, value)
+            else:
+                effects.store(effects.constant(int(target) + at), width, value)
+    effects.hide()
+    effects.written |= dict.fromkeys(BUSES, effects.zero)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -1,0 +1,223 @@
+"""Two or three samples together: some traces pick the likely tuples, and the others test them.
+
+The screen is matrix products over all tuples. As the test reads other traces, its threshold counts
+only the tuples that were picked. Both work on samples that are centred and scaled alike for both
+groups, so a tuple's mean product is the same in both unless its samples leak together.
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from ...traces import Batch, TraceSet
+from ...traces.inputs.groups import group_labels
+from ...traces.threads import in_threads, one_blas_thread
+from ..results import Subject
+from ..statistic import Curves, State, Statistic
+from .ttest.pairs import kernel
+from .ttest.scores import z_scores
+
+N_PICKED, PICKED_A_SAMPLE = 1_024, 8
+# Of more samples than this, only the pairs that lie NEAR each other are screened.
+MOST_FOR_ALL, NEAR = 6_144, 256
+ROWS_IN_CACHE = 1_024
+NO_SAMPLE = -1  # The third of a pair.
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Standard:
+    """Each sample's mean and standard deviation, roughly, over both groups."""
+
+    centres: np.ndarray
+    spreads: np.ndarray
+
+    def of(self, samples: np.ndarray) -> np.ndarray:
+        values = np.subtract(samples, self.centres, dtype=np.float32)
+        values *= (1 / self.spreads).astype(np.float32)
+        return values
+
+
+class _Sums(Statistic[Result]):
+    """A statistic of all samples at once, whose parts merge by addition."""
+
+    def __init__(self, standard: Standard) -> None:
+        self._standard, self._sums = standard, State()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("group",)
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return 1
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"samples": len(self._standard.centres)}
+
+    def check(self, traces: TraceSet) -> None:
+        traces.require_column("group")
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._sums = {}
+        return fresh
+
+    def _total(self, name: str, *shape: int, dtype: Any = np.float32) -> np.ndarray:
+        if name not in self._sums:
+            self._sums[name] = np.zeros(shape, dtype)
+        return self._sums[name]
+
+    def merge(self, other: Self) -> None:
+        for name, sums in other._sums.items():
+            self._total(name, *sums.shape, dtype=sums.dtype)[...] += sums
+
+    def state(self) -> State:
+        return self._sums
+
+    def restore(self, state: State) -> None:
+        self._sums = state
+
+    def measure(self) -> Curves:
+        return self._sums
+
+
+class TupleScreen(_Sums[np.ndarray]):
+    """Gives the tuples of `size` samples, as rows of three, in which the groups differ most.
+
+    Tuples with a sample that is `known` to leak would crowd out the others, so those get a list of
+    their own. A sample may stand twice in a triple.
+    """
+
+    def __init__(self, standard: Standard, size: int, known: np.ndarray) -> None:
+        super().__init__(standard)
+        self._size, self._known, n = size, known, len(known)
+        firsts = range(0, n - NEAR, NEAR)
+        self._blocks = [range(at, min(at + 2 * NEAR, n)) for at in firsts]
+        if n <= MOST_FOR_ALL:
+            self._blocks = [range(n)]
+
+    def bytes_for_pairs(self, n_samples: int) -> int:
+        triples = math.comb(n_samples + 2, 3) * (self._size == 3)
+        return 4 * (triples + 5 * sum(len(block) ** 2 for block in self._blocks))
+
+    def add(self, batch: Batch) -> None:
+        groups = group_labels(batch.columns["group"])
+        counts, tasks = self._total("counts", 2, dtype=np.int64), []
+        counts += np.bincount(groups, minlength=2)
+        values = [self._standard.of(batch.samples[groups == group]) for group in (0, 1)]
+
+        def add_pairs(x: np.ndarray, total: np.ndarray) -> None:
+            total += x.T @ x
+
+        for at, block in enumerate(self._blocks):
+            totals = self._total(f"pairs-{at}", 2, len(block), len(block))
+            tasks += [
+                partial(add_pairs, x[:, block.start : block.stop], total)
+                for x, total in zip(values, totals, strict=True)
+            ]
+        if self._size == 3:
+            # A product of three changes its sign with them, so one sum gives the difference.
+            both = np.ascontiguousarray(np.vstack([values[0], -values[1]]).T)
+
+            def add_triples(middle: int, total: np.ndarray) -> None:
+                for at in range(0, both.shape[1], ROWS_IN_CACHE):
+                    x = both[:, at : at + ROWS_IN_CACHE]
+                    before, after = x[: middle + 1], x[middle:]
+                    if len(before) < len(after):
+                        total += (before * x[middle]) @ after.T
+                    else:
+                        total += before @ (after * x[middle]).T
+
+            tasks += [
+                partial(add_triples, at, self._total(f"triples-{at}", at + 1, len(both) - at))
+                for at in range(len(both))
+            ]
+        with one_blas_thread():
+            in_threads(lambda task: task(), tasks)
+
+    def conclude(self, curves: Curves, subject: Subject) -> np.ndarray:
+        picked = []
+        for hidden in [self._known] + [np.zeros_like(self._known)] * bool(self._known.any()):
+            best = (self._pairs if self._size == 2 else self._triples)(curves, ~hidden)
+            found, strengths = map(np.concatenate, zip(*best, strict=True))
+            found, first = np.unique(found[strengths > 0], axis=0, return_index=True)
+            picked.append(found[np.argsort(-strengths[strengths > 0][first])[:N_PICKED]])
+        return np.unique(np.concatenate(picked), axis=0)
+
+    def _pairs(self, sums: Curves, kept: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        n0, n1 = np.maximum(sums["counts"], 1).tolist()
+        for at, block in enumerate(self._blocks):
+            first, second = sums[f"pairs-{at}"]
+            # On Gaussian samples, the variance of a product is 1 + ρ².
+            strength = (first / n0 - second / n1) ** 2 / (1 + ((first + second) / (n0 + n1)) ** 2)
+            strength *= np.outer(*[kept[block.start : block.stop]] * 2)
+            np.fill_diagonal(strength, 0)
+            rows, columns = _best_of_rows(strength)
+            pairs = np.sort([rows, columns], axis=0) + block.start
+            yield np.vstack([pairs, np.full(len(rows), NO_SAMPLE)]).T, strength[rows, columns]
+
+    def _triples(self, sums: Curves, kept: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rho = sums["pairs-0"].sum(axis=0) / int(sums["counts"].sum())
+        for j in range(len(kept)):
+            ij, jk, ik = rho[: j + 1, j, np.newaxis], rho[j, j:], rho[: j + 1, j:]
+            variance = 1 + 2 * (ij**2 + jk**2 + ik**2) + 8 * ij * jk * ik
+            strength = sums[f"triples-{j}"] ** 2 / np.maximum(variance, 1)
+            strength *= np.outer(kept[: j + 1], kept[j:]) & kept[j]
+            strength[j, 0] = 0
+            _, cells = _best_of_rows(strength.reshape(1, -1))
+            i, k = np.divmod(cells, strength.shape[1])
+            yield np.array([i, np.full(len(i), j), j + k]).T, strength[i, k]
+
+
+def _best_of_rows(strength: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    most = min(PICKED_A_SAMPLE, strength.shape[1])
+    columns = np.argpartition(strength, -most, axis=1)[:, -most:]
+    return np.repeat(np.arange(len(strength)), most), columns.reshape(-1)
+
+
+class TupleTest(_Sums[np.ndarray]):
+    """Gives each tuple's z, which compares the groups' mean products."""
+
+    def __init__(self, standard: Standard, tuples: np.ndarray) -> None:
+        super().__init__(standard)
+        self._tuples = tuples
+
+    def bytes_for_pairs(self, n_samples: int) -> int:
+        return 48 * len(self._tuples)
+
+    def add(self, batch: Batch) -> None:
+        groups = group_labels(batch.columns["group"])
+        sums = self._total("powers", 2, 3, len(self._tuples), dtype=np.float64)
+        centres = self._standard.centres.astype(np.float64)
+        _add_powers(batch.samples, groups, centres, self._tuples, sums)
+
+    def conclude(self, curves: Curves, subject: Subject) -> np.ndarray:
+        return z_scores([curves["powers"]])[0, 0]
+
+
+@kernel
+def _add_powers(
+    samples: np.ndarray,
+    groups: np.ndarray,
+    centres: np.ndarray,
+    tuples: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for row in range(len(samples)):
+        x, own = samples[row], sums[groups[row]]
+        for at in range(len(tuples)):
+            i, j, k = np.uint64(tuples[at, 0]), np.uint64(tuples[at, 1]), tuples[at, 2]
+            product = (x[i] - centres[i]) * (x[j] - centres[j])
+            if k != NO_SAMPLE:
+                product *= x[k] - centres[k]
+            own[0, at] += 1
+            own[1, at] += product
+            own[2, at] += product * product

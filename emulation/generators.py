@@ -1,0 +1,88 @@
+"""Runs the body of a random function that the emulator stands in for, to see what it gives."""
+
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, require_extra
+from .calls import Call
+from .machine import PAGE, Machine
+from .recording import StandIn, record
+
+N_DRAWS, MOST_BYTES, MOST_STEPS = 400, 32, 200_000
+# In standard errors. A fair bit strays so far once in 1e11 times.
+BIASED = 6.8
+
+
+def random_bits(call: Call, stand_in: StandIn, size: int) -> int | None:
+    """Return how many of the bits in `size` bytes are fair and independent of the others.
+
+    None means that it cannot be run, as when its body is a trap. Independent is linearly so, which
+    finds a narrow generator, and says nothing of how well it resists prediction.
+    """
+    found = None
+    # One that gives too little may only lack the seed that the board's start-up gives it.
+    for seeded in (False, True):
+        with suppress(InputError):
+            draws = b"".join(_draws(call, stand_in, size, seeded=seeded))
+            found = max(found or 0, _rank(np.frombuffer(draws, np.uint8).reshape(-1, size)))
+        if found == 8 * size:
+            break
+    return found
+
+
+def _draws(call: Call, stand_in: StandIn, size: int, *, seeded: bool) -> Iterator[bytes]:
+    """What it reads from a device is random. If `seeded`, so are variables that are all zero."""
+    machine, unicorn = Machine(call.image), require_extra("unicorn", "firmware")
+    if call.setup:
+        record(machine, call.setup, stand_ins=call.stand_ins)
+    cpu, noise, devices = machine.cpu, random.Random(0), set[int]()
+    for each in call.image.symbols.values() if seeded else ():
+        with suppress(unicorn.UcError):
+            if each.size and not any(cpu.mem_read(each.address, each.size)):
+                cpu.mem_write(each.address, noise.randbytes(each.size))
+
+    def add_device(_cpu: Any, _kind: int, address: int, *_: Any) -> bool:
+        if (page := address // PAGE * PAGE) in devices:
+            return False
+        devices.add(page)
+        cpu.mem_map(page, PAGE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+        return True
+
+    def read(_cpu: Any, _kind: int, address: int, width: int, *_: Any) -> None:
+        if address // PAGE * PAGE in devices:
+            cpu.mem_write(address, noise.randbytes(min(width, PAGE - address % PAGE)))
+
+    cpu.hook_add(unicorn.UC_HOOK_MEM_READ_UNMAPPED | unicorn.UC_HOOK_MEM_WRITE_UNMAPPED, add_device)
+    cpu.hook_add(unicorn.UC_HOOK_MEM_READ, read)
+    arguments = () if stand_in.returns else (bytes(size), size)
+    with machine.passing(arguments) as places:
+        start = cpu.context_save()
+        for _ in range(N_DRAWS):
+            cpu.context_restore(start)
+            machine.execute(stand_in.function, machine.return_address, MOST_STEPS)
+            if stand_in.returns:
+                yield (machine.read("r0") | machine.read("r1") << 32).to_bytes(8, "little")[:size]
+            else:
+                yield machine.buffers(arguments, places)[0]
+
+
+def _rank(draws: np.ndarray) -> int:
+    """Return the rank over GF(2) of the bits that are not biased.
+
+    >>> byte = np.random.default_rng(1).integers(0, 256, (400, 1), np.uint8)
+    >>> _rank(np.hstack([byte, ~byte, byte & 0]))
+    8
+    """
+    bits = np.unpackbits(draws, axis=1)
+    fair = np.abs(2 * bits.mean(axis=0) - 1) * np.sqrt(len(bits)) < BIASED
+    basis: list[int] = []
+    for column in (bits ^ bits[0]).T[fair]:
+        vector = int.from_bytes(np.packbits(column).tobytes())
+        for each in basis:
+            vector = min(vector, vector ^ each)
+        basis += [vector] * bool(vector)
+    return len(basis)

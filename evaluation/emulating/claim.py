@@ -1,0 +1,79 @@
+"""What the gate holds the code to, and what a spec accepts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...emulation.listing import Listing
+from ...errors import Notice
+from .culprits import Culprit
+from .spec import Allowance
+from .together import Probe
+
+UNCOVERED = "claim_not_covered"
+# See `controls.second_call`.
+SECOND_CALL = Allowance(
+    function="(second call)",
+    reason="It shows only in a second call, and the spec does not say that one follows.",
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A leak at one of the `orders` fails the gate. The user `asked` for them, or they follow from
+    the `shares`: d of them claim order d - 1.
+    """
+
+    shares: int
+    orders: tuple[int, ...]
+    asked: bool
+
+    @staticmethod
+    def of(shares: int, asked: tuple[int, ...] | None) -> "Claim":
+        # An unmasked secret claims nothing, and must not pass for that.
+        return Claim(shares, asked or tuple(range(1, max(2, shares))), bool(asked))
+
+    @property
+    def order(self) -> int:
+        return self.orders[-1]
+
+    def shortfall(self, covered: int) -> list[Notice]:
+        """For shares in separate words, where only `covered` instructions were tested together."""
+        if covered >= self.order:
+            return []
+        why = "no more than three are" if covered == 3 else "this code is too long for it"
+        lack = (
+            f"Order {covered + 1} needs {covered + 1} instructions tested together, but {why}. "
+            "Test a shorter function, prove the gadget with `leakgauge verify`"
+        )
+        if self.asked:
+            return [Notice("univariate_blind", f"{lack}, or measure it.")]
+        orders = f"1-{covered}" if covered > 1 else "1"
+        return [Notice(UNCOVERED, f"{lack}, or settle for less with --orders {orders}.")]
+
+
+class Accepted(NamedTuple):
+    """An entry of the allow-list, and the culprits or the caveat that it took off the gate."""
+
+    allowance: Allowance
+    culprits: tuple[Culprit, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+class AllowList:
+    """From step `unclaimed` on, everything is allowed."""
+
+    def __init__(
+        self, entries: Sequence[Allowance], listing: Listing, unclaimed: int | None
+    ) -> None:
+        self.entries, self._listing, self._unclaimed = entries, listing, unclaimed
+
+    def entry_for(self, *probes: Probe) -> Allowance | None:
+        """Instructions that leak together are allowed if one of them is."""
+        for step, model in probes:
+            for each in self.entries:
+                if each.covers(self._listing[step], model):
+                    return each
+        if self._unclaimed is not None and max(probes).step > self._unclaimed:
+            return SECOND_CALL
+        return None

@@ -12,9 +12,11 @@ from ..traces.traceset import Column, Origin, length
 from .calls import GROUPS, NOISE, Replay
 from .replay.draws import add_noise, random_bytes, stream
 from .replay.interpreter import FAULTED, LANES, STAYED
+from .replay.program import Replayed
 
 # The inputs and the samples of one task should stay in the cache.
 TASK_BYTES = 1 << 22
+FITTED = 1_024
 
 Fixed = Mapping[str, bytes]
 
@@ -76,11 +78,14 @@ class EmulatedTraces(TraceSet):
             return np.tile(np.frombuffer(self._constants[name], np.uint8), (length(rows), 1))
         return np.ascontiguousarray(self.secrets(rows)[name])
 
+    def _replayed(self, rows: slice, window: slice) -> Replayed:
+        return self.replay.run(self.secrets(rows), rows, window, masks=self.masks)
+
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         samples = buffers.empty((length(rows), length(window)), self.dtype)
 
         def make(part: slice) -> None:
-            done = self.replay.run(self.secrets(part), part, window, masks=self.masks)
+            done = self._replayed(part, window)
             if branch := _first_branch(self.replay, done.left, part.start):
                 raise branch
             own = samples[part.start - rows.start : part.stop - rows.start]
@@ -91,6 +96,33 @@ class EmulatedTraces(TraceSet):
 
         in_threads(make, tasks(self.replay, rows, window))
         return samples
+
+
+class ResidualTraces(EmulatedTraces):
+    """One model's samples, less the whole multiple of another's that explains most of them.
+
+    The `spread` of a narrow value is nearly a multiple of its weight, which is noise to a test of
+    how its bits interact: two one-bit shares in one word would pass 100,000 traces.
+    """
+
+    def __init__(self, other: Replay, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._other = other.varying(self.fixed or ())
+        window, sums = slice(0, self.n_samples), np.zeros((4, self.n_samples))
+        for rows in tasks(self.replay, slice(0, FITTED), window):
+            y = super()._replayed(rows, window).samples.astype(np.float64)
+            x = self._explaining(rows, window).astype(np.float64)
+            sums += [each.sum(axis=0) for each in (x, y, x * x, x * y)]
+        x, y, xx, xy = sums / FITTED
+        self._factors = np.rint((xy - x * y) / np.maximum(xx - x * x, 1e-6)).astype(np.int16)
+
+    def _explaining(self, rows: slice, window: slice) -> np.ndarray:
+        return self._other.run(self.secrets(rows), rows, window, masks=self.masks).samples
+
+    def _replayed(self, rows: slice, window: slice) -> Replayed:
+        done = super()._replayed(rows, window)
+        done.samples[:] -= self._factors[window] * self._explaining(rows, window)
+        return done
 
 
 def tasks(replay: Replay, rows: slice, window: slice) -> list[slice]:

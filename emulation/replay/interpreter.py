@@ -23,7 +23,10 @@ GUARD = 16  # a is where the trace goes next, which must be where the recording 
 SPREAD = 17  # The sample grows by w (n - w), where they differ in w bits. n is in the code.
 WEIGH = 18  # Each such bit adds 1, and 2 ** k if it is set in PLANES[k], which are turned by c.
 # They give each of a word's 32 bits a weight of its own, in a shuffled order.
-_WEIGHTS = [(13 * bit + 7 * (bit >> 2 & 1) * 8 + 5) % 32 for bit in range(32)]
+_WEIGHTS = (
+    31, 0, 22, 9, 3, 27, 13, 29, 2, 18, 7, 24, 11, 20, 5, 16,
+    26, 14, 1, 21, 10, 30, 17, 6, 23, 12, 28, 4, 19, 15, 8, 25,
+)  # fmt: skip
 PLANES = np.array(
     [sum((_WEIGHTS[bit % 32] >> k & 1) << bit for bit in range(64)) for k in range(5)], np.uint64
 )

@@ -13,8 +13,8 @@ from .together import Probe
 UNCOVERED = "claim_not_covered"
 # See `controls.second_call`.
 SECOND_CALL = Allowance(
-    function="(second call)",
-    reason="It shows only in a second call, and the spec does not say that one follows.",
+    function="what leaks only in a second call",
+    reason="The spec does not say that one follows.",
 )
 
 

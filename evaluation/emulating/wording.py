@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...analysis.detection.caveats import listed
-from .claim import SECOND_CALL, UNCOVERED
+from .claim import UNCOVERED
 
 if TYPE_CHECKING:
     from .findings import Emulation
@@ -67,9 +67,8 @@ def answer(found: "Emulation") -> Iterator[str]:
     elif order and shares > 1:
         yield f"With {shares} shares, nothing should leak below order {shares}."
     for allowance, culprits, _ in found.accepted:
-        if allowance is not SECOND_CALL:
-            count = f" ({len(culprits):,} instruction{'s' * (len(culprits) > 1)})" * bool(culprits)
-            yield f"Accepted: {allowance.name}{count}. {allowance.reason}"
+        count = f" ({len(culprits):,} instruction{'s' * (len(culprits) > 1)})" * bool(culprits)
+        yield f"Accepted: {allowance.name}{count}. {allowance.reason}"
 
 
 def _joins_shares(found: "Emulation") -> bool:
@@ -118,7 +117,7 @@ def coverage(found: "Emulation") -> Iterator[str]:
     axis, together, claim = found.ttest.subject.axis, found.together, found.claim
     second, n_steps = found.recording.second_call, len(found.recording.path)
     scope = f"{axis.stop - axis.start:,}" + f" of {n_steps:,}" * (axis.stop - axis.start < n_steps)
-    scope += " instructions" + f", in sums of {axis.step:,}," * (axis.step > 1)
+    scope += " instructions" + f", in sums of {axis.step:,}" * (axis.step > 1)
     scope += " over two calls" * (second is not None)
     tuples = ["alone"]
     if together.order > 1 or found.bivariate:
@@ -127,14 +126,14 @@ def coverage(found: "Emulation") -> Iterator[str]:
         tuples.append(f"in pairs up to {together.near:,} apart")
     tuples += ["in all triples"] * (together.order > 2)
     tuples[0] += f" at {_orders(found.ttest.tested)}"
-    yield f"Tested: {scope}, {listed(tuples)}. Models: {', '.join(found.models)}."
+    yield f"Tested {scope}: {listed(tuples)}. Models: {', '.join(found.models)}."
     yield f"Inputs: {', '.join(found.by_input)}, with {found.count:,} traces each."
     source = "as asked" if claim.asked else f"the claim of {claim.shares} shares"
-    yield (
-        f"The gate is at {_orders(claim.orders)}, {source}."
-        if claim.shares > 1
-        else (f"The gate is at {_orders(claim.orders)}. A secret is not masked.")
-    )
+    if claim.shares == 1:
+        source = "though a secret is not masked"
+    highest = found.ttest.tested[-1]
+    beyond = f" Those above {highest} were not tested." * (claim.order > highest)
+    yield f"The gate is at {_orders(claim.orders)}, {source}.{beyond}"
     if found.subject.is_packed and "spread" not in found.models:
         yield (
             "This code packs its shares in one word by design, so it is assumed that the bits of a "

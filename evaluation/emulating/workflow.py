@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,7 +19,7 @@ from ...analysis.runner import run
 from ...analysis.statistic import Statistic
 from ...analysis.thresholds import require_alpha
 from ...emulation.calls import Replay
-from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed
+from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, ResidualTraces
 from ...emulation.listing import Listing
 from ...emulation.lowering.leakage import parse_models
 from ...errors import InputError, Notice
@@ -125,7 +125,7 @@ def emulate(
     sets = _sets(subject, replay, inputs, count, noise, masks)
 
     # Šidák's correction, once more, over all these tests.
-    order = min(claim.order, 2 if subject.is_packed else 3) if together else 1
+    order = min(claim.order, 2 if subject.is_packed else 3) if together and masks else 1
     each_alpha = -math.expm1(math.log1p(-alpha) / (len(sets) + len(inputs) * (order > 1)))
     statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=statistic)]
     statistics += [Bivariate(alpha=each_alpha)] if bivariate else []
@@ -144,7 +144,8 @@ def emulate(
         found += [each for one in crossings for each in culprits.of_crossing(listing, name, one)]
         covered.append(done)
     coverage = Together.joined(covered or [Together()])
-    if results and not subject.is_packed:
+    # Without masks, the secret is in one share, and shows alone.
+    if results and masks and not subject.is_packed:
         notices += claim.shortfall(max(coverage.order, 1 + bivariate))
 
     ranked, accepted, notices = _sorted_out(found, notices, allowed, claim)
@@ -195,8 +196,11 @@ def _sets(
     summed = tuple(each for each in replay.models if each != "unequal") or replay.models
     choices = dict.fromkeys([summed, *((each,) for each in replay.models)])
     replays = {own: replay if own == replay.models else replay.under(own) for own in choices}
+    kinds = {}
+    if {"weight", "spread"} <= {*replay.models}:
+        kinds["spread",] = partial(ResidualTraces, replays["weight",])
     return {
-        Trial(name, ",".join(own)): EmulatedTraces(
+        Trial(name, ",".join(own)): kinds.get(own, EmulatedTraces)(
             replays[own],
             count,
             secrets,
@@ -228,14 +232,14 @@ def _sorted_out(
     # A branch ends the test, so no entry can make it pass.
     judged = [(each, each.trial and allowed.entry_for(*each.probes)) for each in found]
     standing = culprits.ranked(each for each, entry in judged if not entry)
-    failing = {each.entry.address for each in standing if each.order in claim.orders}
+    failing = {each.entry.address for each in standing if each.order <= claim.order}
     accepted, waived = [], {each.caveat for each in allowed.entries}
     warnings = [each for each in notices if each.code not in waived]
     for allowance in (*allowed.entries, SECOND_CALL):
         own = culprits.ranked(
             each
             for each, entry in judged
-            if entry is allowance and each.order in claim.orders
+            if entry is allowance and each.order <= claim.order
             if allowance is not SECOND_CALL or each.entry.address not in failing
         )
         caveats = tuple(each for each in notices if each.code == allowance.caveat)

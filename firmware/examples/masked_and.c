@@ -1,5 +1,5 @@
 /* The AND of two words in three Boolean shares, after Ishai, Sahai and Wagner: once with a planted
- * flaw, and once mended. `leakgauge emulate example-flawed --bivariate` finds the flaw. */
+ * flaw, and once mended. `leakgauge emulate example-flawed --leakage weight` finds it. */
 #include <stdint.h>
 
 enum { SHARES = 3 };

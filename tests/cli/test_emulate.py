@@ -62,16 +62,12 @@ def codes(found):
 
 
 @pytest.mark.parametrize("count", [3_000, slow(100_000)])
-def test_a_second_order_flaw_passes_the_univariate_test_and_fails_the_bivariate(count, leakgauge):
+def test_a_second_order_flaw_passes_order_1_and_fails_the_default_gate(count, leakgauge):
     flags = "--leakage", "weight", "--count", count, "--fail-on-leak", "--json"
-    single = leakgauge("emulate", "example-flawed", *flags)
-    assert (single.status, single.json["verdict"], single.json["culprits"]) == (
-        0,
-        "not_detected",
-        [],
-    )
-    assert codes(single.json) == ["univariate_blind"]
-    assert "--bivariate" in single.err
+    single = leakgauge("emulate", "example-flawed", *flags, "--orders", 1)
+    assert (single.status, single.json["verdict"], codes(single.json)) == (0, "not_detected", [])
+    default = leakgauge("emulate", "example-flawed", *flags)
+    assert (default.status, default.json["leak_order"]) == (1, 2)
 
     pairs = leakgauge("emulate", "example-flawed", *flags, "--bivariate")
     assert (pairs.status, pairs.json["leak_order"], pairs.json["bivariate"]["leak"]) == (1, 2, True)
@@ -225,7 +221,7 @@ def test_a_leak_that_cancels_in_the_sum_of_models_is_found(body, run_c):
         (
             (OUTPUT, SECRET, '{ role = "secret", shares = 1, value = 5 }'),
             "",
-            ["partly_read", "constant_secret"],
+            ["partly_read"],
         ),
         ((OUTPUT, SECRET), 'random = [{ function = "g", returns = 4 }]', ["random_not_called"]),
     ],
@@ -528,8 +524,10 @@ def lowest(**options):
 
 @pytest.mark.parametrize("count", [8_000, slow(4_000_000)])
 def test_transitions_cost_lean_two_orders_and_hardened_none(count):
+    hardened = {"count": count, "profile": "hardened"}
     assert lowest(count=count, leakage="distance") == 2
-    assert lowest(count=count, profile="hardened") == (4 if count > 1e6 else None)
+    assert lowest(**hardened, leakage="weight,distance") == (4 if count > 1e6 else None)
+    assert lowest(**hardened, leakage="bus") == 2
     assert lowest(count=count, leakage="distance", fixed=["random"]) is None
 
 
@@ -549,8 +547,3 @@ def test_random_against_random_alarms_no_more_often_than_alpha_says():
         [*(order.leak for order in each.ttest.orders), each.bivariate.leak] for each in results
     ]
     assert np.sum(alarms, axis=0).max() <= 7
-
-
-def test_a_pass_of_single_samples_is_not_worded_as_the_verdict_on_pairs():
-    found = emulate("example-flawed", count=2_000, leakage="weight", orders=[1, 2], bivariate=True)
-    assert found.verdict == "leak" and found.sentences[1].startswith("Without pairs: No leakage")

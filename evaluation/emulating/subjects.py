@@ -34,7 +34,7 @@ class Subject:
 
     name: str
     call: Call
-    inputs: Mapping[str, Fixed]
+    inputs: Mapping[str, bytes]  # Of the secrets that vary, one after the other.
     shares: int
     is_packed: bool  # All shares of a value lie in one register, so one sample sees them all.
     constants: Fixed = field(default_factory=dict)
@@ -56,19 +56,26 @@ class Subject:
 
     def fixed_inputs(self, names: Sequence[str]) -> dict[str, Fixed | None]:
         """Return each fixed input's secrets, or None for random against random."""
-        return {name: self._secrets(name) for name in names or self.inputs}
+        return {name: self._secrets(name) for name in names or (*self.inputs, *self._key_inputs)}
+
+    @property
+    def _key_inputs(self) -> dict[str, Fixed]:
+        """A key is the same in both groups, and would leak unseen. In these it varies too."""
+        secrets = [each for each in self.call.arguments if each.role == "secret"]
+        return {"key-zeros": _zeros(secrets), "key-drawn": _drawn(secrets)} if self.keys else {}
 
     def _secrets(self, name: str) -> Fixed | None:
         if name == RANDOM:
             return None
-        if name in self.inputs:
-            return self.inputs[name]
+        if name in self._key_inputs:
+            return self._key_inputs[name]
         secrets = [each for each in self.call.arguments if each.varies]
-        content, size = parse_hex(name), sum(each.size for each in secrets)
+        content, size = self.inputs.get(name) or parse_hex(name), sum(each.size for each in secrets)
         if content is None or len(content) != size:
+            names = ", ".join((*self.inputs, *self._key_inputs))
             order = ", then ".join(each.name for each in secrets)
             raise InputError(
-                f"'{name}' is no fixed input of {self.name}. Give {', '.join(self.inputs)}, "
+                f"'{name}' is no fixed input of {self.name}. Give {names}, "
                 f"{RANDOM}, or {size} bytes in hex ({order})."
             )
         ends = np.cumsum([each.size for each in secrets])
@@ -147,11 +154,10 @@ def _own(firmware: Firmware, part: str | None, rounds: int, elf: Path | None) ->
             for name, value in sbox_inputs.items()
         }
         inputs["tvla"] = bytes.fromhex(TVLA_PLAINTEXT)[: algorithm.block_bytes] * cipher.blocks
-    [secret] = (each.name for each in call.arguments if each.varies)
     return Subject(
         f"{firmware.name}, {what}",
         call,
-        {name: {secret: value} for name, value in inputs.items()} | _key_inputs(call),
+        inputs,
         cipher.live_shares,
         is_packed=not apart,
         constants=constants,
@@ -181,7 +187,7 @@ def _described(path: Path, compiler: str, elf: Path | None) -> Subject:
     return Subject(
         f"{spec.function} in {image.name}",
         call,
-        inputs | _key_inputs(call),
+        {name: b"".join(values.values()) for name, values in inputs.items()},
         min(each.shares for each in call.arguments if each.role == "secret"),
         spec.packed,
         folders=(elf.parent, path.parent) if elf else (path.parent,),
@@ -204,14 +210,6 @@ def _filled(secret: Argument, *elements: int) -> bytes:
     modulus = secret.modulus or 1 << 8 * secret.width
     own = np.array([each % modulus for each in elements], f"<u{secret.width}")
     return np.resize(own, secret.count).tobytes()
-
-
-def _key_inputs(call: Call) -> dict[str, Fixed]:
-    """A key is the same in both groups, and would leak unseen. In these it varies too."""
-    secrets = [each for each in call.arguments if each.role == "secret"]
-    if all(each.varies for each in secrets):
-        return {}
-    return {"key-zeros": _zeros(secrets), "key-drawn": _drawn(secrets)}
 
 
 def _cancelling(call: Call) -> Iterator[tuple[str, Fixed]]:

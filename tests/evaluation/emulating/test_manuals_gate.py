@@ -34,4 +34,4 @@ def test_the_manuals_gate_finds_a_missing_refresh(
     (tmp_path / "f.toml").write_text(SPEC)
     flags = f"{recipe} --fixed zeros --count 30000 --fail-on-leak --json"
     done = leakgauge("emulate", "f.toml", *flags.split())
-    assert (done.status, {each["source"] for each in done.json["culprits"]}) == (status, lines)
+    assert (done.status, {each["source"] for each in done.json["lines"]}) == (status, lines)

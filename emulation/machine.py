@@ -55,7 +55,9 @@ class Machine:
         self._stack_top = base + 2 * PAGE + STACK_BYTES
         self.cpu.mem_map(base, PAGE)
         self.cpu.mem_write(base, UNDEFINED)
-        self.cpu.mem_map(self._stack_top - STACK_BYTES, STACK_BYTES)
+        # A store to memory that could hold code is several times as slow.
+        self._data = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
+        self.cpu.mem_map(self._stack_top - STACK_BYTES, STACK_BYTES, self._data)
 
         # A static glibc picks its memcpy at start-up. Unresolved, that would copy nothing.
         for slot in self.image.indirect:
@@ -94,7 +96,7 @@ class Machine:
                     # A buffer ends where its pages do, so that running over it faults.
                     mapped = _round_up(max(len(argument), 1), PAGE)
                     word = free + mapped - _round_up(len(argument), ALIGNMENT)
-                    self.cpu.mem_map(free, mapped)
+                    self.cpu.mem_map(free, mapped, self._data)
                     regions.append((free, mapped))
                     self.cpu.mem_write(word, bytes(argument))
                     places.append(Place(word, len(argument)))

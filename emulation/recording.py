@@ -15,7 +15,7 @@ from .lowering.decoding import LONGEST_IT_BLOCK, Instruction, decode
 from .machine import Machine, Place
 
 MOST_STEPS = 10_000_000
-MOST_DRAWS = 150_000
+MOST_DRAWS = 100_000
 # Where a second call's arguments wait. No program can form this address.
 WAITING = 1 << 34
 LARGEST_FILL = 1 << 16

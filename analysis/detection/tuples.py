@@ -13,19 +13,19 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from numba import njit
 
 from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels
 from ...traces.threads import in_threads, one_blas_thread
 from ..results import Subject
 from ..statistic import Curves, State, Statistic
-from .ttest.pairs import kernel
 from .ttest.scores import z_scores
 
 N_PICKED, PICKED_A_SAMPLE = 1_024, 8
 # Of more samples than this, only the pairs that lie NEAR each other are screened.
 MOST_FOR_ALL, NEAR = 6_144, 256
-ROWS_IN_CACHE = 1_024
+ROWS_IN_CACHE, ROWS_TURNED = 1_024, 64
 NO_SAMPLE = -1  # The third of a pair.
 
 Result = TypeVar("Result")
@@ -196,28 +196,33 @@ class TupleTest(_Sums[np.ndarray]):
     def add(self, batch: Batch) -> None:
         groups = group_labels(batch.columns["group"])
         sums = self._total("powers", 2, 3, len(self._tuples), dtype=np.float64)
-        centres = self._standard.centres.astype(np.float64)
-        _add_powers(batch.samples, groups, centres, self._tuples, sums)
+        for group, own in enumerate(sums):
+            rows = np.flatnonzero(groups == group)
+            _add_powers(batch.samples, rows, self._standard.centres, self._tuples, own)
 
     def conclude(self, curves: Curves, subject: Subject) -> np.ndarray:
         return z_scores([curves["powers"]])[0, 0]
 
 
-@kernel
+@njit(nogil=True, cache=True, fastmath={"reassoc"})  # pyright: ignore[reportArgumentType]
 def _add_powers(
-    samples: np.ndarray,
-    groups: np.ndarray,
-    centres: np.ndarray,
-    tuples: np.ndarray,
-    sums: np.ndarray,
+    samples: np.ndarray, rows: np.ndarray, centres: np.ndarray, tuples: np.ndarray, sums: np.ndarray
 ) -> None:
-    for row in range(len(samples)):
-        x, own = samples[row], sums[groups[row]]
-        for at in range(len(tuples)):
-            i, j, k = np.uint64(tuples[at, 0]), np.uint64(tuples[at, 1]), tuples[at, 2]
-            product = (x[i] - centres[i]) * (x[j] - centres[j])
-            if k != NO_SAMPLE:
-                product *= x[k] - centres[k]
-            own[0, at] += 1
-            own[1, at] += product
-            own[2, at] += product * product
+    """Some rows at a time are turned into columns, so that each tuple is a vector loop."""
+    # NO_SAMPLE names the last row, which stays all ones.
+    x = np.ones((len(centres) + 1, ROWS_TURNED), np.float32)
+    for first in range(0, len(rows), ROWS_TURNED):
+        count = min(ROWS_TURNED, len(rows) - first)
+        for at in range(count):
+            row = samples[rows[first + at]]
+            for column in range(len(centres)):
+                x[column, at] = row[column] - centres[column]
+        for number in range(len(tuples)):
+            a, b, c = x[tuples[number, 0]], x[tuples[number, 1]], x[tuples[number, 2]]
+            total = squares = np.float32(0)
+            for at in range(count):
+                product = a[at] * b[at] * c[at]
+                total, squares = total + product, squares + product * product
+            sums[0, number] += count
+            sums[1, number] += total
+            sums[2, number] += squares

@@ -121,12 +121,12 @@ def _plane(k: int, turn: Any, n_planes: int) -> Any:
 
 
 @_helper
-def _place(regions: Any, address: Any, size: int) -> int:
-    """Return where `size` bytes lie in the image, or -1."""
+def _region(regions: Any, address: int, size: int) -> int:
+    """Return the region that holds `size` bytes, or -1."""
     for region in range(len(regions)):
-        offset = np.int64(address) - regions[region, 0]
+        offset = address - regions[region, 0]
         if offset >= 0 and offset + size <= regions[region, 1]:
-            return regions[region, 2] + offset
+            return region
     return -1
 
 
@@ -190,17 +190,32 @@ def _access(
     spread = _u(0)
     for i in range(_N):
         spread |= v[a + i] ^ v[a]
-    place = -1 if spread else _place(regions, v[a], size)
-    if place >= 0:
+    region = -1 if spread else _region(regions, np.int64(v[a]), size)
+    if region >= 0:
+        place = regions[region, 2] + np.int64(v[a]) - regions[region, 0]
         _transfer(v, image, slots, owned, place, size, operation, (_u(0), _N))
         return
+    storing, d, _, c = operation
+    mask, first, room, base = _ONES >> _u(64 - 8 * size), 0, -1, 0
     for i in range(_N):
-        if v[operation[3] + i]:
-            place = _place(regions, v[a + i], size)
-            if place < 0:
+        if not v[c + i]:
+            continue
+        # A table lies in one region, so that of the lane before is tried first.
+        address = np.int64(v[a + i])
+        if not 0 <= address - first <= room:
+            region = _region(regions, address, size)
+            if region < 0:
                 left[i] = min(left[i], 2 * step + FAULTED)
-            else:
-                _transfer(v, image, slots, owned, place, size, operation, (i, i + _u(1)))
+                continue
+            first, room, base = regions[region, 0], regions[region, 1] - size, regions[region, 2]
+        place = base + address - first
+        word, inside = _u(place >> 3), _u(8 * (place & 7))
+        if storing or (place & 7) + size > 8 or slots[word] == DRAWN:
+            _transfer(v, image, slots, owned, place, size, operation, (i, i + _u(1)))
+        elif slots[word] == SHARED:
+            v[d + i] = image[word] >> inside & mask
+        else:
+            v[d + i] = v[_u(slots[word]) * _N + i] >> inside & mask
 
 
 @_helper

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...analysis.detection import tuples
+from ...analysis.detection.ttest.pairs import kernel
 from ...analysis.detection.tuples import NO_SAMPLE, Standard, TupleScreen, TupleTest
 from ...analysis.runner import run
 from ...analysis.thresholds import t_threshold
@@ -99,7 +100,7 @@ class _Probes(TraceSet):
         return samples[:, window]
 
 
-@tuples.kernel
+@kernel
 def _copy_columns(source: np.ndarray, own: np.ndarray, to: np.ndarray, places: np.ndarray) -> None:
     for row in range(len(source)):
         for at in range(len(own)):
@@ -125,7 +126,7 @@ def examine(
         return Together(max(chosen)), []
 
     def standard(own: Sequence[Probe]) -> Standard:
-        return Standard(*np.array([found[each] for each in own]).T)
+        return Standard(*np.array([found[each] for each in own]).T.copy())
 
     picked: list[tuple[Probe, ...]] = []
     for size, own in chosen.items():

@@ -135,18 +135,22 @@ class Machine:
         def on_access(_cpu: Any, kind: int, address: int, size: int, *_: Any) -> None:
             access(address, size, kind == unicorn.UC_MEM_WRITE)
 
-        hooks = (
+        with self._hooked(
             cpu.hook_add(unicorn.UC_HOOK_CODE, on_instruction),
             cpu.hook_add(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, on_access),
-        )
+        ):
+            yield
+
+    @contextmanager
+    def _hooked(self, *hooks: int) -> Iterator[None]:
         # Code that an earlier call translated would bypass the new hooks.
-        cpu.ctl_flush_tb()
+        self.cpu.ctl_flush_tb()
         try:
             yield
         finally:
             for hook in hooks:
-                cpu.hook_del(hook)
-            cpu.ctl_flush_tb()
+                self.cpu.hook_del(hook)
+            self.cpu.ctl_flush_tb()
 
     @contextmanager
     def rehearsing(self, visit: Callable[[int], None], addresses: Iterable[int]) -> Iterator[None]:
@@ -157,15 +161,11 @@ class Machine:
             cpu.hook_add(kind, lambda _cpu, address, *_: visit(address), begin=each, end=each)
             for each in addresses
         ]
-        cpu.ctl_flush_tb()
-        try:
+        with self._hooked(*hooks):
             yield
-        finally:
-            for hook in hooks:
-                cpu.hook_del(hook)
-            cpu.context_restore(context)
-            for start, content in memory.items():
-                cpu.mem_write(start, content)
+        cpu.context_restore(context)
+        for start, content in memory.items():
+            cpu.mem_write(start, content)
 
     def memory(self) -> dict[int, bytes]:
         return {

@@ -100,7 +100,7 @@ def test_each_model_counts_the_bits_that_the_manual_says(compiled):
     )
     call = Call(image, "f", (Argument("x", "secret", 4, 4),))
     found = {}
-    for models in ("weight", "distance", "bus", "coupling", "spread", "weight,distance"):
+    for models in ("weight", "distance", "bus", "coupling", "spread", "address", "weight,distance"):
         traces = EmulatedTraces(Replay(call, models.split(","), 1), 300, None)
         found[models] = traces.read().samples.T
     x = traces.column("x").view(np.uint32)
@@ -113,6 +113,9 @@ def test_each_model_counts_the_bits_that_the_manual_says(compiled):
     assert np.array_equal(found["weight,distance"], found["weight"] + found["distance"])
     assert np.array_equal(found["coupling"][1], ones((b ^ b >> 1) & 0x7FFFFFFF))
     assert np.array_equal(found["spread"][1], ones(b) * (32 - ones(b).astype(int)))
+    start = traces.replay.place(call.arguments[0]).start
+    moved = start ^ start + 4
+    assert set(found["address"][1]) == {(start + 4).bit_count() + 2 * moved.bit_count()}
     # The second load keeps its base, and changes the memory bus. So does the first operand later.
     assert np.array_equal(found["bus"][1], ones(a ^ b))
     assert np.array_equal(found["bus"][5], odd * ones(a))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...emulation.calls import Replay
 from ...emulation.leakage_traces import EmulatedTraces
 from ...emulation.listing import Entry, Listing
 from ...emulation.lowering.effects import ADDRESS_BUS, MEMORY_BUS
@@ -15,8 +16,9 @@ from ...emulation.origins import Origins
 from .culprits import Culprit, Trial
 from .together import Probe
 
-# An instruction has several terms. So many traces tell which of them leaks.
-TRACES, ROWS = 16_384, 2_048
+# An instruction has several terms. So many traces tell which of them leaks, or a few if the leak
+# has a clear t in those.
+TRACES, FEW, CLEAR = 16_384, 1_024, 8
 MOST_EXPLAINED = 200
 BUSES = {MEMORY_BUS: "the memory bus", ADDRESS_BUS: "the address bus"}
 
@@ -75,7 +77,8 @@ class Causes:
         self._replay = next(iter(sets.values())).replay
         self._culprits = [each for each in culprits if each.trial][:MOST_EXPLAINED]
         self._steps = sorted({probe.step for each in self._culprits for probe in each.probes})
-        self._read: dict[tuple[Trial, int | None], np.ndarray] = {}
+        self._read: dict[tuple[Trial, int | None, int], np.ndarray] = {}
+        self._terms: dict[tuple[str, int | None], Replay] = {}
         self._found: dict[Culprit, tuple[Cause, ...]] = {}
 
     def of(self, culprit: Culprit) -> tuple[Cause, ...]:
@@ -118,20 +121,24 @@ class Causes:
         fixed = culprit.trial.fixed
         others = [*culprit.probes] if culprit.probes[1:] else [probe] * culprit.order
         others.remove(probe)
-        product = self._centred(fixed, probe, term)
+        count = len(self._sets[culprit.trial])
+        count = min(count, FEW if culprit.t**2 * FEW / count > CLEAR**2 else TRACES)
+        product = self._centred(fixed, probe, term, count)
         for each in others:
-            product = product * self._centred(fixed, each, None)
+            product = product * self._centred(fixed, each, None, count)
         groups = self._sets[Trial(fixed, probe.model)].column("group", slice(0, len(product)))
         signs = groups - groups.mean()
         return abs(float(signs @ product)) / (float(product.std()) or 1)
 
-    def _centred(self, fixed: str, probe: Probe, term: int | None) -> np.ndarray:
-        if (key := (Trial(fixed, probe.model), term)) not in self._read:
+    def _centred(self, fixed: str, probe: Probe, term: int | None, count: int) -> np.ndarray:
+        if (key := (Trial(fixed, probe.model), term, count)) not in self._read:
             traces = self._sets[key[0]]
-            replay, count = traces.replay.under(probe.model.split(","), term), len(traces)
+            if (probe.model, term) not in self._terms:
+                self._terms[probe.model, term] = self._replay.under(probe.model.split(","), term)
+            replay = self._terms[probe.model, term]
             window, parts = slice(0, self._steps[-1] + 1), []
-            for start in range(0, min(TRACES, count), ROWS):
-                rows = slice(start, min(start + ROWS, count))
+            for start in range(0, count, FEW):
+                rows = slice(start, min(start + FEW, count))
                 done = replay.run(traces.secrets(rows), rows, window, masks=traces.masks)
                 parts.append(done.samples[:, self._steps])
             self._read[key] = np.vstack(parts)

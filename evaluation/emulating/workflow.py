@@ -150,7 +150,9 @@ def emulate(
 
     ranked, accepted, notices = _sorted_out(found, notices, allowed, claim)
     worst = next((each.trial.fixed for each in ranked if each.trial), next(iter(inputs)))
-    explained = [*ranked, *(culprit for each in accepted for culprit in each.culprits)]
+    # Of the leaks above the claim, the report shows the first few.
+    explained = [*ranked[: len([each for each in ranked if each.order <= claim.order]) + 3]]
+    explained += [culprit for each in accepted for culprit in each.culprits]
 
     def by(part: str) -> dict[str, TTestResult]:
         groups: dict[str, list[TTestResult]] = {}

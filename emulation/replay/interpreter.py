@@ -121,7 +121,7 @@ def _plane(k: int, turn: Any, n_planes: int) -> Any:
 
 
 @_helper
-def _region(regions: Any, address: int, size: int) -> int:
+def _region(regions: Any, address: Any, size: int) -> int:
     """Return the region that holds `size` bytes, or -1."""
     for region in range(len(regions)):
         offset = address - regions[region, 0]
@@ -156,7 +156,7 @@ def _own(v: Any, image: Any, slots: Any, owned: Any, word: int) -> Any:
 
 @_helper
 def _transfer(
-    v: Any, image: Any, slots: Any, owned: Any, place: int, size: int, operation: Any, lanes: Any
+    v: Any, image: Any, slots: Any, owned: Any, place: Any, size: int, operation: Any, lanes: Any
 ) -> None:
     """Load or store at one place for a range of lanes, a word at a time."""
     storing, d, b, c = operation

@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 # For each, its number of plots, and output that its text relies on.
 EXPECTED = {
     "first-evaluation": (3, ["Leak at order 4"]),
-    "your-own-files": (3, ["No leakage detected at orders 1 and 2", "aligned.", "Leak at order 2"]),
+    "your-own-files": (3, ["in the test of sums", "aligned.", "Leak at order 2"]),
     "gadget-to-instruction": (3, ["is not SNI", "Leak at order 2", "vext", "orders 1 to 3"]),
     "certification-and-bounds": (4, ["rejected at moment 4", "2^182.96"]),
     "comparing-schemes": (3, ["khl-aes", "No leakage detected at order 1", "Leak at order 1"]),

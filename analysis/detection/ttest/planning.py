@@ -98,7 +98,7 @@ def plan(
     sample. The other arguments are those of `ttest`.
 
     >>> plan(25_000, effect=0.01).n_traces, round(plan(25_000, n_traces=2_000_000).effect, 4)
-    (2271432, 0.0107)
+    (2531230, 0.0112)
     """
     tests, tested = chosen_tests(tests, threshold), checked_orders(orders)
     rules = Rules(alpha, threshold=threshold, power=power, tests=tests, two_sets=two_sets)

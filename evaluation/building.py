@@ -43,6 +43,11 @@ class BuildResult:
     flaw: str | None  # The warning of a teaching example.
     caveat: str | None
 
+    @property
+    def is_reduced(self) -> bool:
+        """Whether code that is made for 32 shares was built with fewer."""
+        return bool(self.operations) and self.firmware not in neon.VARIANTS and self.shares < 32
+
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "elf": str(self.elf), "emulated": True}
 
@@ -58,7 +63,7 @@ class BuildResult:
         ]
         if self.operations and self.firmware in neon.VARIANTS:
             lines.append(f"For bound, its S-box has --operations {self.operations}")
-        elif self.operations and (self.random_bits or self.shares < 32):
+        elif self.is_reduced or (self.operations and self.random_bits):
             lines.append("This reduced version is for evaluation only.")
         elif self.operations:
             lines += [

@@ -20,6 +20,8 @@ START, STOP, FIRST, LAST, IN_GROUP = range(5)
 N_FIELDS, MOST_RUNS, RUNS_NAMED = 6, 4_096, 8
 # A run is no accident if the other blank traces of its groups make it this unlikely, anywhere.
 CHANCE, CHANCE_AT_END = 1e-6, 1e-2
+# A trace with no more levels than a byte has weights may come from a model with no noise.
+MODEL_LEVELS = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,7 @@ class UnfilledRuns(Statistic[Unfilled]):
     def _restart(self) -> None:
         # The traces of each group, and then its blank ones.
         self._counts, self._runs = np.zeros((2, 2), np.int64), np.empty((0, N_FIELDS), np.int64)
+        self._noisy = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -94,10 +97,12 @@ class UnfilledRuns(Statistic[Unfilled]):
         groups, rows = group_labels(batch.columns["group"]), _blank_rows(batch.samples)
         ones = np.count_nonzero(groups), np.count_nonzero(groups[rows])
         counts = np.array([[len(groups) - ones[0], ones[0]], [len(rows) - ones[1], ones[1]]])
+        self._noisy = self._noisy or _has_noise(batch.samples)
         indices, groups = batch.indices[rows], groups[rows]
         self._follow(counts, np.stack([rows, rows + 1, indices, indices, 1 - groups, groups], 1))
 
     def merge(self, other: "UnfilledRuns") -> None:
+        self._noisy |= other._noisy
         self._follow(other._counts, other._runs.copy())
 
     def _follow(self, counts: np.ndarray, runs: np.ndarray) -> None:
@@ -119,10 +124,11 @@ class UnfilledRuns(Statistic[Unfilled]):
         self._runs = joined[np.sort(np.argsort(-lengths, kind="stable")[:MOST_RUNS])]
 
     def state(self) -> State:
-        return {"counts": self._counts, "runs": self._runs}
+        return {"counts": self._counts, "runs": self._runs, "noisy": np.array([self._noisy])}
 
     def restore(self, state: State) -> None:
         self._counts, self._runs = state["counts"], state["runs"]
+        self._noisy = bool(state["noisy"][0])
 
     def measure(self) -> Curves:
         (total, blank), sizes = self._counts, self._runs[:, IN_GROUP:]
@@ -132,12 +138,17 @@ class UnfilledRuns(Statistic[Unfilled]):
         unlikely = (sizes * np.log(elsewhere)).sum(axis=1) < np.log(chances)
         runs = {tuple(run[FIRST:]) for run in self._runs[unlikely].tolist()}
         whole = (sizes == total).any(axis=0) & (blank[::-1] == 0)
-        return {"runs": np.array([runs], object), "whole": whole[:, np.newaxis]}
+        return {
+            "runs": np.array([runs], object),
+            "whole": whole[:, np.newaxis],
+            "noisy": np.array([self._noisy]),
+        }
 
     def conclude(self, curves: Curves, subject: Subject) -> Unfilled:
         # A trace is blank if it is so in every window of samples.
         is_long = len(subject.axis.positions()) >= LEAST_BLANK_SAMPLES
-        for group in np.flatnonzero(curves["whole"].all(axis=1) & is_long):
+        # With no noise, one group can be flat because of the leak.
+        for group in np.flatnonzero(curves["whole"].all(axis=1) & is_long & curves["noisy"].any()):
             raise InputError(
                 f"all traces of group {group} of {subject.name} are flat, as if never captured. "
                 "Check that its capture ran, and that the right file was given."
@@ -155,3 +166,10 @@ def _blank_rows(samples: np.ndarray) -> np.ndarray:
         some = samples[rows, :width]
         rows = rows[(some == some[:, :1]).all(axis=1)]
     return rows
+
+
+def _has_noise(samples: np.ndarray) -> bool:
+    return any(
+        (np.count_nonzero(np.diff(np.sort(some)), axis=1) >= MODEL_LEVELS).any()
+        for some in (samples[:1], samples)
+    )

@@ -57,7 +57,7 @@ class Row:
             random_bytes=per_block(built.random_bytes),
             code_bytes=built.code_bytes,
             stack_bytes=built.stack_bytes,
-            reduced=bool(built.operations) and built.shares < 32,
+            reduced=built.is_reduced,
             flaw=built.flaw,
         )
 

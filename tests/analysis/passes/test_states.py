@@ -24,6 +24,7 @@ from leakgauge.analysis.detection.pairs.statistic import Bivariate
 from leakgauge.analysis.detection.ttest.family import Family
 from leakgauge.analysis.detection.ttest.pilot import fences_of
 from leakgauge.analysis.detection.ttest.rules import TESTS
+from leakgauge.analysis.detection.tuples import Standard, TupleScreen, TupleTest
 from leakgauge.analysis.detection.unfilled import UnfilledRuns
 from leakgauge.analysis.health import HealthChecks
 from leakgauge.analysis.information.share.discriminant import ComponentDiscriminant, Discriminant
@@ -49,6 +50,7 @@ BIT, DEAL = Variable("plaintext", 0, "bit:0"), Deal(2, sets_aside=True)
 SBOX = AesRound(Variable("sbox", 0, "weight"))
 BYTES = Regressors(Variable("plaintext", 0, "value", 2))
 N_TRACES = 1_500
+STANDARD = Standard(np.full(12, 100.0), np.full(12, 10.0))
 
 
 def fitted(traces):
@@ -64,6 +66,8 @@ MAKERS = {
     "ttest of sums": lambda _: TTest(sum=[1, 4], exclude="2:5", two_sets=True),
     "family": lambda _: Family(TESTS, 4, halved=True, excluded=(range(2, 5),)),
     "family in turn": lambda _: Family(TESTS, 2),
+    "tuple screen": lambda _: TupleScreen(STANDARD, 3, np.zeros(12, bool)),
+    "tuple test": lambda _: TupleTest(STANDARD, np.array([[0, 1, -1], [2, 3, 8]])),
     "unfilled": lambda _: UnfilledRuns(),
     "health": lambda _: HealthChecks(),
     "chi2": lambda _: ChiSquared(),

@@ -8,6 +8,7 @@ import numpy as np
 
 from .arguments import Argument
 from .elf import Image
+from .lowering.leakage import narrowed
 from .machine import Machine, Place
 from .recording import Recording, StandIn, record
 from .replay.draws import random_bytes, stream
@@ -55,8 +56,10 @@ class Replay:
 
     def under(self, models: Iterable[str], only: int | None = None) -> "Replay":
         """Return the same calls under some of the leakage models, or `only` one of their terms."""
-        other = copy.copy(self)
-        other.program = Program(self.recording, models, self.models, only)
+        other, models, beside = copy.copy(self), tuple(models), self.models
+        if parts := [part for each in models for part in narrowed(each)]:
+            models, beside = ("unequal",), tuple(parts)
+        other.program = Program(self.recording, models, beside, only)
         return other
 
     def varying(self, names: Collection[str]) -> "Replay":

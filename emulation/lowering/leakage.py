@@ -33,6 +33,20 @@ def weighed(beside: Iterable[str]) -> list[str]:
     return [model for model in PLAIN if model in beside] or ["weight"]
 
 
+def unequal_of(models: Iterable[str]) -> str:
+    """Name `unequal` over the bits of these models only.
+
+    >>> narrowed(unequal_of(["weight", "bus"])), narrowed("unequal")
+    (['weight', 'bus'], [])
+    """
+    return f"unequal:{'+'.join(models)}"
+
+
+def narrowed(name: str) -> list[str]:
+    """Return the models in a name from `unequal_of`, and none for any other name."""
+    return name.partition(":")[2].split("+") if ":" in name else []
+
+
 def _terms(effects: Effects, model: str) -> Iterator[Term]:
     if model in ("weight", "coupling", "spread"):
         yield from (Term(model, value, bits=bits) for value, bits in effects.results)

@@ -11,7 +11,7 @@ from ...emulation.calls import Replay
 from ...emulation.leakage_traces import EmulatedTraces
 from ...emulation.listing import Entry, Listing
 from ...emulation.lowering.effects import ADDRESS_BUS, MEMORY_BUS
-from ...emulation.lowering.leakage import Term, weighed
+from ...emulation.lowering.leakage import Term, narrowed, weighed
 from ...emulation.origins import Origins
 from .culprits import Culprit, Trial
 from .together import Probe
@@ -92,8 +92,9 @@ class Causes:
         return Origins(self._replay)
 
     def _cause(self, culprit: Culprit, probe: Probe) -> Cause:
-        is_unequal = probe.model == "unequal"
-        models = weighed(self._replay.models) if is_unequal else probe.model.split(",")
+        is_unequal = probe.model.startswith("unequal")
+        beside = narrowed(probe.model) or self._replay.models
+        models = weighed(beside) if is_unequal else probe.model.split(",")
         terms, number = self._origins.terms(probe.step, models), 0
         if len(terms) > 1:
             number = max(range(len(terms)), key=lambda at: self._strength(culprit, probe, at))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...emulation.listing import Listing
+from ...emulation.lowering.leakage import unequal_of, weighed
 from ...errors import Notice
 from .culprits import Culprit
 from .spec import Allowance
@@ -67,6 +68,23 @@ class AllowList:
         self, entries: Sequence[Allowance], listing: Listing, unclaimed: int | None
     ) -> None:
         self.entries, self._listing, self._unclaimed = entries, listing, unclaimed
+
+    def remainders(self, models: Sequence[str], n_steps: int) -> list[str]:
+        """Name the tests of `unequal` without the models that are allowed at some instruction.
+
+        It adds up the bits of several models, so an entry for one would waive the others' too.
+        """
+        if "unequal" not in models or not any(each.models for each in self.entries):
+            return []
+        whole, rests = weighed(models), set[tuple[str, ...]]()
+        for step in range(n_steps):
+            if own := [
+                each for each in self.entries if each.covers(self._listing[step], "unequal")
+            ]:
+                allowed = {model for each in own for model in each.models or ["unequal"]}
+                if "unequal" not in allowed:
+                    rests.add(tuple(model for model in whole if model not in allowed))
+        return [unequal_of(rest) for rest in sorted(rests) if rest]
 
     def entry_for(self, *probes: Probe) -> Allowance | None:
         """Instructions that leak together are allowed if one of them is."""

@@ -97,7 +97,7 @@ def _size(culprit: Culprit) -> tuple[float, int]:
 
 
 def _is_subtle(culprit: Culprit) -> bool:
-    return any(each.model == "unequal" or "spread" in each.model for each in culprit.probes)
+    return any("unequal" in each.model or "spread" in each.model for each in culprit.probes)
 
 
 def by_line(culprits: Iterable[Culprit]) -> dict[str, list[Culprit]]:

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from ...acquisition.section import Section
 from ...emulation.arguments import Argument, Role
 from ...emulation.listing import Entry
-from ...emulation.lowering.leakage import MODELS
+from ...emulation.lowering.leakage import MODELS, PLAIN, narrowed
 from ...emulation.recording import StandIn
 
 # The warnings that fail the gate unless a spec allows them.
@@ -153,16 +153,20 @@ class Allowance(Section):
         return place + f" under {', '.join(self.models)}" * bool(self.models)
 
     def covers(self, entry: Entry, leakage: str) -> bool:
-        """A sum of models shows what its parts do, and so does `unequal`."""
+        """A sum of models shows what its parts do, and so does `unequal`.
+
+        That hides nothing, as the other parts are tested apart; see `AllowList.remainders`.
+        """
         ours = self.source, self.function, self.address
         theirs = entry.source, entry.function, entry.address
         if not any(
             own is not None and own == other for own, other in zip(ours, theirs, strict=True)
         ):
             return False
-        return (
-            not self.models or leakage == "unequal" or bool({*self.models} & {*leakage.split(",")})
-        )
+        parts = leakage.split(",")
+        if leakage.startswith("unequal"):
+            parts = ["unequal", *(narrowed(leakage) or PLAIN)]
+        return not self.models or bool({*self.models} & {*parts})
 
 
 class Spec(Section):

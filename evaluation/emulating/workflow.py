@@ -122,7 +122,8 @@ def emulate(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
     )
     allowed = AllowList(spec.allow if spec else (), listing, unclaimed)
-    sets = _sets(subject, replay, inputs, count, noise, masks)
+    remainders = allowed.remainders(models, len(replay.recording.path))
+    sets = _sets(subject, replay, remainders, inputs, count, noise, masks)
 
     # Šidák's correction, once more, over all these tests.
     order = min(claim.order, 2 if subject.is_packed else 3) if together and masks else 1
@@ -139,7 +140,10 @@ def emulate(
 
     covered = []
     for name in inputs if order > 1 and results else ():
-        own = {model: _summed(sets[Trial(name, model)], window, sum) for model in models}
+        own = {
+            model: _summed(sets[Trial(name, model)], window, sum)
+            for model in (*models, *remainders)
+        }
         done, crossings = examine(own, order, each_alpha, lambda at: bool(allowed.entry_for(at)))
         found += [each for one in crossings for each in culprits.of_crossing(listing, name, one)]
         covered.append(done)
@@ -185,6 +189,7 @@ def emulate(
 def _sets(
     subject: Subject,
     replay: Replay,
+    remainders: Sequence[str],
     inputs: Mapping[str, Fixed | None],
     count: int,
     noise: float,
@@ -196,7 +201,7 @@ def _sets(
     takes weight. `unequal` is a sum already, and would drown the others.
     """
     summed = tuple(each for each in replay.models if each != "unequal") or replay.models
-    choices = dict.fromkeys([summed, *((each,) for each in replay.models)])
+    choices = dict.fromkeys([summed, *((each,) for each in (*replay.models, *remainders))])
     replays = {own: replay if own == replay.models else replay.under(own) for own in choices}
     kinds = {}
     if {"weight", "spread"} <= {*replay.models}:
@@ -242,7 +247,9 @@ def _sorted_out(
             each
             for each, entry in judged
             if entry is allowance and each.order <= claim.order
-            if allowance is not SECOND_CALL or each.entry.address not in failing
+            # What `unequal` shows there may be the leak that stands.
+            if each.entry.address not in failing
+            or not (allowance is SECOND_CALL or "unequal" in each.probes[0].model)
         )
         caveats = tuple(each for each in notices if each.code == allowance.caveat)
         if own or caveats:

@@ -264,6 +264,21 @@ def test_an_accepted_pair_hides_no_other(gate):
     assert (run("ldr r3, [r1, #8]"), run("eor r6, r4, r5")) == (1, 0)
 
 
+def test_an_entry_waives_only_its_own_models_under_unequal(gate):
+    sharing = ', sharing = "arithmetic", modulus = 32'
+
+    def allowing(*models):
+        more = f'allow = [{{ function = "one_hot", models = {list(models)}, reason = "x" }}]'
+        arguments = narrow(Y, sharing), narrow(X, sharing)
+        return gate(
+            "one_hot", "--leakage", "weight,address,unequal", arguments=arguments, more=more
+        )
+
+    done = allowing("address")
+    assert (done.status, model(done), done.json["accepted"]) == (1, "unequal", [])
+    assert [allowing(each).status for each in ("coupling", "weight", "unequal")] == [1, 0, 0]
+
+
 def test_an_endless_loop_is_refused(gate, monkeypatch):
     monkeypatch.setattr(recording, "MOST_STEPS", 100_000)
     monkeypatch.setattr(recording, "MOST_DRAWS", 1_000)

@@ -3,12 +3,14 @@
 import random
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, require_extra
 from .calls import Call
+from .elf import Image
+from .lowering.decoding import is_trap
 from .machine import PAGE, Machine
 from .recording import StandIn, record
 
@@ -17,25 +19,47 @@ N_DRAWS, MOST_BYTES, MOST_STEPS = 400, 32, 200_000
 BIASED = 6.8
 
 
-def random_bits(call: Call, stand_in: StandIn, size: int) -> int | None:
+class Yield(NamedTuple):
+    """`bits` is None if the body cannot be run."""
+
+    bits: int | None
+    reads_device: bool
+
+
+def has_body(image: Image, stand_in: StandIn) -> bool:
+    """A bare trap only holds the place of a function that is declared."""
+    address = image.symbol(stand_in.function).address
+    return not any(
+        is_trap(data[at : at + 32], thumb=bool(address & 1))
+        for start, data in image.segments.items()
+        if 0 <= (at := (address & ~1) - start) < len(data)
+    )
+
+
+def random_bits(call: Call, stand_in: StandIn, size: int) -> Yield:
     """Return how many of the bits in `size` bytes are fair and independent of the others.
 
-    None means that it cannot be run, as when its body is a trap. Independent is linearly so, which
-    finds a narrow generator, and says nothing of how well it resists prediction.
+    Independent is linearly so, which finds a narrow generator, and says nothing of how well it
+    resists prediction.
     """
-    found = None
+    found, reads = None, set[int]()
     # One that gives too little may only lack the seed that the board's start-up gives it.
     for seeded in (False, True):
         with suppress(InputError):
-            draws = b"".join(_draws(call, stand_in, size, seeded=seeded))
+            draws = b"".join(_draws(call, stand_in, size, reads, seeded=seeded))
             found = max(found or 0, _rank(np.frombuffer(draws, np.uint8).reshape(-1, size)))
         if found == 8 * size:
             break
-    return found
+    return Yield(found, bool(reads))
 
 
-def _draws(call: Call, stand_in: StandIn, size: int, *, seeded: bool) -> Iterator[bytes]:
-    """What it reads from a device is random. If `seeded`, so are variables that are all zero."""
+def _draws(
+    call: Call, stand_in: StandIn, size: int, reads: set[int], *, seeded: bool
+) -> Iterator[bytes]:
+    """What it reads from a device is random, and `reads` gains the address.
+
+    If `seeded`, variables that are all zero are random too.
+    """
     machine, unicorn = Machine(call.image), require_extra("unicorn", "firmware")
     if call.setup:
         record(machine, call.setup, stand_ins=call.stand_ins)
@@ -54,6 +78,7 @@ def _draws(call: Call, stand_in: StandIn, size: int, *, seeded: bool) -> Iterato
 
     def read(_cpu: Any, _kind: int, address: int, width: int, *_: Any) -> None:
         if address // PAGE * PAGE in devices:
+            reads.add(address)
             cpu.mem_write(address, noise.randbytes(min(width, PAGE - address % PAGE)))
 
     cpu.hook_add(unicorn.UC_HOOK_MEM_READ_UNMAPPED | unicorn.UC_HOOK_MEM_WRITE_UNMAPPED, add_device)

@@ -68,6 +68,19 @@ def listed(operand: str) -> list[str]:
     return operand[1:-1].split(", ")
 
 
+def is_trap(code: bytes, *, thumb: bool) -> bool:
+    """Whether code stops at once, after at most a compiler's prologue.
+
+    >>> is_trap(bytes.fromhex("80b56f46fede"), thumb=True), is_trap(b"\\x70\\x47", thumb=True)
+    (True, False)
+    """
+    for each in _capstone(thumb).disasm(code, 0):
+        name = each.mnemonic.removesuffix(".w")
+        if name not in ("push", "mov", "add", "sub", "str") or each.op_str.startswith("pc"):
+            return name in ("udf", "trap")
+    return False
+
+
 @cache
 def _capstone(thumb: bool) -> Any:
     capstone = require_extra("capstone", "firmware")

@@ -25,13 +25,17 @@ def check_call(replay: Replay, name: str) -> list[Notice]:
     if until := replay.call.until:
         message = (
             f"Nothing after {until} is tested. Take out `until`, or accept that with "
-            '`allow = [{ caveat = "until_cut", reason = "..." }]`.'
+            f"{_entry('until_cut')}."
         )
         notices.append(Notice("until_cut", message))
         # The rest can still show that the shares lie as described, if it can be run.
         with suppress(InputError):
             whole = Replay(replace(replay.call, until=None), (), replay.seed)
     return [*notices, *_partly_read(whole, name), *_unsteady(whole, name)]
+
+
+def _entry(caveat: str) -> str:
+    return f'`allow = [{{ caveat = "{caveat}", reason = "..." }}]`'
 
 
 def second_call(replay: Replay, calls: int | None) -> tuple[tuple[str, ...] | None, bool]:
@@ -110,16 +114,32 @@ def _generators(replay: Replay) -> Iterator[Notice]:
                 "random_not_called",
                 f"{each.function} is never called. If it was inlined, its masks are not fresh.",
             )
+        if not generators.has_body(replay.call.image, each):
+            continue
         for size in sorted(
             {min(number(at.operands[0]), generators.MOST_BYTES) for at in calls} - {0}
         ):
-            bits = generators.random_bits(replay.call, each, size)
-            if bits is not None and bits < 8 * size:
+            bits, reads_device = generators.random_bits(replay.call, each, size)
+            if bits is None:
+                yield Notice(
+                    "random_unchecked",
+                    f"{each.function} cannot be run here, as when it waits for a device or calls "
+                    f"a pointer that is not set, so nothing shows that it gives {8 * size} random "
+                    "bits. Test it on the board, and accept that with "
+                    f"{_entry('random_unchecked')}.",
+                )
+                break
+            if bits < 8 * size:
+                device = (
+                    " It reads a device, and all those reads were random here, status and error "
+                    "flags too. If it gives full bits on the board, accept this with "
+                    f"{_entry('narrow_random')}."
+                )
                 yield Notice(
                     "narrow_random",
                     f"{each.function} gives {bits} random bits where the spec says {8 * size}, so "
                     "the test used masks that the code does not have. Mend the generator, or give "
-                    "`returns` the bytes that it fills.",
+                    "`returns` the bytes that it fills." + device * reads_device,
                 )
                 break
 

@@ -14,7 +14,7 @@ from ...emulation.recording import StandIn
 # The warnings that fail the gate unless a spec allows them.
 Caveat = Literal[
     "until_cut", "result_unchecked", "unsteady_result", "partly_read", "narrow_random",
-    "keeps_state",
+    "random_unchecked", "keeps_state",
 ]  # fmt: skip
 LARGEST_ARGUMENT = 1 << 24
 _SHARING_KEYS = {"shares", "sharing", "modulus", "interleaved"}

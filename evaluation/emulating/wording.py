@@ -23,6 +23,7 @@ DOUBTS = {
     "unsteady_result": "a result changes with the masks",
     "partly_read": "a secret is only partly read",
     "narrow_random": "the generator gives too few bits",
+    "random_unchecked": "the generator could not be run",
     "keeps_state": "state is kept between calls",
     UNCOVERED: "the test does not cover the claim",
     "only_a_control": "both groups are random",

@@ -63,9 +63,11 @@ PROGRAMS = {
     "unseeded": "ldr r1, =seed; ldr r0, [r1]; eor r0, r0, r0, lsl #13; eor r0, r0, r0, lsr #17; "
     "eor r0, r0, r0, lsl #5; str r0, [r1]",
     "trap": "udf #0",
+    "waits": "ldr r1, =0x50000000; 1: ldr r0, [r1]; cmp r0, #1; bne 1b; ldr r0, [r1, #4]",
+    "hooked": "ldr r1, =seed; ldr r1, [r1]; bx r1",
 }
 GENERATORS = {"full": 0, "narrow": 1, "repeats": 1, "unseeded": 0, "trap": 0}
-for name in GENERATORS:
+for name in (*GENERATORS, "waits", "hooked"):
     PROGRAMS[f"draws_{name}"] = (
         f"push {{r0, r1, r4, lr}}; bl {name}; pop {{r0, r1, r4, lr}}; {COPY}"
     )
@@ -220,6 +222,7 @@ def test_a_generator_must_give_all_the_bits_of_its_type(name, status, gate):
     more = f'random = [{{ function = "{name}", returns = 4 }}]'
     done = gate(f"draws_{name}", "--leakage", "weight", more=more)
     assert (done.status, done.json["caveats"]) == (status, ["narrow_random"] * status)
+    assert ("reads were random" in done.err and "`allow = " in done.err) == bool(status)
 
 
 def test_a_culprit_has_its_model_its_values_and_its_callers(gate):
@@ -277,6 +280,15 @@ def test_an_entry_waives_only_its_own_models_under_unequal(gate):
     done = allowing("address")
     assert (done.status, model(done), done.json["accepted"]) == (1, "unequal", [])
     assert [allowing(each).status for each in ("coupling", "weight", "unequal")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["waits", "hooked"])
+def test_a_generator_that_cannot_be_run_fails_unless_the_spec_accepts_that(name, gate):
+    more = f'random = [{{ function = "{name}", returns = 4 }}]\n'
+    done = gate(f"draws_{name}", "--leakage", "weight", more=more)
+    assert (done.status, done.json["caveats"]) == (1, ["random_unchecked"])
+    more += 'allow = [{ caveat = "random_unchecked", reason = "Tested on the board." }]'
+    assert gate(f"draws_{name}", "--leakage", "weight", more=more).status == 0
 
 
 def test_an_endless_loop_is_refused(gate, monkeypatch):

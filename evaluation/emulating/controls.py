@@ -1,6 +1,6 @@
 """Checks that a call is described rightly. A wrong description would pass any test."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ import numpy as np
 from ...emulation import generators
 from ...emulation.arguments import Argument
 from ...emulation.calls import Replay
+from ...emulation.leakage_traces import Fixed
 from ...emulation.lowering.decoding import number
 from ...emulation.machine import ALIGNMENT, Place
 from ...emulation.replay.interpreter import STAYED
@@ -17,8 +18,11 @@ from ...errors import InputError, Notice
 TRIAL = slice(0, 128)
 
 
-def check_call(replay: Replay, name: str) -> list[Notice]:
-    """Refuse a description that cannot be right, and return what is doubtful in it."""
+def check_call(replay: Replay, name: str, inputs: Sequence[Fixed]) -> list[Notice]:
+    """Refuse a description that cannot be right, and return what is doubtful in it.
+
+    `inputs` are tried beside random secrets, for which a comparison always gives one answer.
+    """
     _require_all_shares_used(replay.under(["weight"]), name)
     _require_reads_within(replay, name)
     notices, whole = [*_generators(replay), *_kept_state(replay, name)], replay
@@ -31,7 +35,7 @@ def check_call(replay: Replay, name: str) -> list[Notice]:
         # The rest can still show that the shares lie as described, if it can be run.
         with suppress(InputError):
             whole = Replay(replace(replay.call, until=None), (), replay.seed)
-    return [*notices, *_partly_read(whole, name), *_unsteady(whole, name)]
+    return [*notices, *_partly_read(whole, name), *_unsteady(whole, name, inputs)]
 
 
 def _entry(caveat: str) -> str:
@@ -172,7 +176,19 @@ def _kept_state(replay: Replay, name: str) -> Iterator[Notice]:
         )
 
 
-def _unsteady(replay: Replay, name: str) -> Iterator[Notice]:
+def _follows_secret(replay: Replay, results: Sequence[Argument], inputs: Sequence[Fixed]) -> bool:
+    """Whether, under the same masks, other secrets give another result."""
+    varied = replay.random(TRIAL)
+    same = {key: np.repeat(rows[:1], TRIAL.stop, 0) for key, rows in varied.items()}
+    for row, fixed in zip(range(1, TRIAL.stop // 2), inputs, strict=False):
+        for key, rows in varied.items():
+            rows[row] = np.frombuffer(fixed[key], np.uint8)
+    one, other = (replay.run(each, TRIAL, slice(0, 0), outputs=results) for each in (same, varied))
+    stayed = (one.left == STAYED) & (other.left == STAYED)
+    return any((a != b)[stayed].any() for a, b in zip(one.outputs, other.outputs, strict=True))
+
+
+def _unsteady(replay: Replay, name: str, inputs: Sequence[Fixed]) -> Iterator[Notice]:
     """For one secret, other masks must give the same result, if shares lie as was said."""
     results = [
         each
@@ -180,12 +196,16 @@ def _unsteady(replay: Replay, name: str) -> Iterator[Notice]:
         if each.role in ("secret", "output") and not replay.call.until and _is_written(replay, each)
     ]
     advice = "Check each argument's width, count, shares, sharing and interleaved."
-    if not results:
+    # A constant, such as a status or a wiped buffer, is steady under any layout.
+    if not (results and _follows_secret(replay, results, inputs)):
         yield Notice(
             "result_unchecked",
-            f"No output of {name} is described, so nothing shows that its secrets are shared as "
-            f"the spec says. If they are not, the test is void. Describe one, with its shares.",
+            f"No described output of {name} changes with the secret, so nothing shows that its "
+            "secrets are shared as the spec says. If they are not, the test is void. Describe "
+            "one, with its shares. A result in a register cannot be described: check the layout "
+            f"yourself, and accept this with {_entry('result_unchecked')}.",
         )
+    if not results:
         return
     values = {key: np.repeat(rows[:1], TRIAL.stop, 0) for key, rows in replay.random(TRIAL).items()}
     done = replay.run(values, TRIAL, slice(0, 0), outputs=results)

@@ -112,7 +112,8 @@ def emulate(
     replay, notices = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
     unclaimed = None
     if spec:
-        notices += [*check_call(replay, subject.name), *_untested_keys(subject, inputs)]
+        usual = [each for each in subject.fixed_inputs(()).values() if each]
+        notices += [*check_call(replay, subject.name, usual), *_untested_keys(subject, inputs)]
         kept, counts = second_call(replay, spec.calls)
         if kept is not None:
             replay = Replay(replace(subject.call, kept=kept), models, seed, masks=masks)

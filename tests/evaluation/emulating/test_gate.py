@@ -53,6 +53,8 @@ PROGRAMS = {
     "rotates_one": f"ldr r2, [r0]; ror r2, #1; str r2, [r0]; {WIPE}; ldr r4, [r0, #4]",
     "cut": f"{COPY}; .global middle; middle: nop",
     "no_output": f"ldr r2, [r0]; {WIPE}; ldr r4, [r0, #4]",
+    "status": f"ldr r2, [r1]; {WIPE}; ldr r4, [r1, #4]; {WIPE}; mov r2, #0; str r2, [r0]",
+    "is_zero": "ldr r2, [r1]; ldr r3, [r1, #4]; eor r2, r3; clz r2, r2; lsr r2, #5; str r2, [r0]",
     "outer": "push {r4, lr}; bl inner; pop {r4, pc}",
     "inner": "push {r4, lr}; bl copy; bl bus; pop {r4, pc}",
     "endless": "1: ldr r2, [r1]; str r2, [r0]; b 1b",
@@ -201,6 +203,7 @@ def test_beside_a_key_the_second_call_counts_if_the_spec_says_so(gate):
         ("rotates_one", [X], "calls = 1\n", "unsteady_result"),
         ("cut", (Y, X), 'until = "middle"\n', "until_cut"),
         ("no_output", [X], "", "result_unchecked"),
+        ("status", ['{ role = "output" }', X], "", "result_unchecked"),
     ],
 )
 def test_a_test_that_shows_nothing_fails_unless_the_spec_accepts_that(
@@ -289,6 +292,12 @@ def test_a_generator_that_cannot_be_run_fails_unless_the_spec_accepts_that(name,
     assert (done.status, done.json["caveats"]) == (1, ["random_unchecked"])
     more += 'allow = [{ caveat = "random_unchecked", reason = "Tested on the board." }]'
     assert gate(f"draws_{name}", "--leakage", "weight", more=more).status == 0
+
+
+def test_a_result_that_changes_for_one_secret_only_is_checked(gate):
+    options = {"arguments": ['{ role = "output" }', X]}
+    assert gate("is_zero", "--leakage", "weight", **options).json["caveats"] == []
+    assert 'caveat = "result_unchecked"' in gate("status", "--leakage", "weight", **options).err
 
 
 def test_an_endless_loop_is_refused(gate, monkeypatch):

@@ -129,7 +129,7 @@ class Allowance(Section):
     """Accepts the culprits at one place, or one caveat."""
 
     source: str | None = Field(default=None, pattern=r"^.+:\d+$", description="FILE:LINE.")
-    function: str | None = Field(default=None, description="All of a function.")
+    function: str | None = Field(default=None, min_length=1, description="All of a function.")
     address: int | None = Field(default=None, ge=0, description="One instruction.")
     caveat: Caveat | None = Field(default=None, description="A warning's code.")
     models: list[str] = Field(default=[], description="Only under these leakage models.")

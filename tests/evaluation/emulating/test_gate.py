@@ -256,6 +256,7 @@ def test_the_allow_list_accepts_only_what_it_names(gate, undrawn):
     assert (other.status, other.json["warnings"][0]["code"]) == (1, "allow_unused")
     gate("bus", more=f"allow = [{{ {source} }}]").refused("reason")
     allowing(f'{source}, function = "bus"').refused("one of")
+    allowing('function = ""').refused("function")
 
 
 def test_an_accepted_pair_hides_no_other(gate):

@@ -126,8 +126,10 @@ def emulate(
     remainders = allowed.remainders(models, len(replay.recording.path))
     sets = _sets(subject, replay, remainders, inputs, count, noise, masks)
 
+    # The firmware is known to be packed. A spec only says so, and may still keep shares apart.
+    most = 2 if subject.is_packed and not spec else 3
+    order = min(claim.order, most) if together and masks else 1
     # Šidák's correction, once more, over all these tests.
-    order = min(claim.order, 2 if subject.is_packed else 3) if together and masks else 1
     each_alpha = -math.expm1(math.log1p(-alpha) / (len(sets) + len(inputs) * (order > 1)))
     statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=statistic)]
     statistics += [Bivariate(alpha=each_alpha)] if bivariate else []

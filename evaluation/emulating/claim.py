@@ -1,9 +1,10 @@
 """What the gate holds the code to, and what a spec accepts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...emulation.arguments import Argument
 from ...emulation.listing import Listing
 from ...emulation.lowering.leakage import unequal_of, weighed
 from ...errors import Notice
@@ -11,7 +12,9 @@ from .culprits import Culprit
 from .spec import Allowance
 from .together import Probe
 
-UNCOVERED = "claim_not_covered"
+UNCOVERED, MIXED, TOO_FEW = "claim_not_covered", "mixed_shares", "too_few_for_pairs"
+# A floor against a careless --count, and no promise: faint flaws need far more.
+LEAST_FOR_PAIRS = 3_000
 # See `controls.second_call`.
 SECOND_CALL = Allowance(
     function="what leaks only in a second call",
@@ -37,6 +40,25 @@ class Claim:
     @property
     def order(self) -> int:
         return self.orders[-1]
+
+    def doubts(self, arguments: Sequence[Argument], count: int) -> Iterator[Notice]:
+        """What makes a pass say less than it seems to."""
+        secrets = [each for each in arguments if each.role == "secret"]
+        most = max(secrets, key=lambda each: each.shares, default=None)
+        if most and not self.asked and most.shares > self.shares:
+            orders = "1" if self.order == 1 else f"1-{self.order}"
+            yield Notice(
+                MIXED,
+                f"{most.name} has {most.shares} shares, but another secret has {self.shares}, so "
+                "no one claim fits both. Say what to test: "
+                f"--orders {orders} holds all secrets to the claim of the fewest shares.",
+            )
+        if self.order > 1 and count < LEAST_FOR_PAIRS:
+            yield Notice(
+                TOO_FEW,
+                f"{count:,} traces are too few to pass order {self.order}, where even a plain flaw "
+                f"is faint. Give --count at least {LEAST_FOR_PAIRS:,}, or better, leave it out.",
+            )
 
     def shortfall(self, covered: int) -> list[Notice]:
         """For shares in separate words, where only `covered` instructions were tested together."""

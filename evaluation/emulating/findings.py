@@ -16,7 +16,7 @@ from ...errors import Notice
 from ..findings import EMULATED, Findings
 from . import wording
 from .causes import Causes
-from .claim import UNCOVERED, Accepted, Claim
+from .claim import MIXED, TOO_FEW, UNCOVERED, Accepted, Claim
 from .culprits import Culprit, by_line
 from .spec import Caveat
 from .subjects import Subject
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ...analysis.figures import Plot
     from .panel import Panel
 
-CAVEATS = (*get_args(Caveat), UNCOVERED, "only_a_control")
+CAVEATS = (*get_args(Caveat), UNCOVERED, MIXED, TOO_FEW, "only_a_control")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,7 @@ class Emulation(Findings):
     bivariate: BivariateResult | None
     branch: Branch | None
     count: int
+    noise: float
 
     @property
     def leak_order(self) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...analysis.detection.caveats import listed
-from .claim import UNCOVERED
+from .claim import MIXED, TOO_FEW, UNCOVERED
 
 if TYPE_CHECKING:
     from .findings import Emulation
@@ -26,6 +26,8 @@ DOUBTS = {
     "random_unchecked": "the generator could not be run",
     "keeps_state": "state is kept between calls",
     UNCOVERED: "the test does not cover the claim",
+    MIXED: "the secrets differ in their shares",
+    TOO_FEW: "too few traces for the claim",
     "only_a_control": "both groups are random",
     "lower_order_leak": "an order that was not asked for leaks",
 }
@@ -129,6 +131,8 @@ def coverage(found: "Emulation") -> Iterator[str]:
     tuples[0] += f" at {_orders(found.ttest.tested)}"
     yield f"Tested {scope}: {listed(tuples)}. Models: {', '.join(found.models)}."
     yield f"Inputs: {', '.join(found.by_input)}, with {found.count:,} traces each."
+    if found.noise:
+        yield f"Noise of standard deviation {found.noise:g} was added, which can hide a leak."
     source = "as asked" if claim.asked else f"the claim of {claim.shares} shares"
     if claim.shares == 1:
         source = "though a secret is not masked"

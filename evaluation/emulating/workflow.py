@@ -118,6 +118,7 @@ def emulate(
         if kept is not None:
             replay = Replay(replace(subject.call, kept=kept), models, seed, masks=masks)
             unclaimed = None if counts else replay.recording.second_call
+    notices += claim.doubts(subject.call.arguments if spec else (), count)
     notices += [ONLY_A_CONTROL] * (not any(inputs.values())) + [SUMMED] * (sum > 1)
     listing = Listing(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
@@ -186,6 +187,7 @@ def emulate(
         by_model=by("leakage"),
         branch=branch,
         count=count,
+        noise=noise,
     )
 
 

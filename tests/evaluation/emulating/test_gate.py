@@ -46,6 +46,7 @@ PROGRAMS = {
     "key_wiped": f"{COPY}; ldr r4, [r2]; {WIPE}; ldr r5, [r2, #4]",
     "product": f"orr r7, r3, #1; {COPY}; {TIMES}; add r8, r5, r6",
     "copy_3": COPY_3,
+    "copy_3_key": f"{COPY_3}; ldr r4, [r2]; {WIPE}; ldr r5, [r2, #4]",
     "joins_2_of_3": f"ldr r4, [r1]; {WIPE}; ldr r5, [r1, #4]; eor r6, r4, r5; {WIPE}; {COPY_3}",
     "leaves_share": INVERT,
     "leaves_nothing": f"{INVERT}; mov r2, #0",
@@ -299,6 +300,25 @@ def test_a_result_that_changes_for_one_secret_only_is_checked(gate):
     options = {"arguments": ['{ role = "output" }', X]}
     assert gate("is_zero", "--leakage", "weight", **options).json["caveats"] == []
     assert 'caveat = "result_unchecked"' in gate("status", "--leakage", "weight", **options).err
+
+
+def test_secrets_that_differ_in_their_shares_need_the_orders(gate):
+    flags, arguments = ("--leakage", "weight"), (*of_3(Y, X), KEY)
+    done = gate("copy_3_key", *flags, arguments=arguments)
+    assert (done.status, done.json["caveats"]) == (1, ["mixed_shares"])
+    assert gate("copy_3_key", *flags, "--orders", 1, arguments=arguments).status == 0
+
+
+def test_a_few_hundred_traces_pass_order_1_only(gate):
+    flags = "--leakage", "weight", "--count", 300
+    done = gate("copy_3", *flags, arguments=of_3(Y, X))
+    assert (done.status, done.json["caveats"]) == (1, ["too_few_for_pairs"])
+    assert gate("copy", *flags).status == 0
+
+
+def test_noise_is_named_in_the_coverage(gate):
+    covered = gate("copy", "--leakage", "weight", "--noise", 2.5).json["gate"]["covered"]
+    assert "Noise of standard deviation 2.5" in " ".join(covered)
 
 
 def test_an_endless_loop_is_refused(gate, monkeypatch):

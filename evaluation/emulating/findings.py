@@ -45,6 +45,7 @@ class Emulation(Findings):
     culprits: tuple[Culprit, ...]
     causes: Causes
     accepted: tuple[Accepted, ...]
+    uncounted: tuple[Culprit, ...]  # They leak only in a second call that may not follow.
     claim: Claim
     together: Together
     recording: Recording
@@ -181,6 +182,7 @@ class Emulation(Findings):
                 | {"culprits": [self._described(culprit) for culprit in each.culprits]}
                 for each in self.accepted
             ],
+            "uncounted": [self._described(each) for each in self.uncounted],
             "caveats": list(self.caveats),
             "gate": {
                 "passed": self.passed,

@@ -43,7 +43,9 @@ def headline(found: "Emulation") -> str:
     if found.caveats:
         return f"No pass: {listed(DOUBTS.get(code, code) for code in found.caveats)}"
     tested = [order for order in found.claim.orders if found.ttest and order in found.ttest.tested]
-    apart = ", apart from what is accepted" * any(each.culprits for each in found.accepted)
+    others = ["what is accepted"] * any(each.culprits for each in found.accepted)
+    others += ["a leak in a second call"] * bool(found.uncounted)
+    apart = f", apart from {listed(others)}" if others else ""
     return f"No leakage detected at {_orders(tested)}{apart}"
 
 
@@ -72,6 +74,13 @@ def answer(found: "Emulation") -> Iterator[str]:
     for allowance, culprits, _ in found.accepted:
         count = f" ({len(culprits):,} instruction{'s' * (len(culprits) > 1)})" * bool(culprits)
         yield f"Accepted: {allowance.name}{count}. {allowance.reason}"
+    if found.uncounted:
+        first, more = found.uncounted[0], len(found.uncounted) - 1
+        others = f", and {more:,} more instruction{'s' * (more > 1)}" * bool(more)
+        yield (
+            f"Not counted: a second call leaks at order {first.order}, at {first.entry}{others}. "
+            "The gate does not count that unless the spec says `calls = 2`."
+        )
 
 
 def _joins_shares(found: "Emulation") -> bool:

@@ -10,6 +10,7 @@ import pytest
 
 from leakgauge.analysis.detection import tuples
 from leakgauge.emulation import recording
+from leakgauge.evaluation import emulate
 from leakgauge.evaluation.emulating import together
 
 X, Y = '{ name = "x", role = "secret", shares = 2 }', '{ name = "y", role = "output", shares = 2 }'
@@ -195,6 +196,10 @@ def test_beside_a_key_the_second_call_counts_if_the_spec_says_so(gate):
     run = "leaves_share_beside_key", "--leakage", "distance"
     done = gate(*run, arguments=(X, KEY))
     assert (done.status, [each["code"] for each in done.json["warnings"]]) == (0, ["second_call"])
+    assert (done.json["accepted"], len(done.json["uncounted"])) == ([], 1)
+    text = str(emulate("f.toml", count=3000, leakage="distance"))
+    assert "Not counted: a second call leaks" in text
+    assert "accepted" not in text.lower()
     assert gate(*run, arguments=(X, KEY), more="calls = 2").status == 1
 
 

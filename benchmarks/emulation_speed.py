@@ -86,7 +86,6 @@ def main(_folder: Path) -> None:
     for count, more in [
         (500_000, []),
         (500_000, ["--fixed", "zeros"]),
-        (4_000_000, ["--fixed", "zeros"]),
     ]:
         words = ["emulate", "neon-aes-4", "--count", str(count), *more]
         seconds, megabytes = run_command(*words)

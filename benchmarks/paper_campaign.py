@@ -60,10 +60,10 @@ class Generated(TraceSet):
 
 
 def measure(traces_a_group: int) -> dict[str, float]:
-    ttest(Generated(2_000))  # It compiles the kernels.
+    ttest(Generated(2_000), tests="samples")  # It compiles the kernels.
     traces = Generated(2 * traces_a_group)
     started, cpu = time.perf_counter(), time.process_time()
-    result = ttest(traces, max_order=4)
+    result = ttest(traces, max_order=4, tests="samples")
     seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
     second = result.orders[1]
     if (result.leak_order, second.sample) != (2, LEAKY_SAMPLE):
@@ -93,6 +93,7 @@ def main(_folder: Path | None, traces_a_group: int = TRACES_A_GROUP) -> None:
         "largest t elsewhere": f"{found['elsewhere']:.1f}",
     }
     title = f"The paper's campaign: {N_SAMPLES:,} int8 samples from a generator, orders 1 to 4"
+    title += ", single samples"
     print_table(title, list(row), [list(row.values())])
 
 

@@ -19,7 +19,7 @@ from .. import drift
 from ..columns import Columns
 from . import halves, pairs
 from .cleaning import Cleaning
-from .pilot import Pilot, Sample, pilot_sizes
+from .pilot import LEAST_SAMPLED, Pilot, Sample, pilot_sizes
 from .scores import Scores, furthest, zone_z
 from .steadying import BLOCK_TRACES, block_starts
 
@@ -92,7 +92,9 @@ class Family(Statistic[FamilyScores]):
     def bytes_per_sample(self) -> int:
         each = self._n_classes * N_ZONES * (2 * self._highest + 1)
         each += int(np.prod(drift.block_shape(1))) * bool(self._schedule)
-        return round(8 * each * (sum(1 / width for width in {1, *self._asked}) + 1 / (SCALE - 1)))
+        sums = round(8 * each * (sum(1 / width for width in {1, *self._asked}) + 1 / (SCALE - 1)))
+        # Cleaning holds about four float32 copies of the pilot's sample, or of a batch.
+        return sums + 4 * 4 * LEAST_SAMPLED
 
     @property
     def settings(self) -> dict[str, Any]:

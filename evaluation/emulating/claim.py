@@ -15,11 +15,6 @@ from .together import Probe
 UNCOVERED, MIXED, TOO_FEW = "claim_not_covered", "mixed_shares", "too_few_for_pairs"
 # A floor against a careless --count, and no promise: faint flaws need far more.
 LEAST_FOR_PAIRS = 3_000
-# See `controls.second_call`.
-SECOND_CALL = Allowance(
-    function="what leaks only in a second call",
-    reason="The spec does not say that one follows.",
-)
 
 
 @dataclass(frozen=True)
@@ -84,12 +79,8 @@ class Accepted(NamedTuple):
 
 
 class AllowList:
-    """From step `unclaimed` on, everything is allowed."""
-
-    def __init__(
-        self, entries: Sequence[Allowance], listing: Listing, unclaimed: int | None
-    ) -> None:
-        self.entries, self._listing, self._unclaimed = entries, listing, unclaimed
+    def __init__(self, entries: Sequence[Allowance], listing: Listing) -> None:
+        self.entries, self._listing = entries, listing
 
     def remainders(self, models: Sequence[str], n_steps: int) -> list[str]:
         """Name the tests of `unequal` without the models that are allowed at some instruction.
@@ -114,6 +105,4 @@ class AllowList:
             for each in self.entries:
                 if each.covers(self._listing[step], model):
                     return each
-        if self._unclaimed is not None and max(probes).step > self._unclaimed:
-            return SECOND_CALL
         return None

@@ -1,5 +1,6 @@
 """Checks that a call is described rightly. A wrong description would pass any test."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ import numpy as np
 
 from ...emulation import generators
 from ...emulation.arguments import Argument
-from ...emulation.calls import Replay
+from ...emulation.calls import Replay, Values
 from ...emulation.leakage_traces import Fixed
 from ...emulation.lowering.decoding import number
 from ...emulation.machine import ALIGNMENT, Place
@@ -16,6 +17,8 @@ from ...emulation.replay.interpreter import STAYED
 from ...errors import InputError, Notice
 
 TRIAL = slice(0, 128)
+# These fill a register of up to so many bytes, though the emulator reads them in smaller pieces.
+VECTOR_LOADS, VECTOR_BYTES = ("vld1", "vldr", "vldm"), 16
 
 
 def check_call(replay: Replay, name: str, inputs: Sequence[Fixed]) -> list[Notice]:
@@ -42,17 +45,64 @@ def _entry(caveat: str) -> str:
     return f'`allow = [{{ caveat = "{caveat}", reason = "..." }}]`'
 
 
-def second_call(replay: Replay, calls: int | None) -> tuple[tuple[str, ...] | None, bool]:
-    """Return the secrets that a second call takes over, or None for no such call, and if it counts.
-
-    Where the function updates all its secrets in place, it is made to be called again. Where it
-    takes others too, such as a key, the caller has work to do in between, which is not known.
-    """
+def with_second_call(replay: Replay, calls: int | None, masks: bool) -> Replay | None:
+    """Return two calls in a row, if the spec asks for them or a secret is updated in place."""
     secrets = [each for each in replay.call.arguments if each.role == "secret"]
     kept = tuple(each.name for each in secrets if _is_written(replay, each))
     if calls == 1 or replay.call.until or not (kept or calls):
-        return None, False
-    return kept, calls == 2 or len(kept) == len(secrets)
+        return None
+    return Replay(replace(replay.call, kept=kept), replay.models, replay.seed, masks=masks)
+
+
+def undoes_key(once: Replay, twice: Replay, keys: Sequence[str]) -> bool:
+    """Whether one call adds a key to the state, and a second takes it off again.
+
+    The spec gives a key one value, so no caller would make that second call.
+    """
+    state = [each for each in once.call.arguments if each.varies]
+    if not keys or twice.call.kept != tuple(each.name for each in state):
+        return False
+    once, twice = once.varying(keys), twice.varying(keys)
+    values = once.random(TRIAL)
+    rekeyed = values | {name: values[name][::-1] for name in keys}
+
+    def after(replay: Replay, given: Values) -> np.ndarray:
+        return np.hstack(replay.run(given, TRIAL, slice(0, 0), outputs=state).outputs)
+
+    is_restored = (after(twice, values) == np.hstack([values[each.name] for each in state])).all()
+    return bool(is_restored and (after(once, values) != after(once, rekeyed)).any())
+
+
+def require_packed(replay: Replay, name: str) -> None:
+    """`packed` takes tests away, so each load must take all shares of a value or none."""
+    for secret in replay.call.arguments:
+        if secret.role == "secret" and secret.shares > 1 and _is_loaded_apart(replay, secret):
+            raise InputError(
+                f"the spec says `packed = true`, but {name} does not get the shares of "
+                f"{secret.name} in one word. Leave out `packed`, or check the layout."
+            )
+
+
+def _is_loaded_apart(replay: Replay, secret: Argument) -> bool:
+    if secret.by_value:
+        return True
+    recording, (start, size, _) = replay.recording, replay.place(secret)
+    loads, firsts = defaultdict[tuple[int, int], set[int]](set), dict[int, int]()
+    for step, address, length, write in recording.accesses:
+        if not write and -length < address - start < size:
+            offset = address - firsts.setdefault(step, address)
+            is_vector = recording.instruction(step).name.startswith(VECTOR_LOADS)
+            loads[step, offset // VECTOR_BYTES if is_vector else offset].update(
+                at // secret.width
+                for at in range(max(address - start, 0), min(address - start + length, size))
+            )
+    for slots in loads.values():
+        elements = (
+            at // secret.shares if secret.interleaved else at % secret.count for at in slots
+        )
+        if min(Counter(elements).values()) < secret.shares:
+            return True
+    return False
 
 
 def _is_written(replay: Replay, argument: Argument) -> bool:

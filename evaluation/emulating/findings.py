@@ -18,6 +18,7 @@ from . import wording
 from .causes import Causes
 from .claim import MIXED, TOO_FEW, UNCOVERED, Accepted, Claim
 from .culprits import Culprit, by_line
+from .panel import Panel
 from .spec import Caveat
 from .subjects import Subject
 from .timing import Branch
@@ -25,7 +26,6 @@ from .together import Together
 
 if TYPE_CHECKING:
     from ...analysis.figures import Plot
-    from .panel import Panel
 
 CAVEATS = (*get_args(Caveat), UNCOVERED, MIXED, TOO_FEW, "only_a_control")
 
@@ -45,7 +45,7 @@ class Emulation(Findings):
     culprits: tuple[Culprit, ...]
     causes: Causes
     accepted: tuple[Accepted, ...]
-    uncounted: tuple[Culprit, ...]  # They leak only in a second call that may not follow.
+    second_call_undoes: bool  # So it was not made; see `controls.undoes_key`.
     claim: Claim
     together: Together
     recording: Recording
@@ -140,8 +140,8 @@ class Emulation(Findings):
             f"The processor leaks {listed(self.models)}, and nothing else. A real one also "
             "has pipeline registers, caches and glitches, so a pass here does not replace "
             "measurements.",
-            "Secrets arrive freshly shared, all randomness is uniform, and registers and stack "
-            "hold nothing secret before the first call.",
+            "Secrets arrive freshly shared, a key too, in every call. All randomness is uniform, "
+            "and registers and stack hold nothing secret before the first call.",
             "Every instruction takes one sample. Time that depends on an address, an operand or "
             "a condition is not modelled; only branches are checked.",
             "A leak too faint for this many traces can escape, as can one that shows only for an "
@@ -182,7 +182,6 @@ class Emulation(Findings):
                 | {"culprits": [self._described(culprit) for culprit in each.culprits]}
                 for each in self.accepted
             ],
-            "uncounted": [self._described(each) for each in self.uncounted],
             "caveats": list(self.caveats),
             "gate": {
                 "passed": self.passed,
@@ -199,10 +198,8 @@ class Emulation(Findings):
         }
 
     @property
-    def panel(self) -> "Panel | None":
-        """The listing beside its t values."""
-        from .panel import Panel
-
+    def panel(self) -> Panel | None:
+        """The listing beside its scores."""
         return self.ttest and Panel(self.listing, self.ttest, self.culprits)
 
     def plots(self) -> dict[str, "Plot"]:

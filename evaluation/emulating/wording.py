@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...analysis.detection.caveats import listed
+from ...emulation.generators import has_body
 from .claim import MIXED, TOO_FEW, UNCOVERED
 
 if TYPE_CHECKING:
@@ -43,9 +44,7 @@ def headline(found: "Emulation") -> str:
     if found.caveats:
         return f"No pass: {listed(DOUBTS.get(code, code) for code in found.caveats)}"
     tested = [order for order in found.claim.orders if found.ttest and order in found.ttest.tested]
-    others = ["what is accepted"] * any(each.culprits for each in found.accepted)
-    others += ["a leak in a second call"] * bool(found.uncounted)
-    apart = f", apart from {listed(others)}" if others else ""
+    apart = ", apart from what is accepted" * any(each.culprits for each in found.accepted)
     return f"No leakage detected at {_orders(tested)}{apart}"
 
 
@@ -74,13 +73,6 @@ def answer(found: "Emulation") -> Iterator[str]:
     for allowance, culprits, _ in found.accepted:
         count = f" ({len(culprits):,} instruction{'s' * (len(culprits) > 1)})" * bool(culprits)
         yield f"Accepted: {allowance.name}{count}. {allowance.reason}"
-    if found.uncounted:
-        first, more = found.uncounted[0], len(found.uncounted) - 1
-        others = f", and {more:,} more instruction{'s' * (more > 1)}" * bool(more)
-        yield (
-            f"Not counted: a second call leaks at order {first.order}, at {first.entry}{others}. "
-            "The gate does not count that unless the spec says `calls = 2`."
-        )
 
 
 def _joins_shares(found: "Emulation") -> bool:
@@ -153,6 +145,18 @@ def coverage(found: "Emulation") -> Iterator[str]:
             "This code packs its shares in one word by design, so it is assumed that the bits of a "
             "word do not interact. Real cores can break that; --leakage coupling shows the effect."
         )
+    if found.second_call_undoes:
+        yield (
+            "A second call was not tested, as it would take the key off again. If one follows, "
+            "as with another key, write `calls = 2` in the spec."
+        )
+    call = found.subject.call
+    for each in call.stand_ins if found.subject.spec else ():
+        if not has_body(call.image, each):
+            yield (
+                f"{each.function} was not checked, as its body is missing or only a trap. All its "
+                "bits were taken as random."
+            )
     if found.subject.part:
         yield f"Only {found.subject.part} was run. The rest is untested."
 

@@ -27,8 +27,8 @@ from ...traces import TraceSet
 from ...traces.views import SampleSums, Selection
 from . import culprits
 from .causes import Causes
-from .claim import SECOND_CALL, Accepted, AllowList, Claim
-from .controls import check_call, second_call
+from .claim import Accepted, AllowList, Claim
+from .controls import check_call, require_packed, undoes_key, with_second_call
 from .culprits import Culprit, Trial
 from .findings import Emulation
 from .subjects import Subject, open_subject
@@ -110,24 +110,25 @@ def emulate(
     )
     claim, spec = Claim.of(subject.shares, asked), subject.spec
     replay, notices = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
-    unclaimed = None
+    is_undone = False
     if spec:
         usual = [each for each in subject.fixed_inputs(()).values() if each]
         notices += [*check_call(replay, subject.name, usual), *_untested_keys(subject, inputs)]
-        kept, counts = second_call(replay, spec.calls)
-        if kept is not None:
-            replay = Replay(replace(subject.call, kept=kept), models, seed, masks=masks)
-            unclaimed = None if counts else replay.recording.second_call
+        if spec.packed:
+            require_packed(replay, subject.name)
+        if both := with_second_call(replay, spec.calls, masks):
+            is_undone = not spec.calls and undoes_key(replay, both, subject.keys)
+            replay = replay if is_undone else both
     notices += claim.doubts(subject.call.arguments if spec else (), count)
     notices += [ONLY_A_CONTROL] * (not any(inputs.values())) + [SUMMED] * (sum > 1)
     listing = Listing(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
     )
-    allowed = AllowList(spec.allow if spec else (), listing, unclaimed)
+    allowed = AllowList(spec.allow if spec else (), listing)
     remainders = allowed.remainders(models, len(replay.recording.path))
     sets = _sets(subject, replay, remainders, inputs, count, noise, masks)
 
-    # The firmware is known to be packed. A spec only says so, and may still keep shares apart.
+    # The firmware keeps its shares packed. Other code may take them apart once they are loaded.
     most = 2 if subject.is_packed and not spec else 3
     order = min(claim.order, most) if together and masks else 1
     # Šidák's correction, once more, over all these tests.
@@ -179,8 +180,8 @@ def emulate(
         listing=listing,
         culprits=ranked,
         causes=Causes(sets, listing, explained if sum == 1 else ()),
-        accepted=tuple(each for each in accepted if each.allowance is not SECOND_CALL),
-        uncounted=next((each.culprits for each in accepted if each.allowance is SECOND_CALL), ()),
+        accepted=accepted,
+        second_call_undoes=is_undone,
         claim=claim,
         together=coverage,
         recording=replay.recording,
@@ -248,25 +249,18 @@ def _sorted_out(
     failing = {each.entry.address for each in standing if each.order <= claim.order}
     accepted, waived = [], {each.caveat for each in allowed.entries}
     warnings = [each for each in notices if each.code not in waived]
-    for allowance in (*allowed.entries, SECOND_CALL):
+    for allowance in allowed.entries:
         own = culprits.ranked(
             each
             for each, entry in judged
             if entry is allowance and each.order <= claim.order
             # What `unequal` shows there may be the leak that stands.
-            if each.entry.address not in failing
-            or not (allowance is SECOND_CALL or "unequal" in each.probes[0].model)
+            if each.entry.address not in failing or "unequal" not in each.probes[0].model
         )
         caveats = tuple(each for each in notices if each.code == allowance.caveat)
         if own or caveats:
             accepted.append(Accepted(allowance, own, caveats))
-        if allowance is SECOND_CALL and own:
-            message = (
-                f"If a second call follows at once, {own[0].entry} leaks at order {own[0].order}. "
-                "To fail on that, write `calls = 2` in the spec; if none follows, `calls = 1`."
-            )
-            warnings.append(Notice("second_call", message))
-        elif allowance is not SECOND_CALL and not (own or caveats):
+        else:
             message = f"The spec allows {allowance.name}, but nothing there needs it. Remove it."
             warnings.append(Notice("allow_unused", message))
     return standing, tuple(accepted), warnings

@@ -10,7 +10,6 @@ import pytest
 
 from leakgauge.analysis.detection import tuples
 from leakgauge.emulation import recording
-from leakgauge.evaluation import emulate
 from leakgauge.evaluation.emulating import together
 
 X, Y = '{ name = "x", role = "secret", shares = 2 }', '{ name = "y", role = "output", shares = 2 }'
@@ -21,6 +20,12 @@ WIPE = "ldr r3, [sp]; eor r12, r3, r3"
 
 def copy(share, register="r3"):
     return f"ldr {register}, [r1, #{4 * share}]; str {register}, [r0, #{4 * share}]; {WIPE}"
+
+
+def add_key(share, then="nop"):
+    """It leaves that share of the state in r2."""
+    word = f"[r0, #{4 * share}]"
+    return f"ldr r2, {word}; ldr r3, [r1, #{4 * share}]; eor r2, r3; {then}; str r2, {word}; {WIPE}"
 
 
 COPY, COPY_3 = f"{copy(0)}; {copy(1)}", f"{copy(0)}; {copy(1)}; {copy(2)}"
@@ -41,6 +46,8 @@ PROGRAMS = {
     "one_hot": f"{BYTES}; ldrb r2, [r1]; mov r4, #1; ror r4, r4, r2; {WIPE}; ldrb r5, [r1, #1]; "
     "ror r4, r4, r5",
     "one_word": f"{BYTES}; ldrh r2, [r1]",
+    "packed": "ldrh r3, [r1]; strh r3, [r0]",
+    "copy_both": "ldrd r2, r3, [r1]; strd r2, r3, [r0]",
     "two_bits": f"{BYTES}; ldrb r2, [r1]; and r2, #1; {WIPE}; ldrb r4, [r1, #1]; and r4, #1; "
     "orr r5, r2, r4, lsl #9",
     "key": f"{COPY}; ldr r4, [r2]; {WIPE}; ldr r4, [r2, #4]",
@@ -52,6 +59,8 @@ PROGRAMS = {
     "leaves_share": INVERT,
     "leaves_nothing": f"{INVERT}; mov r2, #0",
     "leaves_share_beside_key": f"{INVERT}; {WIPE}; ldr r4, [r1]; {WIPE}; ldr r5, [r1, #4]",
+    "adds_key": f"{add_key(0)}; mov r2, #0; {add_key(1)}",
+    "adds_key_and_rotates": f"{add_key(0, 'ror r2, #8')}; mov r2, #0; {add_key(1, 'ror r2, #8')}",
     "rotates_one": f"ldr r2, [r0]; ror r2, #1; str r2, [r0]; {WIPE}; ldr r4, [r0, #4]",
     "cut": f"{COPY}; .global middle; middle: nop",
     "no_output": f"ldr r2, [r0]; {WIPE}; ldr r4, [r0, #4]",
@@ -144,9 +153,18 @@ def test_each_default_model_finds_what_weight_does_not(function, sharing, needed
 
 
 def test_code_that_packs_its_shares_is_spared_the_meeting_of_bits(gate):
-    done = gate("one_word", arguments=(narrow(Y), narrow(X)), more="packed = true")
+    assert gate("packed", arguments=(narrow(Y), narrow(X))).status == 1
+    done = gate("packed", arguments=(narrow(Y), narrow(X)), more="packed = true")
     assert (done.status, done.json["gate"]["packed"]) == (0, True)
     assert "spread" not in done.json["leakage"]
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [("copy", (Y, X)), ("copy_both", (Y, X)), ("one_word", (narrow(Y), narrow(X)))],
+)
+def test_shares_that_are_loaded_apart_cannot_be_called_packed(function, arguments, gate):
+    gate(function, arguments=arguments, more="packed = true").refused("packed")
 
 
 def test_a_key_is_tested_alone(gate):
@@ -192,15 +210,20 @@ def test_a_share_that_is_left_for_the_second_call_is_found(gate):
     assert gate("leaves_nothing", arguments=[X]).status == 0
 
 
-def test_beside_a_key_the_second_call_counts_if_the_spec_says_so(gate):
-    run = "leaves_share_beside_key", "--leakage", "distance"
-    done = gate(*run, arguments=(X, KEY))
-    assert (done.status, [each["code"] for each in done.json["warnings"]]) == (0, ["second_call"])
-    assert (done.json["accepted"], len(done.json["uncounted"])) == ([], 1)
-    text = str(emulate("f.toml", count=3000, leakage="distance"))
-    assert "Not counted: a second call leaks" in text
-    assert "accepted" not in text.lower()
-    assert gate(*run, arguments=(X, KEY), more="calls = 2").status == 1
+@pytest.mark.parametrize(
+    ("function", "other", "more", "calls"),
+    [
+        ("leaves_share_beside_key", KEY, "", 2),
+        ("adds_key_and_rotates", KEY, "", 2),
+        ("adds_key", X.replace('"x"', '"k"'), "", 2),
+        ("adds_key", KEY, "calls = 2", 2),
+        ("adds_key", KEY, "", 1),
+    ],
+)
+def test_a_second_call_is_spared_only_if_it_takes_a_key_off(function, other, more, calls, gate):
+    done = gate(function, "--leakage", "distance", arguments=(X, other), more=more)
+    assert (done.status, done.json["gate"]["calls"]) == (calls - 1, calls)
+    assert ("`calls = 2`" in " ".join(done.json["gate"]["covered"])) == (calls == 1)
 
 
 @pytest.mark.parametrize(
@@ -232,6 +255,7 @@ def test_a_generator_must_give_all_the_bits_of_its_type(name, status, gate):
     done = gate(f"draws_{name}", "--leakage", "weight", more=more)
     assert (done.status, done.json["caveats"]) == (status, ["narrow_random"] * status)
     assert ("reads were random" in done.err and "`allow = " in done.err) == bool(status)
+    assert ("not checked" in " ".join(done.json["gate"]["covered"])) == (name == "trap")
 
 
 def test_a_culprit_has_its_model_its_values_and_its_callers(gate):

@@ -38,8 +38,6 @@ def test_a_flaw_that_takes_three_instructions_is_found(specs_of):
     settings = {"count": 20_000, "fixed": "zeros", "leakage": "weight,distance"}
     paths = [path for _, path in specs_of([sound, flawed])]
     good, bad = (emulate(path, **settings) for path in paths)
-    paths[1].write_text(f"packed = true\n{paths[1].read_text()}")
-    assert emulate(paths[1], **settings).failing
     assert (good.passed, good.together.order) == (True, 3)
     assert (bad.passed, bad.leak_order, len(bad.culprits[0].partners)) == (False, 3, 2)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ...traces import TraceSet
 from ...traces.progress import progress
 from ...traces.traceset import Column
@@ -16,7 +16,7 @@ from .aligned import QUALITY
 from .checks import labels_of, uneven_dropping
 
 INPUT_TRACE = "input_trace"
-MOST_NAMED, MOST_RECORDED = 10, 1000
+MOST_RECORDED = 1000
 
 
 class WellAligned(Subset):
@@ -48,17 +48,13 @@ class WellAligned(Subset):
         self.columns.setdefault(INPUT_TRACE, Column(np.dtype(np.int64)))
         count = len(source) - len(self)
         record = {"step": "drop", "min_quality": min_quality, "n_dropped": count}
-        notices = []
+        warnings = []
         if count:
-            named = ", ".join(map(str, earliest[:MOST_NAMED]))
-            more = f" and {count - MOST_NAMED:,} more" if count > MOST_NAMED else ""
-            message = (
-                f"{count:,} of {len(source):,} traces of {self.name} have a quality under "
-                f"{min_quality:g}, and are left out: {named}{more}. The quality depends on the "
-                "data, so dropping can hide a rare leak or lower a leak's order."
+            warnings.append(
+                notices.traces_dropped(self.name, count, len(source), min_quality, earliest)
             )
-            notices = [Notice("traces_dropped", message), *uneven_dropping(sizes[:2], lost[:2])]
-        add_record(self, record | {"dropped": earliest}, notices)
+            warnings += uneven_dropping(sizes[:2], lost[:2])
+        add_record(self, record | {"dropped": earliest}, warnings)
 
     def dropped(self) -> Iterator[int]:
         for number, block in enumerate(self._blocks):

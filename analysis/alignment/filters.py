@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ...traces import Scale, TraceSet
 from ...traces.views.history import add_record
 from ...traces.views.processed import Columns, Processed
@@ -19,11 +19,6 @@ Transform = Callable[[np.ndarray], np.ndarray]
 BUTTERWORTH_ORDER = 4
 # In cycles a sample. Far below the lowest edge, rounding ruins the filter.
 LOWEST_EDGE, NYQUIST = 1e-7, 0.5
-FILTERED = Notice(
-    "filtered",
-    "These traces were filtered. A leak in what a filter removed is not tested, and a leak that "
-    "it kept can spread to other samples.",
-)
 
 
 @dataclass(frozen=True)
@@ -196,7 +191,7 @@ class Filtered(Processed):
         self._transform, self.scale = step.prepare(source.scale, source.n_samples)
         self.dtype = np.promote_types(source.dtype, np.float32)
         # The absolute value has a warning of its own.
-        add_record(self, step.record(), [] if isinstance(step, Absolute) else [FILTERED])
+        add_record(self, step.record(), [] if isinstance(step, Absolute) else [notices.filtered()])
 
     def _process(self, samples: np.ndarray) -> tuple[np.ndarray, Columns]:
         def work(block: np.ndarray) -> tuple[np.ndarray]:

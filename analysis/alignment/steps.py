@@ -8,7 +8,7 @@ from typing import Any, ClassVar, get_args
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ...traces import Scale, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
 from ...traces.traceset import length
@@ -69,8 +69,7 @@ class Alignment(ABC):
             record["guide"] = [each.record() for each in self.guide]
         add_record(view, record, list(review(view, radius, may_warp=isinstance(self, Elastic))))
         if (taken := sorted(set(view.made) & set(traces.columns))) and not alignments(traces):
-            message = f"Alignment replaces the column {' and '.join(taken)} of {traces.name}."
-            view.warn(Notice("column_replaced", message))
+            view.warn(notices.column_replaced(traces.name, taken))
         return view if self.min_quality is None else WellAligned(view, float(self.min_quality))
 
     @abstractmethod

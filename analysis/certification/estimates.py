@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import Notice, notices
 from ..information.snr_result import LEAST_FOR_OWN_VARIANCE
 from ..models.model import Model
 from ..models.pearson import PearsonTemplates
@@ -98,47 +98,21 @@ class InformationResult:
 
     def _about_sample(self) -> list[Notice]:
         if self.choice and self.choice.moment is None:
-            message = (
-                f"No sample stands out in the {self.choice.n_traces:,} traces that chose one, so "
-                f"sample {self.sample} may be noise while another leaks. Take more traces, or "
-                "name the sample with --samples."
-            )
-            return [Notice("no_sample_stands_out", message)]
+            return [notices.no_sample_stands_out(self.sample, self.choice.n_traces)]
         if self.choice and self.choice.unseen:
-            moment, sample = self.choice.unseen
-            message = (
-                f"The classes differ most in moment {moment}, at sample {sample}. Gaussian "
-                "templates cannot see that, so their PI and HI understate the leak. Use "
-                "--pi-family histogram or mixture."
-            )
-            return [Notice("family_is_blind", message)]
+            return [notices.family_is_blind(*self.choice.unseen)]
         return []
 
     def _about_fit(self) -> list[Notice]:
-        notices, last, counts = [], self.convergence[-1], self.counts
+        warnings, last, counts = [], self.convergence[-1], self.counts
         if last.outside:
-            message = (
-                f"{last.outside:,} of {counts.sum():,} held-out traces lie outside the support "
-                f"fitted to their class, so the PI is minus infinity. The others give "
-                f"{last.pi_inside:.3g} bits, which is no bound."
-            )
-            notices.append(Notice("outside_support", message))
+            warnings.append(notices.outside_support(last.outside, counts.sum(), last.pi_inside))
         elif last.pi_interval[1] < last.hi_interval[0]:
-            message = (
-                "The PI is well under the HI: the model is short of traces, or wrong. The HI of "
-                "a model that is short of traces is mostly its own noise."
-            )
-            notices.append(Notice("not_converged", message))
+            warnings.append(notices.not_converged())
         least = LEAST_TRACES if self.family == "pearson" else LEAST_FOR_OWN_VARIANCE
-        if small := int(np.sum(counts < least)):
-            message = (
-                f"{small} of {len(counts)} classes have under {least} traces for the PI and HI. "
-                f"{np.sum(counts == 0)} of them are empty, and left out"
-            )
-            rest = {"gaussian": "the pooled variance", "pearson": "a Gaussian template"}
-            message += f"; any others get {rest[self.family]}." if self.family in rest else "."
-            notices.append(Notice("small_profiling_classes", message))
-        return notices
+        if counts.min() < least:
+            warnings.append(notices.small_profiling_classes(counts.tolist(), least, self.family))
+        return warnings
 
     def headline(self) -> str:
         pi = "minus infinity" if self.outside else f"{self.pi:.3g} bits"

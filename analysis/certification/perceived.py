@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
@@ -71,12 +71,9 @@ def information(
     ((convergence, subject),) = run(usable, [Scoring(parsed, profiles, deal)])
     last = profiles[-1]
     if last.coarse:
-        message = (
-            f"A few far-off traces widen the bins at {subject.axis.describe(0)} until they blur "
-            "the rest, so the PI and HI understate the leak. Find them with `plot`, and leave "
-            "them out with --traces."
+        subject = subject.warned(
+            [notices.coarse_bins(subject.axis.describe(0), of_information=True)]
         )
-        subject = subject.warned([Notice("coarse_bins", message)])
     return InformationResult(
         family, str(parsed), convergence, choice, frozen(last.counts), last.whole, subject
     )

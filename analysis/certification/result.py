@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import Notice, notices
+from ...errors.wording import plural
 from ..models.pearson import Pearson
 from ..results import Subject, save_arrays
 from .moment_tests import LEAST_TRACES
@@ -105,44 +106,24 @@ class CertifyResult:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        notices, counts = list(self.subject.warnings), self.counts
-        small, empty = (int(np.sum(counts < least)) for least in (LEAST_TRACES, 1))
-        if small:
-            message = (
-                f"{small} of {len(counts)} classes have under {LEAST_TRACES} traces, and are not "
-                f"certified. {empty} of them are empty."
-            )
-            if left_out := counts[counts < LEAST_TRACES].sum():
-                message += f" That leaves out {left_out:,} of the {counts.sum():,} traces."
-            notices.append(Notice("classes_not_certified", message))
+        warnings, counts = list(self.subject.warnings), self.counts
+        if small := int(np.sum(counts < LEAST_TRACES)):
+            warnings.append(notices.classes_not_certified(counts.tolist(), LEAST_TRACES))
         shaped = (len(counts) - small) * self.log_p.shape[2]
         if constant := shaped - self.moments[-1].tests:
-            message = (
-                f"In {constant:,} of {shaped:,} cases a class is constant at a sample. It has no "
-                "density there, and is not tested."
-            )
-            notices.append(Notice("constant_classes", message))
+            warnings.append(notices.constant_classes(constant, shaped))
         if self.moments[0].tests < self.moments[-1].tests:
-            message = (
-                "Some classes lie within one fold, so their fitted moments are not "
-                "cross-validated. Interleave the classes in the capture, or give more --folds."
-            )
-            notices.append(Notice("class_in_one_fold", message))
+            warnings.append(notices.class_in_one_fold())
         if any(moment <= FITTED[self.family] for moment in self.rejected_moments):
-            message = (
-                "A moment that the model fits differs from one stretch of the traces to another: "
-                "the bench drifted or changed. No family mends that; look with `plot`, and "
-                "choose a steady stretch with --traces."
-            )
-            notices.append(Notice("drift", message))
-        return tuple(notices)
+            warnings.append(notices.drift(self.subject.name, "moment"))
+        return tuple(warnings)
 
     def headline(self) -> str:
         model = f"The {self.family.title()} model of {self.variable}"
         traces, rejected = f"{self.counts.sum():,} traces", self.rejected_moments
         if rejected:
             listed = ", ".join(map(str, rejected))
-            return f"{model} is rejected at moment{'s' * (len(rejected) > 1)} {listed} in {traces}."
+            return f"{model} is rejected at {plural('moment', len(rejected))} {listed} in {traces}."
         if self.verdict == "inconclusive":
             return f"{model} cannot be certified: too little could be tested in {traces}."
         return f"{model} is not rejected in {traces}. That is not proof that it is right."

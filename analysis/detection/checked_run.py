@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...errors import notices
 from ...traces import TraceSet
 from ..health import HealthChecks
 from ..runner import run
@@ -37,15 +38,15 @@ def run_checked(
         return found if further else [*found, None]
 
     result, health, unfilled, scores = run_once(traces, extra=False)
-    notices = list(unfilled.notices(traces.name))
-    if notices:
+    warnings = list(unfilled.notices(traces.name))
+    if warnings:
         traces = unfilled.removed_from(traces)
         result, health, _, scores = run_once(traces, extra=True)
-    if family and scores and scores.can_be_steadied and "drift" in health.faults:
+    if family and scores and scores.can_be_steadied and notices.drift.code in health.faults:
         (scores,) = run(traces, [family.against_drift()], extra=True)
     interleaved = family.is_interleaved if family else Schedule.of(traces) is None
-    faults = Faults(interleaved, health.copies, blanks_left_out=bool(notices))
-    return replace(result.warned([*notices, *health.warnings]), faults=faults), scores
+    faults = Faults(interleaved, health.copies, blanks_left_out=bool(warnings))
+    return replace(result.warned([*warnings, *health.warnings]), faults=faults), scores
 
 
 def run_single(traces: TraceSet, test: Statistic[Single], excluded: tuple[range, ...]) -> Single:

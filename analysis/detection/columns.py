@@ -9,7 +9,7 @@ from numbers import Integral
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import buffers
 from ...traces.threads import in_threads, thread_count
 from ...traces.traceset import SampleAxis
@@ -87,16 +87,16 @@ class Columns:
 
     @property
     def warnings(self) -> list[Notice]:
-        notices = [each for width in self.widths for each in short_sum(self.axis, width)]
+        warnings = [each for width in self.widths for each in short_sum(self.axis, width)]
         for span in self.asked:
             if span.stop <= self.axis.start or span.start >= self.axis.stop:
-                message = (
-                    f"--exclude {span.start}:{span.stop if span.stop < END else ''} lies outside "
-                    f"the samples tested, {self.axis.start}:{self.axis.stop}. It counts from the "
-                    "start of the input, not of --samples."
+                stop = span.stop if span.stop < END else None
+                warnings.append(
+                    notices.exclusion_unused(
+                        span.start, stop, range(self.axis.start, self.axis.stop)
+                    )
                 )
-                notices.append(Notice("exclusion_unused", message))
-        return notices
+        return warnings
 
     @cached_property
     def kept(self) -> np.ndarray:

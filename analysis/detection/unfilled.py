@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
+from ...errors.wording import first_few
 from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels, is_two_sets, labelled_indices
 from ...traces.views.subset import Subset
-from ..passes.blanks import BLANK_TRACES, LEAST_BLANK_SAMPLES
+from ..passes.blanks import LEAST_BLANK_SAMPLES
 from ..results import Subject
 from ..statistic import Curves, State, Statistic
 
@@ -46,14 +47,10 @@ class Unfilled:
         if len(self.runs):
             spans = [
                 f"{run[FIRST]}-{run[LAST]}" + f" of group {int(not run[IN_GROUP])}" * self.separate
-                for run in self.runs[:RUNS_NAMED]
+                for run in self.runs
             ]
-            more = f" and {len(self.runs) - RUNS_NAMED:,} more runs" * (len(self.runs) > RUNS_NAMED)
-            yield Notice(
-                BLANK_TRACES,
-                f"{self.runs[:, IN_GROUP:].sum():,} traces of {name} are flat, as if never "
-                f"captured, and were left out: {', '.join(spans)}{more}.",
-            )
+            named = first_few(spans, RUNS_NAMED) + " runs" * (len(spans) > RUNS_NAMED)
+            yield notices.blank_traces(name, self.runs[:, IN_GROUP:].sum(), left_out=named)
 
 
 class UnfilledRuns(Statistic[Unfilled]):

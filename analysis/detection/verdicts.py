@@ -9,23 +9,15 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ...errors import Notice
-from ...traces.inputs.unfinished import UNFINISHED
+from ...errors import Notice, notices
+from ...errors.wording import listed
 from ..results import Subject
-from .caveats import caveats_of, listed
 
 Verdict = Literal["leak", "not_detected", "inconclusive"]
 Explanation = Literal["drift_explains", "duplicates_explain"]
 
 # With fewer traces in a group, finding nothing means nothing.
 LEAST_TRACES = 100
-# Why any of the tests can be inconclusive. Each is also the code of a warning.
-DOUBTS: dict[str | None, str] = {
-    "drift_explains": "drift between the groups can explain the difference",
-    "duplicates_explain": "copies among the traces can explain the difference",
-    UNFINISHED: "the campaign is unfinished",
-    "few_traces": "too few traces",
-}
 
 
 @dataclass(frozen=True)
@@ -50,17 +42,12 @@ class Faults:
     def remedies(
         self, reasons: Collection[str | None], *, differ_in_mean: bool
     ) -> Iterator[Notice]:
-        interleave = "To be sure, capture with each trace's group drawn at random."
         if "drift_explains" in reasons:
-            message = "The groups are not interleaved, and the traces drift within them."
-            yield Notice("drift_explains", f"{message} {interleave}")
+            yield notices.drift_explains()
         elif differ_in_mean and not self.interleaved:
-            message = (
-                "If the groups were not interleaved, a change of the bench can fake this leak."
-            )
-            yield Notice("not_interleaved", f"{message} {interleave}")
+            yield notices.not_interleaved()
         if "duplicates_explain" in reasons:
-            yield Notice("duplicates_explain", "Leave out the copies, and test again.")
+            yield notices.duplicates_explain()
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +62,7 @@ class Detection:
         own, said = list(self._remedies()), {notice.code for notice in self.subject.warnings}
         # Even beside a leak, the other orders and places are in doubt.
         if (fewest := min(self.n_traces)) < LEAST_TRACES:
-            message = (
-                f"One group has only {fewest} traces. Take at least {LEAST_TRACES} of each, and "
-                "many thousands for a faint leak or a higher order."
-            )
-            own.append(Notice("few_traces", message))
+            own.append(notices.few_traces(fewest, LEAST_TRACES))
         return (*self.subject.warnings, *(each for each in own if each.code not in said))
 
     def _remedies(self) -> Iterable[Notice]:
@@ -88,8 +71,8 @@ class Detection:
     @property
     def caveats(self) -> tuple[str, ...]:
         """The codes of the warnings that put a pass in doubt."""
-        covered = (*self._covered, *["blank_traces"] * self.faults.blanks_left_out)
-        return tuple(code for code in caveats_of(self.warnings) if code not in covered)
+        covered = (*self._covered, *[notices.blank_traces.code] * self.faults.blanks_left_out)
+        return tuple(code for code in notices.caveats_of(self.warnings) if code not in covered)
 
     @property
     def _covered(self) -> tuple[str, ...]:
@@ -98,7 +81,7 @@ class Detection:
 
     @property
     def is_unfinished(self) -> bool:
-        return any(notice.code == UNFINISHED for notice in self.subject.warnings)
+        return bool(notices.unfinished_campaign.among(self.subject.warnings))
 
     def warned(self, notices: Iterable[Notice]) -> Self:
         """Return this result with further warnings of its traces."""
@@ -123,8 +106,8 @@ class SingleTest(Detection, ABC):
             factors = self.faults.factors(self.drift).items()
             return next((reason for reason, factor in factors if not self._crosses(factor)), None)
         if self.is_unfinished:
-            return UNFINISHED
-        return "few_traces" if min(self.n_traces) < LEAST_TRACES else None
+            return notices.unfinished_campaign.code
+        return notices.few_traces.code if min(self.n_traces) < LEAST_TRACES else None
 
     @property
     def leak(self) -> bool:

@@ -7,12 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.groups import count_groups, group_labels, is_two_sets
 from ...traces.inputs.opening import TraceSource
 from ...traces.views.basic import Selection
-from ..passes.blanks import BLANK_TRACES
 from ..results import Subject
 from ..runner import run
 from ..statistic import Curves, State, Statistic, restored, state_of
@@ -126,7 +125,7 @@ class HealthChecks(Statistic[HealthResult]):
         return {"surveys": np.array([self._survey], object)}
 
     def conclude(self, curves: Curves, subject: Subject) -> HealthResult:
-        found = {each.code: each for each in subject.warnings if each.code == BLANK_TRACES}
+        found = {each.code: each for each in notices.blank_traces.among(subject.warnings)}
         first = 0
         for survey in curves["surveys"]:
             evidence = Evidence(
@@ -139,20 +138,16 @@ class HealthChecks(Statistic[HealthResult]):
             first += survey.n_samples
         n_traces = int(curves["surveys"][0].counts.sum())
         warnings = subject.warned(found.values()).warnings
-        copies = curves["surveys"][0].copies() if "duplicates" in found else 1.0
+        copies = curves["surveys"][0].copies() if notices.duplicates.code in found else 1.0
         return HealthResult(n_traces, tuple(found), warnings, self._grouped, copies)
 
 
 def _findings(evidence: Evidence) -> Iterator[Notice]:
     if evidence.identical:
-        yield Notice(
-            "no_signal",
-            f"All traces of {evidence.subject.name} that were looked at are identical. Check the "
-            "probe, the scope's channel and range, and the window of samples.",
-        )
+        yield notices.no_signal(evidence.subject.name)
         return
     checks = [strays.outliers, strays.duplicates, groups.drift, waveforms.clipping]
-    if any(notice.code == BLANK_TRACES for notice in evidence.subject.warnings):
+    if notices.blank_traces.among(evidence.subject.warnings):
         checks = []  # They would all report those traces again.
     for check in (*checks, waveforms.misaligned, groups.group_offset, groups.not_interleaved):
         yield from check(evidence)

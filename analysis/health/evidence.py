@@ -77,7 +77,3 @@ def _listed(indices: Iterable[int]) -> str:
     words = [f"{each[0]}-{each[-1]}" if len(each) > 1 else f"{each[0]}" for each in ranges]
     more = sum(map(len, ranges[RANGES_NAMED:]))
     return ", ".join(words[:RANGES_NAMED]) + (f" and {more:,} more" if more else "")
-
-
-def counted(count: int, noun: str = "trace") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import special
 
-from ...errors import Notice
+from ...errors import Notice, notices
 from ...traces.traceset import USUAL_GROUPS
 from ..results import Subject
 from .evidence import Evidence
@@ -24,16 +24,9 @@ LEAST_OFFSET_SAMPLES = 4
 
 def unbalanced(counts: Sequence[int], subject: Subject) -> Iterator[Notice]:
     fewest, most = sorted(counts)
-    remedy = "Confirm the result on groups of about equal size."
-    if subject.group_names != USUAL_GROUPS:
-        remedy = "Split by a bit, as in --groups sbox:3/bit:0, or two values: sbox:3=0x00,0xff."
     # A fair coin makes tiny groups unequal.
     if fewest and most > MOST_IMBALANCE * fewest and most - fewest > 4 * math.sqrt(most + fewest):
-        yield Notice(
-            "unbalanced",
-            f"With groups of {fewest:,} and {most:,} traces, skewed noise or samples that seldom "
-            "change can raise a false alarm, and the smaller group limits what is found. " + remedy,
-        )
+        yield notices.unbalanced(fewest, most, specific=subject.group_names != USUAL_GROUPS)
 
 
 def not_interleaved(evidence: Evidence) -> Iterator[Notice]:
@@ -43,23 +36,13 @@ def not_interleaved(evidence: Evidence) -> Iterator[Notice]:
         return
     expected, switches = 2 * n0 * n1 / total, evidence.survey.n_switches
     deviation = math.sqrt(max(0, expected * (expected - 1)) / (total - 1))
+    name, specific = evidence.subject.name, evidence.subject.group_names != USUAL_GROUPS
     if switches < min(expected / 2, expected - 5 * deviation) and expected > 8:
-        seen = (
-            f"the group changes {'once' if switches == 1 else f'{switches:,} times'} in "
-            f"{total:,} traces, where a random order gives about {expected:,.0f}"
-        )
+        yield notices.not_interleaved(name, specific=specific, switches=(switches, total, expected))
     elif min(map(len, evidence.drawn_groups)) >= 100 and (
         change := _change(evidence.drawn, groups_of(evidence.drawn).astype(float))
     ):
-        seen = f"the share of group 1 changes by {change[0]:.0%} between {change[1]}"
-    else:
-        return
-    drawn = "group" if evidence.subject.group_names == USUAL_GROUPS else "input"
-    yield Notice(
-        "not_interleaved",
-        f"The groups of {evidence.subject.name} are not interleaved: {seen}. Any drift of the "
-        f"bench then looks like a leak. Capture again, drawing each trace's {drawn} at random.",
-    )
+        yield notices.not_interleaved(name, specific=specific, change=change)
 
 
 def drift(evidence: Evidence) -> Iterator[Notice]:
@@ -73,22 +56,14 @@ def drift(evidence: Evidence) -> Iterator[Notice]:
             continue
         # Neighbours share their drift, so their difference is noise.
         noise = math.sqrt(np.median((np.diff(lines, axis=0) ** 2).mean(axis=1)) / 2)
+        name, of_group = evidence.subject.name, f" of group {group}" * evidence.separate
         if level and level[0] > LEAST_DRIFT * noise:
             size = f"{level[0] / noise:.1f} times a sample's noise" if noise else f"{level[0]:g}"
-            seen = f"level moves by {size} between {level[1]}"
-            remedy = "Let the bench settle, filter with a `band-pass` step that has only `low`, or"
-        elif span and span[0] > LEAST_GAIN_DRIFT * (usual := records[:, SPAN].mean()):
-            seen = f"amplitude changes by {span[0] / usual:.0%} between {span[1]}"
-            remedy = "Check the probe and the amplifier, or"
-        else:
-            continue
-        yield Notice(
-            "drift",
-            f"The traces of {evidence.subject.name} drift: their {seen}"
-            f"{f' of group {group}' * evidence.separate}. That adds noise, and looks like a leak "
-            f"unless the groups are interleaved. {remedy} test a steady part with --traces A:B.",
-        )
-        return
+            yield notices.drift(name, "level", size, level[1] + of_group)
+            return
+        if span and span[0] > LEAST_GAIN_DRIFT * (usual := records[:, SPAN].mean()):
+            yield notices.drift(name, "amplitude", f"{span[0] / usual:.0%}", span[1] + of_group)
+            return
 
 
 def _change(records: np.ndarray, values: np.ndarray) -> tuple[float, str] | None:
@@ -134,10 +109,4 @@ def group_offset(evidence: Evidence) -> Iterator[Notice]:
     # So does one that changes sign; and a group without any noise met no set-up.
     steady = (apart > -4 * unsure).all() and np.all(variances)
     if alike and steady and (np.abs([first, head]) > needed).all():
-        yield Notice(
-            "group_offset",
-            f"The groups of {evidence.subject.name} differ from the first sample on: group 1 lies "
-            f"{abs(head):.3g} {'above' if head > 0 else 'below'} group 0 there. The set-up, not "
-            "the cipher, may be the cause. Prepare and send both groups' inputs in the same way, "
-            "interleave them, and record some samples before the cipher starts.",
-        )
+        yield notices.group_offset(evidence.subject.name, head)

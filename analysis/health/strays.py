@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from ...errors import Advice, Notice
+from ...errors import Notice, notices
 from ...traces.views.skipping import ranges_of, written
-from .evidence import Evidence, counted
+from .evidence import Evidence
 from .scan import HASH, KEY, LEVEL, RANGE, SPAN
 
 LEAST_TRACES = 20
@@ -36,17 +36,13 @@ def outliers(evidence: Evidence) -> Iterator[Notice]:
                 found.append(each[:, KEY][sign * each[:, field] < fence])
     if not len(keys := np.unique(np.concatenate(found)).astype(np.int64)):
         return
-    text = (
-        f"{'' if complete else 'At least '}{counted(len(keys))} of {evidence.subject.name} "
-        f"{'lie' if len(keys) > 1 else 'lies'} far from the rest: {evidence.named(keys)}. "
-    )
+    facts = evidence.subject.name, len(keys), evidence.named(keys)
     group, shares = int(keys[0] % 2), evidence.survey.counts / evidence.n_traces
     if not evidence.separate and (keys % 2 == group).all() and shares[group] ** len(keys) < 1e-4:
-        text += f"All are in group {group}, so they may be a rare leak: find their cause first."
-        yield Notice("outliers", text)
+        yield notices.outliers(*facts, complete=complete, all_in_group=group)
     else:
-        text += "Even a few such traces can hide a leak, most of all above order 1."
-        yield _leave_out("outliers", text, evidence, keys // 2, settling=True)
+        flags = _leaving_out(evidence, keys // 2, settling=True)
+        yield notices.outliers(*facts, complete=complete, flags=flags)
 
 
 def _fence(ordered: np.ndarray, n_traces: int, slack: float) -> float:
@@ -79,10 +75,10 @@ def _fence(ordered: np.ndarray, n_traces: int, slack: float) -> float:
     return fence
 
 
-def _leave_out(
-    code: str, text: str, evidence: Evidence, indices: np.ndarray, *, settling: bool = False
-) -> Notice:
-    """End a message with the flags that leave traces out."""
+def _leaving_out(
+    evidence: Evidence, indices: np.ndarray, *, settling: bool = False
+) -> dict[str, str] | None:
+    """Return the flags that leave traces out, unless those are too many."""
     indices, flags = np.unique(indices), {}
     first = int(evidence.survey.ends[0, 0]) // 2
     reach = np.maximum(4 * np.arange(1, len(indices) + 1), min(100, evidence.n_traces // 50))
@@ -94,11 +90,10 @@ def _leave_out(
         if start - first < evidence.survey.counts.max() // 2:
             flags["--traces"], indices = f"{start}:", indices[indices >= start]
     if len(ranges := ranges_of(indices)) > MOST_SKIPPED_RANGES:
-        return Notice(code, f"{text} They are too many to skip: mend the bench and capture again.")
+        return None
     if ranges:
         flags["--skip"] = written(ranges)
-    words = " ".join(f"{flag} {value}" for flag, value in flags.items())
-    return Advice(code, f"{text} Use {words} to leave them out.", flags)
+    return flags
 
 
 def duplicates(evidence: Evidence) -> Iterator[Notice]:
@@ -113,7 +108,7 @@ def duplicates(evidence: Evidence) -> Iterator[Notice]:
     copies, originals = keys[again + 1], keys[again]
     # Where traces take few values, few of those values occur only once.
     sizes = np.unique(hashes, return_counts=True)[1]
-    noisy = 2 * np.count_nonzero(sizes == 1) > len(sizes) and _too_noisy_to_agree(evidence)
+    noisy = 2 * int(np.count_nonzero(sizes == 1)) > len(sizes) and _too_noisy_to_agree(evidence)
     if not noisy:
         at_one_distance = _at_one_distance(copies // 2 - originals // 2, evidence)
         copies, originals = copies[at_one_distance], originals[at_one_distance]
@@ -125,22 +120,13 @@ def duplicates(evidence: Evidence) -> Iterator[Notice]:
     keys = np.union1d(copies, repeats)
     complete = not (far.any() and share < 1) and len(repeats) == stuck * survey.n_repeats
     count = len(keys) if complete else round(far.sum() / share) + bool(stuck) * survey.n_repeats
-    example = f"{evidence.named(keys[:1])} repeats the one before"
+    copy, original = evidence.named(keys[:1]), None
     if len(copies):
         one = copies.argmin()
-        example = "{} is a copy of {}".format(
-            *(evidence.named(each[one : one + 1]) for each in (copies, originals))
-        )
-    text = (
-        f"{'' if complete and noisy else 'About '}{counted(count)} of {evidence.subject.name} "
-        f"{'repeat earlier ones' if count > 1 else 'repeats an earlier one'}: trace {example}. "
-        "Copies can invent a leak, or carry the wrong label. Check that no file is given twice, "
-        "and that the scope is armed anew for each trace."
-    )
-    yield (
-        _leave_out("duplicates", text, evidence, keys // 2)
-        if complete
-        else Notice("duplicates", text)
+        copy, original = (evidence.named(each[one : one + 1]) for each in (copies, originals))
+    name, flags = evidence.subject.name, _leaving_out(evidence, keys // 2) if complete else None
+    yield notices.duplicates(
+        name, count, copy, original, complete=complete, noisy=noisy, flags=flags
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import Notice, notices
 from .evidence import Evidence
 from .hum import without_hum
 from .survey import STRETCH
@@ -24,15 +24,9 @@ def clipping(evidence: Evidence) -> Iterator[Notice]:
         if evidence.emulated or np.count_nonzero(hits) < LEAST_CLIPPED:
             continue
         if _piles_up(evidence.trace_groups, rail) or _is_held(traces, hits.all(axis=0)):
-            counts = hits.sum(axis=0)
-            yield Notice(
-                "clipping",
-                f"The traces of {evidence.subject.name} are clipped at their {end} value, "
-                f"{rail:g}: {100 * hits.mean():.2g}% of the samples looked at, and "
-                f"{counts.max() / len(traces):.0%} at {evidence.place(int(counts.argmax()))}. "
-                "Clipping hides leaks, and can move one to a lower order. Widen the scope's range "
-                "or change its offset, and capture again.",
-            )
+            counts, name = hits.sum(axis=0), evidence.subject.name
+            worst, place = counts.max() / len(traces), evidence.place(int(counts.argmax()))
+            yield notices.clipping(name, end, rail, share=hits.mean(), worst=worst, place=place)
             return
 
 
@@ -102,14 +96,8 @@ def misaligned(evidence: Evidence) -> Iterator[Notice]:
         shifts = np.concatenate([_shifts(piece) for piece in pieces])
         moved = np.sort(np.abs(shifts[shifts != 0])) * evidence.subject.axis.step
         if len(shifts) >= LEAST_PAIRS and len(moved) >= max(4, len(shifts) / 4):
-            yield Notice(
-                "misaligned",
-                f"The traces of {evidence.subject.name} are misaligned: {len(moved)} of "
-                f"{len(shifts)} pairs that were compared match far better once shifted, half of "
-                f"them by {moved[len(moved) // 2]} samples or more. That smears a leak, and can "
-                "hide it. Align them with `leakgauge align`, and test its output. If static "
-                "alignment has left this, the clock may drift: try the elastic method.",
-            )
+            median = moved[len(moved) // 2]
+            yield notices.misaligned(evidence.subject.name, len(moved), len(shifts), median)
             return
 
 

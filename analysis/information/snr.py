@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
 from ...traces.threads import in_threads
@@ -140,12 +140,8 @@ class Snr(MomentStatistic[SnrResult]):
                 "inputs, more traces, or a model with fewer classes."
             )
         if not fit.all():
-            names = ", ".join(each.label for each in compress(singles, ~fit))
-            message = (
-                f"No SNR was measured for {names}: a byte needs two or more values, with several "
-                "traces each."
-            )
-            subject = subject.warned([Notice("bytes_left_out", message)])
+            labels = (each.label for each in compress(singles, ~fit))
+            subject = subject.warned([notices.bytes_left_out(labels)])
         n_tests = int(fit.sum()) * curves["snr"].shape[1]
         results = []
         for byte in np.flatnonzero(fit):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import Notice, notices
 from ..models.templates import Templates
 from ..results import Subject, json_number, save_arrays
 
@@ -75,21 +75,12 @@ class SnrResult:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        notices = list(self.subject.warnings)
+        warnings = list(self.subject.warnings)
         if not self.significant:
-            message = (
-                f"Noise alone could give an SNR of {self.snr:.3g}. Take more traces with the "
-                "masks off, and check the variable, the key and the probe."
-            )
-            notices.append(Notice("snr_not_significant", message))
-        empty, small = (int(np.sum(self.counts < least)) for least in (1, LEAST_FOR_OWN_VARIANCE))
-        if small:
-            message = (
-                f"{small} of {len(self.counts)} classes have under {LEAST_FOR_OWN_VARIANCE} "
-                f"traces. {empty} of them are empty; the HI gives any others the pooled variance."
-            )
-            notices.append(Notice("small_classes", message))
-        return tuple(notices)
+            warnings.append(notices.snr_not_significant(self.snr))
+        if self.counts.min() < LEAST_FOR_OWN_VARIANCE:
+            warnings.append(notices.small_classes(self.counts.tolist(), LEAST_FOR_OWN_VARIANCE))
+        return tuple(warnings)
 
     def __str__(self) -> str:
         lines = [

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.groups import count_groups, group_labels
 from ...traces.inputs.opening import TraceSource
@@ -50,7 +50,7 @@ def overview(traces: TraceSource) -> Overview:
     try:
         grouped = "group" in traces.columns and all(count_groups(traces))
     except InputError as error:
-        warnings = (Notice("groups_not_shown", f"The groups are not shown: {error}"),)
+        warnings = (notices.groups_not_shown(error),)
     (curves,) = run(traces, [_MeanAndSpread(grouped=grouped)])
     rows = max(1, min(SPECTRUM_TRACES, SPECTRUM_SAMPLES // traces.n_samples))
     return Overview(

@@ -2,10 +2,9 @@
 
 from bisect import bisect_left
 
-from ...errors import Advice, Notice
+from ...errors import Notice, notices
 from ...traces import TraceSet
 
-BLANK_TRACES = "blank_traces"
 # A shorter trace may be all zeros by chance.
 LEAST_BLANK_SAMPLES = 8
 # Under coarse noise a longer one may be too, but hardly this many in a row.
@@ -25,8 +24,4 @@ def unfilled_end(traces: TraceSet) -> list[Notice]:
     if len(rows[first:]) < RUN and any(map(is_blank, rows[:first][-RUN:])):
         return []
     index = traces.read(slice(first, first + 1), slice(0), columns=()).indices[0]
-    message = (
-        f"The last {len(traces) - first:,} traces of {traces.name} are all zeros, as if never "
-        f"captured, and can hide a leak. Use --traces :{index} to leave them out."
-    )
-    return [Advice(BLANK_TRACES, message, {"--traces": f":{index}"})]
+    return [notices.blank_traces(traces.name, len(traces) - first, first=index)]

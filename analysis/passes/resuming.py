@@ -7,7 +7,7 @@ from dataclasses import asdict
 from textwrap import shorten
 from typing import Any
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import TraceSet
 from ...traces.inputs.groups import LABELS_AT_A_TIME
 from ...traces.progress import progress, say
@@ -70,8 +70,7 @@ class SavedPass:
 
     @property
     def notices(self) -> list[Notice]:
-        unsaved = f"The checkpoint was not brought up to date: {self._failure}"
-        return [Notice("checkpoint_not_saved", unsaved)] if self._failure else []
+        return [notices.checkpoint_not_saved(self._failure)] if self._failure else []
 
     def resume(self, window: int, traces: TraceSet, tally: Tally, reread: Reread) -> list[int]:
         """Put what is saved of a window into its fresh tally. `traces` is in the order of turns.

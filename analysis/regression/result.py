@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import Notice, notices
+from ...errors.wording import counted
 from ..results import Subject, json_number, save_arrays
 
 if TYPE_CHECKING:
     from ..figures import Plot
-
-BITS_NAMED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,30 +68,18 @@ class RegressionResult:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        notices = list(self.subject.warnings)
+        warnings = list(self.subject.warnings)
         if not self.significant:
-            message = (
-                f"Noise alone could give the fit to {self.variable} its SNR of {self.snr:.3g}. "
-                "Take more traces, and check the variable, the key and the probe."
-            )
-            notices.append(Notice("regression_not_significant", message))
+            warnings.append(notices.regression_not_significant(self.variable, self.snr))
         if self.constant_bits:
-            message = (
-                f"The fit to {self.variable} leaves out {_named(self.constant_bits)}: a bit that "
-                "never changes has no weight that can be measured, and may still leak."
-            )
-            notices.append(Notice("constant_bits", message))
+            warnings.append(notices.constant_bits(self.variable, self.constant_bits))
         if self.collinear_bits:
-            message = (
-                f"The fit to {self.variable} leaves out {_named(self.collinear_bits)}: a bit that "
-                "follows linearly from earlier ones has its leakage counted in their weights."
-            )
-            notices.append(Notice("collinear_bits", message))
-        return tuple(notices)
+            warnings.append(notices.collinear_bits(self.variable, self.collinear_bits))
+        return tuple(warnings)
 
     def __str__(self) -> str:
         place = self.subject.axis.describe(self.best)
-        bits = f"{self.n_bits} bit{'s' * (self.n_bits > 1)} of {self.variable}"
+        bits = f"{counted(self.n_bits, 'bit')} of {self.variable}"
         found = f"Regression on {bits} gives the word an SNR of {self.snr:.3g} at {place}"
         if not self.significant:
             return f"{found}, which noise alone could give (threshold {self.threshold:.3g})."
@@ -151,8 +138,3 @@ class RegressionResult:
         from .plots import plot_regression  # matplotlib takes a while to import.
 
         return plot_regression(self)
-
-
-def _named(bits: tuple[int, ...]) -> str:
-    more = f" and {len(bits) - BITS_NAMED} more" if len(bits) > BITS_NAMED else ""
-    return f"bit{'s' * (len(bits) > 1)} {', '.join(map(str, bits[:BITS_NAMED]))}{more}"

@@ -15,8 +15,8 @@ from ...analysis.information.bounds.orders import (
     order_rule,
     scaled_order,
 )
-from ...analysis.information.bounds.result import counted
 from ...errors import Notice
+from ...errors.wording import counted
 from ..configuring.config import BoundConfig
 from ..findings import Findings
 from .assessment import Assessment, Case
@@ -102,7 +102,9 @@ def _measured(tested: TTestResult, known: int | None, shares: int) -> tuple[str,
         f"{kept}, of {known - 1}."
     )
     if shares != known:
-        reason += f" The same fraction leaves {counted(shares)} with {same_fraction(shares)}."
+        reason += (
+            f" The same fraction leaves {counted(shares, 'share')} with {same_fraction(shares)}."
+        )
     return "measured", reason, same_fraction
 
 

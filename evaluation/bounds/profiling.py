@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from ...analysis.certification import information
 from ...analysis.certification.perceived import LEAST_TRACES
-from ...analysis.detection.caveats import listed
 from ...analysis.information.bounds.conversion import profile
 from ...analysis.information.variables import Variable
 from ...errors import Notice
+from ...errors.wording import listed
 from ...traces import TraceSet
 from ..findings import Findings
 from .certifying import certify_profile

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...analysis import TTestResult
-from ...analysis.detection.caveats import caveats_of
 from ...analysis.information.bounds.orders import HALVING, divided_order
 from ...errors import Notice
+from ...errors.notices import caveats_of
 from ..emulating.culprits import Culprit
 from ..emulating.workflow import emulate
 from .config import HighOrderConfig

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ...analysis.detection.caveats import listed
 from ...analysis.information.bounds.operations import Operations
 from ...analysis.information.bounds.result import readable
 from ...errors import Notice
+from ...errors.wording import listed
 from ..findings import EMULATED, Findings
 from .config import HighOrderConfig
 from .detection import SHARES, Detection, reduced_order, worst

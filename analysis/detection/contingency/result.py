@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ....errors import notices
+from ....errors.notices import follow_up, qualified
+from ....errors.wording import counted
 from ...results import save_arrays
-from ..caveats import OUTLIERS, advice, qualified
-from ..verdicts import DOUBTS, SingleTest
+from ..verdicts import SingleTest
 
 if TYPE_CHECKING:
     from ...figures import Plot
-
-COARSE_BINS = "coarse_bins"
 
 
 class Histograms(NamedTuple):
@@ -61,16 +61,17 @@ class Chi2Result(SingleTest):
 
     @cached_property
     def reason(self) -> str | None:
-        is_coarse = any(notice.code == COARSE_BINS for notice in self.subject.warnings)
-        return super().reason or (COARSE_BINS if is_coarse and not self.n_crossing else None)
+        is_coarse = notices.coarse_bins.among(self.subject.warnings) and not self.n_crossing
+        return super().reason or (notices.coarse_bins.code if is_coarse else None)
 
     @property
     def _doubt(self) -> str:
-        return DOUBTS.get(self.reason, "far-off values leave too few bins")
+        return notices.why_inconclusive(self.reason)
 
     @property
     def _covered(self) -> tuple[str, ...]:
-        return (OUTLIERS,)  # They only count in a histogram, unless they make its bins coarse.
+        # They only count in a histogram, unless they make its bins coarse.
+        return (notices.outliers.code,)
 
     def headline(self) -> str:
         """The verdict in a few words."""
@@ -87,15 +88,15 @@ class Chi2Result(SingleTest):
         )
         if self.leak:
             return [
-                f"The distributions differ at {self.n_crossing:,} of {self.n_samples:,} "
-                f"sample{'s' * (self.n_samples > 1)}: {peak}",
+                f"The distributions differ at {self.n_crossing:,} of "
+                f"{counted(self.n_samples, 'sample')}: {peak}",
                 "This test does not tell the order of a leak; `leakgauge ttest` does.",
             ]
         if self.verdict == "inconclusive":
             n0, n1 = self.n_traces
             return [f"Inconclusive on groups of {n0:,} and {n1:,}: {self._doubt}. At most, {peak}"]
         text = qualified(f"No leakage detected in {sum(self.n_traces):,} traces", self.caveats)
-        return [f"{text}: at most, {peak} That is not proof of security.", *advice(self.caveats)]
+        return [f"{text}: at most, {peak} That is not proof of security.", *follow_up(self.caveats)]
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge chi2 --json` prints."""

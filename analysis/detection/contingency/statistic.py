@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ....errors import InputError, Notice
+from ....errors import InputError, notices
 from ....traces import Batch, TraceSet
 from ....traces.inputs.columns import ColumnSource
 from ....traces.inputs.groups import group_labels
@@ -19,7 +19,7 @@ from ...thresholds import DEFAULT_ALPHA, require_alpha, sidak_level
 from ..checked_run import run_single
 from ..columns import Columns, Exclusion, parse_exclusions
 from ..two_groups import open_grouped, require_groups
-from .result import COARSE_BINS, Chi2Result, Histograms
+from .result import Chi2Result, Histograms
 from .tables import compare
 
 # Every code of an 8-bit scope has a bin of its own.
@@ -132,13 +132,8 @@ class ChiSquared(Statistic[Chi2Result]):
         window = int(curves["peak"].argmin())
         peak = Histograms(*(frozen(curves[name][..., window]) for name in ("counts", "edges")))
         if len(squeezed := np.flatnonzero(curves["squeezed"])):
-            message = (
-                f"At {subject.axis.describe(int(squeezed[0]))}"
-                f"{f' and {len(squeezed) - 1:,} more' * (len(squeezed) > 1)}, a few far-off values "
-                "leave too few bins for the rest, so a leak there can be missed. Leave "
-                "their traces out with --skip, or those samples with --samples."
-            )
-            subject = subject.warned([Notice(COARSE_BINS, message)])
+            place = subject.axis.describe(int(squeezed[0]))
+            subject = subject.warned([notices.coarse_bins(place, len(squeezed) - 1)])
         columns, (n0, n1) = (
             Columns(subject.axis, asked=self._excluded),
             peak.counts.sum(axis=1).tolist(),

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ....errors.notices import follow_up, qualified, why_inconclusive
+from ....errors.wording import counted
 from ...results import json_number, save_arrays
-from ..caveats import advice, qualified
 from ..columns import Columns
-from ..verdicts import DOUBTS, SingleTest
+from ..verdicts import SingleTest
 
 if TYPE_CHECKING:
     from ...figures import Plot
@@ -81,22 +82,22 @@ class BivariateResult(SingleTest):
         """The verdict in a few words."""
         return {
             "leak": "Leakage found in a pair of samples",
-            "inconclusive": f"Inconclusive: {DOUBTS.get(self.reason)}",
+            "inconclusive": f"Inconclusive: {why_inconclusive(self.reason)}",
             "not_detected": qualified("No leakage detected in any pair of samples", self.caveats),
         }[self.verdict]
 
     def _answer(self) -> list[str]:
         """The verdict, and the strongest pairs."""
-        tested = f"{self.n_pairs:,} pair{'s' * (self.n_pairs > 1)} of samples"
+        tested = f"{counted(self.n_pairs, 'pair')} of samples"
         if self.verdict == "inconclusive":
             sizes = "groups of {:,} and {:,}".format(*self.n_traces)
-            return [f"Inconclusive on {tested}, in {sizes}: {DOUBTS[self.reason]}."]
+            return [f"Inconclusive on {tested}, in {sizes}: {why_inconclusive(self.reason)}."]
         if not self.leak:
             text = f"No leakage detected in {tested} in {sum(self.n_traces):,} traces"
             return [
                 f"{qualified(text, self.caveats)}: max |t| = {self.max_abs_t:.2f}, threshold "
                 f"{self.threshold:.2f}. That is not proof of security.",
-                *advice(self.caveats),
+                *follow_up(self.caveats),
             ]
         axis = self.subject.axis
         lines = [f"Leakage in {self.n_crossing:,} of {tested}, threshold {self.threshold:.2f}."]

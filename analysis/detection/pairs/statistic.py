@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ....errors import InputError, Notice
+from ....errors import InputError, notices
 from ....traces import Batch, TraceSet
 from ....traces.inputs.columns import ColumnSource
 from ....traces.inputs.groups import group_labels
@@ -140,11 +140,8 @@ class Bivariate(Statistic[BivariateResult]):
         n0, n1 = curves["counts"][:, 0].tolist()
         t, alone, degrees = frozen(curves["t"]), curves["alone"] * kept, min(n0, n1) - 1
         if alone.max() > t_threshold(self._alpha, 2 * int(kept.sum())):
-            message = (
-                f"The groups differ at {subject.axis.describe(int(alone.argmax()))} alone, in mean "
-                "or variance, which the verdict on pairs leaves out. Run `leakgauge ttest` too."
-            )
-            subject = subject.warned([Notice("univariate_leak", message)])
+            place = subject.axis.describe(int(alone.argmax()))
+            subject = subject.warned([notices.univariate_leak(place)])
         threshold = t_threshold(self._alpha, math.comb(int(kept.sum()), 2), degrees=degrees)
         return BivariateResult(
             t, threshold, self._alpha, subject=subject, n_traces=(n0, n1), excluded=columns.excluded

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import special
 
+from ....errors import notices
 from ...results import json_number
-from ..caveats import OUTLIERS
 from ..columns import Columns
 from ..verdicts import LEAST_TRACES, Detection, Verdict
 from .curve import Curve
@@ -210,7 +210,7 @@ class TTestVerdict(Detection):
 
     @property
     def _covered(self) -> tuple[str, ...]:
-        return (OUTLIERS,) * ("trimmed" in self.rules.tests)
+        return (notices.outliers.code,) * ("trimmed" in self.rules.tests)
 
     @cached_property
     def _chances(self) -> Counter[str]:

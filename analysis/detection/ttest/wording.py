@@ -3,20 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from ....errors import Notice
-from ..caveats import advice, listed, qualified
-from ..verdicts import DOUBTS, exclusions
+from ....errors import Notice, notices
+from ....errors.notices import follow_up, qualified, why_inconclusive
+from ....errors.wording import listed, numbered, plural
+from ..verdicts import exclusions
 from .pairs import screened_distance
 from .verdict import Evidence, OrderResult, TTestVerdict
 
 # Gives the instruction behind a sample, where that is known.
 Instructions = Callable[[int], str | None]
 
-UNSURE_ALIGNMENT = {"poor_alignment", "ambiguous_alignment"}
-HEADLINES = DOUBTS | {
-    "unconfirmed": "the two halves do not confirm the crossing",
-    "underpowered": "too few traces for the effect asked",
-}
+UNSURE_ALIGNMENT = {notices.poor_alignment.code, notices.ambiguous_alignment.code}
 TEST_NAMES = {
     "samples": "single samples",
     "sums": "sums",
@@ -29,7 +26,8 @@ def headline(result: TTestVerdict) -> str:
     if result.leak_order:
         return f"Leakage found at order {result.leak_order}"
     if doubted := [each for each in result.orders if each.reason]:
-        return f"Inconclusive: {HEADLINES[min(doubted, key=lambda each: not each.alarm).reason]}"
+        first = min(doubted, key=lambda each: not each.alarm)
+        return f"Inconclusive: {why_inconclusive(first.reason)}"
     outside = " outside the excluded samples" * bool(result.excluded)
     return qualified(
         f"No leakage detected at {_orders(_examined(result, result.orders))}{outside}",
@@ -54,7 +52,7 @@ def sentences(result: TTestVerdict, instructions: Instructions | None) -> Iterat
         text = f"No leakage detected at {_orders(passed)} in {sum(result.n_traces):,} traces"
         yield f"{qualified(text, result.caveats)}."
         if result.verdict == "not_detected":
-            yield from advice(result.caveats)
+            yield from follow_up(result.caveats)
             yield coverage(result)
             yield f"{_power(result, passed)} A pass is not proof of security."
             yield from _literature(passed if "samples" in result.rules.tests else [])
@@ -80,16 +78,11 @@ def remedies(result: TTestVerdict) -> Iterator[Notice]:
     """Yield what to do about each doubt. What was found is for the `sentences` to say."""
     reasons = {each.reason for each in _below_leak(result)}
     if "unconfirmed" in reasons:
-        yield Notice("unconfirmed", "The two halves leave a crossing undecided. Take more traces.")
+        yield notices.unconfirmed()
     if "underpowered" in reasons:
-        needed = (result.traces_needed or 0) // 2
-        yield Notice(
-            "underpowered", f"To rule out the effect asked, take {needed:,} traces a group."
-        )
+        yield notices.underpowered((result.traces_needed or 0) // 2)
     yield from result.faults.remedies(reasons, differ_in_mean=result.leak_order == 1)
-    for each in result.unasked:
-        message = f"The verdict leaves out a crossing at order {each.order}. Test that order too."
-        yield Notice("lower_order_leak", message)
+    yield from (notices.lower_order_leak(each.order) for each in result.unasked)
 
 
 def how_found(found: Evidence) -> str:
@@ -120,9 +113,9 @@ def _doubts(
     """Yield one sentence for each reason to be inconclusive."""
     for reason in dict.fromkeys(each.reason for each in outcomes if each.reason):
         first, *_ = own = [each for each in outcomes if each.reason == reason]
-        text = f"{HEADLINES[reason]}."
+        text = f"{why_inconclusive(reason)}."
         if first.alarm:
-            text = f"{HEADLINES[reason]} at {_found(result, first.alarm, instructions)}"
+            text = f"{why_inconclusive(reason)} at {_found(result, first.alarm, instructions)}"
         elif reason == "few_traces":
             text = "groups of {:,} and {:,} traces are too few.".format(*result.n_traces)
         elif reason == "underpowered":
@@ -144,8 +137,8 @@ def coverage(result: TTestVerdict) -> str:
             parts.append(f"{'the same' if parts else 'samples'} without outlying values{noise}")
         else:
             low, high = (min(each.widths[at], axis.stop - axis.start) for at in (0, -1))
-            plural, span = "s" * (each.places > 1), f" of {low:,}" + f" to {high:,}" * (high > low)
-            kind = f"sum{plural}{span}" if high > 1 else f"single sample{plural}"
+            span = f" of {low:,}" + f" to {high:,}" * (high > low)
+            kind = plural("sum" if high > 1 else "single sample", each.places) + span * (high > 1)
             parts.append(f"{each.places:,} {kind}")
     first = result.scores[0].axis
     if first.stop < axis.stop:
@@ -223,4 +216,4 @@ def _orders(outcomes: Sequence[OrderResult]) -> str:
     orders = [each.order for each in outcomes]
     if len(orders) > 2 and orders[-1] - orders[0] == len(orders) - 1:
         return f"orders {orders[0]} to {orders[-1]}"
-    return f"order{'s' * (len(orders) > 1)} {listed(map(str, orders))}"
+    return numbered("order", orders)

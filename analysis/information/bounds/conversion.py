@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import InputError, Notice
+from ....errors import InputError, Notice, notices
 from ....traces import TraceSet
 from ...models.templates import Templates
 from ...regression.result import RegressionResult
@@ -18,7 +18,6 @@ from ..snr import Snr
 from ..snr_result import SnrResult
 from ..variables import INTERMEDIATES, Variable
 
-MASKS_ON = "profile_masked"
 # What can stand in the way of a figure.
 NOISE = "noise alone could give the SNR that was measured"
 MASKED = "the profiled traces were masked"
@@ -74,19 +73,15 @@ def of_all_samples(measured: SnrResult, regression: RegressionResult | None) -> 
     """For Fano's bound: read the traces again, for an upper limit on their strongest bit's SNR."""
     traces, variable = _unchanged_source(measured)
     if masked := _masked(traces, variable):
-        notices = (*measured.warnings, *masked)
-        return ShareSnr(measured.snr, _measured_at(measured), MASKED, notices)
+        warnings = (*measured.warnings, *masked)
+        return ShareSnr(measured.snr, _measured_at(measured), MASKED, warnings)
     found = profile_share(traces, variable)
     seen = measured.significant or (regression and regression.significant)
     if not seen and found.p >= DEFAULT_ALPHA:
         # A wrong key or variable looks the same, so a limit from noise alone could be far too low.
         return ShareSnr(measured.snr, _measured_at(measured), NOISE, measured.warnings)
-    message = (
-        f"The leak of {found.variable} is no weighted sum of its bits. The bound counts that, but "
-        "shares that lie in one word may be joined too, and lose order."
-    )
-    notices = (*measured.subject.warnings, *[Notice("leak_not_linear", message)] * found.joins_bits)
-    return ShareSnr(found.snr, str(found), None, notices, found)
+    joined = [notices.leak_not_linear(found.variable)] * found.joins_bits
+    return ShareSnr(found.snr, str(found), None, (*measured.subject.warnings, *joined), found)
 
 
 def of_one_bit(measured: SnrResult, regression: RegressionResult | None) -> ShareSnr:
@@ -165,11 +160,7 @@ def _masked(traces: TraceSet, variable: Variable) -> list[Notice]:
     masks_on = traces.origin.provenance.get("masks") == "on"
     if not (masks_on and traces.origin.target.get("shares", 1) > 1):
         return []
-    message = (
-        f"{traces.name} was taken with the masks on, so the SNR of {variable} is not one "
-        "share's. Profile a set with the masks off."
-    )
-    return [Notice(MASKS_ON, message)] if variable.name in INTERMEDIATES else []
+    return [notices.profile_masked(traces.name, str(variable))] * (variable.name in INTERMEDIATES)
 
 
 def _joins_bits(measured: SnrResult, regression: RegressionResult) -> list[Notice]:
@@ -177,12 +168,7 @@ def _joins_bits(measured: SnrResult, regression: RegressionResult) -> list[Notic
     beyond_noise = (measured.snr - measured.threshold) / (1 + measured.threshold)
     if not beyond_noise > CLEARLY_MORE * regression.snr:
         return []
-    message = (
-        f"The SNR of {measured.variable} is {measured.snr:.3g}, but its bits explain only "
-        f"{regression.snr:.3g}. Such a leak joins bits, and may join shares, which the exact "
-        "method cannot model."
-    )
-    return [Notice("leak_not_linear", message)]
+    return [notices.leak_not_linear(measured.variable, (measured.snr, regression.snr))]
 
 
 def _missed(measured: SnrResult, regression: RegressionResult | None) -> list[Notice]:
@@ -191,12 +177,7 @@ def _missed(measured: SnrResult, regression: RegressionResult | None) -> list[No
     bit, sample, snr = _strongest_bit(regression)
     if snr - regression.threshold <= CLEARLY_MORE * measured.snr:
         return []
-    message = (
-        f"Once the other bits are known, bit {bit} has an SNR of {snr:.3g} at sample {sample}, "
-        f"more than the {measured.snr:.3g} of {measured.variable}. The power method overstates "
-        "the measurements with this model: go by the default method."
-    )
-    return [Notice("model_misses_leak", message)]
+    return [notices.model_misses_leak(measured.variable, measured.snr, bit, sample, snr)]
 
 
 def _strongest_bit(regression: RegressionResult) -> tuple[int, int, float]:
@@ -214,7 +195,7 @@ def _strongest_bit(regression: RegressionResult) -> tuple[int, int, float]:
 def _obstacle(measured: SnrResult, significant: bool) -> str | None:
     if not significant:
         return NOISE
-    masked = any(notice.code == MASKS_ON for notice in measured.warnings)
+    masked = notices.profile_masked.among(measured.warnings)
     return MASKED if masked else None
 
 

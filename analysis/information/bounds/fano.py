@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from ....errors import InputError, Notice
+from ....errors import InputError, Notice, notices
+from ....errors.wording import counted
 from ...results import json_number
 from ..share.profile import ShareProfile
 from . import encoding, sharing
 from .conversion import LOWEST_SNR
 from .operations import Operations
 from .orders import MOST_SHARES
-from .result import BoundResult, counted, readable
+from .result import BoundResult, readable
 
 if TYPE_CHECKING:
     from ...figures import Plot
@@ -118,11 +119,11 @@ class FanoBound(BoundResult):
     def headline(self) -> str:
         if self.log2_lead is None:
             return f"No bound on an attack: {self.obstacle}."
-        count = readable(self.log2_lead)
+        count, shares = readable(self.log2_lead), counted(self.shares, "share")
         goal = f"find a key bit {self.success * 100:.10g}% of the time"
         if count == "1":
-            return f"Nothing is guaranteed for {counted(self.shares)}: the bound is 1 trace."
-        return f"Any attack on {counted(self.shares)} needs at least {count} traces to {goal}."
+            return f"Nothing is guaranteed for {shares}: the bound is 1 trace."
+        return f"Any attack on {shares} needs at least {count} traces to {goal}."
 
     def premise(self) -> str:
         """The assumptions of the leading figure, in a sentence. Without noise, none matters."""
@@ -184,24 +185,18 @@ class FanoBound(BoundResult):
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        notices, found = list(dict.fromkeys(self.inherited)), self.profile
+        warnings, found = list(dict.fromkeys(self.inherited)), self.profile
         if self.log2_lead is None:
-            return tuple(notices)
+            return tuple(warnings)
         if self.shares > 1 and not self.lead_order:
-            notices = list(super().warnings)
-        fix = "Profile more traces, or only the samples where the variable is handled."
+            warnings = list(super().warnings)
         if found and found.too_small:
-            message = f"The profile needs {found.least_traces:,} traces to credit any noise. {fix}"
-            notices.append(Notice("profile_too_small", message))
+            warnings.append(notices.profile_too_small(needed=found.least_traces))
         elif found and math.isfinite(found.snr) and not found.joins_bits:
             reached = max(found.held_out / found.credited, LOWEST_SNR)
             if self.log2_traces_at(reached)[self.lead] > self.log2_lead + COSTLY_DOUBT:
-                message = (
-                    f"The profile leaves one share's SNR anywhere from {reached:.3g} to "
-                    f"{found.snr:.3g}, and the bound takes the worst. {fix}"
-                )
-                notices.append(Notice("profile_too_small", message))
-        return tuple(notices)
+                warnings.append(notices.profile_too_small(snr_between=(reached, found.snr)))
+        return tuple(warnings)
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge bound --json` prints."""

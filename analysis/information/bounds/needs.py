@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any
 
 from ....errors import InputError
+from ....errors.wording import counted
 from ...results import json_number
 from .conversion import HIGHEST_SNR, LOWEST_SNR
 from .orders import OrderRule
-from .result import BoundResult, counted
+from .result import BoundResult
 
 # 2^-40 of the range of SNRs, in logarithms.
 SNR_BISECTIONS = 40
@@ -42,7 +43,7 @@ class Needs:
 
     def rows(self) -> dict[str, tuple[str, str]]:
         """Each adversary's answer in shares, and its answer in noise."""
-        rows, kept = {}, counted(self.bound.shares)
+        rows, kept = {}, counted(self.bound.shares, "share")
         for name, need in self.each.items():
             shares = f"no count up to {self.bound.most_shares} shares"
             noise = f"no SNR down to {LOWEST_SNR:g} with {kept}"
@@ -50,7 +51,7 @@ class Needs:
                 noise = f"{kept} at one share's SNR of {need.snr:.3g}"
                 if math.isfinite(self.bound.snr):
                     noise += f" ({need.noise_factor:.3g} times the noise variance)"
-            shares = counted(need.shares) if need.shares else shares
+            shares = counted(need.shares, "share") if need.shares else shares
             rows[name] = f"{shares} at this SNR", noise
         return rows
 

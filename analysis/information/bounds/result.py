@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ....errors import Notice
+from ....errors import Notice, notices
+from ....errors.wording import counted
 from ...results import json_number
 
 if TYPE_CHECKING:
@@ -79,8 +80,7 @@ class BoundResult(ABC):
     def warnings(self) -> tuple[Notice, ...]:
         if self.obstacle or self.security_order:
             return tuple(dict.fromkeys(self.inherited))
-        message = "At security order 0 the masking gives nothing."
-        return (*dict.fromkeys(self.inherited), Notice("order_zero", message))
+        return (*dict.fromkeys(self.inherited), notices.order_zero())
 
     def rows(self) -> list[tuple[str, str]]:
         """Each adversary in words, with its figure."""
@@ -96,7 +96,7 @@ class BoundResult(ABC):
             return f"No estimate by the {self.method} method: {self.obstacle}."
         return (
             f"The {self.method} method is a paper's estimate, which an attack can beat. Its traces "
-            f"for {counted(self.shares)}, at one share's SNR of {self.snr:.3g}:"
+            f"for {counted(self.shares, 'share')}, at one share's SNR of {self.snr:.3g}:"
         )
 
     def sentence(self) -> str:
@@ -156,7 +156,3 @@ def readable(bits: float) -> str:
         if count >= size:
             return f"{count / size:g} {word}"
     return f"{count:,}"
-
-
-def counted(shares: int) -> str:
-    return f"{shares} share{'s' * (shares > 1)}"

@@ -98,6 +98,12 @@ def test_exports_give_their_sample_interval(path, interval, shared_data):
     assert found == pytest.approx(interval, rel=1e-5, abs=0)
 
 
+def test_a_rohde_and_schwarz_export_has_a_channel_a_column(shared_data):
+    path = shared_data / "rs_rtp" / "rs_rtp_02.Wfm.csv"
+    rows = [open_traces(path, channel=channel).read().samples for channel in (1, 2)]
+    np.testing.assert_array_equal(np.concatenate(rows), np.loadtxt(path, delimiter=",").T)
+
+
 def test_ascad_metadata_and_a_projects_texts_are_the_same_columns(shared_data):
     ascad = open_traces(shared_data / "generated_ascad_layout", dataset="Attack_traces")
     project = open_traces(shared_data / "cw_tutorial_b5", traces=slice(40, None))

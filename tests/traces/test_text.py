@@ -16,7 +16,7 @@ SAVED_AS = {
     "BOM and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "UTF-16, big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n") + "\n\n").encode(),
     "a title": lambda text: f"Run 7 at 5 µs, bench 2\n\n{text}".encode("cp1252"),
 }
@@ -39,6 +39,7 @@ TABLES = {
     "quoted decimal commas": lines(VALUES, ",", lambda value: f'"{comma(value)}"'),
     "trailing separators": lines(VALUES).replace("\n", ",\n") + ",\n,,,,,,",
     "a header": "s0,s1,s2,s3,s4,s5\n" + lines(VALUES),
+    "a date above": "2024-01-02\n" + lines(VALUES),
     "a comment": "# made by savetxt\n" + lines(VALUES, " "),
     "pandas without an index": "0,1,2,3,4,5\n" + lines(VALUES),
     "pandas": ",0,1,2,3,4,5\n" + lines([at, *row] for at, row in enumerate(VALUES)),
@@ -124,6 +125,69 @@ def test_groups_are_read_as_people_write_them(kind, save):
     assert group_labels(column).tolist() == GROUPS
 
 
+def with_first_column(header, cells=GROUPS, separator=","):
+    rows = ([cell, *row] for cell, row in zip(cells, VALUES, strict=True))
+    return f"{header}\n" + lines(rows, separator)
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        (with_first_column("group,s0,s1,s2,s3,s4,s5\n-,mV,mV,mV,mV,mV,mV"), "group"),
+        (with_first_column("is_fixed,s0,s1,s2,s3,s4,s5"), "is_fixed"),
+        (with_first_column("y,0,1,2,3,4,5"), "y"),
+        (with_first_column("# label s0 s1 s2 s3 s4 s5", separator=" "), "label"),
+    ],
+    ids=["over units", "unknown name", "beside numbers", "by savetxt"],
+)
+def test_a_named_column_is_no_sample(text, column, save):
+    batch = open_traces(save(text)).read()
+    np.testing.assert_equal((batch.samples, batch.columns), (VALUES, {column: GROUPS}))
+
+
+def test_an_index_with_gaps_is_no_sample(save):
+    traces = open_traces(save(with_first_column(",0,1,2,3,4,5", np.arange(12) ** 2)))
+    np.testing.assert_array_equal(traces.read().samples, VALUES)
+    assert "column_left_out" in [notice.code for notice in traces.warnings]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_microseconds_are_known_in_any_encoding(encoding, tmp_path):
+    text = "Time (µs),CH1 (µV)\n" + lines((at / 4, value) for at, value in enumerate(VALUES[0]))
+    (tmp_path / "a.csv").write_text(text, encoding)
+    scale = open_traces(tmp_path / "a.csv").scale
+    assert (scale.sample_interval, scale.gain) == pytest.approx((0.25e-6, 1e-6))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_fault_far_into_a_file_has_its_line(end, tmp_path):
+    rows = ["1.5,2.5,3.5,4"] * 100_000
+    rows[99_000] = "1.5,2.5,3.5,4,5"
+    (tmp_path / "a.csv").write_text(end.join(rows), newline="")
+    with pytest.raises(InputError, match="line 99001:"):
+        open_traces(tmp_path / "a.csv").read()
+
+
+def test_a_line_without_end_is_refused_by_its_limit(tmp_path):
+    (tmp_path / "a.csv").write_text("1.5," * 5_000_000)
+    with pytest.raises(InputError, match="16,777,216"):
+        open_traces(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trace,group\n" + lines(sorted(enumerate(GROUPS), key=lambda row: row[1])), "order"),
+        ("group\nO\n" + "\n".join(map(str, GROUPS[1:])), "line 3"),
+    ],
+    ids=["sorted by group", "a slip in the first row"],
+)
+def test_faulty_labels_are_refused_with_the_cause(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_traces(VALUES, groups=tmp_path / "a.csv")
+
+
 def test_one_value_a_line_with_decimal_commas_is_one_trace(save):
     traces = open_traces(save("Ampl\n" + "\n".join(map(comma, VALUES[:, 0]))))
     np.testing.assert_array_equal(traces.read().samples, VALUES.T[:1])
@@ -159,6 +223,11 @@ def test_a_sequence_export_has_a_trace_a_segment_and_millivolts_a_gain(tmp_path)
         (EXPORTS["LeCroy"].rpartition("\n")[0], "announces 12 samples, and has 11"),
         (EXPORTS["Keysight"].replace(str(VALUES[0, 0]), "n/a"), "line 3: cell 2"),
         ("1,234;17\n15;2,345\n", "decimals or thousands"),
+        ("120,135\n98,77\n101,140\n", "one number or two"),
+        (with_first_column(""), "column 1 holds only 0 and 1"),
+        (with_first_column("", np.arange(12) ** 2 + 0.5), "column 1 rises"),
+        ("iv0,iv1,iv2,s0,s1,s2\n" + lines(VALUES), "'iv0'.*'s0'"),
+        (EXPORTS["Keysight"].replace(",-", ",~"), "line .*: cell 2"),
         ("Dear colleague,\nthe traces follow.\n", "no rows of numbers"),
     ],
 )

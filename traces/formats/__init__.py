@@ -10,16 +10,19 @@ from .contents import Contents, ReadOptions
 from .hdf5 import read_hdf5
 from .lazy import corrupted, reading
 from .numpy_files import read_npy, read_npz
-from .text.columns import read_text_column
-from .text.decoding import encoding_of, is_text
+from .text.decoding import as_text, is_text
 from .text.samples import read_text
+from .text.table import read_text_column
 from .trs import is_trs, read_trs
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 4096 + len(HDF5_SIGNATURE)
 # A file named like this that is of no format is damaged, and not something else.
 SUFFIXES = {".h5", ".hdf5", ".ets", ".npy", ".npz", ".mat", ".trs", ".trc"}
-RAW = "If it is raw samples, describe them, like --dtype int16 --length 5000."
+RAW = (
+    "If it is text, save it as UTF-8. "
+    "If it is raw samples, describe them, like --dtype int16 --length 5000."
+)
 
 # Formats that hold named arrays, and so can hold a column as well as traces.
 CONTAINERS: dict[str, Callable[[Path], Contents]] = {
@@ -59,7 +62,7 @@ def _recognise(path: Path, head: bytes) -> str | None:
     if head and is_trs(path):
         return "trs"
     if is_text(head):
-        text = head.decode(encoding_of(head), "replace")
+        text = as_text(head)
         return (
             "project" if chipwhisperer.PROJECT in text or chipwhisperer.SEGMENT in text else "text"
         )
@@ -87,7 +90,7 @@ def read_traces(path: Path, options: ReadOptions) -> list[Contents]:
 
 
 def read_column(path: Path, name: str) -> Contents:
-    kind = _known_format(path, "Save the column as text, or with np.save.")
+    kind = _known_format(path, "Save the column as text in UTF-8, or with np.save.")
     if kind in CONTAINERS:
         return CONTAINERS[kind](path)
     return read_trs(path, ReadOptions()) if kind == "trs" else read_text_column(path, name)

@@ -15,7 +15,7 @@ from ..traceset import Scale
 from .contents import Contents
 from .lazy import FirstRows, LazyArray, PlainFile, corrupted, is_vector, reading
 from .numpy_files import UnreadableArray, open_zip, parse_npy, zipped_npy
-from .text.decoding import encoding_of
+from .text.decoding import as_text
 
 PROJECT, SEGMENT = "[Trace Management]", "[Trace Config]"
 COLUMNS = {"textin": "plaintext", "textout": "ciphertext", "keylist": "key", "knownkey": "key"}
@@ -47,9 +47,7 @@ class _Tree:
             else reading(self.path / name) as file
         ):
             data = file.read(LONGEST_SETTINGS)
-        lines = (
-            line.partition("=") for line in data.decode(encoding_of(data), "replace").splitlines()
-        )
+        lines = (line.partition("=") for line in as_text(data).splitlines())
         return {key.strip(): value.strip().strip("\"'") for key, equals, value in lines if equals}
 
     def array(self, name: str) -> tuple[LazyArray, int | None]:

@@ -30,8 +30,8 @@ class Contents:
     """The named arrays of one file. Names that hold a `/` lie in groups.
 
     `traces` names the samples where the format does. `whole_rows` is set where the file is cut
-    short, and `doubt` says what else could explain that. `unreadable` says, by name, why an array
-    was left out. `data_field` is the bytes that `--field` cuts. `channels` counts those that
+    short, and `doubt` says what else could explain missing rows. `unreadable` says, by name, why an
+    array was left out. `data_field` is the bytes that `--field` cuts. `channels` counts those that
     `traces` was chosen from. `beside` are the other files that the arrays are read from.
     """
 

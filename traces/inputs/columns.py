@@ -30,7 +30,8 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
             added[name] = source
         elif isinstance(source, str | Path):
             path = Path(source).expanduser()
-            added[name] = _fit(traces, name, _read(traces, name, path), str(path))
+            array, doubt = _read(traces, name, path)
+            added[name] = _fit(traces, name, array, str(path), doubt)
             files[name] = path
         else:
             label = f"the array for '{name}'"
@@ -65,7 +66,7 @@ def with_key(traces: TraceSet, key: str | bytes | ArrayLike) -> TraceSet:
     return WithColumns(traces, {"key": rows})
 
 
-def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
+def _read(traces: TraceSet, name: str, path: Path) -> tuple[LazyArray, str]:
     if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(
             f"{path} is neither a file nor a column of {traces.name} "
@@ -79,7 +80,7 @@ def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
     fitting = [key for key in arrays if as_column(name, arrays[key], len(traces)) is not None]
     for candidates in (named, fitting, list(arrays)):
         if len(candidates) == 1:
-            return arrays[candidates[0]]
+            return arrays[candidates[0]], contents.doubt
     if contents.unreadable and not arrays:
         raise InputError(next(iter(contents.unreadable.values())))
     raise InputError(
@@ -88,7 +89,7 @@ def _read(traces: TraceSet, name: str, path: Path) -> LazyArray:
     )
 
 
-def _fit(traces: TraceSet, name: str, array: LazyArray, label: str) -> LazyArray:
+def _fit(traces: TraceSet, name: str, array: LazyArray, label: str, doubt: str = "") -> LazyArray:
     if array.dtype.kind not in "biufSUO":
         raise InputError(f"{label} holds {array.dtype} values. A column holds numbers or text.")
     column = as_column(name, array, len(traces))
@@ -100,6 +101,6 @@ def _fit(traces: TraceSet, name: str, array: LazyArray, label: str) -> LazyArray
     if count == traces.n_samples or (traces.n_samples == 1 and len(traces) % max(count, 1) == 0):
         fix = "if each trace is a column of the file, add --transpose"
     raise InputError(
-        f"{label} has {count:,} {noun}s, but {traces.name} has {len(traces):,} traces. "
+        f"{label} has {count:,} {noun}s{doubt}, but {traces.name} has {len(traces):,} traces. "
         f"Each trace needs its own {noun}; {fix}."
     )

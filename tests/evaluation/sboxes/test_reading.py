@@ -122,7 +122,7 @@ def test_an_odd_table_is_read_rightly_or_not_silently(read, form, rng):
                 assert list(found.box.table) == table or found.warnings
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_any_encoding_gives_the_same_table(read, encoding):
     assert list(read(f"Boîte S\r\n{grid(AES)}\r\n", encoding).box.table) == AES
 

@@ -1,218 +1,350 @@
-"""Splits a text file into header rows and rows of values, whatever its separators and locale."""
+"""A text file as header rows over rows of values, and its columns: labels, numbers, or hex."""
 
 import csv
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, Self
+from string import hexdigits
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from ....errors import InputError
-from ...names import GROUP_WORDS
-from .decoding import reading_text
+from ...names import BYTE_COLUMNS, names_a_column, natural_order, unnumbered, usual_column
+from ..contents import Contents
+from ..lazy import FileArray
+from ..unpacking import Unpacked
+from .decoding import text_lines
 
-SAMPLE_LINES = 400
-SAMPLE_CHARACTERS = 1 << 20
-LAST_LINES = 20
 # What spreadsheets, word processors and joined files leave behind.
 TIDY = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\ufeff": None, "\x1a": None})
-NUMBER = re.compile(r"[+-]?((\d[\d.,']*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-HEX = re.compile(r"0x[0-9a-f]+|[0-9a-f]{2}([ :-]?[0-9a-f]{2})*|[0-9a-f]{15,}", re.IGNORECASE)
-INDEX = re.compile(r"|#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
-COMMA_DECIMAL = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?", re.IGNORECASE)
+NUMBER = re.compile(r"[+-]?((\d[\d.,']*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.I)
+# What no title is: a number, hex, a group's label, or the mark of a missing value.
+VALUE = re.compile(
+    rf"{NUMBER.pattern}|0x[\da-f]+|[\da-f]{{2}}([ :-]?[\da-f]{{2}})*|[\da-f]{{15,}}"
+    r"|fix(ed)?|rand(om)?|rnd|true|false|#?n/a|#[\w/]+[!?]",
+    re.I,
+)
+COMMENT = re.compile(r'#(?!\w)|"?sep=')
+INDEX = re.compile(r"#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
+FILE_NAME = re.compile(r".*\d.*\.[a-z][a-z\d]{1,3}", re.I)
 GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ".,"}
+# A number of more digits cannot be held exactly, so it must be hex.
+LONGEST_NUMBER = 15
+# Fewer cells than this on a row are columns of their own, and not the bytes of one value.
+LEAST_BYTES = 8
 
-Row = tuple[int, list[str]]
-
-
-def is_value(cell: str) -> bool:
-    is_label = any(cell.lower() in words for words in GROUP_WORDS)
-    return is_label or bool(NUMBER.fullmatch(cell) or HEX.fullmatch(cell))
+Line = tuple[int, str]
 
 
 @dataclass(frozen=True)
 class Table:
-    """`filled` lists the cells that rows of values have, and `sample` is the first such rows.
+    """Values begin at line `start`, and fill the columns `filled`. `sample` is their first rows.
 
-    `delimiter` is " " for any white space, and "\\n" where a line is one cell.
+    `names` has a title for each column, which is empty if the file gives none.
     """
 
     path: Path
     delimiter: str
     decimal: str = "."
-    header: tuple[list[str], ...] = ()
-    filled: tuple[int, ...] = ()
-    sample: tuple[list[str], ...] = ()
+    start: int = 0
+    filled: Sequence[int] = ()
+    header: Sequence[list[str]] = ()
+    names: Sequence[str] = ()
+    sample: Sequence[list[str]] = ()
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        table = cls(path, _delimiter(path))
-        rows = _first(table._all_rows(), lambda row: 8 * len(row[1]))
-        cells = [row for _, row in rows]
-        # The last rows show what values look like, however long the header is.
-        shapes = Counter(_value_cells(row) for row in reversed(cells[-LAST_LINES:]))
-        values = max(shapes, key=lambda shape: (bool(shape), shapes[shape], len(shape)), default=())
-        start = _first_row_of_values(cells, values)
-        last = cells[start:][-LAST_LINES:]
+        top, size = [], 0
+        for line in islice(_lines(path), 400):
+            top.append(line)
+            size += len(line[1])
+            if len(top) >= 6 and size * len(top) > 1 << 26:  # Fewer lines, the longer they are.
+                break
+        lines = [line for line in top if not COMMENT.match(line[1])]
+        table = cls(path, _delimiter(path, lines))
+        rows = [row for line in lines if (row := (line[0], table.cells(line)))[1]]
+        first = _first_row_of_values([row for _, row in rows])
+        if not (sample := [row for _, row in rows[first:]]):
+            return table
+        # The last row may be cut short, and a column of notes is filled only here and there.
+        last, start = sample[-20:-1] or sample, rows[first][0]
         counts = Counter(at for row in last for at, cell in enumerate(row) if cell)
-        filled = tuple(sorted(at for at in counts if at in values or counts[at] == len(last)))
-        table = replace(
-            table, header=tuple(cells[:start]), filled=filled, sample=tuple(cells[start:])
+        filled = sorted(
+            at for at, count in counts.items() if count == len(last) or _holds(VALUE, last, at)
         )
-        return replace(table, decimal=table._decimal_mark())
+        above = (table.cells((at, re.sub("^#+ *", "", text))) for at, text in top if at < start)
+        header, width = [row for row in above if row], max(filled, default=0) + 1
+        # Of a row of names and a row of units, the names differ more. A sentence is neither.
+        fitting = [row for row in header[-3:] if len(row) >= width]
+        names = max(
+            (row for row in reversed(fitting) if table.delimiter != " " or len(row) == width),
+            key=lambda row: (len(set(row)), any(map(names_a_column, row[:4]))),
+            default=[""] * width,
+        )
+        decimal = _decimal_mark(path, sample)
+        return cls(path, table.delimiter, decimal, start, filled, header, names, sample)
 
-    def rows(self) -> Iterator[Row]:
-        """Yield each row of values with its line number. Blank lines are passed over."""
-        return islice(self._all_rows(), len(self.header), None)
+    def lines(self) -> Iterator[Line]:
+        """Yield each line of values, with its number."""
+        ends = self.delimiter + " "
+        for number, text in _lines(self.path):
+            text = text.rstrip(ends)
+            empty = text[:1] in '",;\t#s' and (COMMENT.match(text) or not text.strip('",;\t'))
+            if number >= self.start and not empty:
+                yield number, text
 
-    def titles(self, at: int) -> list[str]:
-        """Return what the header rows say above a column, the nearest first."""
-        return [row[at] for row in reversed(self.header) if at < len(row) and row[at]]
+    def cells(self, line: Line) -> list[str]:
+        if self.delimiter not in line[1] and '"' not in line[1]:  # Most lists of labels.
+            return [cell] if (cell := line[1].strip()) else []
+        try:
+            row = next(csv.reader([line[1]], delimiter=self.delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise self.error(line[0], str(error)) from error
+        row = list(map(str.strip, row))
+        while row and not row[-1]:
+            row.pop()
+        return row
 
-    def name(self, at: int) -> str:
-        """Return a column's name, if the last header row is wide enough to be one of names."""
-        row = self.header[-1] if self.header else []
-        return row[at].lstrip("# ") if len(row) > self.filled[-1] else ""
+    def rows(self, columns: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
+        """Yield each line's number, and its cells in `columns`."""
+        width, last = self.filled[-1] + 1, columns[-1] + 1
+        for line in self.lines():
+            row = self.cells(line)
+            picked = row if len(columns) == width else [row[at] for at in columns if at < len(row)]
+            if len(row) < last or len(row) > width == last or "" in picked:
+                raise self.error(line[0], f"it lacks the {len(self.filled)} cells of the others")
+            yield line[0], picked
 
-    def number(self, cell: str) -> float:
-        """Parse a number in this file's locale, or raise ValueError."""
+    def numeric(self) -> list[int]:
+        """Return the columns of numbers, with those that have faults, to be refused later."""
+        return [at for at in self.filled if _holds(NUMBER, self.sample[-20:], at, 1 / 4)]
+
+    def number(self, cell: str) -> float | None:
+        """Return the number that a cell is in this file's locale."""
         grouping = "," if self.decimal == "." else "."
-        if grouping in cell:
-            if not GROUPED[grouping].fullmatch(cell):
-                raise ValueError(cell)
-            cell = cell.replace(grouping, "")
-        if "_" in cell:
-            raise ValueError(cell)
-        return float(cell.replace(",", ".").replace("'", ""))
+        if "_" in cell or (grouping in cell and not GROUPED[grouping].fullmatch(cell)):
+            return None
+        try:
+            return float(cell.replace(grouping, "").replace(",", ".").replace("'", ""))
+        except ValueError:
+            return None
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}. Mend or remove that line.")
 
-    def _all_rows(self) -> Iterator[Row]:
-        with reading_text(self.path) as file:
-            for number, line in enumerate(file, 1):
-                line = _tidy(line)
-                if self.delimiter == "\n":
-                    cells = [line.strip().strip('"')]
-                elif '"' in line:
-                    cells = self._quoted_cells(number, line)
-                else:
-                    cells = line.split(None if self.delimiter == " " else self.delimiter)
-                cells = [cell.strip() for cell in cells]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells and not _is_comment(number, cells[0]):
-                    yield number, cells
-
-    def _quoted_cells(self, number: int, line: str) -> list[str]:
-        try:
-            return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise self.error(number, str(error)) from error
-
-    def _decimal_mark(self) -> str:
-        cells = [row[at] for row in self.sample for at in self.filled if at < len(row)]
-        commas = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
-        if not commas:
-            return "."
-        if any("." in cell and cell.rfind(".") > cell.rfind(",") for cell in commas):
-            return "."
-        if not all(GROUPED[","].fullmatch(cell) for cell in commas) or any(
-            len(re.sub(r"\D", "", cell)) > 3 and NUMBER.fullmatch(cell) and cell.isdigit()
-            for cell in cells
-        ):
-            return ","
-        if any(cell.count(",") > 1 for cell in commas) or any("." in cell for cell in cells):
-            return "."
-        raise InputError(
-            f"{self.path}: the comma in {commas[0]} may mark decimals or thousands. "
-            "Save the file with decimal points, and without separators of thousands."
-        )
-
-
-def _tidy(line: str) -> str:
-    line = (line if line.isascii() and "\x1a" not in line else line.translate(TIDY)).rstrip("\n")
-    bare = line.strip()
-    return bare.strip("[], ") if bare.startswith("[") and bare.endswith(("]", "],")) else line
-
-
-def _is_comment(line: int, cell: str) -> bool:
-    """Near the top, a comment may be the header, as NumPy writes it."""
-    return cell.startswith("sep=") or (cell.startswith("#") and line > 1 and cell[1:2] in " #")
-
-
-def _first(items: Iterator[Any], size: Callable[[Any], int]) -> list[Any]:
-    kept, total = [], 0
-    for item in islice(items, SAMPLE_LINES):
-        kept.append(item)
-        total += size(item)
-        if total > SAMPLE_CHARACTERS and len(kept) >= 6:
-            break
-    return kept
-
-
-def _delimiter(path: Path) -> str:
-    with reading_text(path) as file:
-        lines = _first((_tidy(line) for line in file if line.strip()), len)
-    last = lines[-LAST_LINES:]
-    last = [line for line in last if re.search(r"\d", line) and line[:1] != "#"] or last
-    # What is quoted holds no separator, and a comma beside a quote is no decimal mark.
-    last = [re.sub(r'"[^"]*"', "quoted", line).strip(" ") for line in last]
-    found = [mark for mark in "\t;|," if 2 * sum(mark in line for line in last) > len(last)]
-    if found != [","]:
-        spaced = 2 * sum(" " in line for line in last) > len(last)
-        return found[0] if found else " " if spaced else "\n"
-    numeric = [line.split() for line in last if not re.search(r"[a-df-zA-DF-Z]", line)]
-    decimals = all(COMMA_DECIMAL.fullmatch(word) for words in numeric for word in words)
-    if 2 * len(numeric) <= len(last) or not decimals:
-        return ","
-    if any(len(words) > 1 for words in numeric):
-        return " "
-    return _one_comma_a_line(lines, [words[0] for words in numeric])
-
-
-def _one_comma_a_line(lines: list[str], pairs: list[str]) -> str:
-    """`3,25` is one number, or two."""
-    titles = [line for line in lines if not COMMA_DECIMAL.fullmatch(line.strip())]
-    wholes, _, fractions = zip(*(pair.partition(",") for pair in pairs), strict=True)
-    if any(re.match(r"0\d|\d+[eE]|$", each) for each in fractions) or "-0" in wholes:
-        return "\n"
-    if len(pairs) > 2 and counts_up(wholes):
-        return ","
-    one_title = titles and titles[-1].count(",") != 1
-    return "\n" if one_title or set(fractions) == {"0"} else ","
+    def bare(self) -> Self:
+        """Return what reading needs. A folder may have 100,000 tables."""
+        return replace(self, header=(), names=(), sample=())
 
 
 def counts_up(cells: Sequence[str]) -> bool:
     """Are these consecutive whole numbers, as in an index?"""
-    if not all(re.fullmatch(r"[0-9]{1,18}", cell) for cell in cells):
-        return False
-    return all(int(later) == int(cell) + 1 for cell, later in pairwise(cells))
+    whole = all(re.fullmatch(r"[0-9]{1,18}", cell) for cell in cells)
+    return whole and all(int(later) == int(cell) + 1 for cell, later in pairwise(cells))
 
 
-def _value_cells(row: list[str]) -> tuple[int, ...]:
-    return tuple(at for at, cell in enumerate(row) if is_value(cell))
+def _lines(path: Path) -> Iterator[Line]:
+    for number, text in enumerate(text_lines(path), 1):
+        text = (text if text.isascii() and "\x1a" not in text else text.translate(TIDY)).strip(" ")
+        if text.startswith("[") and text.endswith(("]", "],")):  # A printed list.
+            text = text.strip("[], ")
+        if text and not text.isspace():
+            yield number, text
 
 
-def _first_row_of_values(rows: list[list[str]], values: tuple[int, ...]) -> int:
-    if not values:  # Labels that are words: those come again, and a header does not.
+def _delimiter(path: Path, lines: list[Line]) -> str:
+    """`csv.Sniffer` would take decimal commas, or a title's, for delimiters."""
+    last = [text for _, text in lines[-20:]]
+    last = [re.sub(r'"[^"]*"', "q", text) for text in last if re.search(r"\d", text)] or last
+    marks = [mark for mark in "\t;|, " if 2 * sum(mark in text for text in last) > len(last)]
+    number = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?", re.I)
+    plain = [text for text in last if not re.search(r"[a-df-zA-DF-Z]", text)]
+    decimals = 2 * len(plain) > len(last) and all(map(number.fullmatch, " ".join(plain).split()))
+    if marks[:1] != [","] or not decimals:
+        return marks[0] if marks else "\t"
+    if " " in marks:
+        return " "
+    # Each line is like 3,25, which is one number or two.
+    wholes, _, fractions = zip(*(text.partition(",") for text in plain), strict=True)
+    if "-0" in wholes or any(re.match(r"0\d|\d+[eE]|$", each) for each in fractions):
+        return "\t"
+    titles = [
+        text
+        for (at, text), (below, _) in pairwise(lines)
+        if below == at + 1 and not number.fullmatch(text)
+    ]
+    if (len(plain) > 2 and counts_up(wholes)) or (titles and titles[-1].count(",") == 1):
+        return ","
+    if titles or set(fractions) == {"0"}:
+        return "\t"
+    raise InputError(
+        f"{path}: {plain[0]} may be one number or two. Put a title over each column, or save the "
+        "file with decimal points."
+    )
+
+
+def _decimal_mark(path: Path, sample: list[list[str]]) -> str:
+    commas = [cell for row in sample for cell in row if "," in cell and NUMBER.fullmatch(cell)]
+    if not commas or any(cell.rfind(".") > cell.rfind(",") for cell in commas):
+        return "."
+    numbers = [cell for row in sample for cell in row if NUMBER.fullmatch(cell)]
+    ungrouped = any(len(cell) > 3 and cell.isdigit() for cell in numbers)
+    if ungrouped or not all(map(GROUPED[","].fullmatch, commas)):
+        return ","
+    if any(cell.count(",") > 1 or "." in cell for cell in numbers):
+        return "."
+    raise InputError(
+        f"{path}: the comma in {commas[0]} may mark decimals or thousands. "
+        "Save the file with decimal points, and without separators of thousands."
+    )
+
+
+def _holds(kind: re.Pattern[str], rows: Sequence[list[str]], at: int, share: float = 0.5) -> bool:
+    matches = (row for row in rows if at < len(row) and kind.fullmatch(row[at]))
+    return any(islice(matches, math.ceil(share * len(rows)) - 1, None))
+
+
+def _first_row_of_values(rows: list[list[str]]) -> int:
+    # The last rows show what values look like, however long the header is.
+    last = rows[-1 if len(rows) < 6 else -3 :]
+    width = max(map(len, last), default=0)
+    columns = [at for at in range(width) if _holds(VALUE, last, at)]
+    if not columns:  # Labels that are words come again, and a header does not.
         seen = Counter(row[-1] for row in rows)
         return next((at for at, row in enumerate(rows) if seen[row[-1]] > 1), len(rows))
-    for at, row in enumerate(rows):
-        cells = [row[column] if column < len(row) else "" for column in values]
-        found = [cell for cell in cells if is_value(cell)]
+    for at, (row, below) in enumerate(pairwise([*rows, []])):
+        cells = [row[column] if column < len(row) else "" for column in columns]
+        found = list(filter(VALUE.fullmatch, cells))
         # Spreadsheets and pandas number their columns, and Keysight its channels.
-        numbered = len(found) > 3 and found[0] in "01" and counts_up(found) and at + 1 < len(rows)
-        if numbered and not counts_up(rows[at + 1][-len(found) :]):
+        numbered = len(found) > 3 and found[0] in "01" and counts_up(found)
+        channels = cells[0] not in found and all(re.fullmatch("[0-8]", cell) for cell in found)
+        if channels or (numbered and not counts_up(below[-len(found) :])):
             continue
-        channels = not is_value(cells[0]) and all(re.fullmatch("[0-8]", cell) for cell in found)
         # A row of values with a fault in it must be refused later, not skipped as a header.
-        most = len(found) >= max(2, len(cells) / 2)
-        under_names = at > 0 and not _value_cells(rows[at - 1]) and len(rows[at - 1]) >= len(cells)
-        over_values = at + 1 < len(rows) and _value_cells(rows[at + 1]) == values
-        faulty = most or (over_values and (under_names or not cells[0]) and len(row) <= len(cells))
-        if len(found) == len(cells) or (found and faulty and not channels):
+        is_setting = cells[0] not in found and re.match(r"[a-zA-Z]{2}(?!.*\d[.,]\d)", cells[0])
+        fits = len(row) == width or (at and len(rows[at - 1]) >= width > len(row))
+        faulty = fits and not is_setting and all(_holds(VALUE, [below], c) for c in columns)
+        if faulty or len(found) >= min(len(cells), max(2, len(cells) / 2)):
             return at
     return len(rows)
+
+
+def read_text_column(path: Path, name: str) -> Contents:
+    """Return the column `name` if the file says which it is, and otherwise all candidates."""
+    table = Table.of(path)
+    if not (columns := list(table.filled)):
+        raise InputError(f"{path} holds no rows of values. Is it the right file?")
+    _require_in_order(table)
+    doubt = f" from line {table.start} on, under what looks like a header" * bool(table.header)
+    for wanted in (
+        lambda title: title.lower() == name.lower(),
+        lambda title: usual_column(unnumbered(title)) == name,
+        lambda title: name == "group" and names_a_column(title) and not usual_column(title),
+    ):
+        if named := [at for at in columns if wanted(table.names[at])]:
+            return Contents(path, {name: column_of(table, named, name)}, doubt=doubt)
+    first = [row[columns[0]] for row in table.sample if columns[0] < len(row)]
+    numbered = len(columns) > 1 and len(first) > 2 and first[0] in "01" and counts_up(first)
+    # Sixteen cells are a block, even if it is a counter.
+    if numbered and (len(columns) != 16 or (any(table.names) and not table.names[columns[0]])):
+        columns = columns[1:]
+    short = all(len(cell) <= LONGEST_NUMBER for row in table.sample for cell in row)
+    is_bytes = short and (name in BYTE_COLUMNS or (name != "group" and not table.header))
+    if is_bytes or not 1 < len(columns) < LEAST_BYTES or len(table.sample) == 1:
+        return Contents(path, {name: column_of(table, columns, name)}, doubt=doubt)
+    titled = {table.names[at] or f"column {at + 1}": column_of(table, [at]) for at in columns}
+    return Contents(path, titled, doubt=doubt)
+
+
+def _require_in_order(table: Table) -> None:
+    """Rows go to traces by position. A column of file names or trace numbers must agree."""
+    for at, (title, cell) in enumerate(zip(table.names, table.sample[0], strict=False)):
+        numbers = FILE_NAME.fullmatch(cell) or (cell.isdigit() and INDEX.fullmatch(title))
+        if numbers and at in table.filled and len(table.filled) > 1:
+            for (_, [above]), (line, [own]) in pairwise(table.rows([at])):
+                if natural_order(own) < natural_order(above):
+                    raise InputError(
+                        f"{table.path}, line {line}: {own} comes after {above}, but traces are "
+                        "read in natural order (2 before 10). Sort the rows, or drop that column."
+                    )
+
+
+class _CellKind(NamedTuple):
+    length: int
+    digits: int
+    is_hex: bool
+    is_number: bool
+    is_byte: bool
+    prefixed: bool
+    zero_padded: bool
+
+
+def column_of(table: Table, columns: list[int], name: str = "") -> FileArray:
+    """Return the columns as one array. What all their cells have in common settles its type."""
+
+    def kind_of(cell: str) -> _CellKind:
+        digits, value = _digits(cell), table.number(cell)
+        is_hex = bool(digits) and not digits.strip(hexdigits) and (value is None or "," not in cell)
+        is_byte = value is not None and 0 <= value <= 255 and value.is_integer()
+        marks = "0x" in cell.lower(), digits.startswith("0") and len(digits) > 1
+        return _CellKind(len(cell), len(digits), is_hex, value is not None, is_byte, *marks)
+
+    name = name or usual_column(unnumbered(table.names[columns[0]])) or ""
+    kinds: dict[_CellKind, Line] = {}
+    count, width, seen = 0, len(columns), set()
+    for line, row in table.rows(columns):
+        count += 1
+        for cell in () if seen.issuperset(row) else row:
+            kinds.setdefault(kind_of(cell), (line, cell))
+            if len(seen) < 1 << 16:  # Labels and bytes repeat, and need one look each.
+                seen.add(cell)
+    every, some = (_CellKind(*map(end, zip(*kinds, strict=True))) for end in (min, max))
+    # Digits alone are hex where no decimal writer would have padded them so.
+    padded = every.digits == some.digits and some.digits % 2 == 0
+    zeros = padded and some.zero_padded and (width > 1 or name in BYTE_COLUMNS)
+    letters = not every.is_number and (padded or width > 1)
+    is_hex = every.is_hex and (some.prefixed or some.digits > LONGEST_NUMBER or zeros or letters)
+    if is_hex and (some.prefixed or every.digits == some.digits or some.digits <= 2):
+        form, dtype, width = "hex", np.dtype(np.uint8), width * -(-some.digits // 2)
+    elif every.is_number and not is_hex:
+        if padded and some.digits == 2 and width >= LEAST_BYTES and name in BYTE_COLUMNS:
+            raise InputError(
+                f"{table.path} has only two-digit values, which may be decimal or hex. "
+                "Write hex with 0x, or without spaces."
+            )
+        form, dtype = "number", np.dtype(np.uint8 if every.is_byte else np.float64)
+    elif is_hex or name in BYTE_COLUMNS:
+        first = next(iter(kinds))
+        odd = max(kinds, key=lambda k: (not k.is_hex and not k.is_number, k.digits != first.digits))
+        line, cell = kinds[odd]
+        raise table.error(line, f"{cell[:40]!r} is no number, nor hex of the others' whole bytes")
+    else:
+        form, dtype = "text", np.dtype(f"U{some.length}")
+    pieces = partial(_pieces, table.bare(), columns, form, dtype, 2 * width // len(columns))
+    member = f"its {form} in column {columns[0] + 1}"
+    source = Unpacked(table.path, member, count * width * dtype.itemsize, pieces)
+    return FileArray(source, dtype, (count, width) if width > 1 else (count,), 0)
+
+
+def _digits(cell: str) -> str:
+    if cell.isalnum() and cell[1:2] not in "xX":
+        return cell.lower()
+    return re.sub(r"0x|[\s:,\[\]']|(?<=\w\w)-", "", cell.lower())
+
+
+def _pieces(
+    table: Table, columns: list[int], form: str, dtype: np.dtype, digits: int
+) -> Iterator[bytes]:
+    rows = table.rows(columns)
+    while cells := [cell for _, row in islice(rows, 1 << 12) for cell in row]:
+        if form == "hex":
+            yield bytes.fromhex("".join(_digits(cell).zfill(digits) for cell in cells))
+        else:
+            values = list(map(table.number, cells)) if form == "number" else cells
+            yield np.array(values, dtype).tobytes()

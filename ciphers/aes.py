@@ -7,11 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from .blocks import Bytes, as_bytes
+from .declaration import Bytes, Cipher, Intermediate, KeyGuess, as_bytes
 
 __all__ = ["encrypt", "first_round_sbox", "last_round_flips"]
 
-BLOCK_BYTES = 16
+BLOCK_BYTES, ROUNDS = 16, 10
 
 
 def _double(value: int) -> int:
@@ -44,13 +44,31 @@ _NEXT_IN_COLUMN = _BYTES - _BYTES % 4 + (_BYTES + 1) % 4
 def expand_key(key: np.ndarray) -> list[np.ndarray]:
     """Return the 11 round keys, each shaped like `key`."""
     round_keys, constant = [key], 1
-    for _ in range(10):
+    for _ in range(ROUNDS):
         words = round_keys[-1].reshape(*key.shape[:-1], 4, 4).copy()
         words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
         words[..., 0, 0] ^= np.uint8(constant)
         round_keys.append(np.bitwise_xor.accumulate(words, axis=-2).reshape(key.shape))
         constant = _double(constant)
     return round_keys
+
+
+def first_round_key(last: np.ndarray) -> np.ndarray:
+    """Run the key schedule backwards, from the last round key to the cipher's key.
+
+    >>> last = np.frombuffer(bytes.fromhex("d014f9a8c9ee2589e13f0cc8b6630ca6"), np.uint8)
+    >>> first_round_key(last).tobytes().hex()
+    '2b7e151628aed2a6abf7158809cf4f3c'
+    """
+    constants = [np.uint8(1)]
+    while len(constants) < ROUNDS:
+        constants.append(DOUBLE[constants[-1]])
+    words = last.reshape(4, 4).copy()
+    for constant in reversed(constants):
+        words[1:] = words[1:] ^ words[:-1]
+        words[0] ^= SBOX[np.roll(words[3], -1)]
+        words[0, 0] ^= constant
+    return words.reshape(-1)
 
 
 @lru_cache(maxsize=4)
@@ -110,6 +128,44 @@ def last_round_flips(ciphertext: Bytes, key: Bytes) -> np.ndarray:
     return before ^ ciphertext[..., SHIFT_ROWS]
 
 
-def plaintext_for(sbox_input: int, key: np.ndarray) -> np.ndarray:
-    """Return the plaintext that gives all 16 S-boxes of the first round this input."""
-    return key ^ np.uint8(sbox_input)
+CIPHER = Cipher(
+    name="aes-128",
+    title="AES",
+    block_bytes=BLOCK_BYTES,
+    key_bytes=BLOCK_BYTES,
+    encrypt=encrypt,
+    intermediates={
+        "sbox": Intermediate(
+            description="the first round's S-box output",
+            compute=first_round_sbox,
+            parts=BLOCK_BYTES,
+            guess=KeyGuess(table=SBOX, inputs=np.asarray, right=np.asarray, key=np.asarray),
+        ),
+        "last-round": Intermediate(
+            description="what the last round flips in the state register",
+            compute=last_round_flips,
+            parts=BLOCK_BYTES,
+            text="ciphertext",
+            guess=KeyGuess(
+                table=INVERSE_SBOX,
+                inputs=np.asarray,
+                added=lambda ciphertext: ciphertext[..., SHIFT_ROWS],
+                right=lambda key: expand_key(key)[-1],
+                key=first_round_key,
+                name="round-10 guess",
+            ),
+        ),
+    },
+    # FIPS 197, appendix C.1.
+    vectors=(
+        (
+            "000102030405060708090a0b0c0d0e0f",
+            "00112233445566778899aabbccddeeff",
+            "69c4e0d86a7b0430d8cdb78070b4c55a",
+        ),
+    ),
+    # Table 3 of Journault and Standaert, "Very High Order Masking".
+    sbox_operations="2:20:2,3:55:16,4:18:2,5:12:7,6:10:5",
+    rounds=ROUNDS,
+    plaintext_for=lambda sbox_input, key: key ^ np.uint8(sbox_input),
+)

@@ -11,7 +11,7 @@ import hashlib
 
 import numpy as np
 
-from .blocks import Bytes, as_bytes
+from .declaration import Bytes, Cipher, Intermediate, KeyGuess, as_bytes
 
 __all__ = ["STANDARD", "STARRED", "encrypt", "first_round_lbox", "first_round_sbox"]
 
@@ -69,6 +69,17 @@ def _block(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows, "<u2").view(np.uint8)
 
 
+def _columns(block: np.ndarray) -> np.ndarray:
+    """Return what each S-box takes of a block. Bit j of byte c is row j of column c."""
+    bits = np.unpackbits(block, axis=-1, bitorder="little").reshape(*block.shape[:-1], ROWS, -1)
+    return np.packbits(bits, axis=-2, bitorder="little")[..., 0, :]
+
+
+def _from_columns(columns: np.ndarray) -> np.ndarray:
+    bits = np.unpackbits(columns[..., np.newaxis, :], axis=-2, bitorder="little")
+    return np.packbits(bits.reshape(*columns.shape[:-1], -1), axis=-1, bitorder="little")
+
+
 def encrypt(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np.ndarray:
     """Encrypt uint8 blocks under one key, or under one key each.
 
@@ -84,9 +95,7 @@ def encrypt(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np
 
 def first_round_sbox(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np.ndarray:
     """Return the 16 S-box outputs of the first round. Bit j of byte c is row j of column c."""
-    rows = _block(_first_sbox(plaintext, key, constants))
-    bits = np.unpackbits(rows, axis=-1, bitorder="little").reshape(*rows.shape[:-1], ROWS, -1)
-    return np.packbits(bits, axis=-2, bitorder="little")[..., 0, :]
+    return _columns(_block(_first_sbox(plaintext, key, constants)))
 
 
 def first_round_lbox(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARRED) -> np.ndarray:
@@ -96,5 +105,42 @@ def first_round_lbox(plaintext: Bytes, key: Bytes, constants: np.ndarray = STARR
 
 def plaintext_for(sbox_input: int, key: np.ndarray) -> np.ndarray:
     """Return the plaintext that gives all 16 S-boxes of Fantomas*'s first round this input."""
-    rows = np.array([0xFFFF * (sbox_input >> row & 1) for row in range(ROWS)], "<u2")
-    return _block(rows ^ STARRED[0]) ^ key
+    return _from_columns(np.full(BLOCK_BYTES, sbox_input, np.uint8)) ^ _block(STARRED[0]) ^ key
+
+
+_EVERY_INPUT = _from_columns(np.arange(256, dtype=np.uint8).reshape(-1, BLOCK_BYTES))
+SBOX = _columns(_block(_sbox(_rows(_EVERY_INPUT, "state")))).ravel()
+
+CIPHER = Cipher(
+    name="fantomas*",
+    title="Fantomas*",
+    block_bytes=BLOCK_BYTES,
+    key_bytes=BLOCK_BYTES,
+    encrypt=encrypt,
+    intermediates={
+        "sbox": Intermediate(
+            description="the first round's S-box output",
+            compute=first_round_sbox,
+            parts=BLOCK_BYTES,
+            guess=KeyGuess(
+                table=SBOX,
+                inputs=lambda plaintext: _columns(plaintext ^ _block(STARRED[0])),
+                right=_columns,
+                key=_from_columns,
+                name="column guess",
+            ),
+            stored_as="sbox_1",
+        ),
+        "lbox": Intermediate(
+            description="the state after the first round's L-boxes",
+            compute=first_round_lbox,
+            parts=BLOCK_BYTES,
+        ),
+    },
+    # With constants of our own, this vector is our own too.
+    vectors=(("00" * 16, "00" * 16, "2ec2f43206659085faadd2f5477c6eb8"),),
+    # Table 3 of Journault and Standaert, "Very High Order Masking".
+    sbox_operations="2:13:1,3:18:5,4:10:5",
+    rounds=ROUNDS,
+    plaintext_for=plaintext_for,
+)

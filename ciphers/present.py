@@ -8,13 +8,14 @@ This is the reference that targets are checked against. It is not constant time.
 
 import numpy as np
 
-from .blocks import Bytes, as_bytes
+from .declaration import Bytes, Cipher, Intermediate, KeyGuess, as_bytes
 
 __all__ = ["encrypt", "first_round_player", "first_round_sbox"]
 
 BLOCK_BYTES, KEY_BYTES, ROUNDS = 8, 10, 31
 
 SBOX = np.array([int(digit, 16) for digit in "c56b90ad3ef84712"], np.uint8)
+INVERSE_SBOX = np.argsort(SBOX).astype(np.uint8)
 # Bit i of the state, where 0 is the least significant, moves to bit PLAYER[i].
 PLAYER = tuple(16 * (bit % 4) + bit // 4 for bit in range(64))
 
@@ -30,6 +31,17 @@ def substitute(state: np.ndarray) -> np.ndarray:
 
 def _player(state: np.ndarray) -> np.ndarray:
     return np.packbits(np.unpackbits(state, axis=-1).take(_SOURCES, axis=-1), axis=-1)
+
+
+def _nibbles(block: np.ndarray) -> np.ndarray:
+    """Return a block's 16 nibbles, a byte each, from the lowest up."""
+    block = block[..., ::-1]
+    return np.stack([block & 0xF, block >> 4], axis=-1).reshape(*block.shape[:-1], 16)
+
+
+def _before_player(block: np.ndarray) -> np.ndarray:
+    # The pLayer has order three.
+    return _nibbles(_player(_player(block)))
 
 
 def _keyed(plaintext: Bytes, key: Bytes) -> np.ndarray:
@@ -64,8 +76,7 @@ def encrypt(plaintext: Bytes, key: Bytes) -> np.ndarray:
 
 def first_round_sbox(plaintext: Bytes, key: Bytes) -> np.ndarray:
     """Return the 16 S-box outputs of the first round, a byte each, from the lowest nibble up."""
-    state = substitute(_keyed(plaintext, key))[..., ::-1]
-    return np.stack([state & 0xF, state >> 4], axis=-1).reshape(*state.shape[:-1], 16)
+    return _nibbles(substitute(_keyed(plaintext, key)))
 
 
 def first_round_player(plaintext: Bytes, key: Bytes) -> np.ndarray:
@@ -73,6 +84,55 @@ def first_round_player(plaintext: Bytes, key: Bytes) -> np.ndarray:
     return _player(substitute(_keyed(plaintext, key)))
 
 
-def plaintext_for(sbox_input: int, key: np.ndarray) -> np.ndarray:
-    """Return the plaintext that gives all 16 S-boxes of the first round this input."""
-    return key[..., :BLOCK_BYTES] ^ np.uint8(0x11 * sbox_input)
+def last_round_flips(ciphertext: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Return the last round's 16 S-box inputs, XOR the ciphertext's nibbles that replace them."""
+    outputs = _before_player(ciphertext ^ expand_key(key)[-1])
+    return INVERSE_SBOX.take(outputs) ^ _nibbles(ciphertext)
+
+
+CIPHER = Cipher(
+    name="present-80",
+    title="PRESENT",
+    block_bytes=BLOCK_BYTES,
+    key_bytes=KEY_BYTES,
+    encrypt=encrypt,
+    # A round key holds 64 of the key's 80 bits, so no guess gives the whole `key`.
+    intermediates={
+        "sbox": Intermediate(
+            description="the first round's S-box output",
+            compute=first_round_sbox,
+            parts=16,
+            bits=4,
+            guess=KeyGuess(
+                table=SBOX, inputs=_nibbles, right=lambda key: _nibbles(key[..., :BLOCK_BYTES])
+            ),
+            stored_as="sbox_1",
+        ),
+        "player": Intermediate(
+            description="the state after the first round's pLayer",
+            compute=first_round_player,
+            parts=BLOCK_BYTES,
+        ),
+        "last-round": Intermediate(
+            description="what the last round flips in the state register",
+            compute=last_round_flips,
+            parts=16,
+            bits=4,
+            text="ciphertext",
+            guess=KeyGuess(
+                table=INVERSE_SBOX,
+                inputs=_before_player,
+                added=_nibbles,
+                right=lambda key: _before_player(expand_key(key)[-1]),
+                name="last-key guess",
+            ),
+        ),
+    },
+    # From the paper's appendix.
+    vectors=(
+        ("00" * 10, "00" * 8, "5579c1387b228445"),
+        ("ff" * 10, "ff" * 8, "3333dcd3213210d2"),
+    ),
+    rounds=ROUNDS,
+    plaintext_for=lambda sbox_input, key: key[..., :BLOCK_BYTES] ^ np.uint8(0x11 * sbox_input),
+)

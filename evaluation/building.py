@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..analysis.information.bounds.operations import CIPHERS
+from ..ciphers import CIPHERS
 from ..emulation.elf import read_elf
 from ..firmware import neon, registry
 from ..firmware.generated import Generated
@@ -128,4 +128,4 @@ def build(
 
 
 def _paper_operations(cipher: Generated) -> str | None:
-    return cipher.operations and CIPHERS[cipher.interface.algorithm][1]
+    return cipher.operations and CIPHERS[cipher.interface.algorithm].sbox_operations

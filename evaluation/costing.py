@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..ciphers import ALGORITHMS
+from ..ciphers import CIPHERS
 from ..emulation import cycles
 from ..emulation.elf import Image
 from ..emulation.machine import Machine
@@ -48,7 +48,7 @@ class Costs:
 def measure(image: Image, cipher: Generated, cpu: str, random_cycles: int) -> Costs:
     """Encrypt under masks, and return what that cost. Raise RuntimeError if the answer is wrong."""
     interface, machine = cipher.interface, Machine(image)
-    plain, masks = ALGORITHMS[interface.algorithm], random.Random(0).randbytes
+    plain, masks = CIPHERS[interface.algorithm], random.Random(0).randbytes
     secret, plaintext = KEY[: plain.key_bytes], PLAINTEXT[: plain.block_bytes * cipher.blocks]
     drawing = interface.random_function
 

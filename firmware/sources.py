@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib import resources
 from string import Template
 
-from ..ciphers import ALGORITHMS, fantomas
+from ..ciphers import CIPHERS, fantomas
 
 COMPILED, INCLUDED = (".c", ".S"), (".h", ".ld")
 
@@ -34,7 +34,7 @@ def cipher_header(
     `state` defines `masked_state`, and `more` declares what only this cipher has.
     """
     fields = {
-        **ALGORITHMS[algorithm]._asdict(),
+        **vars(CIPHERS[algorithm]),
         "name": name,
         "shares": shares,
         "heading": comment_lines(heading),

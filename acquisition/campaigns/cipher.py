@@ -1,58 +1,19 @@
 """What a target computes: a built-in cipher, or the class that `campaign.cipher` names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from ...ciphers import ALGORITHMS, aes, fantomas, present
+from ...ciphers import aes
+from ...ciphers.declaration import Cipher, Intermediate
 from ...errors import InputError
 from ...traces.names import names_a_column, names_traces
 from ..plugins import describe, load_class
 
-# `--variable sbox:0` would compute AES's own, whatever a column of that name holds.
-AES_VARIABLES = {"sbox"}
+AES = aes.CIPHER
 LONGEST_BYTES = 65_535
-
-
-@dataclass(frozen=True)
-class Cipher:
-    """Both functions take a row of bytes for each input, and one key or a row for each."""
-
-    name: str
-    input_bytes: int
-    key_bytes: int
-    output_bytes: int
-    encrypt: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    intermediates: Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
-
-    def first_value(self, plaintexts: np.ndarray, key: np.ndarray) -> tuple[str, np.ndarray]:
-        """Return the name and the bytes of the first intermediate, or else of the output."""
-        if self is AES:
-            return "the first round's S-box output", aes.first_round_sbox(plaintexts, key)
-        for name, values in self.intermediates(plaintexts, key).items():
-            return f"'{name}'", values
-        return "the output", self.encrypt(plaintexts, key)
-
-
-def _built_in(algorithm: str, **intermediates: Callable[..., np.ndarray]) -> Cipher:
-    own = ALGORITHMS[algorithm]
-
-    def named(plaintexts: np.ndarray, key: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: function(plaintexts, key) for name, function in intermediates.items()}
-
-    sizes = own.block_bytes, own.key_bytes, own.block_bytes
-    return Cipher(own.campaign_name, *sizes, own.encrypt, named)
-
-
-# A target that names one of these in its hello needs no `campaign.cipher`.
-BUILT_IN = {
-    "aes": _built_in("aes"),
-    "fantomas": _built_in("fantomas", sbox_1=fantomas.first_round_sbox),
-    "present": _built_in("present", sbox_1=present.first_round_sbox),
-}
-AES = BUILT_IN["aes"]
 
 
 def load_cipher(reference: str | None) -> Cipher:
@@ -85,7 +46,10 @@ def load_cipher(reference: str | None) -> Cipher:
     def encrypt(plaintexts: np.ndarray, key: np.ndarray) -> np.ndarray:
         return rows("the result of its encrypt", run("encrypt", plaintexts, key), len(plaintexts))
 
-    def intermediates(plaintexts: np.ndarray, key: np.ndarray) -> dict[str, np.ndarray]:
+    @lru_cache(maxsize=1)  # One call of the class gives all its intermediates.
+    def intermediates(texts: bytes, keys: bytes, key_shape: tuple[int, ...]) -> dict[str, Any]:
+        plaintexts = np.frombuffer(texts, np.uint8).reshape(-1, input_bytes)
+        key = np.frombuffer(keys, np.uint8).reshape(key_shape)
         named = run("intermediates", plaintexts, key) if hasattr(made, "intermediates") else {}
         if not isinstance(named, Mapping):
             raise InputError(f"{said}, but its intermediates returns no dict. Name each value.")
@@ -94,10 +58,32 @@ def load_cipher(reference: str | None) -> Cipher:
             for name, values in named.items()
         }
 
-    probe = np.ones((2, input_bytes), np.uint8), np.ones(key_bytes, np.uint8)
-    intermediates(*probe)
+    def compute(name: str, plaintexts: np.ndarray, key: np.ndarray) -> np.ndarray:
+        named = intermediates(plaintexts.tobytes(), key.tobytes(), key.shape)
+        if name not in named:
+            raise InputError(f"{said}, but some inputs give no '{name}'. Return it for all.")
+        return named[name]
+
+    texts, key = np.ones((2, input_bytes), np.uint8), np.ones(key_bytes, np.uint8)
+    declared = {
+        name: Intermediate(
+            description=f"'{name}'",
+            compute=partial(compute, name),
+            parts=values.shape[1],
+            stored_as=name,
+        )
+        for name, values in intermediates(texts.tobytes(), key.tobytes(), key.shape).items()
+    }
     name = str(getattr(made, "name", kind.__name__.lower()))
-    return Cipher(name, input_bytes, key_bytes, encrypt(*probe).shape[1], encrypt, intermediates)
+    return Cipher(
+        name=name,
+        title=name,
+        block_bytes=input_bytes,
+        key_bytes=key_bytes,
+        output_bytes=encrypt(texts, key).shape[1],
+        encrypt=encrypt,
+        intermediates=declared,
+    )
 
 
 def _call(said: str, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -139,7 +125,8 @@ def _column_name(said: str, name: Any) -> str:
         raise InputError(
             f"{said}, which calls an intermediate {name!r}. Use letters, digits and underscores."
         )
-    if name in AES_VARIABLES or names_a_column(name) or names_traces(name):
+    # `--variable sbox:0` would compute AES's own, whatever a column of that name holds.
+    if name in AES.intermediates or names_a_column(name) or names_traces(name):
         raise InputError(
             f"{said}, which calls an intermediate '{name}'. That name has a meaning already; "
             f"choose another, such as '{name}_1'."

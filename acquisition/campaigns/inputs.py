@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from ...ciphers import aes
+from ...ciphers import CIPHERS, Cipher, aes
 from ...errors import InputError, Notice
 from ..config import TVLA_VECTORS, CampaignConfig, Kind
-from .cipher import AES, BUILT_IN, Cipher
+from .cipher import AES
 
 Columns = dict[str, np.ndarray]
 
@@ -120,11 +120,11 @@ class Inputs:
 
 def require_vectors(campaign: CampaignConfig, cipher: Cipher) -> None:
     """Refuse vectors that fit nothing that the target could turn out to run."""
-    for other in BUILT_IN.values() if cipher is AES else ():
+    for other in CIPHERS.values() if cipher is AES else ():
         with suppress(InputError):
-            Inputs.of(campaign, other.input_bytes, other.key_bytes)
+            Inputs.of(campaign, other.block_bytes, other.key_bytes)
             return
-    Inputs.of(campaign, cipher.input_bytes, cipher.key_bytes)
+    Inputs.of(campaign, cipher.block_bytes, cipher.key_bytes)
 
 
 def blind_bytes(inputs: Inputs, cipher: Cipher) -> Iterator[Notice]:

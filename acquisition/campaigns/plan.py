@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from ...ciphers import CIPHERS, Cipher
 from ...errors import BenchError, InputError, Notice
 from ..config import CampaignConfig, CaptureConfig
 from ..instruments import Ability, Target
-from .cipher import AES, BUILT_IN, Cipher
+from .cipher import AES
 from .inputs import Columns, Inputs, blind_bytes
 
 
@@ -72,9 +73,12 @@ class Plan:
         return np.frombuffer(self.inputs.key, np.uint8)
 
     def intermediates(self, columns: Columns) -> Columns:
-        if self.cipher is None:
-            return {}
-        return self.cipher.intermediates(columns["plaintext"], self.key(columns, slice(None)))
+        declared = self.cipher.intermediates.values() if self.cipher else ()
+        return {
+            each.stored_as: each.compute(columns["plaintext"], self.key(columns, slice(None)))
+            for each in declared
+            if each.stored_as
+        }
 
     def notices(self) -> Iterator[Notice]:
         if self.cipher:
@@ -99,10 +103,10 @@ def _known_cipher(campaign: CampaignConfig, cipher: Cipher, target: Target) -> C
     hello = target.hello
     if cipher is AES:
         sizes = hello.block_bytes, hello.key_bytes
-        for own in BUILT_IN.values():
-            if (own.name, (own.input_bytes, own.key_bytes)) == (hello.cipher, sizes):
+        for own in CIPHERS.values():
+            if (own.name, (own.block_bytes, own.key_bytes)) == (hello.cipher, sizes):
                 return own
-    fits = (hello.block_bytes, hello.key_bytes) == (cipher.input_bytes, cipher.key_bytes)
+    fits = (hello.block_bytes, hello.key_bytes) == (cipher.block_bytes, cipher.key_bytes)
     # A user's class need not know what the target calls itself: the outputs will tell.
     if fits and cipher is not AES:
         return cipher
@@ -118,6 +122,6 @@ def _known_cipher(campaign: CampaignConfig, cipher: Cipher, target: Target) -> C
             "one, name your cipher in campaign.cipher, or set campaign.check_output = false."
         )
     raise BenchError(
-        f"{runs}, but campaign.cipher has {cipher.input_bytes} and {cipher.key_bytes}. "
+        f"{runs}, but campaign.cipher has {cipher.block_bytes} and {cipher.key_bytes}. "
         "Check the class, and the program on the target."
     )

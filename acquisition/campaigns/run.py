@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ...ciphers import Cipher
 from ...errors import BenchError, Notice
 from ...traces.progress import progress
 from ...traces.store import CampaignWriter
 from ...traces.traceset import Batch
 from ..config import CaptureConfig
 from . import resuming
-from .cipher import Cipher
 from .folder import Sealed
 from .halt import Halt
 from .handover import Handover, Progress

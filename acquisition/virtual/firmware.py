@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...ciphers import ALGORITHMS
+from ...ciphers import CIPHERS
 from ...emulation.arguments import Argument, Role
 from ...emulation.calls import Call, Replay
 from ...emulation.elf import read_elf
@@ -38,7 +38,7 @@ class Firmware:
             name, profile, shares=shares, random_bits=random_bits, board=board
         )
         self.cipher, self._interface = program.cipher, program.cipher.interface
-        self.algorithm = ALGORITHMS[self._interface.algorithm]
+        self.algorithm = CIPHERS[self._interface.algorithm]
         self._state_bytes = self.algorithm.block_bytes * self.cipher.blocks
         # Where boards differ in their instruction sets, they differ in their leakage.
         cpus = {each.cpu for each in registry.family_of(name).boards.values()}

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...ciphers import Cipher
 from ...errors import InputError
 from .. import protocol
-from ..campaigns.cipher import AES, Cipher
+from ..campaigns.cipher import AES
 from ..instruments import Ability, Hello, Request
 from ..protocol import Command, MalformedError, Status
 from .faults import Faults
@@ -31,11 +32,12 @@ class VirtualTarget:
     ) -> None:
         self._model, self._trigger, self._faults = model, trigger, faults or Faults()
         self._busy = threading.Lock()
+        output_bytes = cipher.column_bytes("ciphertext")
         self.hello = Hello(
             cipher=cipher.name,
-            block_bytes=cipher.input_bytes,
+            block_bytes=cipher.block_bytes,
             key_bytes=cipher.key_bytes,
-            output_bytes=0 if cipher.output_bytes == cipher.input_bytes else cipher.output_bytes,
+            output_bytes=0 if output_bytes == cipher.block_bytes else output_bytes,
             shares=model.shares,
             mask_bytes=model.mask_bytes,
             max_inputs=MAX_INPUTS,

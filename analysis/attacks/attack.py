@@ -16,7 +16,7 @@ from .correlation import STEPS, Cpa
 from .experiments import Experiments
 from .result import CpaResult
 from .second_order import SecondOrderCpa
-from .targets import AesRound, Hypothesis, Target
+from .targets import Hypothesis, KeyParts, Target
 
 ORDERS = {1: Cpa, 2: SecondOrderCpa}
 
@@ -34,6 +34,7 @@ def cpa(
     """Guess each key byte by the correlation of its predicted leakage with the traces.
 
     `variable` is `sbox` or `last-round`, some of their bytes as in `sbox:0-3`, or a `Hypothesis`.
+    For a cipher that is not the default, and that the traces do not name, write `present.sbox`.
     `model` is `weight`, `value` or `bit:N`. Order 2 takes the centred product of each two samples.
     `experiments` splits the traces into so many more attacks, and needs the key. Without
     `history`, no rank is noted before the end, which is quicker. A failed attack proves nothing.
@@ -56,16 +57,18 @@ def cpa(
         )
     opened = open_traces(traces)
     own = isinstance(variable, Hypothesis)
-    target = variable if own else AesRound.parse(variable, model, opened)
+    target = variable if own else KeyParts.parse(variable, model, opened)
     used = target.usable(opened)
     right = target.right_guesses(used)
     ranges = [] if experiments is None else _ranges(used, experiments, right)
-    notices = target.input_notices(used) + key_notices(used) if isinstance(target, AesRound) else []
+    notices = []
+    if isinstance(target, KeyParts):
+        notices = target.input_notices(used) + key_notices(used, target.cipher)
     scores = run(used, [ORDERS[order](target, history=history)])[0]
     result = CpaResult(scores, target, order, alpha, right, notices=tuple(notices))
-    if isinstance(target, AesRound):
+    if isinstance(target, KeyParts):
         key = target.cipher_key(result.guesses)
-        confirmed = None if key is None else fits_a_pair(used, key)
+        confirmed = None if key is None else fits_a_pair(used, target.cipher, key)
         result = replace(result, confirmed=confirmed)
     if ranges and right is not None:
         result = replace(result, experiments=_experiments(ranges, target, order, right))

@@ -44,7 +44,7 @@ def plot_correlations(result: "CpaResult", subject: Subject) -> Plot:
             curve = curve if result.order == 1 else _by_sample(curve, len(axis.positions()))
             draw_samples(panel, axis, curve, color=colour, linewidth=0.8, markersize=3)
         panel.axhline(result.threshold, **DASHED)
-        name = f"byte {row['byte']}" if n_parts > 1 else "best guess"
+        name = f"{result.unit} {row['byte']}" if n_parts > 1 else "best guess"
         rank = f", key's rank {row['rank']}" if (row["rank"] or 1) > 1 else ""
         panel.set_title(f"{name}: {row['guess']:02x}{rank}", fontsize=9)
         panel.spines[["top", "right"]].set_visible(False)

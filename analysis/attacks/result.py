@@ -13,7 +13,7 @@ from ..results import save_arrays
 from ..thresholds import t_threshold
 from .experiments import Experiments, holds_from
 from .scores import Scores
-from .targets import AesRound, Target
+from .targets import KeyParts, Target
 
 if TYPE_CHECKING:
     from ..figures import Plot
@@ -55,9 +55,14 @@ class CpaResult:
 
     @property
     def key(self) -> str | None:
-        """The cipher's key by the best guesses, in hex. It takes all 16 bytes."""
-        key = self.target.cipher_key(self.guesses) if isinstance(self.target, AesRound) else None
+        """The cipher's key by the best guesses, in hex. It takes guesses that hold all of it."""
+        key = self.target.cipher_key(self.guesses) if isinstance(self.target, KeyParts) else None
         return None if key is None else key.tobytes().hex()
+
+    @property
+    def unit(self) -> str:
+        """What one guess is of: a byte, or less."""
+        return self.target.unit if isinstance(self.target, KeyParts) else "byte"
 
     @property
     def counts(self) -> np.ndarray:
@@ -142,7 +147,7 @@ class CpaResult:
         if self.recovered is None and self.ranks:
             return "The right guess comes first, but perhaps by luck"
         found = self.ranks.count(1) if self.ranks else int(self.significant.sum())
-        some = f": {found} of {n_parts} bytes {'right' if self.ranks else 'significant'}"
+        some = f": {found} of {n_parts} {self.unit}s {'right' if self.ranks else 'significant'}"
         if self.recovered is None and found:
             return f"{what} guessed, but not confirmed" + some * (found < n_parts)
         return "Key not recovered" + some * bool(found)
@@ -174,7 +179,8 @@ class CpaResult:
         if len(ranks) == 1:
             return f"The right guess has rank {ranks[0]} of {self.target.n_guesses:,}{since}."
         worst = f"; its worst rank is {max(ranks)}" * (max(ranks) > 1)
-        return f"The known key comes first in {ranks.count(1)} of {len(ranks)} bytes{since}{worst}."
+        first = f"{ranks.count(1)} of {len(ranks)} {self.unit}s"
+        return f"The known key comes first in {first}{since}{worst}."
 
     def _significance_sentence(self) -> str:
         limit = f"the |r| of {self.threshold:.3g} that noise could give"
@@ -182,16 +188,16 @@ class CpaResult:
         if not weak:
             caveat = " A wrong guess can do that too." * (not self.recovered)
             return f"{'Each' if len(self.rows) > 1 else 'The'} best guess exceeds {limit}.{caveat}"
-        which = f" for byte{'s' * (len(weak) > 1)} {', '.join(weak)}" * (len(self.rows) > 1)
+        which = f" for {self.unit}{'s' * (len(weak) > 1)} {', '.join(weak)}" * (len(self.rows) > 1)
         if len(weak) == len(self.rows) > 1:
-            which = " for any byte"
+            which = f" for any {self.unit}"
         right = " It is right all the same." * bool(self.recovered)
         return f"The best guess is not significant{which}: it stays under {limit}.{right}"
 
     def table(self) -> list[tuple[str, ...]]:
         """Return `rows` as text, under a row of heads."""
-        guess = "guess" if getattr(self.target, "is_first", True) else "round-10 guess"
-        table = [("byte", guess, "r", "at", "next best", "significant", "rank")]
+        guess = self.target.guess.name if isinstance(self.target, KeyParts) else "guess"
+        table = [(self.unit, guess, "r", "at", "next best", "significant", "rank")]
         for row in self.rows:
             at, verdict = " x ".join(map(str, row["samples"])), ("no", "yes")[row["significant"]]
             numbers = f"{row['guess']:02x}", f"{row['correlation']:+.4f}", at

@@ -11,7 +11,7 @@ from ..moments import ClassMoments
 from ..products import CrossProducts
 from ..statistic import State, restored, state_of
 from .convolution import CLASSES, TILE, convolve
-from .targets import XOR, AesRound, Columns, Target
+from .targets import XOR, Columns, KeyParts, Target
 
 # The predictions of a block of traces. It bounds a temporary array.
 BLOCK_PREDICTIONS = 1 << 23
@@ -26,14 +26,17 @@ def inverse_deviations(variances: np.ndarray) -> np.ndarray:
 
 @dataclass
 class ClassSums:
-    """For the first round: the sum of each point, by each input byte's value."""
+    """For a prediction from input XOR guess alone: the sum of each point, by each input's value.
 
-    target: AesRound
+    A narrower input than a byte leaves classes empty.
+    """
+
+    target: KeyParts
     classes: ClassMoments
     total: ClassMoments
 
     @classmethod
-    def empty(cls, target: AesRound, points: np.ndarray) -> Self:
+    def empty(cls, target: KeyParts, points: np.ndarray) -> Self:
         width, highest = points.shape[1], ClassMoments.for_means(points)
         classes = ClassMoments.empty(CLASSES * len(target.parts), width, highest)
         return cls(target, classes, ClassMoments.empty(1, width, 2))
@@ -68,13 +71,13 @@ class ClassSums:
         out, room = np.empty((CLASSES, len(scales))), np.zeros(CLASSES * TILE)
         arrays = own.counts, own.pivots, own.sums, centre, spectrum
         convolve(*arrays, guess_scales, scales, room, out)
-        return out
+        return out[: self.target.n_guesses]
 
 
 @lru_cache(maxsize=2)
-def _tables(target: AesRound) -> tuple[np.ndarray, np.ndarray]:
+def _tables(target: KeyParts) -> tuple[np.ndarray, np.ndarray]:
     """Return each guess's prediction for each input, with its square; and their spectrum."""
-    table = target.table.astype(np.float64)
+    table = np.resize(target.table, CLASSES).astype(np.float64)
     signs = 1.0 - 2.0 * (MODELS["weight"][np.bitwise_and.outer(BYTES, BYTES)] & 1)
     return np.stack([table[XOR], table[XOR] ** 2]), signs @ (table - table.mean()) / CLASSES
 
@@ -127,23 +130,26 @@ class ProductSums:
 Sums = ClassSums | ProductSums
 
 
+def _by_classes(target: Target) -> bool:
+    return isinstance(target, KeyParts) and not target.guess.added
+
+
 def empty_sums(target: Target, points: np.ndarray) -> Sums:
     """Make room for points of this width and type."""
-    if isinstance(target, AesRound) and target.is_first:
+    if isinstance(target, KeyParts) and _by_classes(target):
         return ClassSums.empty(target, points)
     return ProductSums.empty(target, points)
 
 
 def restored_sums(target: Target, state: State) -> Sums | None:
     classes, total = (restored(ClassMoments, name, state) for name in ("classes", "total"))
-    if isinstance(target, AesRound) and classes and total:
+    if isinstance(target, KeyParts) and classes and total:
         return ClassSums(target, classes, total)
     products = restored(CrossProducts, "products", state)
     return products and ProductSums(target, products)
 
 
 def bytes_per_point(target: Target) -> int:
-    n_predictions = len(target.parts) * target.n_guesses
-    if isinstance(target, AesRound) and target.is_first:
-        return ClassMoments.bytes_per_sample(n_predictions + 1, 2)
-    return CrossProducts.bytes_per_column(n_predictions)
+    if _by_classes(target):
+        return ClassMoments.bytes_per_sample(len(target.parts) * CLASSES + 1, 2)
+    return CrossProducts.bytes_per_column(len(target.parts) * target.n_guesses)

@@ -1,4 +1,4 @@
-"""What an attack predicts: bytes of an AES round, or a hypothesis that its caller gives."""
+"""What an attack predicts: parts of an intermediate, or a hypothesis that its caller gives."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,16 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from ...ciphers import aes
+from ...ciphers.declaration import Cipher, Intermediate, KeyGuess, Recoding
 from ...errors import InputError, Notice
 from ...traces import TraceSet
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import column_pieces
-from ..information.variables import BYTES, INTERMEDIATES, MODELS, Variable
+from ..information.variables import BYTES, INTERMEDIATES, MODELS, Variable, with_cipher
 
 Columns = Mapping[str, np.ndarray]
 XOR = BYTES[:, np.newaxis] ^ BYTES
-ROUNDS = 10
 # With fewer values of an input byte, some wrong guess fits about as well as the right one.
 FEW_VALUES = 16
 
@@ -75,19 +74,19 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
-class AesRound:
-    """Bytes of `sbox` or `last-round`. A guess is a byte of the first or the last round key."""
+class KeyParts:
+    """Parts of a cipher's intermediate, each with a guess at the part of the key that it takes."""
 
     variable: Variable
-    n_guesses = 256
 
     @classmethod
     def parse(cls, variable: str, model: str, traces: TraceSet) -> Self:
-        name, colon, _ = variable.strip().partition(":")
-        if name not in INTERMEDIATES or re.search("[/=]", variable):
+        name, colon, _ = with_cipher(variable, traces).strip().partition(":")
+        known = [name for name, (_, each) in INTERMEDIATES.items() if each.guess]
+        if name not in known or re.search("[/=]", variable):
             raise InputError(
-                f"'{variable}' cannot be attacked. Write sbox or last-round, or some of their "
-                "bytes, such as sbox:2 or sbox:0-3."
+                f"'{variable}' cannot be attacked. Write one of {', '.join(known)}, or some of "
+                "its bytes, such as sbox:2 or sbox:0-3."
             )
         return cls(Variable.parse_run(variable if colon else f"{name}:all", model, traces))
 
@@ -95,8 +94,25 @@ class AesRound:
         return str(self.variable)
 
     @property
-    def is_first(self) -> bool:
-        return self.variable.name == "sbox"
+    def cipher(self) -> Cipher:
+        return INTERMEDIATES[self.variable.name][0]
+
+    @property
+    def _intermediate(self) -> Intermediate:
+        return INTERMEDIATES[self.variable.name][1]
+
+    @property
+    def guess(self) -> KeyGuess:
+        assert self._intermediate.guess
+        return self._intermediate.guess
+
+    @property
+    def n_guesses(self) -> int:
+        return len(self.guess.table)
+
+    @property
+    def unit(self) -> str:
+        return {256: "byte", 16: "nibble"}.get(self.n_guesses, "part")
 
     @property
     def parts(self) -> range:
@@ -107,20 +123,23 @@ class AesRound:
         return self.variable.columns[:1]
 
     def usable(self, traces: TraceSet) -> TraceSet:
-        if self.is_first and "ciphertext" in traces.columns and "plaintext" not in traces.columns:
-            raise InputError(
-                f"{traces.name} has ciphertexts, but no column 'plaintext'. Give it with --column "
-                "plaintext=FILE, or attack with --variable last-round."
-            )
+        (text,), prefix = self.columns, "".join(self.variable.name.rpartition(".")[:2])
+        for name, other in self.cipher.intermediates.items():
+            if text not in traces.columns and other.guess and other.text in traces.columns:
+                raise InputError(
+                    f"{traces.name} has {other.text}s, but no column '{text}'. Give it with "
+                    f"--column {text}=FILE, or attack with --variable {prefix}{name}."
+                )
         self.check(traces)
         return without_fixed_input(traces, self.columns)
 
     def input_notices(self, traces: TraceSet) -> list[Notice]:
         """Warn of input bytes that hardly vary, and refuse the traces if none varies at all."""
         (name,), seen = self.columns, np.zeros((len(self.parts), self.n_guesses), bool)
+        enough = min(FEW_VALUES, 0.75 * self.n_guesses)
         for _, values in column_pieces(traces, name):
             seen[np.arange(len(seen)), self.inputs({name: values})] = True
-            if seen.sum(axis=1).min() >= FEW_VALUES:
+            if seen.sum(axis=1).min() >= enough:
                 return []
         counts = seen.sum(axis=1)
         if counts.max() == 1 and len(traces) > 2:
@@ -129,11 +148,11 @@ class AesRound:
                 f"traces of {traces.name}, so no guess can be told from another. An attack needs "
                 f"random inputs: check the column '{name}', or capture with them."
             )
-        few = counts < min(FEW_VALUES, len(traces) / 2)
+        few = counts < min(enough, len(traces) / 2)
         message = (
             f"In {traces.name}, the {name} takes at most {counts[few].max(initial=0)} value(s) in "
-            f"byte(s) {', '.join(map(str, np.array(self.parts)[few]))}. There a wrong guess can "
-            "come first, and be significant, however much the device leaks. Use random inputs."
+            f"{self.unit}(s) {', '.join(map(str, np.array(self.parts)[few]))}. There a wrong guess "
+            "can come first, and be significant, however much the device leaks. Use random inputs."
         )
         return [Notice("few_inputs", message)] if few.any() else []
 
@@ -160,52 +179,37 @@ class AesRound:
 
     def right_guesses(self, traces: TraceSet) -> np.ndarray | None:
         key = self.known_key(traces)
-        return None if key is None else aes.expand_key(key)[0 if self.is_first else -1][self.parts]
+        return None if key is None else self.guess.right(key)[self.parts]
 
     def cipher_key(self, guesses: np.ndarray) -> np.ndarray | None:
-        """Return the key behind a guess for each byte, which takes all 16."""
-        if len(guesses) < aes.BLOCK_BYTES:
+        """Return the key behind a guess for every part, if they hold all of it."""
+        if not self.guess.key or len(guesses) < self._intermediate.parts:
             return None
-        round_key = guesses.astype(np.uint8)
-        return round_key if self.is_first else first_round_key(round_key)
+        return self.guess.key(guesses.astype(np.uint8))
 
-    def _text(self, columns: Columns) -> np.ndarray:
-        return columns[self.columns[0]].reshape(-1, aes.BLOCK_BYTES).astype(np.uint8, copy=False)
+    def _of_text(self, recode: Recoding, columns: Columns) -> np.ndarray:
+        (name,) = self.columns
+        text = columns[name].reshape(-1, self.cipher.column_bytes(name))
+        return recode(text.astype(np.uint8, copy=False))[:, self.parts.start : self.parts.stop]
 
     def inputs(self, columns: Columns) -> np.ndarray:
-        """Return the bytes to which the guesses are added: traces x parts."""
-        return self._text(columns)[:, self.parts.start : self.parts.stop]
+        """Return the values to which the guesses are added: traces x parts."""
+        return self._of_text(self.guess.inputs, columns)
 
     @property
     def table(self) -> np.ndarray:
-        """The first round's prediction, for each value of input XOR guess."""
-        return MODELS[self.variable.model][aes.SBOX]
+        """The prediction for each value of input XOR guess, if nothing is added to it."""
+        return MODELS[self.variable.model][self.guess.table]
 
     def predictions(self, columns: Columns, n_traces: int) -> np.ndarray:
-        """Return the last round's, which each depend on two bytes: traces x (parts x guesses)."""
-        before = aes.INVERSE_SBOX[XOR].take(self.inputs(columns), axis=0)
-        before ^= self._text(columns)[:, aes.SHIFT_ROWS[self.parts], np.newaxis]
+        """Return traces x (parts x guesses)."""
+        by_input = self.guess.table[XOR[: self.n_guesses, : self.n_guesses]]
+        values = by_input.take(self.inputs(columns), axis=0)
+        if self.guess.added:
+            values ^= self._of_text(self.guess.added, columns)[..., np.newaxis]
         # NumPy would first widen each byte to an index, which takes several times as long.
-        predicted = before.tobytes().translate(MODELS[self.variable.model].tobytes())
+        predicted = values.tobytes().translate(MODELS[self.variable.model].tobytes())
         return np.frombuffer(predicted, np.uint8).reshape(n_traces, -1)
 
 
-Target = AesRound | Hypothesis
-
-
-def first_round_key(last: np.ndarray) -> np.ndarray:
-    """Run the key schedule of AES-128 backwards, from the last round key to the cipher's key.
-
-    >>> last = np.frombuffer(bytes.fromhex("d014f9a8c9ee2589e13f0cc8b6630ca6"), np.uint8)
-    >>> first_round_key(last).tobytes().hex()
-    '2b7e151628aed2a6abf7158809cf4f3c'
-    """
-    constants = [np.uint8(1)]
-    while len(constants) < ROUNDS:
-        constants.append(aes.DOUBLE[constants[-1]])
-    words = last.reshape(4, 4).copy()
-    for constant in reversed(constants):
-        words[1:] = words[1:] ^ words[:-1]
-        words[0] ^= aes.SBOX[np.roll(words[3], -1)]
-        words[0, 0] ^= constant
-    return words.reshape(-1)
+Target = KeyParts | Hypothesis

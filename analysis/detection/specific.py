@@ -14,7 +14,7 @@ from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import LABELS_AT_A_TIME, ComputedLabels
 from ...traces.views import WithColumns
 from ...traces.views.subset import Subset
-from ..information.variables import INTERMEDIATES, Variable
+from ..information.variables import INTERMEDIATES, Variable, with_cipher
 
 SYNTAX = re.compile(r"(?P<variable>[^:/\\=]+:[0-9]+)(?:/(?P<model>[^/=]*))?(?:=(?P<values>.*))?")
 NUMBER = r"0x[0-9a-f]{1,2}|[0-9]{1,3}"
@@ -36,6 +36,7 @@ def is_specific(groups: str) -> bool:
 class Split:
     """`table` gives the group of each value of `variable`, or NEITHER."""
 
+    text: str
     variable: Variable
     table: np.ndarray
     names: tuple[str, str]
@@ -60,15 +61,16 @@ class Split:
         subject = variable.label if variable.model == "value" else str(variable)
         first, second = (*sides, f"not {sides[0]}")[:2]
         subject = subject.removeprefix("the ")
-        return cls(variable, table, (f"{subject} is {first}", f"{subject} is {second}"))
+        return cls(text, variable, table, (f"{subject} is {first}", f"{subject} is {second}"))
 
     def applied(self, traces: TraceSet) -> TraceSet:
         """Return the traces of the two groups, with a column `group` that is computed as read."""
+        if (meant := with_cipher(self.text, traces)) != self.text:
+            return self.parse(meant).applied(traces)
         variable = self.variable
         traces = variable.usable(traces)
         variable.check(traces)
-        known = variable.name in INTERMEDIATES
-        if not known and math.prod(traces.columns[variable.name].shape) >= LEAST_BLOCK:
+        if not variable.cipher and math.prod(traces.columns[variable.name].shape) >= LEAST_BLOCK:
             traces = without_fixed_input(traces, variable.columns)
         counts, labels = np.zeros(3, int), self._labels(traces)
 

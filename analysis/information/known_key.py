@@ -1,10 +1,10 @@
-"""Whether an AES key is the one behind a set's plaintexts and ciphertexts."""
+"""Whether a key is the one behind a set's plaintexts and ciphertexts."""
 
 import math
 
 import numpy as np
 
-from ...ciphers import aes
+from ...ciphers.declaration import Cipher
 from ...errors import Notice
 from ...traces import TraceSet
 
@@ -12,33 +12,33 @@ from ...traces import TraceSet
 PAIRS_TRIED = 16
 
 
-def blocks(traces: TraceSet, name: str) -> np.ndarray | None:
-    """Return the first few rows of a column, if it is there and holds 16 numbers a trace."""
-    column = traces.columns.get(name)
-    if not column or column.dtype.kind not in "iuf" or math.prod(column.shape) != aes.BLOCK_BYTES:
+def blocks(traces: TraceSet, cipher: Cipher, name: str) -> np.ndarray | None:
+    """Return the first few rows of a column, if it is there and as long as the cipher's."""
+    column, length = traces.columns.get(name), cipher.column_bytes(name)
+    if not column or column.dtype.kind not in "iuf" or math.prod(column.shape) != length:
         return None
     rows = np.nan_to_num(traces.column(name, slice(PAIRS_TRIED)), posinf=0, neginf=0)
-    return rows.reshape(-1, aes.BLOCK_BYTES).astype(np.uint8)
+    return rows.reshape(-1, length).astype(np.uint8)
 
 
-def fits_a_pair(traces: TraceSet, key: np.ndarray) -> bool | None:
+def fits_a_pair(traces: TraceSet, cipher: Cipher, key: np.ndarray) -> bool | None:
     """Whether `key` encrypts one of the first plaintexts to its ciphertext; None without pairs."""
-    plaintext, ciphertext = blocks(traces, "plaintext"), blocks(traces, "ciphertext")
+    plaintext, ciphertext = (blocks(traces, cipher, name) for name in ("plaintext", "ciphertext"))
     # Some formats keep zeros for what was not recorded.
     if plaintext is None or ciphertext is None or not ciphertext.any():
         return None
-    if (aes.encrypt(plaintext, key) == ciphertext).all(axis=1).any():
+    if (cipher.encrypt(plaintext, key) == ciphertext).all(axis=1).any():
         return True
     return False if plaintext.any() else None
 
 
-def key_notices(traces: TraceSet) -> list[Notice]:
+def key_notices(traces: TraceSet, cipher: Cipher) -> list[Notice]:
     """Warn if the column `key` is not that of the set's own pairs."""
-    key = blocks(traces, "key")
-    if key is None or fits_a_pair(traces, key) is not False:
+    key = blocks(traces, cipher, "key")
+    if key is None or fits_a_pair(traces, cipher, key) is not False:
         return []
     message = (
         f"The key given for {traces.name} does not encrypt its plaintexts to its ciphertexts with "
-        "AES-128. Under a wrong key, a leaking device shows no leak. Check --key and the columns."
+        f"{cipher}. Under a wrong key, a leaking device shows no leak. Check --key and the columns."
     )
     return [Notice("key_mismatch", message)]

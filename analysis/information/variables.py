@@ -1,4 +1,4 @@
-"""The classes that a profile sorts traces into: a byte that the cipher handles, and a model."""
+"""The classes that a profile sorts traces into: a value that the cipher handles, and a model."""
 
 import math
 import re
@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...ciphers import aes
+from ...ciphers import CIPHERS, DEFAULT_CIPHER, recorded_cipher
+from ...ciphers.declaration import Cipher, Intermediate
 from ...errors import InputError
 from ...traces import TraceSet, open_traces
 from ...traces.inputs.grouping import without_fixed_input
@@ -18,9 +19,12 @@ from ...traces.inputs.opening import TraceSource
 from ...traces.views.basic import View
 from .known_key import key_notices
 
+# By every spelling: `present.sbox`, and for the default cipher also plain `sbox`.
 INTERMEDIATES = {
-    "sbox": (aes.first_round_sbox, ("plaintext", "key")),
-    "last-round": (aes.last_round_flips, ("ciphertext", "key")),
+    prefix + name: (cipher, intermediate)
+    for key, cipher in CIPHERS.items()
+    for name, intermediate in cipher.intermediates.items()
+    for prefix in (("", f"{key}.") if key == DEFAULT_CIPHER else (f"{key}.",))
 }
 BYTES = np.arange(256, dtype=np.uint8)
 MODELS = {
@@ -32,10 +36,38 @@ MODELS = {
 LONGEST_RUN = 128
 
 
+def with_cipher(variable: str, traces: TraceSet) -> str:
+    """Put the cipher that the traces' target recorded before the name of its intermediate.
+
+    The default cipher needs no name. A column comes first, unless it is named like one of its.
+    """
+    name, cipher = variable.strip().partition(":")[0], _recorded(traces)
+    is_column = name in traces.columns and name not in INTERMEDIATES
+    if is_column or cipher == DEFAULT_CIPHER or f"{cipher}.{name}" not in INTERMEDIATES:
+        return variable
+    return f"{cipher}.{variable.strip()}"
+
+
+def _recorded(traces: TraceSet) -> str | None:
+    return recorded_cipher(str(traces.origin.target.get("cipher") or ""))
+
+
+def _width(name: str, traces: TraceSet) -> int:
+    if name in INTERMEDIATES:
+        return INTERMEDIATES[name][1].parts
+    if "." in name and name not in traces.columns:
+        raise InputError(
+            f"'{name}' is neither a column of {traces.name} nor an intermediate. Choose from "
+            f"{', '.join(INTERMEDIATES)}."
+        )
+    return math.prod(traces.require_column(name).shape)
+
+
 def open_labelled(source: TraceSource, variable: str | ArrayLike) -> tuple[TraceSet, str]:
     """Open traces, and name their variable. An array of labels becomes the column `labels`."""
     if isinstance(variable, str):
-        return open_traces(source), variable
+        opened = open_traces(source)
+        return opened, with_cipher(variable, opened)
     opened = open_traces(source, columns={"labels": variable})
     if math.prod(opened.columns["labels"].shape) != 1:
         raise InputError(
@@ -47,7 +79,7 @@ def open_labelled(source: TraceSource, variable: str | ArrayLike) -> tuple[Trace
 
 @dataclass(frozen=True)
 class Variable:
-    """Byte `byte` of an AES intermediate or of a column, seen through `model`.
+    """Byte `byte` of a column, or that part of a cipher's intermediate, seen through `model`.
 
     With `n_bytes` above 1 it is a run of bytes from there on, for the statistics that take one.
     """
@@ -61,24 +93,35 @@ class Variable:
     def parse(cls, variable: str, model: str) -> Self:
         """Read a variable of one byte."""
         match = re.fullmatch(r"([^:]+)(?::([0-9]{1,6}))?", variable.strip())
-        if not match or (match[1] in INTERMEDIATES and int(match[2] or 16) >= aes.BLOCK_BYTES):
+        if not match:
             raise InputError(
-                f"'{variable}' is not a variable. Write sbox:B or last-round:B, with a byte B "
-                "from 0 to 15, or COLUMN:B."
+                f"'{variable}' is not a variable. Write sbox:B, last-round:B or COLUMN:B, with a "
+                "byte B."
             )
         if model not in MODELS:
             raise InputError(f"'{model}' is not a model. Write value, weight, or bit:0 to bit:7.")
-        return cls(match[1], int(match[2] or 0), model)
+        parsed = cls(match[1], int(match[2] or 0), model)
+        if (known := parsed.intermediate) and (not match[2] or parsed.byte >= known.parts):
+            raise InputError(
+                f"'{variable}' is not a variable. Write {parsed.name}:B, with B from 0 to "
+                f"{known.parts - 1}."
+            )
+        if parsed.n_classes < 2:
+            raise InputError(
+                f"{parsed.label} has {parsed.width} bits, and so no {model}. Choose from bit:0 to "
+                f"bit:{parsed.width - 1}."
+            )
+        return parsed
 
     @classmethod
     def parse_run(cls, variable: str, model: str, traces: TraceSet) -> Self:
         """Read one byte, a run such as `masks:0-3`, or all that `traces` has, as in `sbox:all`."""
+        variable = with_cipher(variable, traces)
         match = re.fullmatch(r"([^:]+):(?:all|([0-9]{1,6})-([0-9]{1,6}))", variable.strip())
         if not match:
             return cls.parse(variable, model)
         name, first = match[1], int(match[2] or 0)
-        known = name in INTERMEDIATES
-        width = aes.BLOCK_BYTES if known else math.prod(traces.require_column(name).shape)
+        width = _width(name, traces)
         last = int(match[3] or width - 1)
         if not first <= last < min(width, first + LONGEST_RUN):
             raise InputError(
@@ -86,6 +129,23 @@ class Variable:
                 f"and at most {LONGEST_RUN} bytes."
             )
         return replace(cls.parse(f"{name}:{first}", model), n_bytes=last - first + 1)
+
+    def of(self, traces: TraceSet) -> Self:
+        """Return what a variable that was read without its traces means in them."""
+        return self.parse_run(self.label, self.model, traces)
+
+    @property
+    def cipher(self) -> Cipher | None:
+        return INTERMEDIATES[self.name][0] if self.name in INTERMEDIATES else None
+
+    @property
+    def intermediate(self) -> Intermediate | None:
+        return INTERMEDIATES[self.name][1] if self.name in INTERMEDIATES else None
+
+    @property
+    def width(self) -> int:
+        """The bits in each of its bytes."""
+        return self.intermediate.bits if self.intermediate else 8
 
     @property
     def label(self) -> str:
@@ -108,8 +168,7 @@ class Variable:
 
     def with_neighbours(self, traces: TraceSet) -> Self:
         """Return the values of all bytes of its intermediate or column, as far as a run goes."""
-        known = self.name in INTERMEDIATES
-        width = aes.BLOCK_BYTES if known else math.prod(traces.require_column(self.name).shape)
+        width = _width(self.name, traces)
         count = min(width, LONGEST_RUN)
         whole = replace(self, byte=min(self.byte, width - count), model="value", n_bytes=count)
         try:
@@ -120,11 +179,11 @@ class Variable:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return INTERMEDIATES[self.name][1] if self.name in INTERMEDIATES else (self.name,)
+        return (self.intermediate.text, "key") if self.intermediate else (self.name,)
 
     @property
     def n_classes(self) -> int:
-        return int(MODELS[self.model].max()) + 1
+        return int(MODELS[self.model][: 1 << self.width].max()) + 1
 
     def check(self, traces: TraceSet, names: tuple[str, ...] = ()) -> None:
         """Refuse its columns, or those of `names`, if they are missing, too short, or not bytes."""
@@ -134,44 +193,53 @@ class Variable:
                 self._require_bytes(traces, name)
 
     def _require_columns(self, traces: TraceSet, names: tuple[str, ...]) -> None:
+        if self.cipher:
+            self._require_cipher(traces, self.cipher, names)
+        elif (last := self.byte + self.n_bytes - 1) >= (width := _width(self.name, traces)):
+            raise InputError(
+                f"column '{self.name}' of {traces.name} has no byte {last}. Choose from 0 to "
+                f"{width - 1}."
+            )
         for name in names:
-            column = traces.require_column(name)
-            width, place = int(np.prod(column.shape)), f"column '{name}' of {traces.name}"
-            if self.name in INTERMEDIATES:
-                self._require_aes(traces, width, place)
-            if self.byte + self.n_bytes > width:
-                last = self.byte + self.n_bytes - 1
-                raise InputError(f"{place} has no byte {last}. Choose from 0 to {width - 1}.")
-            if column.dtype.kind not in "biuf":
-                raise InputError(f"{place} holds text. Give it as numbers from 0 to 255.")
+            if traces.require_column(name).dtype.kind not in "biuf":
+                raise InputError(
+                    f"column '{name}' of {traces.name} holds text. Give it as numbers from 0 to "
+                    "255."
+                )
 
-    def _require_aes(self, traces: TraceSet, width: int, place: str) -> None:
-        """AES's values in another cipher's traces would show no signal, and pass for security."""
-        cipher = str(traces.origin.target.get("cipher") or "aes")
-        if width != aes.BLOCK_BYTES:
-            cause = f"{place} has {width} values a trace, but {self.name} is of AES-128 and needs "
-            cause += "16 bytes"
-        elif "aes" not in cipher.lower():
-            cause = f"{traces.name} was taken of {cipher}, but {self.name} is of AES-128"
-        else:
-            return
-        advice = "For another cipher, give its values as a column, and use COLUMN:B."
-        if "sbox_1" in traces.columns:
-            advice = f"Its own cipher's S-box outputs are the variable sbox_1:{self.byte}."
-        raise InputError(f"{cause}. {advice}")
+    def _require_cipher(self, traces: TraceSet, cipher: Cipher, names: tuple[str, ...]) -> None:
+        """One cipher's values in another's traces would show no signal, and pass for security."""
+        others = ", ".join(name for name, (own, _) in INTERMEDIATES.items() if own is not cipher)
+        advice = (
+            f"For another cipher, name its intermediate ({others}), or give its values as a "
+            "column, and use COLUMN:B."
+        )
+        if "." not in self.name and _recorded(traces) != DEFAULT_CIPHER:
+            raise InputError(
+                f"{traces.name} was taken of {traces.origin.target.get('cipher')}, but "
+                f"{self.name} is of {cipher}. {advice}"
+            )
+        for name in names:
+            width, needed = math.prod(traces.require_column(name).shape), cipher.column_bytes(name)
+            if width != needed:
+                raise InputError(
+                    f"column '{name}' of {traces.name} has {width} values a trace, but "
+                    f"{self.name} is of {cipher} and needs {needed} bytes. {advice}"
+                )
 
     def usable(self, traces: TraceSet) -> TraceSet:
         """Return the traces that can be profiled, without a fixed input's. Warn of a wrong key.
 
         The columns' values are left to `check`, which reads them all, and which the runner calls.
         """
-        self._require_columns(traces, self.columns)
-        if self.name not in INTERMEDIATES:
+        meant = self.of(traces)
+        meant._require_columns(traces, meant.columns)
+        if not meant.cipher:
             return traces
-        usable = without_fixed_input(traces, self.columns)
+        usable = without_fixed_input(traces, meant.columns)
         # Where the text never changes, it is the key that is fixed or random.
-        usable = without_fixed_input(traces, self.columns[::-1]) if usable is traces else usable
-        if notices := key_notices(usable):
+        usable = without_fixed_input(traces, meant.columns[::-1]) if usable is traces else usable
+        if notices := key_notices(usable, meant.cipher):
             usable = View(usable)  # The caller's own set keeps its warnings.
             usable.warn(*notices)
         return usable
@@ -181,7 +249,7 @@ class Variable:
         return slice(self.byte, self.byte + self.n_bytes)
 
     def _require_bytes(self, traces: TraceSet, name: str) -> None:
-        used = slice(None) if self.name in INTERMEDIATES else self._span
+        used = slice(None) if self.intermediate else self._span
         for first, values in column_pieces(traces, name):
             values = values.reshape(len(values), -1)[:, used]
             wrong = np.argwhere(~((values >= 0) & (values <= 255) & (values == np.round(values))))
@@ -194,12 +262,12 @@ class Variable:
     def values(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the bytes seen through the model, as uint8: traces x `n_bytes`."""
         arrays = [columns[name].reshape(len(columns[name]), -1) for name in self.columns]
-        if self.name not in INTERMEDIATES:
+        if not self.intermediate:
             return MODELS[self.model].take(arrays[0][:, self._span].astype(np.uint8))
         text, key = (array.astype(np.uint8) for array in arrays)
         if (key == key[0]).all():  # One key schedule then serves the batch.
             key = key[0]
-        return MODELS[self.model].take(INTERMEDIATES[self.name][0](text, key)[:, self._span])
+        return MODELS[self.model].take(self.intermediate.compute(text, key)[:, self._span])
 
     def bits(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the bits of `values`, lowest first: traces x 8 `n_bytes`."""

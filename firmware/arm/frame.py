@@ -6,7 +6,7 @@ A scheme adds its layer of S-boxes, and what its linear layer does to one share.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...ciphers import ALGORITHMS
+from ...ciphers import CIPHERS
 from ...errors import InputError
 from ..generated import Elements, Generated, Interface
 from ..generator import line, paragraphs
@@ -69,7 +69,7 @@ class Scheme:
 
     def generate(self, profile: str, shares: int = SHARES[0]) -> Generated:
         require_shares(self.name, shares)
-        layers, rounds = self.layers(shares, profile), ALGORITHMS[self.algorithm].rounds
+        layers, rounds = self.layers(shares, profile), CIPHERS[self.algorithm].rounds
         # The plaintext is shared, and each round key refreshed.
         remasking = (1 + rounds + 1) * len(layers.order) // WORD_BITS * (shares - 1)
         interface = Interface(
@@ -97,7 +97,7 @@ class Scheme:
         )
 
     def _files(self, layers: Layers, profile: str, shares: int) -> dict[str, str]:
-        algorithm, words = ALGORITHMS[self.algorithm], len(layers.order) // WORD_BITS
+        algorithm, words = CIPHERS[self.algorithm], len(layers.order) // WORD_BITS
         heading = f"{self.name}, profile {profile}: {algorithm.title} in {shares} Boolean shares."
         linear = {
             "linear_add_key": (),

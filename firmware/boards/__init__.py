@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...ciphers import ALGORITHMS
+from ...ciphers import CIPHERS
 from ..generated import Generated
 from ..project import Project
 from ..sources import packaged, packaged_folder
@@ -20,14 +20,14 @@ class BoardProject(Project):
     """A cipher with the server and one of `BOARDS`. It also makes the images for the flash."""
 
     def __init__(self, cipher: Generated, board: str) -> None:
-        algorithm = ALGORITHMS[cipher.interface.algorithm]
+        algorithm = CIPHERS[cipher.interface.algorithm]
         sources = {
             **packaged_folder("boards/server"),
             **{name: packaged(f"boards/chips/{name}") for name in (f"{board}.c", f"{board}.ld")},
             **cipher.files,
             "firmware.h": (
                 f'#define FIRMWARE "{cipher.title}, board {board}"\n'
-                f'#define FIRMWARE_CIPHER "{algorithm.campaign_name}"\n'
+                f'#define FIRMWARE_CIPHER "{algorithm.name}"\n'
                 # Shares that no random bit reaches protect nothing, and must not enter a bound.
                 f"#define FIRMWARE_LIVE_SHARES {cipher.live_shares}\n"
             ),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leakgauge.ciphers import ALGORITHMS, aes, fantomas, present
+from leakgauge.ciphers import CIPHERS, aes, fantomas, present
 from leakgauge.errors import InputError
 
 # Key, plaintext and ciphertext: the four vectors of the cipher's paper.
@@ -49,7 +49,7 @@ def test_batches_and_intermediates_follow_the_specification(rng):
     ("name", "plain"), [("aes", aes), ("fantomas", fantomas), ("present", present)]
 )
 def test_the_plaintext_for_zeros_gives_every_sbox_the_output_zero(name, plain, rng):
-    algorithm = ALGORITHMS[name]
+    algorithm = CIPHERS[name]
     key = rng.integers(0, 256, algorithm.key_bytes, np.uint8)
     plaintext = algorithm.plaintext_for(algorithm.sbox_zero, key)
     assert plain.first_round_sbox(plaintext, key).tolist() == [0] * 16

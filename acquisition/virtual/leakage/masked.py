@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ...campaigns.cipher import AES, Cipher
+from ....ciphers import Cipher
+from ...campaigns.cipher import AES
 from ...instruments import Request
 
 MOST_LEAKING_BYTES = 64
@@ -15,7 +16,7 @@ class MaskedCipher:
 
     def __init__(self, cipher: Cipher, shares: int, seed: np.random.SeedSequence) -> None:
         self._cipher, self.shares, self.swing = cipher, shares, shares / 2
-        ones = np.ones((1, cipher.input_bytes), np.uint8), np.ones(cipher.key_bytes, np.uint8)
+        ones = np.ones((1, cipher.block_bytes), np.uint8), np.ones(cipher.key_bytes, np.uint8)
         name, value = cipher.first_value(*ones)
         self._width = min(value.shape[1], MOST_LEAKING_BYTES)
         self.n_cycles, self.mask_bytes = 8 * self._width, self._width * (shares - 1)

@@ -4,8 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
+from ....ciphers import CIPHERS, Cipher
 from ....errors import InputError
-from ...campaigns.cipher import AES, BUILT_IN, Cipher
+from ...campaigns.cipher import AES
 from ...instruments import Request
 from ..config import VirtualConfig
 from .masked import MaskedCipher
@@ -49,7 +50,7 @@ def target_cipher(config: VirtualConfig, named: Cipher) -> Cipher:
     from ....firmware import registry
 
     program = registry.program(config.firmware, config.profile, **config.firmware_options)
-    return BUILT_IN[program.cipher.interface.algorithm]
+    return CIPHERS[program.cipher.interface.algorithm]
 
 
 def _device(config: VirtualConfig, cipher: Cipher, seed: np.random.SeedSequence) -> Device:

@@ -5,13 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
+from ....ciphers import CIPHERS, DEFAULT_CIPHER
 from ....errors import InputError
-
-# Table 3 of Journault and Standaert, "Very High Order Masking".
-CIPHERS = {
-    "aes": ("the AES S-box", "2:20:2,3:55:16,4:18:2,5:12:7,6:10:5"),
-    "fantomas": ("the Fantomas S-box", "2:13:1,3:18:5,4:10:5"),
-}
 
 
 @dataclass(frozen=True)
@@ -28,13 +23,14 @@ class Operations:
             raise InputError("a cipher and operations both give the operation counts. Give one.")
         name = "the S-box as you counted it"
         if operations is None:
-            cipher = "aes" if cipher is None else cipher.lower()
-            if cipher not in CIPHERS:
+            cipher = DEFAULT_CIPHER if cipher is None else cipher.lower()
+            counted = {key: ops for key, each in CIPHERS.items() if (ops := each.sbox_operations)}
+            if cipher not in counted:
                 raise InputError(
                     f"there are no operation counts for '{cipher}'. Choose from "
-                    f"{', '.join(CIPHERS)}, or give your own operations."
+                    f"{', '.join(counted)}, or give your own operations."
                 )
-            name, operations = CIPHERS[cipher]
+            name, operations = f"the {CIPHERS[cipher].title} S-box", counted[cipher]
         form = r"\s*([1-9][0-9]{0,5}):([0-9]{1,9}):([0-9]{1,9})\s*"
         matches = [re.fullmatch(form, part) for part in operations.split(",")]
         counts = [(int(each[1]), int(each[2]), int(each[3])) for each in matches if each]

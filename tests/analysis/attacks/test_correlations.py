@@ -6,7 +6,7 @@ import pytest
 from leakgauge.analysis.attacks import Hypothesis, cpa
 from leakgauge.analysis.attacks.correlation import Cpa
 from leakgauge.analysis.attacks.second_order import SecondOrderCpa
-from leakgauge.analysis.attacks.targets import AesRound, first_round_key
+from leakgauge.analysis.attacks.targets import KeyParts
 from leakgauge.analysis.results import Subject
 from leakgauge.analysis.runner import run, running
 from leakgauge.ciphers import aes
@@ -108,7 +108,7 @@ def test_the_history_holds_the_ranks_of_the_first_traces(device, key, weight):
 def test_windows_of_samples_give_the_same_result(device):
     samples, columns = device(60)
     traces = open_traces(samples, columns=columns)
-    attack = Cpa(AesRound.parse("sbox:0-3", "weight", traces))
+    attack = Cpa(KeyParts.parse("sbox:0-3", "weight", traces))
     (whole,), (windows,) = run(traces, [attack]), run(traces, [attack], memory=300_000)
     assert 16 * attack.bytes_per_sample > 300_000
     np.testing.assert_allclose(windows.correlations, whole.correlations, atol=1e-6)
@@ -120,7 +120,7 @@ def test_windows_of_samples_give_the_same_result(device):
 def test_parts_that_travel_as_state_merge_to_the_whole(device, kind, variable):
     samples, columns = device(90)
     traces = open_traces(samples[:, :5] + np.arange(90)[:, None] / 20, columns=columns)
-    attack = kind(AesRound.parse(variable, "weight", traces))
+    attack = kind(KeyParts.parse(variable, "weight", traces))
     (whole,) = run(traces, [attack])
     total = attack.fresh()
     for rows in (slice(1), slice(1, 40), slice(40, 90)):
@@ -181,4 +181,4 @@ def test_an_unfit_prediction_is_refused(device, predict, words):
 
 def test_the_key_schedule_runs_backwards(rng):
     for key in rng.integers(0, 256, (20, 16), np.uint8):
-        assert first_round_key(aes.expand_key(key)[-1]).tolist() == key.tolist()
+        assert aes.first_round_key(aes.expand_key(key)[-1]).tolist() == key.tolist()

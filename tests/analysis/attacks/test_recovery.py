@@ -235,7 +235,7 @@ def test_the_report_holds_the_figures_and_the_numbers(
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--variable", "masks:0"], "sbox or last-round"),
+        (["--variable", "masks:0"], "cannot be attacked"),
         (["--variable", "sbox:16"], "0 to 15"),
         (["--model", "distance"], "not a model"),
         (["--order", 3], "order 1 or 2"),

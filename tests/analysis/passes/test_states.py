@@ -13,7 +13,7 @@ import pytest
 from leakgauge.analysis import TTest
 from leakgauge.analysis.attacks.correlation import Cpa
 from leakgauge.analysis.attacks.second_order import SecondOrderCpa
-from leakgauge.analysis.attacks.targets import AesRound
+from leakgauge.analysis.attacks.targets import KeyParts
 from leakgauge.analysis.certification.choice import Chooser
 from leakgauge.analysis.certification.cross_validation import Certification
 from leakgauge.analysis.certification.perceived import Scoring
@@ -47,7 +47,7 @@ from leakgauge.analysis.statistic import Statistic
 from leakgauge.traces import open_traces
 
 BIT, DEAL = Variable("plaintext", 0, "bit:0"), Deal(2, sets_aside=True)
-SBOX = AesRound(Variable("sbox", 0, "weight"))
+SBOX = KeyParts(Variable("sbox", 0, "weight"))
 BYTES = Regressors(Variable("plaintext", 0, "value", 2))
 N_TRACES = 1_500
 STANDARD = Standard(np.full(12, 100.0), np.full(12, 10.0))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from leakgauge.ciphers import ALGORITHMS
+from leakgauge.ciphers import CIPHERS
 from leakgauge.firmware import registry
 
 from ...ciphers.test_present import VECTORS as PRESENT
@@ -15,7 +15,7 @@ SCHEMES = {scheme.name: scheme for scheme in registry.ARM_SCHEMES}
 def vectors(name):
     """Return the keys, the plaintexts and the ciphertexts."""
     algorithm = SCHEMES[name].algorithm
-    key, block = ALGORITHMS[algorithm].key_bytes, ALGORITHMS[algorithm].block_bytes
+    key, block = CIPHERS[algorithm].key_bytes, CIPHERS[algorithm].block_bytes
     table = np.frombuffer(bytes.fromhex({"aes": AES, "present": PRESENT}[algorithm]), np.uint8)
     return np.hsplit(table.reshape(-1, key + 2 * block), [key, key + block])
 

@@ -9,7 +9,7 @@ import pytest
 from leakgauge.acquisition.instruments import Request
 from leakgauge.acquisition.virtual.config import VirtualConfig
 from leakgauge.acquisition.virtual.leakage.signal import make_signal
-from leakgauge.ciphers import ALGORITHMS, present
+from leakgauge.ciphers import CIPHERS, present
 from leakgauge.evaluation import emulate, evaluate
 from leakgauge.firmware import registry
 from leakgauge.traces import open_traces
@@ -118,7 +118,8 @@ def test_a_campaign_takes_presents_sizes_and_checks_its_outputs(leakgauge):
     assert bytes(keys[0]).hex() == key
     assert np.array_equal(columns["ciphertext"], present.encrypt(plaintexts, keys))
     assert np.array_equal(columns["sbox_1"], present.first_round_sbox(plaintexts, keys))
-    leakgauge("snr", "run", "--variable", "sbox:3").refused("is of AES-128", "sbox_1:3")
+    found = leakgauge("snr", "run", "--variable", "sbox:3", "--model", "bit:0", "--json").json
+    assert found["variable"] == "bit 0 of present.sbox:3"
 
 
 @pytest.mark.parametrize(
@@ -160,6 +161,6 @@ def test_the_bench_runs_fantomas_with_few_random_bits_and_checks_it(leakgauge):
     assert "output_unchecked" not in [warning["code"] for warning in found["warnings"]]
     traces = open_traces("run")
     columns = traces.read(slice(None), slice(0, 1)).columns
-    expected = ALGORITHMS["fantomas"].encrypt(columns["plaintext"], columns["key"])
+    expected = CIPHERS["fantomas"].encrypt(columns["plaintext"], columns["key"])
     assert np.array_equal(columns["ciphertext"], expected)
-    leakgauge("snr", "run", "--variable", "sbox:0").refused("taken of fantomas", "sbox_1:0")
+    leakgauge("snr", "run", "--variable", "last-round:0").refused("taken of fantomas")

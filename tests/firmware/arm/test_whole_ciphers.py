@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.ciphers import ALGORITHMS, aes, present
+from leakgauge.ciphers import CIPHERS, aes, present
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import StandIn, record
 from leakgauge.evaluation import build
@@ -73,7 +73,7 @@ def through(machine, function, block, *arguments):
 
 @each_build
 def test_the_published_vectors_and_random_ones_hold(name, profile, board, shares, elf, rng):
-    machine, plain = seeded(elf(name, profile, board, shares)), ALGORITHMS[SCHEMES[name].algorithm]
+    machine, plain = seeded(elf(name, profile, board, shares)), CIPHERS[SCHEMES[name].algorithm]
     drawn = [rng.integers(0, 256, size, np.uint8) for size in (plain.key_bytes, plain.block_bytes)]
     cases = [*zip(*vectors(name), strict=True), (*drawn, plain.encrypt(drawn[1], drawn[0]))]
     for key, plaintext, ciphertext in cases:
@@ -87,7 +87,7 @@ def test_the_published_vectors_and_random_ones_hold(name, profile, board, shares
 @each_build
 def test_each_of_the_16_sboxes_is_right_on_all_inputs(name, profile, board, shares, elf, rng):
     machine, algorithm = seeded(elf(name, profile, board, shares)), SCHEMES[name].algorithm
-    size = 1 << ALGORITHMS[algorithm].sbox_bits
+    size = 1 << CIPHERS[algorithm].sbox_bits
     inputs = np.stack([rng.permutation(size) for _ in range(16)], axis=1).astype(np.uint8)
     for block in inputs if size == 256 else inputs[:, ::2] << 4 | inputs[:, 1::2]:
         assert through(machine, "masked_sbox_layer", block) == bytes(SUBSTITUTE[algorithm](block))
@@ -123,8 +123,8 @@ def test_qemu_serves_it_over_simpleserial(name, shares, compiler, elf, boot, sys
         system_program("arm-linux-gnueabihf-gcc")
     keys, plaintexts, ciphertexts = vectors(name)
     target = boot(elf(name, None, "qemu", shares, compiler))
-    hello, plain = target.hello, ALGORITHMS[SCHEMES[name].algorithm]
-    assert (hello.cipher, hello.shares) == (plain.campaign_name, shares)
+    hello, plain = target.hello, CIPHERS[SCHEMES[name].algorithm]
+    assert (hello.cipher, hello.shares) == (plain.name, shares)
     assert (hello.block_bytes, hello.key_bytes) == (plaintexts.shape[1], keys.shape[1])
     for masks in ({}, {"masks_off": True}, {"masks": np.ones((len(keys), 32), np.uint8)}):
         assert np.array_equal(target.encrypt(Request(plaintexts, keys, **masks)), ciphertexts)

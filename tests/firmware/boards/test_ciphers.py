@@ -4,7 +4,6 @@ import h5py
 import numpy as np
 import pytest
 
-from leakgauge.acquisition.campaigns.cipher import BUILT_IN
 from leakgauge.acquisition.instruments import Request
 from leakgauge.ciphers import aes, fantomas
 from leakgauge.firmware import m4
@@ -62,9 +61,9 @@ def test_known_answers_in_qemu(name, edits, vectors, version, boot, firmware_elf
 
 def test_fantomas_as_built_is_the_one_that_a_campaign_checks(boot, firmware_elf):
     target = boot(firmware_elf("qemu", "m4-fantomas-32"))
-    assert target.hello.cipher == BUILT_IN["fantomas"].name == "fantomas*"
+    assert target.hello.cipher == fantomas.CIPHER.name == "fantomas*"
     assert np.array_equal(
-        target.encrypt(Request(BLOCKS, KEY)), BUILT_IN["fantomas"].encrypt(BLOCKS, KEY)
+        target.encrypt(Request(BLOCKS, KEY)), fantomas.CIPHER.encrypt(BLOCKS, KEY)
     )
 
 

@@ -1,6 +1,6 @@
 """Lists and counts, as a sentence has them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
 
@@ -33,3 +33,10 @@ def counted(count: int, noun: str) -> str:
 def numbered(noun: str, numbers: Collection[object]) -> str:
     """As in "order 1" and "orders 1, 2 and 4"."""
     return f"{plural(noun, len(numbers))} {listed(numbers)}"
+
+
+def named_orders(orders: Sequence[int]) -> str:
+    """As in "orders 1 and 2" and "orders 1 to 4"."""
+    if len(orders) > 2 and orders[-1] - orders[0] == len(orders) - 1:
+        return f"orders {orders[0]} to {orders[-1]}"
+    return numbered("order", orders)

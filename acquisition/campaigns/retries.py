@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import BenchError, Notice
+from ...errors import BenchError, Notice, notices
 from .halt import Halt
 
 FIRST_WAIT, LONGEST_WAIT = 0.05, 30.0
@@ -67,13 +67,7 @@ class Tally:
         # of each input's failures with a random sign, and its variance the sum of their squares.
         first, second = self.by_group
         if abs(first - second) > UNEVEN_SIGMAS * math.sqrt(self._squares):
-            yield Notice(
-                "uneven_retries",
-                f"Inputs of group 0 were taken again {first:,} times, and those of group 1 "
-                f"{second:,} times. The faults depend on the data, so the traces that were kept "
-                "are not a fair sample, and the test may be biased. Check the trigger level, the "
-                "target's supply and its clock.",
-            )
+            yield notices.uneven_retries(first, second)
 
 
 class Patience:

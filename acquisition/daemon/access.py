@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces.staging import staged_file
 
 SHORTEST_TOKEN = 16
@@ -46,8 +46,7 @@ def read_token(path: Path) -> tuple[bytes, list[Notice]]:
             "ASCII characters, with no spaces."
         )
     if os.name == "posix" and mode & 0o077:
-        message = f"Others can read or change the token in {path}. Run `chmod 600` on it."
-        return token, [Notice("token_exposed", message)]
+        return token, [notices.token_exposed(path)]
     return token, []
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ...errors import Notice
+from ...errors import Notice, notices
 from ...traces.store import SEAL_BYTES
 
 SECONDS_BETWEEN_LOOKS = 5.0
@@ -34,11 +34,7 @@ class FullDisk:
 
     @property
     def notice(self) -> Notice:
-        return Notice(
-            "disk_full",
-            f"The disk of {self.folder} is full, so the queue is held. It goes on by itself once "
-            f"{SEAL_BYTES // 10**6} MB more are free, or at any Resume.",
-        )
+        return notices.disk_full(self.folder, SEAL_BYTES)
 
 
 def _free(folder: Path) -> int:

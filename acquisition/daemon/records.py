@@ -11,7 +11,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces.staging import staged_file
 from ..campaigns.folder import remove_unfinished
 
@@ -113,15 +113,15 @@ class DataFolder:
 
     def load(self) -> tuple[list[Record], list[Notice]]:
         """Return the campaigns in the order of their submission. One bad file stops no other."""
-        records, notices = [], []
+        records, warnings = [], []
         for folder in sorted(self._campaigns.iterdir()):
             if not os.path.lexists(folder / "campaign.json"):
                 continue
             try:
                 records.append(self._load(folder.name))
             except InputError as error:
-                notices.append(Notice("campaign_left_out", f"A campaign is left out: {error}"))
-        return sorted(records, key=lambda record: record.number), notices
+                warnings.append(notices.campaign_left_out(error))
+        return sorted(records, key=lambda record: record.number), warnings
 
     def _load(self, name: str) -> Record:
         path = self._inside(name, "campaign.json")

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from ...analysis import ttest
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.batches import batch_rows
-from ...traces.inputs.unfinished import UNFINISHED
 from ...traces.store import campaign_files
 from ...traces.views.basic import View
 from ..campaign import capture
@@ -151,7 +150,7 @@ class Run:
             traces = _UntilGivenUp(open_traces(self.folder), give_up)
             self.live.final = result = ttest(traces, orders=self.plan.orders, alpha=self.plan.alpha)
             # The campaign's state already says whether it is finished.
-            found = (each for each in result.warnings if each.code != UNFINISHED)
+            found = notices.unfinished_campaign.removed_from(result.warnings)
             self._warn(tuple(Notice(each.code, each.message) for each in found))
         except InputError as error:
             self.live.final = error

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import InputError, Notice, require_extra
+from ...errors import InputError, Notice, notices, require_extra
 from .access import create_token, guarded, read_token
 from .records import DataFolder
 from .scheduler import Bench, Scheduler
@@ -104,13 +104,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _in_the_clear(address: str) -> list[Notice]:
-    if ipaddress.ip_address(address).is_loopback:
-        return []
-    message = (
-        f"The daemon listens on {address} without TLS, so whoever sees that network's traffic "
-        "can take the token. Give --tls, or stay on loopback and use an SSH tunnel."
-    )
-    return [Notice("no_tls", message)]
+    return [] if ipaddress.ip_address(address).is_loopback else [notices.no_tls(address)]
 
 
 def _require_certificate(path: Path) -> None:

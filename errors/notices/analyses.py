@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from ..wording import first_few, plural
+from ..wording import first_few, numbered, plural
 from .entry import entry, fixed
 
 # Health checks and tests.
@@ -312,4 +312,46 @@ def model_misses_leak(variable: str, snr: float, bit: int, sample: int, bit_snr:
         f"Once the other bits are known, bit {bit} has an SNR of {bit_snr:.3g} at sample {sample}, "
         f"more than the {snr:.3g} of {variable}. The power method overstates the measurements with "
         "this model: go by the default method."
+    )
+
+
+@entry("Certification rejects the Gaussian noise that an estimate assumes.")
+def model_rejected(moments: Sequence[int], *, in_profile: bool) -> str:
+    at = numbered("moment", moments)
+    if in_profile:
+        return (
+            f"Certification rejects Gaussian noise in the profile, at {at}. The papers' estimates "
+            "assume it. The bound credits only noise that passes for steady and Gaussian."
+        )
+    return (
+        f"Certification rejects the Gaussian model of the tested traces at {at}. Independent "
+        "shares under steady Gaussian noise would pass there, so the shares may recombine, or the "
+        "noise is not that of the profile."
+    )
+
+
+@entry("The traces do not record how many shares were tested.")
+def tested_shares_unknown(shares: int, order: int, *, certain: bool) -> str:
+    return (
+        f"The traces do not say how many shares {'leak' if certain else 'may leak'} at order "
+        f"{order}, so the bound takes them to be its own {shares}. If they are fewer, set "
+        "bound.tested_shares."
+    )
+
+
+@entry("The shares leak below the order of their design.")
+def order_reduced(shares: int, *, order: int = 0, certain: bool = True, under: str = "") -> str:
+    if under:
+        return f"The figures for order {shares - 1} do not hold under {under}."
+    return (
+        f"These {shares} shares {'leak' if certain else 'may leak'} at order {order}, so their "
+        f"security order is at most {order - 1}, not {shares - 1}."
+    )
+
+
+@entry("A reduced version shows no leak even at the order where it has one.")
+def order_not_reached(version: str, order: int) -> str:
+    return (
+        f"With {version}, no leak shows up to order {order}, where there is one. So this test "
+        "could miss a lower order too: raise high_order.traces."
     )

@@ -37,6 +37,14 @@ def why_inconclusive(code: str | None) -> str:
     return CATALOGUE[code].doubt.get("inconclusive", code) if code else ""
 
 
+def fails_gate(code: str) -> bool:
+    return code in CATALOGUE and "fails_gate" in CATALOGUE[code].doubt
+
+
+def why_no_pass(caveats: Iterable[str]) -> str:
+    return listed(words for code in caveats for words in CATALOGUE[code].doubt.values())
+
+
 def _leaving_out(text: str, flags: Mapping[str, str] | None) -> Text:
     """End a message with the flags that leave its traces out. None means that they are too many."""
     if flags is None:
@@ -287,3 +295,127 @@ def coarse_bins(place: str, more: int = 0, *, of_information: bool = False) -> s
         "for the rest, so a leak there can be missed. Leave their traces out with --skip, or those "
         "samples with --samples."
     )
+
+
+# What fails the gate of `emulate`.
+
+only_a_control = fixed(
+    "only_a_control",
+    "Both groups are random, so this checks the test and says nothing of the code.",
+    fails_gate="both groups are random",
+)
+
+
+def _allowance(code: str) -> str:
+    return f'`allow = [{{ caveat = "{code}", reason = "..." }}]`'
+
+
+@entry("The spec ends the test early.", fails_gate="the code after `until` was not tested")
+def until_cut(until: str) -> str:
+    accept = _allowance("until_cut")
+    return f"Nothing after {until} is tested. Take out `until`, or accept that with {accept}."
+
+
+@entry(
+    "No output changes with the secret.",
+    fails_gate="no output shows that the shares lie as described",
+)
+def result_unchecked(function: str) -> str:
+    return (
+        f"No described output of {function} changes with the secret, so nothing shows that its "
+        "secrets are shared as the spec says. If they are not, the test is void. Describe one, "
+        "with its shares. A result in a register cannot be described: check the layout yourself, "
+        f"and accept this with {_allowance('result_unchecked')}."
+    )
+
+
+@entry("Other masks give another result.", fails_gate="a result changes with the masks")
+def unsteady_result(function: str, argument: str, *, may_be_meant: bool) -> str:
+    return "Unless that is meant, " * may_be_meant + (
+        f"what {function} leaves in {argument} changes with the masks, so the shares are not as "
+        "described, and the test is void. Check each argument's width, count, shares, sharing and "
+        "interleaved."
+    )
+
+
+@entry("The function leaves bytes of a secret unread.", fails_gate="a secret is only partly read")
+def partly_read(function: str, argument: str, read: int, size: int) -> str:
+    return (
+        f"{function} reads only {read:,} of the {size:,} bytes of {argument}. If that is not "
+        "meant, the test is void: check width and count."
+    )
+
+
+@entry("The test had masks that the code lacks.", fails_gate="the generator gives too few bits")
+def narrow_random(generator: str, bits: int, claimed: int, *, reads_device: bool) -> str:
+    device = (
+        " It reads a device, and all those reads were random here, status and error flags too. If "
+        f"it gives full bits on the board, accept this with {_allowance('narrow_random')}."
+    )
+    return (
+        f"{generator} gives {bits} random bits where the spec says {claimed}, so the test used "
+        "masks that the code does not have. Mend the generator, or give `returns` the bytes that "
+        "it fills."
+    ) + device * reads_device
+
+
+@entry("Nothing shows that the masks are full.", fails_gate="the generator could not be run")
+def random_unchecked(generator: str, claimed: int) -> str:
+    return (
+        f"{generator} cannot be run here, as when it waits for a device or calls a pointer that is "
+        f"not set, so nothing shows that it gives {claimed} random bits. Test it on the board, and "
+        f"accept that with {_allowance('random_unchecked')}."
+    )
+
+
+@entry("A later call may differ from the one tested.", fails_gate="state is kept between calls")
+def keeps_state(function: str, variable: str) -> str:
+    return (
+        f"{function} reads the variable '{variable}' and then changes it, so a later call may "
+        "differ, as when a mask is used again. Later calls are not tested. Describe that variable "
+        "as an argument with `symbol`, holding what a later call would find."
+    )
+
+
+@entry("Too few instructions were tested together.", fails_gate="the test does not cover the claim")
+def claim_not_covered(covered: int) -> str:
+    return f"{_uncovered(covered)}, or settle for less with --orders {_up_to(covered)}."
+
+
+@entry("No one claim fits all secrets.", fails_gate="the secrets differ in their shares")
+def mixed_shares(secret: str, shares: int, fewest: int, order: int) -> str:
+    return (
+        f"{secret} has {shares} shares, but another secret has {fewest}, so no one claim fits "
+        f"both. Say what to test: --orders {_up_to(order)} holds all secrets to the claim of the "
+        "fewest shares."
+    )
+
+
+@entry("--count is too low for an order above 1.", fails_gate="too few traces for the claim")
+def too_few_for_pairs(count: int, order: int, least: int) -> str:
+    return (
+        f"{count:,} traces are too few to pass order {order}, where even a plain flaw is faint. "
+        f"Give --count at least {least:,}, or better, leave it out."
+    )
+
+
+@entry("The test is weak at the higher orders, where shares are handled at different times.")
+def univariate_blind(covered: int, *, firmware: str = "") -> str:
+    if firmware:
+        return (
+            f"{firmware} handles its shares at different times, where this test is weak above "
+            f"order {covered}, unless one sample joins them."
+        )
+    return f"{_uncovered(covered)}, or measure it."
+
+
+def _uncovered(covered: int) -> str:
+    why = "no more than three are" if covered == 3 else "this code is too long for it"
+    return (
+        f"Order {covered + 1} needs {covered + 1} instructions tested together, but {why}. Test a "
+        "shorter function, prove the gadget with `leakgauge verify`"
+    )
+
+
+def _up_to(order: int) -> str:
+    return f"1-{order}" if order > 1 else "1"

@@ -15,12 +15,11 @@ from ...analysis.information.bounds.orders import (
     order_rule,
     scaled_order,
 )
-from ...errors import Notice
+from ...errors import Notice, notices
 from ...errors.wording import counted
 from ..configuring.config import BoundConfig
 from ..findings import Findings
 from .assessment import Assessment, Case
-from .profiling import MODEL_REJECTED, moments
 
 # The number of shares that Grégoire et al. bound.
 DEFAULT_SHARES = 8
@@ -41,23 +40,15 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     assert found.ttest and found.traces
     recorded = found.traces.origin.target.get("shares")
     shares = shares_to_bound(settings, recorded)
-    tested_shares, notices = settings.tested_shares or recorded, []
+    tested_shares, warnings = settings.tested_shares or recorded, []
     # A crossing that is inconclusive earns no credit for its order either.
     leak_order = found.ttest.suspect_order
-    leak = "leak" if leak_order == found.ttest.leak_order else "may leak"
+    certain = leak_order == found.ttest.leak_order
     if leak_order and not tested_shares:
         tested_shares = shares
-        message = (
-            f"The traces do not say how many shares {leak} at order {leak_order}, so the bound "
-            f"takes them to be its own {shares}. If they are fewer, set bound.tested_shares."
-        )
-        notices.append(Notice("tested_shares_unknown", message))
+        warnings.append(notices.tested_shares_unknown(shares, leak_order, certain=certain))
     if leak_order and tested_shares and leak_order < tested_shares:
-        message = (
-            f"These {tested_shares} shares {leak} at order {leak_order}, so their security order "
-            f"is at most {leak_order - 1}, not {tested_shares - 1}."
-        )
-        notices.append(Notice("order_reduced", message))
+        warnings.append(notices.order_reduced(tested_shares, order=leak_order, certain=certain))
 
     views = [_measured(found.ttest, tested_shares, shares), _assumed(settings, shares)]
     rejected = _unexpected_moments(found, tested_shares)
@@ -77,7 +68,7 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     aim = partial(aimed, order_of=lowest_order, target_bits=settings.target_bits)
     estimates = {method: aim(each) for method, each in governing.estimates.items()}
     governing = replace(governing, bound=aim(governing.bound), estimates=estimates)
-    return Assessment(tuple(cases), governing, tuple(notices), _doubts(found, rejected))
+    return Assessment(tuple(cases), governing, tuple(warnings), _doubts(found, rejected))
 
 
 def _same_fraction(known: int, kept: int) -> OrderRule:
@@ -181,12 +172,5 @@ def _unexpected_moments(found: Findings, tested_shares: int | None) -> list[int]
 
 
 def _doubts(found: Findings, rejected: list[int]) -> tuple[Notice, ...]:
-    doubts = [notice for notice in found.notices if notice.code == MODEL_REJECTED]
-    if rejected:
-        message = (
-            "Certification rejects the Gaussian model of the tested traces at "
-            f"{moments(rejected)}. Independent shares under steady Gaussian noise would pass "
-            "there, so the shares may recombine, or the noise is not that of the profile."
-        )
-        doubts.append(Notice(MODEL_REJECTED, message))
-    return tuple(doubts)
+    own = [notices.model_rejected(rejected, in_profile=False)] if rejected else []
+    return (*notices.model_rejected.among(found.notices), *own)

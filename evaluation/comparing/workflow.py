@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...emulation import cycles
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...firmware import registry
 from ...traces.progress import progress
 from ...traces.staging import require_free
@@ -84,7 +84,8 @@ def _choice(text: str, wanted: Sequence[int] | None, board: str | None) -> _Choi
     counts = tuple(count for count in sorted(family.shares) if wanted is None or count in wanted)
     if family.shares and not counts:
         raise InputError(
-            f"{name} has none of those share counts. Give --shares one of {_listed(family.shares)}."
+            f"{name} has none of those share counts. Give --shares one of "
+            f"{', '.join(map(str, sorted(family.shares)))}."
         )
     own = board if board and board in boards else next(iter(boards))
     is_modelled = boards[own].cpu in cycles.MODELS
@@ -94,19 +95,13 @@ def _choice(text: str, wanted: Sequence[int] | None, board: str | None) -> _Choi
 def _warnings(
     rows: Sequence[Row], wanted: Sequence[int] | None, board: str | None
 ) -> tuple[Notice, ...]:
-    notices = []
+    warnings = []
     for row in rows:
         name, built = row.firmware, {each.shares for each in rows if each.firmware == row.firmware}
         if missing := [count for count in wanted or () if count not in built]:
-            message = f"{name} cannot have {_listed(missing)} shares. It is shown with "
-            notices.append(Notice("shares_left_out", f"{message}{_listed(built)}."))
-        if board not in (None, row.board):
-            message = f"{name} has no board {board}. It is shown for {row.board}."
-            notices.append(Notice("other_board", message))
+            warnings.append(notices.shares_left_out(name, missing, built))
+        if board is not None and board != row.board:
+            warnings.append(notices.other_board(name, board, row.board))
         if row.flaw:
-            notices.append(Notice("teaching_example", row.flaw))
-    return tuple(dict.fromkeys(notices))
-
-
-def _listed(counts: Iterable[int]) -> str:
-    return ", ".join(map(str, sorted(counts)))
+            warnings.append(Notice("teaching_example", row.flaw))
+    return tuple(dict.fromkeys(warnings))

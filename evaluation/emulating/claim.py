@@ -7,12 +7,11 @@ from typing import NamedTuple
 from ...emulation.arguments import Argument
 from ...emulation.listing import Listing
 from ...emulation.lowering.leakage import unequal_of, weighed
-from ...errors import Notice
+from ...errors import Notice, notices
 from .culprits import Culprit
 from .spec import Allowance
 from .together import Probe
 
-UNCOVERED, MIXED, TOO_FEW = "claim_not_covered", "mixed_shares", "too_few_for_pairs"
 # A floor against a careless --count, and no promise: faint flaws need far more.
 LEAST_FOR_PAIRS = 3_000
 
@@ -41,33 +40,17 @@ class Claim:
         secrets = [each for each in arguments if each.role == "secret"]
         most = max(secrets, key=lambda each: each.shares, default=None)
         if most and not self.asked and most.shares > self.shares:
-            orders = "1" if self.order == 1 else f"1-{self.order}"
-            yield Notice(
-                MIXED,
-                f"{most.name} has {most.shares} shares, but another secret has {self.shares}, so "
-                "no one claim fits both. Say what to test: "
-                f"--orders {orders} holds all secrets to the claim of the fewest shares.",
-            )
+            yield notices.mixed_shares(most.name, most.shares, self.shares, self.order)
         if self.order > 1 and count < LEAST_FOR_PAIRS:
-            yield Notice(
-                TOO_FEW,
-                f"{count:,} traces are too few to pass order {self.order}, where even a plain flaw "
-                f"is faint. Give --count at least {LEAST_FOR_PAIRS:,}, or better, leave it out.",
-            )
+            yield notices.too_few_for_pairs(count, self.order, LEAST_FOR_PAIRS)
 
     def shortfall(self, covered: int) -> list[Notice]:
         """For shares in separate words, where only `covered` instructions were tested together."""
         if covered >= self.order:
             return []
-        why = "no more than three are" if covered == 3 else "this code is too long for it"
-        lack = (
-            f"Order {covered + 1} needs {covered + 1} instructions tested together, but {why}. "
-            "Test a shorter function, prove the gadget with `leakgauge verify`"
-        )
-        if self.asked:
-            return [Notice("univariate_blind", f"{lack}, or measure it.")]
-        orders = f"1-{covered}" if covered > 1 else "1"
-        return [Notice(UNCOVERED, f"{lack}, or settle for less with --orders {orders}.")]
+        return [
+            notices.univariate_blind(covered) if self.asked else notices.claim_not_covered(covered)
+        ]
 
 
 class Accepted(NamedTuple):

@@ -14,7 +14,7 @@ from ...emulation.leakage_traces import Fixed
 from ...emulation.lowering.decoding import number
 from ...emulation.machine import ALIGNMENT, Place
 from ...emulation.replay.interpreter import STAYED
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 
 TRIAL = slice(0, 128)
 # These fill a register of up to so many bytes, though the emulator reads them in smaller pieces.
@@ -28,21 +28,13 @@ def check_call(replay: Replay, name: str, inputs: Sequence[Fixed]) -> list[Notic
     """
     _require_all_shares_used(replay.under(["weight"]), name)
     _require_reads_within(replay, name)
-    notices, whole = [*_generators(replay), *_kept_state(replay, name)], replay
+    warnings, whole = [*_generators(replay), *_kept_state(replay, name)], replay
     if until := replay.call.until:
-        message = (
-            f"Nothing after {until} is tested. Take out `until`, or accept that with "
-            f"{_entry('until_cut')}."
-        )
-        notices.append(Notice("until_cut", message))
+        warnings.append(notices.until_cut(until))
         # The rest can still show that the shares lie as described, if it can be run.
         with suppress(InputError):
             whole = Replay(replace(replay.call, until=None), (), replay.seed)
-    return [*notices, *_partly_read(whole, name), *_unsteady(whole, name, inputs)]
-
-
-def _entry(caveat: str) -> str:
-    return f'`allow = [{{ caveat = "{caveat}", reason = "..." }}]`'
+    return [*warnings, *_partly_read(whole, name), *_unsteady(whole, name, inputs)]
 
 
 def with_second_call(replay: Replay, calls: int | None, masks: bool) -> Replay | None:
@@ -150,12 +142,7 @@ def _partly_read(replay: Replay, name: str) -> Iterator[Notice]:
         if each.role == "secret" and not each.by_value and not replay.call.until:
             touched = replay.recording.touched(replay.place(each), write=False)
             if not touched.all():
-                yield Notice(
-                    "partly_read",
-                    f"{name} reads only {np.count_nonzero(touched):,} of the {len(touched):,} "
-                    f"bytes of {each.name}. If that is not meant, the test is void: check width "
-                    "and count.",
-                )
+                yield notices.partly_read(name, each.name, int(touched.sum()), len(touched))
 
 
 def _generators(replay: Replay) -> Iterator[Notice]:
@@ -164,10 +151,7 @@ def _generators(replay: Replay) -> Iterator[Notice]:
         address = replay.call.image.symbol(each.function).address & ~1
         calls = [at for at in replay.recording.instructions if at.address == address]
         if not calls:
-            yield Notice(
-                "random_not_called",
-                f"{each.function} is never called. If it was inlined, its masks are not fresh.",
-            )
+            yield notices.random_not_called(each.function)
         if not generators.has_body(replay.call.image, each):
             continue
         for size in sorted(
@@ -175,25 +159,11 @@ def _generators(replay: Replay) -> Iterator[Notice]:
         ):
             bits, reads_device = generators.random_bits(replay.call, each, size)
             if bits is None:
-                yield Notice(
-                    "random_unchecked",
-                    f"{each.function} cannot be run here, as when it waits for a device or calls "
-                    f"a pointer that is not set, so nothing shows that it gives {8 * size} random "
-                    "bits. Test it on the board, and accept that with "
-                    f"{_entry('random_unchecked')}.",
-                )
+                yield notices.random_unchecked(each.function, 8 * size)
                 break
             if bits < 8 * size:
-                device = (
-                    " It reads a device, and all those reads were random here, status and error "
-                    "flags too. If it gives full bits on the board, accept this with "
-                    f"{_entry('narrow_random')}."
-                )
-                yield Notice(
-                    "narrow_random",
-                    f"{each.function} gives {bits} random bits where the spec says {8 * size}, so "
-                    "the test used masks that the code does not have. Mend the generator, or give "
-                    "`returns` the bytes that it fills." + device * reads_device,
+                yield notices.narrow_random(
+                    each.function, bits, 8 * size, reads_device=reads_device
                 )
                 break
 
@@ -217,13 +187,7 @@ def _kept_state(replay: Replay, name: str) -> Iterator[Notice]:
         if any(0 <= address - start < len(data) for start, data in image.segments.items())
     ]
     if kept:
-        variable = image.variable_at(kept[0]) or f"{kept[0]:#x}"
-        yield Notice(
-            "keeps_state",
-            f"{name} reads the variable '{variable}' and then changes it, so a later call may "
-            "differ, as when a mask is used again. Later calls are not tested. Describe that "
-            "variable as an argument with `symbol`, holding what a later call would find.",
-        )
+        yield notices.keeps_state(name, image.variable_at(kept[0]) or f"{kept[0]:#x}")
 
 
 def _follows_secret(replay: Replay, results: Sequence[Argument], inputs: Sequence[Fixed]) -> bool:
@@ -245,27 +209,18 @@ def _unsteady(replay: Replay, name: str, inputs: Sequence[Fixed]) -> Iterator[No
         for each in replay.call.arguments
         if each.role in ("secret", "output") and not replay.call.until and _is_written(replay, each)
     ]
-    advice = "Check each argument's width, count, shares, sharing and interleaved."
     # A constant, such as a status or a wiped buffer, is steady under any layout.
     if not (results and _follows_secret(replay, results, inputs)):
-        yield Notice(
-            "result_unchecked",
-            f"No described output of {name} changes with the secret, so nothing shows that its "
-            "secrets are shared as the spec says. If they are not, the test is void. Describe "
-            "one, with its shares. A result in a register cannot be described: check the layout "
-            f"yourself, and accept this with {_entry('result_unchecked')}.",
-        )
+        yield notices.result_unchecked(name)
     if not results:
         return
     values = {key: np.repeat(rows[:1], TRIAL.stop, 0) for key, rows in replay.random(TRIAL).items()}
     done = replay.run(values, TRIAL, slice(0, 0), outputs=results)
     for argument, found in zip(results, done.outputs, strict=True):
         if len(np.unique(found[done.left == STAYED], axis=0)) > 1:
-            message = (
-                f"what {name} leaves in {argument.name} changes with the masks, so the shares are "
-                f"not as described, and the test is void. {advice}"
-            )
-            if argument.role == "output" and argument.shares > 1:
-                raise InputError(message)
-            # It may be scratch, or one share of a result.
-            yield Notice("unsteady_result", f"Unless that is meant, {message}")
+            # Any other may be scratch, or one share of a result.
+            is_wrong = argument.role == "output" and argument.shares > 1
+            notice = notices.unsteady_result(name, argument.name, may_be_meant=not is_wrong)
+            if is_wrong:
+                raise InputError(notice.message)
+            yield notice

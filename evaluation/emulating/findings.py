@@ -3,31 +3,28 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from ...analysis import TTestResult
-from ...analysis.detection.caveats import listed
 from ...analysis.detection.pairs.result import BivariateResult
 from ...analysis.detection.verdicts import LEAST_TRACES
 from ...analysis.results import json_number
 from ...emulation.listing import Listing
 from ...emulation.recording import Recording
-from ...errors import Notice
+from ...errors import Notice, notices
+from ...errors.wording import listed
 from ..findings import EMULATED, Findings
 from . import wording
 from .causes import Causes
-from .claim import MIXED, TOO_FEW, UNCOVERED, Accepted, Claim
+from .claim import Accepted, Claim
 from .culprits import Culprit, by_line
 from .panel import Panel
-from .spec import Caveat
 from .subjects import Subject
 from .timing import Branch
 from .together import Together
 
 if TYPE_CHECKING:
     from ...analysis.figures import Plot
-
-CAVEATS = (*get_args(Caveat), UNCOVERED, MIXED, TOO_FEW, "only_a_control")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +83,7 @@ class Emulation(Findings):
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        own = (each.code for each in self.notices if each.code in CAVEATS)
+        own = (each.code for each in self.notices if notices.fails_gate(each.code))
         return tuple(dict.fromkeys((*own, *super().caveats)))
 
     @property
@@ -121,8 +118,9 @@ class Emulation(Findings):
     def warnings(self) -> tuple[Notice, ...]:
         pairs = self.bivariate.warnings if self.bivariate else ()
         # The t-test beside it has said already what leaks in one sample.
-        notices = [*super().warnings, *(each for each in pairs if each.code != "univariate_leak")]
-        return tuple(dict.fromkeys(notices))
+        return tuple(
+            dict.fromkeys((*super().warnings, *notices.univariate_leak.removed_from(pairs)))
+        )
 
     @property
     def sections(self) -> list[str]:

@@ -1,11 +1,11 @@
 """An emulation in words: the answer, the culprits, and what was covered."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ...analysis.detection.caveats import listed
 from ...emulation.generators import has_body
-from .claim import MIXED, TOO_FEW, UNCOVERED
+from ...errors import notices
+from ...errors.wording import counted, listed, named_orders
 
 if TYPE_CHECKING:
     from .findings import Emulation
@@ -18,20 +18,6 @@ BRANCHES = {
     "masks alone, but together with other leaks it can show the secret.",
     "masks": "The branch at {} depends on the masks alone, not on the secret.",
 }
-DOUBTS = {
-    "until_cut": "the code after `until` was not tested",
-    "result_unchecked": "no output shows that the shares lie as described",
-    "unsteady_result": "a result changes with the masks",
-    "partly_read": "a secret is only partly read",
-    "narrow_random": "the generator gives too few bits",
-    "random_unchecked": "the generator could not be run",
-    "keeps_state": "state is kept between calls",
-    UNCOVERED: "the test does not cover the claim",
-    MIXED: "the secrets differ in their shares",
-    TOO_FEW: "too few traces for the claim",
-    "only_a_control": "both groups are random",
-    "lower_order_leak": "an order that was not asked for leaks",
-}
 
 
 def headline(found: "Emulation") -> str:
@@ -42,10 +28,10 @@ def headline(found: "Emulation") -> str:
     if not found.is_conclusive:
         return f"Inconclusive: {'a branch on the masks' if found.branch else 'too few traces'}"
     if found.caveats:
-        return f"No pass: {listed(DOUBTS.get(code, code) for code in found.caveats)}"
+        return f"No pass: {notices.why_no_pass(found.caveats)}"
     tested = [order for order in found.claim.orders if found.ttest and order in found.ttest.tested]
     apart = ", apart from what is accepted" * any(each.culprits for each in found.accepted)
-    return f"No leakage detected at {_orders(tested)}{apart}"
+    return f"No leakage detected at {named_orders(tested)}{apart}"
 
 
 def answer(found: "Emulation") -> Iterator[str]:
@@ -71,7 +57,7 @@ def answer(found: "Emulation") -> Iterator[str]:
     elif order and shares > 1:
         yield f"With {shares} shares, nothing should leak below order {shares}."
     for allowance, culprits, _ in found.accepted:
-        count = f" ({len(culprits):,} instruction{'s' * (len(culprits) > 1)})" * bool(culprits)
+        count = f" ({counted(len(culprits), 'instruction')})" * bool(culprits)
         yield f"Accepted: {allowance.name}{count}. {allowance.reason}"
 
 
@@ -129,7 +115,7 @@ def coverage(found: "Emulation") -> Iterator[str]:
     elif together.near:
         tuples.append(f"in pairs up to {together.near:,} apart")
     tuples += ["in all triples"] * (together.order > 2)
-    tuples[0] += f" at {_orders(found.ttest.tested)}"
+    tuples[0] += f" at {named_orders(found.ttest.tested)}"
     yield f"Tested {scope}: {listed(tuples)}. Models: {', '.join(found.models)}."
     yield f"Inputs: {', '.join(found.by_input)}, with {found.count:,} traces each."
     if found.noise:
@@ -139,7 +125,7 @@ def coverage(found: "Emulation") -> Iterator[str]:
         source = "though a secret is not masked"
     highest = found.ttest.tested[-1]
     beyond = f" Those above {highest} were not tested." * (claim.order > highest)
-    yield f"The gate is at {_orders(claim.orders)}, {source}.{beyond}"
+    yield f"The gate is at {named_orders(claim.orders)}, {source}.{beyond}"
     if found.subject.is_packed and "spread" not in found.models:
         yield (
             "This code packs its shares in one word by design, so it is assumed that the bits of a "
@@ -159,9 +145,3 @@ def coverage(found: "Emulation") -> Iterator[str]:
             )
     if found.subject.part:
         yield f"Only {found.subject.part} was run. The rest is untested."
-
-
-def _orders(orders: Sequence[int]) -> str:
-    if len(orders) > 2 and orders[-1] - orders[0] == len(orders) - 1:
-        return f"orders {orders[0]} to {orders[-1]}"
-    return f"order{'s' * (len(orders) > 1)} {listed(map(str, orders))}"

@@ -22,7 +22,7 @@ from ...emulation.calls import Replay
 from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, ResidualTraces
 from ...emulation.listing import Listing
 from ...emulation.lowering.leakage import parse_models
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import TraceSet
 from ...traces.views import SampleSums, Selection
 from . import culprits
@@ -40,15 +40,6 @@ ORDERS = 1, 2, 3, 4
 # `coupling` is left out, as `spread` counts the same pairs of bits and all others.
 DEFAULT_MODELS = "weight", "distance", "bus", "address", "unequal", "spread"
 MASKS = {"on": True, "off": False, True: True, False: False}
-ONLY_A_CONTROL = Notice(
-    "only_a_control",
-    "Both groups are random, so this checks the test and says nothing of the code.",
-)
-SUMMED = Notice(
-    "summed",
-    "Each sample adds up several instructions, and a culprit is only the first of them. Sums "
-    "weaken what one instruction leaks alone: test the first order without --sum too.",
-)
 Result = TypeVar("Result", TTestResult, BivariateResult)
 
 
@@ -109,18 +100,19 @@ def emulate(
         each for each in DEFAULT_MODELS if each != "spread" or not subject.is_packed
     )
     claim, spec = Claim.of(subject.shares, asked), subject.spec
-    replay, notices = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
+    replay, warnings = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
     is_undone = False
     if spec:
         usual = [each for each in subject.fixed_inputs(()).values() if each]
-        notices += [*check_call(replay, subject.name, usual), *_untested_keys(subject, inputs)]
+        warnings += [*check_call(replay, subject.name, usual), *_untested_keys(subject, inputs)]
         if spec.packed:
             require_packed(replay, subject.name)
         if both := with_second_call(replay, spec.calls, masks):
             is_undone = not spec.calls and undoes_key(replay, both, subject.keys)
             replay = replay if is_undone else both
-    notices += claim.doubts(subject.call.arguments if spec else (), count)
-    notices += [ONLY_A_CONTROL] * (not any(inputs.values())) + [SUMMED] * (sum > 1)
+    warnings += claim.doubts(subject.call.arguments if spec else (), count)
+    warnings += [notices.only_a_control()] * (not any(inputs.values()))
+    warnings += [notices.summed()] * (sum > 1)
     listing = Listing(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
     )
@@ -155,9 +147,9 @@ def emulate(
     coverage = Together.joined(covered or [Together()])
     # Without masks, the secret is in one share, and shows alone.
     if results and masks and not subject.is_packed:
-        notices += claim.shortfall(max(coverage.order, 1 + bivariate))
+        warnings += claim.shortfall(max(coverage.order, 1 + bivariate))
 
-    ranked, accepted, notices = _sorted_out(found, notices, allowed, claim)
+    ranked, accepted, warnings = _sorted_out(found, warnings, allowed, claim)
     worst = next((each.trial.fixed for each in ranked if each.trial), next(iter(inputs)))
     # Of the leaks above the claim, the report shows the first few.
     explained = [*ranked[: len([each for each in ranked if each.order <= claim.order]) + 3]]
@@ -174,7 +166,7 @@ def emulate(
         ttest=_strongest(singles.values(), alpha) if singles else None,
         bivariate=_strongest(pairs.values(), alpha) if pairs else None,
         traces=Selection(worst_set, samples=window) if results else None,
-        notices=tuple(notices),
+        notices=tuple(warnings),
         subject=subject,
         models=models,
         listing=listing,
@@ -231,16 +223,11 @@ def _sets(
 
 def _untested_keys(subject: Subject, inputs: Mapping[str, Fixed | None]) -> Iterator[Notice]:
     if not any(map(subject.varies_keys, inputs.values())):
-        for each in subject.keys:
-            yield Notice(
-                "constant_secret",
-                f"{each} is the same in both groups, so it is not tested where it leaks by "
-                "itself. For that, leave out --fixed, or add --fixed key-zeros.",
-            )
+        yield from map(notices.constant_secret, subject.keys)
 
 
 def _sorted_out(
-    found: Iterable[Culprit], notices: Sequence[Notice], allowed: AllowList, claim: Claim
+    found: Iterable[Culprit], raised: Sequence[Notice], allowed: AllowList, claim: Claim
 ) -> tuple[tuple[Culprit, ...], tuple[Accepted, ...], list[Notice]]:
     """Return the culprits that stand, what the allow-list accepts, and the warnings that stand."""
     # A branch ends the test, so no entry can make it pass.
@@ -248,7 +235,7 @@ def _sorted_out(
     standing = culprits.ranked(each for each, entry in judged if not entry)
     failing = {each.entry.address for each in standing if each.order <= claim.order}
     accepted, waived = [], {each.caveat for each in allowed.entries}
-    warnings = [each for each in notices if each.code not in waived]
+    warnings = [each for each in raised if each.code not in waived]
     for allowance in allowed.entries:
         own = culprits.ranked(
             each
@@ -257,12 +244,11 @@ def _sorted_out(
             # What `unequal` shows there may be the leak that stands.
             if each.entry.address not in failing or "unequal" not in each.probes[0].model
         )
-        caveats = tuple(each for each in notices if each.code == allowance.caveat)
+        caveats = tuple(each for each in raised if each.code == allowance.caveat)
         if own or caveats:
             accepted.append(Accepted(allowance, own, caveats))
         else:
-            message = f"The spec allows {allowance.name}, but nothing there needs it. Remove it."
-            warnings.append(Notice("allow_unused", message))
+            warnings.append(notices.allow_unused(allowance.name))
     return standing, tuple(accepted), warnings
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...analysis.information.bounds.operations import Operations
 from ...analysis.information.bounds.result import readable
-from ...errors import Notice
-from ...errors.wording import listed
+from ...errors import Notice, notices
+from ...errors.wording import listed, numbered
 from ..findings import EMULATED, Findings
 from .config import HighOrderConfig
 from .detection import SHARES, Detection, reduced_order, worst
@@ -128,9 +128,8 @@ class HighOrder(Findings):
             orders = listed(str(each.ttest.leak_order or "none") for each in own)
             parts.append(f"{orders} under {model}")
         first = [each for each in self.detections if each.leakage == self.detections[0].leakage]
-        expected = listed(str(each.live_shares) for each in first)
-        plural = "s" * (len(first) > 1)
-        return f"Expected first at order{plural} {expected}, leaks show at {'; '.join(parts)}."
+        expected = numbered("order", [each.live_shares for each in first])
+        return f"Expected first at {expected}, leaks show at {'; '.join(parts)}."
 
     def _noise(self) -> str:
         assert self.regression
@@ -144,20 +143,15 @@ class HighOrder(Findings):
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        notices = [
-            Notice(
-                "order_not_reached",
-                f"With {each.name}, no leak shows up to order {each.live_shares}, where there is "
-                "one. So this test could miss a lower order too: raise high_order.traces.",
-            )
+        warnings = [
+            notices.order_not_reached(each.name, each.live_shares)
             for each in self.detections
             if not each.factor
         ]
         if self.worst.drops:
-            message = f"The figures for order {SHARES - 1} do not hold under {self.worst.leakage}."
-            notices.append(Notice("order_reduced", message))
+            warnings.append(notices.order_reduced(SHARES, under=self.worst.leakage))
         inherited = (notice for each in self.detections for notice in each.warnings)
-        return tuple(dict.fromkeys((*notices, *super().warnings, *inherited)))
+        return tuple(dict.fromkeys((*warnings, *super().warnings, *inherited)))
 
     @property
     def sections(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..graph import Gadget
 from .search import OutOfStepsError, Search
 from .wires import UndecidedError, Wire, expand
@@ -117,21 +117,10 @@ def _smallest_witness(gadget: Gadget, notion: str, order: int) -> Witness | None
 
 def _doubts(gadget: Gadget, notion: str) -> tuple[Notice, ...]:
     """What a reader could wrongly take the verdict to include."""
-    notices = [
-        Notice(
-            "not_a_sharing",
-            f"The shares of {name} add up to a value that changes with the masks, so {gadget.name} "
-            "computes no function of its inputs. Look for a missing term, or a random added once.",
-        )
-        for name in _outputs_that_vary(gadget)
-    ]
+    warnings = [notices.not_a_sharing(gadget.name, name) for name in _outputs_that_vary(gadget)]
     if notion == "sni" and len(gadget.outputs) > 1:
-        message = (
-            "Probes on all the outputs count together towards the order. That is weaker than "
-            "multiple-output SNI, which allows as many probes on each output."
-        )
-        notices.append(Notice("several_outputs", message))
-    return tuple(notices)
+        warnings.append(notices.several_outputs())
+    return tuple(warnings)
 
 
 def _outputs_that_vary(gadget: Gadget) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from . import wavedesc
 from .contents import Contents, ReadOptions
 from .lazy import FileArray, LazyArray, PlainFile, reading
@@ -13,7 +13,7 @@ from .lazy import FileArray, LazyArray, PlainFile, reading
 def read_trc(path: Path, _: ReadOptions) -> Contents:
     with reading(path) as file:
         wave = wavedesc.parse_descriptor(file.read(wavedesc.HEAD_BYTES), str(path))
-    source, notices = PlainFile(path), ()
+    source, warnings = PlainFile(path), ()
     samples = FileArray(source, wave.dtype, (wave.n_segments, wave.n_samples), wave.data_offset)
     arrays: dict[str, LazyArray] = {"traces": samples}
     if wave.trigtime_offset is not None:
@@ -26,11 +26,10 @@ def read_trc(path: Path, _: ReadOptions) -> Contents:
                 wavedesc.TRIGTIME_BYTES,
             )
     if wave.n_segments < wave.nominal_segments:
-        counts = f"{wave.n_segments:,} of the {wave.nominal_segments:,} segments"
-        notices = (Notice("sequence_aborted", f"{path} holds {counts} that the scope was set to."),)
+        warnings = (notices.sequence_aborted(path, wave.n_segments, wave.nominal_segments),)
     held = samples.whole_rows(path.stat().st_size)
     whole_rows = held if held < wave.n_segments else None
-    return Contents(path, arrays, "traces", wave.scale, notices=notices, whole_rows=whole_rows)
+    return Contents(path, arrays, "traces", wave.scale, notices=warnings, whole_rows=whole_rows)
 
 
 def read_raw(path: Path, options: ReadOptions) -> Contents:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..traceset import Scale
 from .lazy import LazyArray
 
@@ -61,8 +61,5 @@ def choose_channel(
         choices = ", ".join(f"{number} for '{name}'" for number, name in enumerate(names, 1))
         raise InputError(f"{source} has {len(names)} channel(s). Give --channel: {choices}.")
     if len(names) > 1 and own[wanted - 1] not in ("", str(wanted)):
-        message = (
-            f"--channel {wanted} counts the columns of {source}, and is '{names[wanted - 1]}'."
-        )
-        return wanted - 1, (Notice("channel_by_position", message),)
+        return wanted - 1, (notices.channel_by_position(source, wanted, names[wanted - 1]),)
     return wanted - 1, ()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import Notice
+from ...errors import notices
 from ..traceset import Scale
 from .contents import Contents, ReadOptions
 from .lazy import FileArray, LazyArray, PlainFile, corrupted, reading
@@ -66,14 +66,13 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
     if max(title, data) > 0xFFFF:
         raise corrupted(path, f"it announces {title:,} bytes of title and {data:,} of data a trace")
     stride = title + data + numbers[N_SAMPLES] * dtype.itemsize
-    held, notices = (size - start) // stride, []
+    held, warnings = (size - start) // stride, []
     count = numbers[N_TRACES]
     if held > count:
         # Writers put the count in last, so one that was stopped leaves it too low.
-        message = f"{path} announces {count:,} traces, but holds {held:,}. "
         if count and (size - start) % stride:
             raise corrupted(path, f"its size does not fit the {count:,} traces that it announces")
-        notices.append(Notice("more_traces", message + "All of them are read."))
+        warnings.append(notices.more_traces(path, count, held))
         count = held
 
     shape = count, numbers[N_SAMPLES]
@@ -92,11 +91,7 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
         columns["data"] = field
         if data == 32 and not options.fields:
             columns |= {"plaintext": _cut(field, 0, 16), "ciphertext": _cut(field, 16, 16)}
-            message = (
-                f"The 32 data bytes of {path} are taken as plaintext and ciphertext. "
-                "If they are not, say what they are with --field NAME=OFFSET:LENGTH."
-            )
-            notices.append(Notice("data_field_assumed", message))
+            warnings.append(notices.data_field_assumed(path))
     if title:
         columns["title"] = replace(
             samples, dtype=np.dtype(f"S{title}"), shape=(count,), offset=start
@@ -108,7 +103,7 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
         arrays,
         "traces",
         scale,
-        notices=tuple(notices),
+        notices=tuple(warnings),
         whole_rows=whole_rows,
         data_field=field,
     )

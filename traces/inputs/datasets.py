@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..arrays import ArrayTraces, as_column
 from ..formats.contents import Contents, ReadOptions, choose_channel
 from ..formats.lazy import Bytes, LazyArray, Reshaped, Transposed, is_vector
@@ -14,7 +14,7 @@ from ..traceset import Gap, Origin, TraceSet
 
 # Byte arrays no wider than this, beside a wider array, are inputs, outputs or masks.
 WIDEST_BYTE_COLUMN = 64
-ROWS_ASSUMED = "rows_assumed"
+ROWS_ASSUMED = notices.rows_assumed.code
 
 
 def trace_set_of(contents: Contents, options: ReadOptions) -> TraceSet:
@@ -35,12 +35,12 @@ def _orient(
     contents: Contents, name: str, transpose: bool
 ) -> tuple[LazyArray, dict[str, LazyArray], bool, list[Notice]]:
     """Return the samples with a trace a row, their columns, and whether they were turned."""
-    samples, path, notices = contents.arrays[name], contents.path, []
+    samples, path, warnings = contents.arrays[name], contents.path, []
     if len(samples.shape) == 1:
         samples = Reshaped(samples, (1, *samples.shape))
     columns = _columns(contents, name, samples.shape[0])
     if len(samples.shape) != 2:
-        return samples, columns, False, notices
+        return samples, columns, False, warnings
     across = {} if contents.traces else _columns(contents, name, samples.shape[1])
     # Plaintexts or labels that fit one axis alone show which way the traces lie.
     fit, fit_across = (
@@ -48,26 +48,21 @@ def _orient(
         for side in (columns, across)
     )
     if fit_across and not fit and not transpose:
-        message = f"Each column of '{name}' in {path} is read as a trace, to fit '{fit_across[0]}'."
-        notices.append(Notice("transposed", message))
-    if transpose or notices:
-        return Transposed(samples), across, True, notices
-    advice = "Each row is read as a trace; if each column is one, add --transpose."
+        warnings.append(notices.transposed(path, name, fit_across[0]))
+    if transpose or warnings:
+        return Transposed(samples), across, True, warnings
     if samples.shape[0] == samples.shape[1] > 1 and not contents.provenance:
-        notices.append(Notice("square", f"{path} is square. {advice}"))
+        warnings.append(notices.square(path))
     elif isinstance(samples, Transposed) and samples.shape[0] > 1 and not columns:
         # MATLAB's users keep traces either way. `with_columns` drops this when a count settles it.
-        shape = " x ".join(f"{size:,}" for size in samples.shape)
-        notices.append(Notice(ROWS_ASSUMED, f"{path} is {shape}. {advice}"))
-    return samples, columns, False, notices
+        warnings.append(notices.rows_assumed(path, *samples.shape))
+    return samples, columns, False, warnings
 
 
 def _misfits(contents: Contents, columns: Mapping[str, LazyArray], n_traces: int) -> list[Notice]:
     return [
-        Notice(
-            "column_left_out",
-            f"There is no column '{usual}': {listing({name: array})} in {contents.path} does not "
-            f"have a row for each of its {n_traces:,} traces.",
+        notices.column_left_out(
+            usual, array=f"{listing({name: array})} in {contents.path}", n_traces=n_traces
         )
         for name, array in contents.arrays.items()
         if (usual := usual_column(name)) and usual not in columns and name != contents.traces

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ..formats import read_traces
 from ..formats.chipwhisperer import project_in
 from ..formats.contents import ReadOptions
@@ -33,8 +33,7 @@ def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) 
     # Labels in a file of their own follow the order that their maker had in mind.
     order = [str(Path(each)) for each in names]
     if order not in (sorted(order), sorted(order, key=natural_order)):
-        message = f"The files are read in natural order, not as given: {paths[0]} comes first."
-        opened.warn(Notice("files_reordered", message))
+        opened.warn(notices.files_reordered(paths[0]))
     return opened
 
 
@@ -69,9 +68,9 @@ def _with_found_column(traces: TraceSet, name: str, file: Path, *rivals: Path) -
     except InputError as error:
         if name == "group":
             raise
-        traces.warn(Notice("column_left_out", f"There is no column '{name}': {error}"))
+        traces.warn(notices.column_left_out(name, error=error))
     else:
-        traces.warn(Notice("column_file", f"{file} is taken as the column '{name}'."))
+        traces.warn(notices.column_file(file, name))
     return traces
 
 

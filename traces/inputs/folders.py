@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..formats import SUFFIXES, format_of
 from ..formats.contents import ReadOptions
 from ..formats.text.samples import holds_numbers
@@ -56,15 +56,10 @@ def list_folder(folder: Path, options: ReadOptions, *, skip: Collection[Path]) -
         if inner:
             hint = f"Did you mean a folder inside it, such as {max(inner)}?"
         raise InputError(f"{folder} holds no trace files. {hint}")
-    notices = [*_missing_numbers(traces), *_odd_ones(folder, traces)]
+    warnings = [*_missing_numbers(traces), *_odd_ones(folder, traces)]
     if left := sorted(path.name for path in {*others, *inner} - set(traces)):
-        message = f"Not read as traces, in {folder}: {_some(left)}."
-        notices.append(Notice("files_left_out", message))
-    return Listing(traces, beside, columns, notices)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+        warnings.append(notices.files_left_out(folder, left))
+    return Listing(traces, beside, columns, warnings)
 
 
 def _trace_suffixes(files: list[Path], *, raw: bool) -> set[str]:
@@ -89,10 +84,7 @@ def _odd_ones(folder: Path, files: list[Path]) -> list[Notice]:
     patterns = [re.sub(r"\d+", "0", path.name.lower()) for path in files]
     usual, count = Counter(patterns).most_common(1)[0]
     odd = [path.name for path, each in zip(files, patterns, strict=True) if each != usual]
-    if not odd or count < 2:
-        return []
-    message = f"Named unlike the other files of {folder}, but read as traces too: {_some(odd)}."
-    return [Notice("unlike_files", message)]
+    return [notices.unlike_files(folder, odd)] if odd and count >= 2 else []
 
 
 def _missing_numbers(files: list[Path]) -> list[Notice]:
@@ -102,5 +94,4 @@ def _missing_numbers(files: list[Path]) -> list[Notice]:
     missing = next((at for at, path in enumerate(files) if int(path.stem) != at), None)
     if missing is None:
         return []
-    gone = files[0].with_name(f"{missing:06d}.h5")
-    return [Notice("missing_store", f"{gone} is missing from the campaign, and so are its traces.")]
+    return [notices.missing_store(files[0].with_name(f"{missing:06d}.h5"))]

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ..traceset import TraceSet
 from ..views import Selection, Subset, WithColumns
 from .groups import LABELS_AT_A_TIME, ComputedLabels, as_text, column_pieces
@@ -64,13 +64,11 @@ def find_groups(traces: TraceSet, column: str | None = None) -> TraceSet:
                 f"Choose with --groups auto:{name} or --groups auto:{other}."
             )
     (value, count), (_, second) = found[name][:2]
-    rest = "another" if count + second == len(traces) and second > 1 else "other values"
-    message = (
-        f"Group 0 is the {count:,} traces with the {name} {_shown(value)}. "
-        f"Group 1 is the {len(traces) - count:,} with {rest}."
-    )
+    rest = len(traces) - count
     grouped = WithColumns(traces, {"group": labels[name]})
-    grouped.warn(Notice("groups_found", message))
+    grouped.warn(
+        notices.groups_found(name, _shown(value), count, rest, both_fixed=rest == second > 1)
+    )
     return grouped
 
 
@@ -131,11 +129,7 @@ def without_fixed_input(traces: TraceSet, names: Sequence[str]) -> TraceSet:
     subset = Subset(traces, varying())
     if len(traces) - len(subset) < max(2, LEAST_SHARE * len(traces)):
         return traces
-    message = (
-        f"{len(traces) - len(subset):,} traces share one {names[0]}, so all their leaks would "
-        f"count towards any one variable. Only the other {len(subset):,} are used."
-    )
-    subset.warn(Notice("fixed_group_left_out", message))
+    subset.warn(notices.fixed_group_left_out(names[0], len(traces) - len(subset), len(subset)))
     return subset
 
 
@@ -157,11 +151,9 @@ def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:
             f"with {second}. Pick two different values that occur, such as {', '.join(present)}."
         )
     grouped = WithColumns(subset, {"group": _labelled(subset, "group", values[0])})
-    message = (
-        f"Group 0 is the {counts[0]:,} traces with {first}, and group 1 the {counts[1]:,} with "
-        f"{second}. The other {len(traces) - len(subset):,} are left out."
+    grouped.warn(
+        notices.groups_picked(first, second, counts[0], counts[1], len(traces) - len(subset))
     )
-    grouped.warn(Notice("groups_picked", message))
     return grouped
 
 

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, notices
 from ..formats.lazy import Key
 from ..names import GROUP_WORDS
 from ..traceset import TraceSet
 from ..views import Concatenation, WithColumns
 from ..views.basic import View
-from .datasets import ROWS_ASSUMED
 
 LABELS_AT_A_TIME = 1 << 18
 
@@ -128,7 +127,7 @@ def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:
                 "another array of this one with --against-dataset."
             )
     for part, its_files in zip((first, second), files, strict=True):
-        unsure = any(notice.code == ROWS_ASSUMED for notice in part.warnings)
+        unsure = bool(notices.rows_assumed.among(part.warnings))
         if unsure and len(its_files) > 1 and part.axis.stop == 1:
             raise InputError(
                 f"each file of {part.name} is one column. If that is one trace, add --transpose."

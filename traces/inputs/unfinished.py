@@ -11,11 +11,10 @@ from typing import Any
 
 import h5py
 
-from ...errors import Notice
+from ...errors import Notice, notices
 from ..store import STORE_SUFFIXES, campaign_files
 from ..traceset import TraceSet
 
-UNFINISHED = "unfinished_campaign"
 SAVE_AGAIN = " This store is a copy: convert or align the campaign again once it is finished."
 
 
@@ -37,28 +36,21 @@ def unfinished_campaigns(files: Iterable[Path]) -> Iterator[Notice]:
         match provenance.get("processing"):
             case [*_, {"source": _}] as records:
                 for message in _when_saved(records, store):
-                    yield Notice(UNFINISHED, message.removesuffix(SAVE_AGAIN) + SAVE_AGAIN)
+                    message = message.removesuffix(SAVE_AGAIN) + SAVE_AGAIN
+                    yield Notice(notices.unfinished_campaign.code, message)
             case _ if store:
                 campaigns[path.parent, store.seed].append(store)
     for (folder, seed), stores in campaigns.items():
         # A campaign that was extended has the larger count only in its later stores.
         held, wanted = sum(each.n_traces for each in stores), max(each.wanted for each in stores)
         if held < wanted and not _is_finished(folder, seed):
-            yield Notice(UNFINISHED, _message(folder, held, wanted))
+            yield notices.unfinished_campaign(folder, held, wanted)
 
 
 def accept_unfinished(traces: TraceSet) -> None:
     """Take the notice from a set whose user has said where it is to end."""
-    kept = tuple(each for each in traces.warnings if each.code != UNFINISHED)
+    kept = notices.unfinished_campaign.removed_from(traces.warnings)
     traces.origin = replace(traces.origin, notices=kept)
-
-
-def _message(place: Path | str, held: int, wanted: int) -> str:
-    return (
-        f"The campaign in {place} is unfinished: these are {held:,} of the {wanted:,} traces that "
-        "it was to take. Finish it with `capture --resume`, or choose among the traces that are "
-        "there with --traces A:B (range in a config)."
-    )
 
 
 def _read(path: Path) -> tuple[Mapping[str, Any], _Store | None]:
@@ -104,5 +96,5 @@ def _when_saved(records: Sequence[Any], first_store: _Store | None) -> list[str]
             counts = re.findall(r"\d of (\d[\d,]*)", left_out)
             held = max([stop, *(int(each.replace(",", "")) for each in counts)])
             if held < first_store.wanted:
-                return [_message(source, held, first_store.wanted)]
+                return [notices.unfinished_campaign(source, held, first_store.wanted).message]
     return []

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ..arrays import describe
 from ..formats.lazy import LazyArray
 from ..traceset import ALL, Gap, SampleAxis, TraceSet, length, shifted
@@ -69,7 +69,7 @@ class Selection(View):
                 f"Give a range within 0:{size}; its end is not included."
             )
         if (span.stop or 0) > size:
-            self.warn(Notice("range_shortened", f"{asked} ends at {size}, as {self.name} does."))
+            self.warn(notices.range_shortened(self.name, asked, size))
         return slice(start, stop)
 
     def _rows(self, rows: slice) -> slice:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from .. import buffers
 from ..progress import progress
 from ..traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
@@ -29,13 +29,13 @@ class Concatenation(TraceSet):
         self.axis, self.parts, self._starts = first.axis, parts, [0]
         self._in_volts, self.longest = False, 0
         files, gaps, seen = [], [], set(first.columns)
-        notices: dict[str, Notice] = {}
+        warnings: dict[str, Notice] = {}
         counts: Counter[str] = Counter()
         with progress("Opening", len(parts), "files") as advance:
             for part in parts:
                 start = self._starts[-1]
                 for notice in (*part.warnings, *recalled_notices(part), *self._fit(part, first)):
-                    notices.setdefault(notice.code, notice)
+                    warnings.setdefault(notice.code, notice)
                     counts[notice.code] += 1
                 self._starts.append(start + len(part))
                 gaps += [Gap(start + gap.start, start + gap.stop, gap.cause) for gap in part.gaps]
@@ -46,13 +46,12 @@ class Concatenation(TraceSet):
                 advance(1)
         self.n_traces, self.gaps = self._starts[-1], tuple(gaps)
         self.origin = Origin(name, tuple(files), first.origin.provenance)
-        for code, notice in notices.items():
+        for code, notice in warnings.items():
             more = f" ({counts[code] - 1:,} more like this.)" if counts[code] > 1 else ""
             self.warn(replace(notice, message=notice.message + more))
         recall(self)
         if lost := seen - set(self.columns):
-            message = f"Not all files of {name} have the same {', '.join(sorted(lost))}: left out."
-            self.warn(Notice("columns_differ", message))
+            self.warn(notices.columns_differ(name, lost))
         if self._in_volts:
             self.dtype, self.scale = np.dtype(np.float64), Scale(self.scale.sample_interval)
 
@@ -73,23 +72,11 @@ class Concatenation(TraceSet):
             )
         if (part.scale.gain, part.scale.offset) != (first.scale.gain, first.scale.offset):
             self._in_volts = True
-            yield Notice(
-                "scales_differ",
-                f"{part.name} has another gain or offset than {first.name}, so all samples are "
-                "read in volts. Groups taken at different settings can differ for that alone.",
-            )
+            yield notices.scales_differ(part.name, first.name)
         elif part.dtype != first.dtype:
-            yield Notice(
-                "types_differ",
-                f"{part.name} holds {part.dtype} and {first.name} {first.dtype}. Their values are "
-                "taken as they are: check that they share one scale.",
-            )
+            yield notices.types_differ(part.name, part.dtype, first.name, first.dtype)
         if steps(part) != steps(first):
-            yield Notice(
-                "processing_differs",
-                f"{part.name} was not aligned or filtered as {first.name} was. Groups can differ "
-                "for that alone, which is a false leak: process all the traces in one run.",
-            )
+            yield notices.processing_differs(part.name, first.name)
         self.dtype = np.promote_types(self.dtype, part.dtype)
         self.columns = {
             name: Column(np.promote_types(column.dtype, other.dtype), column.shape)

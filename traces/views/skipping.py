@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ..traceset import TraceSet
 from .subset import BLOCK_ROWS, Subset
 
@@ -27,11 +27,7 @@ class Skipping(Subset):
         super().__init__(source, masks())
         if not len(self):
             raise InputError(f"--skip {text} leaves no trace of {self.name}. Name fewer.")
-        message = (
-            f"--skip {text} leaves out {len(source) - len(self):,} of the {len(source):,} traces "
-            f"of {self.name}."
-        )
-        self.warn(Notice("traces_skipped", message))
+        self.warn(notices.traces_skipped(self.name, text, len(source) - len(self), len(source)))
 
 
 def skipped_ranges(skip: Skip | Iterable[Skip]) -> list[range]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..traceset import SampleAxis, Scale, TraceSet, length, shifted
 from .basic import PIECE_BYTES, View
 
@@ -61,4 +61,4 @@ def short_sum(axis: SampleAxis, width: int) -> list[Notice]:
     if not (rest := len(axis.positions()) % width):
         return []
     last = replace(axis, step=axis.step * width).describe(-1)
-    return [Notice("short_sum", f"The last sum covers {last}: {rest}, not {width}.")]
+    return [notices.short_sum(last, rest, width)]

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..batches import feed
 from ..inputs.groups import as_text, column_pieces
 from ..inputs.opening import TraceSource, open_traces
-from ..inputs.unfinished import UNFINISHED
 from ..names import OTHER_COLUMNS, USUAL_COLUMNS
 from ..progress import progress
 from ..staging import require_free, staged_file, staged_folder
@@ -59,7 +58,7 @@ def _store(traces: TraceSet, path: Path, overwrite: bool, _: list[Notice]) -> Wr
         "samples": [axis.start, axis.stop],
         "sum": axis.step,
         # Not among the lasting warnings, which a later choice of traces could not take away.
-        "unfinished": [each.message for each in traces.warnings if each.code == UNFINISHED],
+        "unfinished": [each.message for each in notices.unfinished_campaign.among(traces.warnings)],
     }
     if omitted := list(left_out(traces)):
         step["left_out"] = omitted
@@ -82,23 +81,15 @@ def _trs(traces: TraceSet, path: Path, overwrite: bool, notices: list[Notice]) -
 
 
 @contextmanager
-def _npy(traces: TraceSet, path: Path, overwrite: bool, notices: list[Notice]) -> Writer:
+def _npy(traces: TraceSet, path: Path, overwrite: bool, warnings: list[Notice]) -> Writer:
     safe = {name: re.sub(r"[^\w-]", "_", name) for name in traces.columns}
     paths = {name: path.with_suffix(f".{each}.npy") for name, each in safe.items()}
     # An earlier output's groups would be taken for those of the new traces.
     labels = (*USUAL_COLUMNS, *OTHER_COLUMNS)
     outdated = {path.with_suffix(f".{name}.npy") for name in labels} - set(paths.values())
     require_free([*paths.values(), *outdated], overwrite=overwrite, inputs=traces.origin.files)
-    if traces.scale != Scale():
-        gain, offset, interval = (
-            traces.scale.gain,
-            traces.scale.offset,
-            traces.scale.sample_interval,
-        )
-        message = f"A .npy has no place for the scale: volts = {gain:g} x code {0 - offset:+g}"
-        notices.append(
-            Notice("scale_lost", message + (f", every {interval:g} s." if interval else "."))
-        )
+    if (scale := traces.scale) != Scale():
+        warnings.append(notices.scale_lost(scale.gain, scale.offset, scale.sample_interval))
 
     with staged_folder(path.parent, overwrite=overwrite) as stage, ExitStack() as files:
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..formats import trs
 from ..inputs.groups import as_text, column_pieces
 from ..traceset import Batch, TraceSet
@@ -15,7 +15,7 @@ USUAL_NAMES = {"plaintext": "INPUT", "ciphertext": "OUTPUT", "key": "KEY"}
 LARGEST_DATA_FIELD = 0xFFFF
 
 
-def start_trs(file: BinaryIO, traces: TraceSet, notices: list[Notice]) -> Callable[[Batch], None]:
+def start_trs(file: BinaryIO, traces: TraceSet, warnings: list[Notice]) -> Callable[[Batch], None]:
     """Write the header, and return what writes each batch."""
     coding = _narrowest(traces.dtype, trs.CODINGS, 0x14 if traces.dtype.kind == "f" else 0x04)
     samples = np.dtype(trs.CODINGS[coding])
@@ -28,7 +28,7 @@ def start_trs(file: BinaryIO, traces: TraceSet, notices: list[Notice]) -> Callab
         )
     file.write(_header(traces, coding, parameters))
     record = np.dtype([*layout, ("samples", samples, (traces.n_samples,))])
-    rounded = Notice("samples_rounded", "A .trs holds float32 at most, so samples were rounded.")
+    rounded = notices.samples_rounded()
 
     def write(batch: Batch) -> None:
         records = np.zeros(len(batch.samples), record)
@@ -44,7 +44,7 @@ def start_trs(file: BinaryIO, traces: TraceSet, notices: list[Notice]) -> Callab
                     f"{traces.name} has samples beyond {samples}, the widest that a .trs can hold. "
                     "Write a store, OUT.h5, or OUT.npy instead."
                 )
-            notices.extend([rounded] * (rounded not in notices))
+            warnings.extend([rounded] * (rounded not in warnings))
         file.write(records.data)
 
     return write

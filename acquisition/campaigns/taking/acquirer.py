@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....errors import BenchError, Notice
+from ....errors import BenchError, Notice, notices
 from ...instruments import Segments
 from ..halt import Halt
 from ..inputs import Columns, Inputs, Stream
@@ -65,18 +65,9 @@ class Acquirer:
     def notices(self) -> Iterator[Notice]:
         yield from self.taker.notices(self._connection.scope)
         if self._is_at_risk:
-            yield Notice(
-                "labels_at_risk",
-                "The scope both missed triggers and took extra ones, and no time stamps could show "
-                "where the two cancelled. Batches were then cut to the smallest, but traces before "
-                "that may have another's label. Mend the trigger, and capture again.",
-            )
+            yield notices.labels_at_risk()
         if self._lowered:
-            yield Notice(
-                "batch_lowered",
-                f"Batches were kept to {self.largest:,} traces, since the scope lowers its sample "
-                "rate for more. If that is too slow, lower scope.sample_rate or shorten the trace.",
-            )
+            yield notices.batch_lowered(self.largest)
 
     def _persist(
         self, inputs: Inputs, shots: range, patience: Patience, *, whole: bool

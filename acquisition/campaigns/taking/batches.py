@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....errors import BenchError, Notice
+from ....errors import BenchError, Notice, notices
 from ...drivers.waiting import missed_trigger
 from ...instruments import LinkError, Request, Scope, Segments, Target
 from ..halt import Halt
@@ -86,13 +86,7 @@ class BatchTaker:
 
     def notices(self, scope: Scope) -> Iterator[Notice]:
         if self.is_unguarded:
-            why = f"{scope.name} gives none" if self._stamps else "that is turned off"
-            yield Notice(
-                "time_stamps_unchecked",
-                f"Time stamps are not checked, as {why}. A missed and an extra trigger in one "
-                "batch would shift labels unseen. If the trigger is not clean, set "
-                "campaign.batch = 1.",
-            )
+            yield notices.time_stamps_unchecked(scope.name, turned_off=not self._stamps)
 
     def _request(self, columns: Columns, rows: slice) -> Request:
         self._halt.check()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ....errors import Notice
+from ....errors import Notice, notices
 from ...drivers.config import ScopeConfig
 from ...instruments import Segments, Settings
 
@@ -30,26 +30,16 @@ def adjusted_settings(config: ScopeConfig, applied: Settings) -> Iterator[Notice
         else:
             differs = value != asked
         if differs:
-            yield Notice(
-                "setting_adjusted", f"scope.{key} is {asked}, but the scope applied {value}."
-            )
+            yield notices.setting_adjusted(key, asked, value)
 
 
 def lost_resolution(single: Segments, batch: Segments) -> Iterator[Notice]:
     """Say where a batch holds less than the scope can resolve, in time or in voltage."""
     alone, in_sequence = single.scale.sample_interval, batch.scale.sample_interval
     if alone and in_sequence and in_sequence > alone:
-        yield Notice(
-            "sample_rate_lowered",
-            f"The scope went from {1 / alone:.4g} to {1 / in_sequence:.4g} samples a second to fit "
-            "a sequence in its memory. Set campaign.batch = 1 to prevent that.",
-        )
+        yield notices.sample_rate_lowered(1 / alone, 1 / in_sequence)
     if batch.converter_bits > 8 * batch.samples.itemsize:
-        yield Notice(
-            "bits_dropped",
-            f"The scope resolves {batch.converter_bits} bits, and only the top "
-            f"{8 * batch.samples.itemsize} were stored. Set scope.bits = 16 to keep them all.",
-        )
+        yield notices.bits_dropped(batch.converter_bits, 8 * batch.samples.itemsize)
 
 
 class RangeWatch:
@@ -74,21 +64,8 @@ class RangeWatch:
 
     def notices(self) -> Iterator[Notice]:
         if self._n_clipped:
-            yield Notice(
-                "clipped",
-                f"{self._n_clipped:,} of {self._n_traces:,} traces reach the edge of the scope's "
-                "range. Clipping can hide a leak, or invent one at a lower order. "
-                f"{self._widen}, or centre the signal.",
-            )
+            yield notices.clipped(self._n_clipped, self._n_traces, self._widen)
         if self._lowest == self._highest:
-            yield Notice(
-                "flat_traces",
-                f"Every sample of every trace is {self._lowest:g}, so no leak can show. "
-                "Check the probe, scope.channel, the range and scope.trigger_delay.",
-            )
+            yield notices.flat_traces(self._lowest)
         elif 0 < self.share_used < POOR_RANGE and not self._n_clipped:
-            yield Notice(
-                "poor_range",
-                f"The traces span only {self.share_used:.1%} of the scope's range, so rounding "
-                f"and the scope's own noise may drown a leak. {self._narrow}.",
-            )
+            yield notices.poor_range(self.share_used, self._narrow)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ....errors import Notice
+from ....errors import Notice, notices
 from ....traces.traceset import SampleAxis, Scale
 from ...instruments import Segments
 from .acquirer import Acquirer
@@ -115,11 +115,7 @@ def take_trial(acquirer: Acquirer) -> tuple[Segments, list[Segments]]:
 
 def short_of_space(needed: int, free: int, folder: Path) -> Iterator[Notice]:
     if needed > free:
-        yield Notice(
-            "disk_space",
-            f"The traces to come need {_size(needed)}, but the disk of {folder} has {_size(free)} "
-            "free. The capture will stop when it is full; make room, and resume it.",
-        )
+        yield notices.disk_space(folder, _size(needed), _size(free))
 
 
 def _size(n_bytes: int) -> str:

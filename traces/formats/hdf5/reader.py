@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ....errors import InputError, Notice
+from ....errors import InputError, Notice, notices
 from ...names import usual_column
 from ...store import CHECKPOINT_MARK, FORMAT
 from ...traceset import Scale
@@ -131,8 +131,8 @@ def _why_unreadable(dataset: h5py.Dataset) -> str | None:
 
 
 def _left_out(unreadable: dict[str, str]) -> tuple[Notice, ...]:
-    causes = (cause for name, cause in unreadable.items() if usual_column(name))
-    return tuple(Notice("column_left_out", cause) for cause in causes)
+    columns = filter(usual_column, unreadable)
+    return tuple(notices.column_left_out(name, error=unreadable[name]) for name in columns)
 
 
 def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyArray]:

@@ -1,3 +1,0 @@
-"""What evaluation/emulating/ still imports from here."""
-
-from ...errors.wording import listed as listed

@@ -1,0 +1,154 @@
+"""The notices of benches, firmware and gadgets that put no pass in doubt."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from .entry import entry, fixed
+
+# Capture.
+
+
+@entry("The scope replaced a setting by one that it has.")
+def setting_adjusted(key: str, asked: object, applied: object) -> str:
+    return f"scope.{key} is {asked}, but the scope applied {applied}."
+
+
+@entry("The scope lowered its sample rate to fit a batch.")
+def sample_rate_lowered(alone: float, in_sequence: float) -> str:
+    return (
+        f"The scope went from {alone:.4g} to {in_sequence:.4g} samples a second to fit a sequence "
+        "in its memory. Set campaign.batch = 1 to prevent that."
+    )
+
+
+@entry("Batches were kept small, to keep the sample rate.")
+def batch_lowered(largest: int) -> str:
+    return (
+        f"Batches were kept to {largest:,} traces, since the scope lowers its sample rate for "
+        "more. If that is too slow, lower scope.sample_rate or shorten the trace."
+    )
+
+
+@entry("Fewer bits were stored than the scope resolves.")
+def bits_dropped(resolved: int, stored: int) -> str:
+    return (
+        f"The scope resolves {resolved} bits, and only the top {stored} were stored. Set "
+        "scope.bits = 16 to keep them all."
+    )
+
+
+@entry("All captured samples have one value.")
+def flat_traces(value: float) -> str:
+    return (
+        f"Every sample of every trace is {value:g}, so no leak can show. Check the probe, "
+        "scope.channel, the range and scope.trigger_delay."
+    )
+
+
+@entry("The traces use little of the scope's range.")
+def poor_range(share: float, narrow: str) -> str:
+    return (
+        f"The traces span only {share:.1%} of the scope's range, so rounding and the scope's own "
+        f"noise may drown a leak. {narrow}."
+    )
+
+
+@entry("No time stamps guard the labels of a batch.")
+def time_stamps_unchecked(scope: str, *, turned_off: bool) -> str:
+    why = "that is turned off" if turned_off else f"{scope} gives none"
+    return (
+        f"Time stamps are not checked, as {why}. A missed and an extra trigger in one batch would "
+        "shift labels unseen. If the trigger is not clean, set campaign.batch = 1."
+    )
+
+
+@entry("The traces to come will not fit on the disk.")
+def disk_space(folder: Path, needed: str, free: str) -> str:
+    return (
+        f"The traces to come need {needed}, but the disk of {folder} has {free} free. The capture "
+        "will stop when it is full; make room, and resume it."
+    )
+
+
+# The daemon.
+
+
+@entry("The queue is held until the disk has room.")
+def disk_full(folder: Path, needed_bytes: int) -> str:
+    return (
+        f"The disk of {folder} is full, so the queue is held. It goes on by itself once "
+        f"{needed_bytes // 10**6} MB more are free, or at any Resume."
+    )
+
+
+@entry("A campaign's record cannot be read.")
+def campaign_left_out(error: Exception) -> str:
+    return f"A campaign is left out: {error}"
+
+
+@entry("Other users can reach the token's file.")
+def token_exposed(path: Path) -> str:
+    return f"Others can read or change the token in {path}. Run `chmod 600` on it."
+
+
+@entry("The daemon listens beyond loopback without TLS.")
+def no_tls(address: str) -> str:
+    return (
+        f"The daemon listens on {address} without TLS, so whoever sees that network's traffic can "
+        "take the token. Give --tls, or stay on loopback and use an SSH tunnel."
+    )
+
+
+# Firmware, and its emulation.
+
+summed = fixed(
+    "summed",
+    "Each sample adds up several instructions, and a culprit is only the first of them. Sums "
+    "weaken what one instruction leaks alone: test the first order without --sum too.",
+)
+
+
+@entry("A secret is the same in both groups.")
+def constant_secret(secret: str) -> str:
+    return (
+        f"{secret} is the same in both groups, so it is not tested where it leaks by itself. For "
+        "that, leave out --fixed, or add --fixed key-zeros."
+    )
+
+
+@entry("The function never calls its generator of randomness.")
+def random_not_called(generator: str) -> str:
+    return f"{generator} is never called. If it was inlined, its masks are not fresh."
+
+
+@entry("An entry of the spec's allow-list accepts nothing.")
+def allow_unused(allowed: str) -> str:
+    return f"The spec allows {allowed}, but nothing there needs it. Remove it."
+
+
+@entry("A firmware lacks some of the share counts that were to be compared.")
+def shares_left_out(firmware: str, missing: Iterable[int], shown: Iterable[int]) -> str:
+    lacks, has = (", ".join(map(str, sorted(counts))) for counts in (missing, shown))
+    return f"{firmware} cannot have {lacks} shares. It is shown with {has}."
+
+
+@entry("A firmware is compared on another board than was asked for.")
+def other_board(firmware: str, asked: str, shown: str) -> str:
+    return f"{firmware} has no board {asked}. It is shown for {shown}."
+
+
+# Gadgets.
+
+several_outputs = fixed(
+    "several_outputs",
+    "Probes on all the outputs count together towards the order. That is weaker than "
+    "multiple-output SNI, which allows as many probes on each output.",
+)
+
+
+@entry("A gadget's output changes with its masks.")
+def not_a_sharing(gadget: str, output: str) -> str:
+    return (
+        f"The shares of {output} add up to a value that changes with the masks, so {gadget} "
+        "computes no function of its inputs. Look for a missing term, or a random added once."
+    )

@@ -17,8 +17,8 @@ from ...traces.staging import require_free, staged_folder
 from ..costing import checked_random_cycles
 from ..masked_circuits import CPUS, EmulatedCircuit
 from .files import ELF, NAME, SPEC, folder_files
-from .reading.table import ReadTable, in_order, read_table
 from .result import SBoxBuild
+from .table import ReadTable, in_order, read_table
 
 # An S-box has no code for a board, so all that a board's name decides is the processor.
 _PROCESSORS = {**{cpu: cpu for cpu in CPUS}, **dict.fromkeys(BOARDS, "cortex-m4")}

@@ -7,7 +7,7 @@ import pytest
 
 from leakgauge.ciphers import aes, present
 from leakgauge.errors import InputError
-from leakgauge.evaluation.sboxes.reading.table import read_table
+from leakgauge.evaluation.sboxes.table import read_table
 
 AES, PRESENT = aes.SBOX.tolist(), present.SBOX.tolist()
 # S1 as FIPS 46-3 prints it.
@@ -72,6 +72,10 @@ FORMS = {
     "VHDL": lambda t: "constant S : box := (" + grid(t, 'x"{:02X}"', ", ", "{cells},") + ");",
     "GNU as": lambda t: "sbox:\n" + grid(t, "{:#x}", ", ", "    .byte {cells}"),
     "db": lambda t: grid(t, "{}", ", ", "\tDB {cells}"),
+    "db after tabs": lambda t: grid(t, "{}", ", ", "\tDB\t{cells}"),
+    "Rust": lambda t: f"const S: [u8; {len(t)}] = [{row(t, '{:#x}_u8', ', ')}];",
+    "exponents": lambda t: grid(t, "{:.2E}", ","),
+    "a list a row": lambda t: grid(t, between=", ", line="[{cells}]", width=8),
     "tuple": lambda t: f"S = {tuple(t)}",
     "dict": lambda t: json.dumps(dict(reversed(list(enumerate(t))))),
     "designated": lambda t: "int s[] = {" + grid(t, line="[{at}] = {cells},", width=1) + "};",
@@ -139,7 +143,7 @@ def test_a_row_in_hex_may_begin_with_db(read):
 
 def test_the_base_settles_what_digits_alone_leave_open(read):
     text = row([10, 11, 1, 0] * 8)
-    with pytest.raises(InputError, match="line 1: '10' could be decimal or hex"):
+    with pytest.raises(InputError, match="'10' could be decimal or hex"):
         read(text)
     assert [read(text, base=base).box.table[1] for base in (2, 10, 16)] == [3, 11, 17]
 
@@ -158,42 +162,54 @@ def test_a_printed_des_box_needs_its_order(read):
 def test_a_guess_comes_with_a_warning(read):
     found = read(f"{row(range(16))}\n{row(PRESENT)}")
     assert (list(found.box.table), found.warnings[0].code) == (PRESENT, "table_guessed")
-    assert "add the outputs" in read(row(range(16))).warnings[0].message
-    assert "every other value" in read(row(enumerate(PRESENT), "{0[0]} {0[1]}")).warnings[0].message
-    assert "64 bits" in read(row(row(PRESENT, "{:04b}", ""))).warnings[0].message
-    assert "256 digits" in read(bytes(AES[:128]).hex()).warnings[0].message
+    for text in (
+        row(range(16)),
+        row(enumerate(PRESENT), "{0[0]} {0[1]}"),
+        row(row(PRESENT, "{:04b}", "")),
+        bytes(AES[:128]).hex(),
+        grid([*range(16), *AES[:240]]),
+        "\n".join(f"{x},{y}" for x, y in enumerate(PRESENT, 1)),
+    ):
+        assert {warning.code for warning in read(text).warnings} == {"table_guessed"}
 
 
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (" \n", "is empty"),
+        (" \n", "holds no table"),
         ("no numbers here", "holds no table"),
-        ("\x00\x01\x02\x03", "not a text file"),
+        ("\x00\x01\x02\x03", "holds no table"),
         (row(AES[:255]), "has 255 values"),
         (row(range(8)), "has 8 values"),
         (row(range(512)), "has 512 values"),
         (row(AES[:128]), "maps 4 to 242"),
         (row([-1, *PRESENT[1:]]), "maps 0 to -1"),
-        (row([1.5, *PRESENT[1:]]), "'1.5' is no decimal integer"),
-        (grid(AES).replace(" 130 ", " 13O "), "line 2: '13O'"),
+        (row([1.5, *PRESENT[1:]]), "maps 0 to '1.5'"),
+        (grid(AES).replace(" 130 ", " 13O "), "'13O'"),
+        ("0,1,2,3\n" + grid(PRESENT, between=",").replace("7,1,", "7,l,"), "'l'"),
+        (saved(PRESENT)[:-3], "15 values"),
+        (FORMS["dump"](PRESENT)[:-9], "13 values"),
         (row(["1a", *range(63)]), "a slip in a decimal table"),
         ("{" + row(["012", *PRESENT[1:]], between=",") + "}", "octal"),
-        (f"S = {PRESENT}\nT = {PRESENT}", "2 arrays, at lines 1 and 2"),
-        (f"S\n{row(PRESENT)}\nInverse\n{row(PRESENT)}", "line 3: 'Inverse'"),
-        (f"x {row(range(16))}\nS {row(PRESENT)}\nT {row(PRESENT)}", "line 3: 'T'"),
-        (grid(PRESENT, line="{at},{cells},{cells}", width=1), "3 columns"),
+        (f"S = {PRESENT}\nT = {PRESENT}", "several arrays"),
+        (f"{PRESENT}\n{PRESENT}", "several arrays"),
+        (f"S\n{row(PRESENT)}\nInverse\n{row(PRESENT)}", "'Inverse'"),
+        (f"x {row(range(16))}\nS {row(PRESENT)}\nT {row(PRESENT)}", "'T'"),
+        (grid(PRESENT, line="{at},{cells},{cells}", width=1), "48 values"),
         (grid(PRESENT, line="{cells},7", width=1), "2 columns"),
-        (f"int s[32] = {{{row(PRESENT, between=',')}}};", "declared with 32 values"),
-        (f"int s[] = {{{row(PRESENT, between=',')},", "no closing bracket"),
-        ("1,," + row(PRESENT[1:], between=","), "a cell is empty"),
-        ("#N/A," + grid(AES, between=",")[3:], "line 1: '#N/A'"),
-        ("NaN," + grid(AES, between=",")[3:], "line 1: 'NaN'"),
-        ("x,y\n" + grid(["NaN", *PRESENT[1:]], line="{at},{cells}", width=1), "line 2: 'NaN'"),
-        (grid([*PRESENT[:15], ""], line="{at},{cells}", width=1), "line 16: give one input"),
-        ("0xC56B90AD3EF84712", "either end"),
-        ("C56B90AD3EF847120", "17 hex digits"),
-        ("[" * 5000, "too many open brackets"),
+        (f"int s[32] = {{{row(PRESENT, between=',')}}};", "cut short"),
+        (f"int s[] = {{{row(PRESENT, between=',')},", "cut short"),
+        (str(np.reshape(PRESENT * 2, (8, 4)).tolist())[:-1], "cut short"),
+        (str([PRESENT, ["O", *PRESENT[1:]]]), "cut short"),
+        (heads(AES, "{}") + "\n" + grid(AES[:240], line="{row} {cells}", width=15), "240 values"),
+        ("1,," + row(PRESENT[1:], between=","), "empty cell"),
+        ("#N/A," + grid(AES, between=",")[3:], "'#N/A'"),
+        ("NaN," + grid(AES, between=",")[3:], "'NaN'"),
+        ("x,y\n" + grid(["NaN", *PRESENT[1:]], line="{at},{cells}", width=1), "15 values"),
+        (grid([*PRESENT[:15], ""], line="{at},{cells}", width=1), "one input"),
+        ("0xC56B90AD3EF84712", "has 1 value"),
+        ("C56B90AD3EF847120", "17 values"),
+        ("[" * 5000, "holds no table"),
     ],
     ids=lambda value: value[:24].encode("unicode_escape").decode(),
 )

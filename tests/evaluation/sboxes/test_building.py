@@ -140,7 +140,7 @@ def test_the_docs_give_the_cycles_that_a_build_reports(tmp_path, root):
         (("--profile", "lean"), "lean"),
         (("--shares", 11), "11"),
         (("--board", "beaglebone"), "no board"),
-        (("--base", 10), "line 1: 'C' is no decimal integer"),
+        (("--base", 10), "read as decimal, maps 0 to 'C'"),
         (("--base", 7), "base 7"),
         (("--order", "des"), "not DES's 64"),
         (("--random-bits", 2), "--random-bits"),

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..ciphers import CIPHERS
 from ..emulation.elf import read_elf
+from ..errors.wording import counted
 from ..firmware import neon, registry
 from ..firmware.generated import Generated
 from ..traces.staging import require_free, staged_folder
@@ -52,7 +53,7 @@ class BuildResult:
         return {**asdict(self), "elf": str(self.elf), "emulated": True}
 
     def __str__(self) -> str:
-        blocks = f"{self.blocks} block{'s' * (self.blocks > 1)}"
+        blocks = counted(self.blocks, "block")
         reduced = f" with {self.random_bits} random bits a word" if self.random_bits else ""
         lines = [
             f"Built {self.firmware}, profile {self.profile}, for the {self.board} board, with "
@@ -122,8 +123,8 @@ def build(
         stack_bytes=costs.stack_bytes,
         operations=cipher.operations,
         paper_operations=_paper_operations(cipher),
-        flaw=cipher.flaw,
-        caveat=cipher.caveat,
+        flaw=cipher.flaw.message if cipher.flaw else None,
+        caveat=cipher.caveat.message if cipher.caveat else None,
     )
 
 

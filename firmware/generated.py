@@ -69,8 +69,8 @@ class Generated:
     random_bits: int | None = None
     operations: str | None = None
     reduction: str | None = None
-    flaw: str | None = None
-    caveat: str | None = None
+    flaw: Notice | None = None
+    caveat: Notice | None = None
 
     @property
     def title(self) -> str:
@@ -78,14 +78,9 @@ class Generated:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return weakness_notices(self.flaw, self.caveat)
+        return tuple(filter(None, (self.flaw, self.caveat)))
 
     @property
     def live_shares(self) -> int:
         """The shares of a fresh sharing that are not constant."""
         return self.random_bits or self.shares
-
-
-def weakness_notices(flaw: str | None, caveat: str | None) -> tuple[Notice, ...]:
-    texts = {"teaching_example": flaw, "low_entropy_masks": caveat}
-    return tuple(Notice(code, text) for code, text in texts.items() if text)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ...ciphers import CIPHERS, Cipher, aes
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..config import TVLA_VECTORS, CampaignConfig, Kind
 from .cipher import AES
 
@@ -18,7 +18,6 @@ Columns = dict[str, np.ndarray]
 SEMI_FIXED_STATE = np.frombuffer(bytes.fromhex("8b8a490bdf7c00bdd7e6066c61002412"), np.uint8)
 SEMI_FIXED_VARIED = 4
 _PLAINTEXTS, _KEYS, _MASKS = (part << 8 for part in range(3))
-_MOST_NAMED = 8
 
 
 class Stream(IntEnum):
@@ -148,15 +147,9 @@ def blind_bytes(inputs: Inputs, cipher: Cipher) -> Iterator[Notice]:
     blind = np.flatnonzero(2 * _weights(values[0]) == other_twice).tolist()
     if not blind:
         return
-    if cipher is AES and inputs.kind == "fixed-vs-random":
-        fix += f", such as {(key ^ aes.INVERSE_SBOX[0]).tobytes().hex()}, which has none"
-    named = ", ".join(map(str, blind[:_MOST_NAMED])) + ", ..." * (len(blind) > _MOST_NAMED)
-    yield Notice(
-        "blind_bytes",
-        f"In byte{'s' * (len(blind) > 1)} {named} of {name}, both groups have the same mean "
-        "weight. A device that leaks the weight of such a byte shows nothing there at its lowest "
-        f"order. Test also with another {fix}.",
-    )
+    is_aes = cipher is AES and inputs.kind == "fixed-vs-random"
+    better = (key ^ aes.INVERSE_SBOX[0]).tobytes().hex() if is_aes else None
+    yield notices.blind_bytes(name, blind, fix, better)
 
 
 def _row(data: bytes) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ...ciphers import CIPHERS, Cipher
-from ...errors import BenchError, InputError, Notice
+from ...errors import BenchError, InputError, Notice, notices
 from ..config import CampaignConfig, CaptureConfig
 from ..instruments import Ability, Target
 from .cipher import AES
@@ -84,19 +84,10 @@ class Plan:
         if self.cipher:
             yield from blind_bytes(self.inputs, self.cipher)
         if not self.checked_by:
-            yield Notice(
-                "output_unchecked",
-                "The target's outputs are not checked, so a target that skips or garbles an "
-                "input goes unnoticed. Name your cipher in campaign.cipher to have them checked.",
-            )
+            yield notices.output_unchecked()
         masks_vary = self.shares > 1 and not (self.masks_off or self.inputs.mask_bytes)
         if self.campaign.repeats > 1 and masks_vary:
-            yield Notice(
-                "masks_averaged",
-                f"Each trace is the mean of {self.campaign.repeats:,} encryptions with different "
-                "masks, which weakens or hides leaks above the first order. Set "
-                "campaign.record_masks = true to repeat the masks too, or do not average.",
-            )
+            yield notices.masks_averaged(self.campaign.repeats)
 
 
 def _known_cipher(campaign: CampaignConfig, cipher: Cipher, target: Target) -> Cipher | None:

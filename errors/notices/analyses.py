@@ -86,6 +86,14 @@ def group_offset(name: str, offset: float) -> str:
     )
 
 
+@entry("The groups were computed from an intermediate value.")
+def specific_groups(conditions: Sequence[str], counts: Sequence[int], left_out: int) -> str:
+    return (
+        f"Group 0 is the {counts[0]:,} traces where {conditions[0]}, and group 1 the {counts[1]:,} "
+        f"where {conditions[1]}."
+    ) + (f" The other {left_out:,} are left out." if left_out else "")
+
+
 @entry("A range of --exclude holds no tested sample.")
 def exclusion_unused(start: int, stop: int | None, tested: range) -> str:
     return (
@@ -354,4 +362,13 @@ def order_not_reached(version: str, order: int) -> str:
     return (
         f"With {version}, no leak shows up to order {order}, where there is one. So this test "
         "could miss a lower order too: raise high_order.traces."
+    )
+
+
+@entry("Some of the attacked inputs hardly vary.")
+def few_inputs(name: str, column: str, values: int, unit: str, parts: Iterable[int]) -> str:
+    return (
+        f"In {name}, the {column} takes at most {values} value(s) in {unit}(s) "
+        f"{', '.join(map(str, parts))}. There a wrong guess can come first, and be significant, "
+        "however much the device leaks. Use random inputs."
     )

@@ -1,11 +1,28 @@
 """The notices of benches, firmware and gadgets that put no pass in doubt."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..wording import first_few, plural
 from .entry import entry, fixed
 
 # Capture.
+
+output_unchecked = fixed(
+    "output_unchecked",
+    "The target's outputs are not checked, so a target that skips or garbles an input goes "
+    "unnoticed. Name your cipher in campaign.cipher to have them checked.",
+)
+
+
+@entry("Some bytes have the same mean weight in both groups.")
+def blind_bytes(value: str, blind: Sequence[int], setting: str, better: str | None) -> str:
+    example = f", such as {better}, which has none" if better else ""
+    return (
+        f"In {plural('byte', len(blind))} {first_few(blind, 8)} of {value}, both groups have the "
+        "same mean weight. A device that leaks the weight of such a byte shows nothing there at "
+        f"its lowest order. Test also with another {setting}{example}."
+    )
 
 
 @entry("The scope replaced a setting by one that it has.")
@@ -106,6 +123,22 @@ summed = fixed(
     "Each sample adds up several instructions, and a culprit is only the first of them. Sums "
     "weaken what one instruction leaks alone: test the first order without --sum too.",
 )
+
+
+@entry("The firmware is known to leak.")
+def teaching_example(firmware: str, profile: str, cause: str) -> str:
+    return (
+        f"{firmware} with profile {profile} is a teaching example, and leaks at order 1: its "
+        f"MixColumns {cause}. Protect nothing with it."
+    )
+
+
+@entry("The scheme has few masks, which hide only leakage that is linear in the bits.")
+def low_entropy_masks(firmware: str) -> str:
+    return (
+        f"{firmware} has only 16 masks, which leave 4 bits of each byte unmasked. They hide a "
+        "byte's weight up to order 3; leakage that is not linear in the bits can show at order 1."
+    )
 
 
 @entry("A secret is the same in both groups.")

@@ -1,6 +1,6 @@
 """The notices of how traces were read, chosen and written. None puts a pass in doubt."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from ..wording import first_few
@@ -29,6 +29,45 @@ def data_field_assumed(path: Path) -> str:
     )
 
 
+@entry("A scope's export has fewer samples than its record.")
+def short_record(path: Path, count: int, recorded: float) -> str:
+    return f"{path} has {count:,} samples of a record of {recorded:,.0f}. Is it cut short?"
+
+
+@entry("A table's first column counts its rows, and is left out.")
+def index_column(path: Path) -> str:
+    return f"The first column of {path} counts its rows, and is left out."
+
+
+@entry("A table's first column is time, and is left out.")
+def time_column(path: Path) -> str:
+    return (
+        f"The first column of {path} is time, and is left out. Each row is a trace, unless "
+        "--transpose makes each column one."
+    )
+
+
+@entry("A table's first row numbers its columns, and is left out.")
+def numbered_header(path: Path) -> str:
+    return f"The first row of {path} numbers its columns, and is left out."
+
+
+@entry("Segments of a ChipWhisperer project wrote over each other.")
+def segments_share_a_file(project: Path, file: str, counts: Sequence[int]) -> str:
+    return (
+        f"{len(counts)} segments of {project}, with {sum(counts):,} traces, name one file, {file}. "
+        f"Its {counts[-1]:,} traces are read once; the rest are gone."
+    )
+
+
+@entry("The disabled segments of a ChipWhisperer project are left out.")
+def segment_disabled(project: Path, counts: Sequence[int], read: int) -> str:
+    return (
+        f"{project} has {len(counts)} disabled segment(s), whose {sum(counts):,} traces are left "
+        f"out; {read:,} are read. To use them, set `enabled` to True in the .cwp."
+    )
+
+
 @entry("--channel chose a column that bears another number.")
 def channel_by_position(source: object, channel: int, chosen: str) -> str:
     return f"--channel {channel} counts the columns of {source}, and is '{chosen}'."
@@ -49,11 +88,20 @@ def rows_assumed(path: Path, rows: int, columns: int) -> str:
     return f"{path} is {rows:,} x {columns:,}. {_ROWS}"
 
 
-@entry("An array or a file that is named like a column cannot be one.")
+@entry("An array or a file cannot be the column that it is named for, or a column is no sample.")
 def column_left_out(
-    column: str, *, error: object = None, array: str = "", n_traces: int = 0
+    column: str,
+    *,
+    error: object = None,
+    pickled: str = "",
+    misfit: tuple[str, int] | None = None,
+    of_samples: Path | None = None,
 ) -> str:
-    cause = error or f"{array} does not have a row for each of its {n_traces:,} traces."
+    if of_samples:
+        return f"Titled unlike the samples of {of_samples}, and so not among them: {column}."
+    if misfit:
+        error = "{} does not have a row for each of its {:,} traces.".format(*misfit)
+    cause = f"{pickled} is pickled, and pickles are never loaded." if pickled else error
     return f"There is no column '{column}': {cause}"
 
 

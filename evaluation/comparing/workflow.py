@@ -103,5 +103,5 @@ def _warnings(
         if board is not None and board != row.board:
             warnings.append(notices.other_board(name, board, row.board))
         if row.flaw:
-            warnings.append(Notice("teaching_example", row.flaw))
+            warnings.append(Notice(notices.teaching_example.code, row.flaw))
     return tuple(dict.fromkeys(warnings))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import Notice
+from ...errors.wording import plural
 from ...firmware.first_order.schemes import caveat, flaw, require_choices
-from ...firmware.generated import weakness_notices
 from .column import BYTES, intermediates, mask_draws
 
 BITS = np.unpackbits(BYTES[:, np.newaxis], axis=1, bitorder="little").astype(np.int64)
@@ -43,7 +43,7 @@ class Intermediate:
 def bit_names(bits: tuple[int, ...]) -> str:
     if len(bits) == 8:
         return "all bits"
-    return f"bit{'s' * (len(bits) > 1)} {', '.join(map(str, bits))}"
+    return f"{plural('bit', len(bits))} {', '.join(map(str, bits))}"
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class LayerVerdict:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        return weakness_notices(flaw(self.firmware, self.profile), caveat(self.firmware))
+        return tuple(filter(None, (flaw(self.firmware, self.profile), caveat(self.firmware))))
 
     def __str__(self) -> str:
         subject, total = f"{self.firmware}, profile {self.profile}", len(self.intermediates)

@@ -6,7 +6,7 @@ scheme for AES linear operations" (2021).
 
 from typing import NamedTuple
 
-from ...errors import InputError
+from ...errors import InputError, Notice, notices
 
 # A linear code of length 8 and dual distance 4, as in the DPA contest v4.
 RSM_MASKS = tuple(bytes.fromhex("00 0f 36 39 53 5c 65 6a 95 9a a3 ac c6 c9 f0 ff"))
@@ -40,23 +40,15 @@ _FLAWS = {
 }
 
 
-def flaw(name: str, profile: str) -> str | None:
+def flaw(name: str, profile: str) -> Notice | None:
     """Return the warning that goes wherever a flawed pair appears."""
     cause = _FLAWS.get((name, profile))
-    return cause and (
-        f"{name} with profile {profile} is a teaching example, and leaks at order 1: its "
-        f"MixColumns {cause}. Protect nothing with it."
-    )
+    return notices.teaching_example(name, profile, cause) if cause else None
 
 
-def caveat(name: str) -> str | None:
+def caveat(name: str) -> Notice | None:
     """Return what holds for a scheme under any linear layer."""
-    if not SCHEMES[name].masks:
-        return None
-    return (
-        f"{name} has only 16 masks, which leave 4 bits of each byte unmasked. They hide a byte's "
-        "weight up to order 3; leakage that is not linear in the bits can show at order 1."
-    )
+    return notices.low_entropy_masks(name) if SCHEMES[name].masks else None
 
 
 def require_choices(name: str, profile: str) -> None:

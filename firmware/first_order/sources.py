@@ -75,7 +75,9 @@ def generate(name: str, profile: str = "algorithm-4") -> Generated:
         "doubles.c": _doubles(),
     }
     if warning:
-        files = {file: f"/* {comment_lines(warning)} */\n{text}" for file, text in files.items()}
+        files = {
+            file: f"/* {comment_lines(warning.message)} */\n{text}" for file, text in files.items()
+        }
     compiled = " ".join(sorted(file for file in files if file.endswith(".c")))
     files["portable.mk"] = packaged("first_order/portable.mk").replace("@SOURCES@", compiled)
     if name == "rsm2-aes":

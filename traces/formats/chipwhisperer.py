@@ -9,7 +9,7 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ..names import natural_order
 from ..traceset import Scale
 from .contents import Contents
@@ -143,22 +143,14 @@ def _segments(tree: _Tree, project: Path, listed: list[tuple[str, bool]]) -> lis
     # Of segments that share a file, the last one wrote it.
     parts = [_segment(tree, prefix, each[-1], rates[prefix]) for prefix, each in counts.items()]
     total = sum(each[-1] for each in counts.values())
-    notices = [
-        Notice(
-            "segments_share_a_file",
-            f"{len(each)} segments of {project}, with {sum(each):,} traces, name one file, "
-            f"{prefix}traces.npy. Its {each[-1]:,} traces are read once; the rest are gone.",
-        )
+    warnings = [
+        notices.segments_share_a_file(project, f"{prefix}traces.npy", each)
         for prefix, each in counts.items()
         if len(each) > 1
     ]
     if disabled:
-        message = (
-            f"{project} has {len(disabled)} disabled segment(s), whose {sum(disabled):,} traces "
-            f"are left out; {total:,} are read. To use them, set `enabled` to True in the .cwp."
-        )
-        notices.append(Notice("segment_disabled", message))
-    return [replace(parts[0], notices=(*parts[0].notices, *notices)), *parts[1:]]
+        warnings.append(notices.segment_disabled(project, disabled, total))
+    return [replace(parts[0], notices=(*parts[0].notices, *warnings)), *parts[1:]]
 
 
 def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
@@ -171,31 +163,26 @@ def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
     held = samples.shape[0] if whole_rows is None else whole_rows
     # The array is allocated ahead, so its last rows are zeros and no traces.
     arrays: dict[str, LazyArray] = {"traces": FirstRows(samples, count)}
-    causes, beside = {}, []
-    for file, column in COLUMNS.items():
-        if f"metadata/{column}" in arrays or not tree.has(f"{prefix}{file}.npy"):
+    left_out, beside = {}, []
+    for stem, column in COLUMNS.items():
+        file = f"{prefix}{stem}.npy"
+        if f"metadata/{column}" in arrays or not tree.has(file):
             continue
         try:
-            values, cut_at = tree.array(f"{prefix}{file}.npy")
+            values, cut_at = tree.array(file)
         except UnreadableArray:
-            causes.setdefault(
-                column, f"{prefix}{file}.npy is pickled, and pickles are never loaded"
-            )
+            left_out.setdefault(column, notices.column_left_out(column, pickled=file))
             continue
-        beside += [] if tree.archive else [tree.file(f"{prefix}{file}.npy")]
-        if cut_at is None and is_vector(values) and (file == "knownkey" or count == 1):
+        beside += [] if tree.archive else [tree.file(file)]
+        if cut_at is None and is_vector(values) and (stem == "knownkey" or count == 1):
             arrays[f"metadata/{column}"] = values
         elif cut_at is None and values.shape[0] >= min(count, held):
             arrays[f"metadata/{column}"] = FirstRows(values, count)
         else:
-            causes[column] = f"{prefix}{file}.npy has fewer rows than the {count:,} traces"
-    notices = tuple(
-        Notice("column_left_out", f"There is no column '{column}': {cause}.")
-        for column, cause in causes.items()
-        if f"metadata/{column}" not in arrays
-    )
+            left_out[column] = notices.column_left_out(column, misfit=(file, count))
+    warnings = tuple(each for key, each in left_out.items() if f"metadata/{key}" not in arrays)
     hertz = float(rate) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]*)?(e\+?[0-9]{1,2})?", rate) else 0
     scale = Scale(1 / hertz if hertz else None)
     whole_rows = held if held < count else None
-    facts = {"notices": notices, "whole_rows": whole_rows, "beside": tuple(beside)}
+    facts = {"notices": warnings, "whole_rows": whole_rows, "beside": tuple(beside)}
     return Contents(tree.file(name), arrays, "traces", scale, **facts)

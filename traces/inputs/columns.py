@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import InputError
+from ...errors import InputError, notices
 from ..arrays import as_column, in_memory
 from ..formats import read_column
 from ..formats.lazy import LazyArray, corrupted, is_vector
 from ..names import usual_column
 from ..traceset import TraceSet
 from ..views import WithColumns
-from .datasets import ROWS_ASSUMED, listing
+from .datasets import listing
 
 ColumnSource = str | Path | ArrayLike
 
@@ -38,8 +38,8 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
             added[name] = _fit(traces, name, np.atleast_1d(in_memory(source, label)), label)
     view = WithColumns(traces, added)
     counted = any(name != "key" and not isinstance(each, str) for name, each in added.items())
-    notices = tuple(each for each in view.warnings if not counted or each.code != ROWS_ASSUMED)
-    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()), notices=notices)
+    kept = notices.rows_assumed.removed_from(view.warnings) if counted else view.warnings
+    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()), notices=kept)
     for name, path in files.items():
         view.columns[name] = replace(view.columns[name], source=str(path))
     return view

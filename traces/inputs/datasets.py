@@ -14,7 +14,6 @@ from ..traceset import Gap, Origin, TraceSet
 
 # Byte arrays no wider than this, beside a wider array, are inputs, outputs or masks.
 WIDEST_BYTE_COLUMN = 64
-ROWS_ASSUMED = notices.rows_assumed.code
 
 
 def trace_set_of(contents: Contents, options: ReadOptions) -> TraceSet:
@@ -60,10 +59,9 @@ def _orient(
 
 
 def _misfits(contents: Contents, columns: Mapping[str, LazyArray], n_traces: int) -> list[Notice]:
+    path = contents.path
     return [
-        notices.column_left_out(
-            usual, array=f"{listing({name: array})} in {contents.path}", n_traces=n_traces
-        )
+        notices.column_left_out(usual, misfit=(f"{listing({name: array})} in {path}", n_traces))
         for name, array in contents.arrays.items()
         if (usual := usual_column(name)) and usual not in columns and name != contents.traces
         if as_column(usual, array, n_traces) is None

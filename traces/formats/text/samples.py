@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ....errors import InputError, Notice
+from ....errors import InputError, notices
 from ...names import names_a_column, unnumbered
 from ...traceset import Scale
 from ..contents import Contents, ReadOptions, choose_channel
@@ -86,15 +86,14 @@ def _scope_export(
         next((t for t in _titles(table, at)[:2] if not re.fullmatch(r"\(?.?V(olt)?\)?", t)), f"{n}")
         for n, at in enumerate(columns, 1)
     ]
-    chosen, notices = choose_channel(path, names, options)
+    chosen, warnings = choose_channel(path, names, options)
     [(count, last)] = deque(enumerate(table.lines(), 1), maxlen=1)
     settings = _settings(table)
     segments, size = int(settings.get("Segments", 1)), int(settings.get("SegmentSize", 0))
     if size and count != segments * size:
         raise corrupted(path, f"it announces {segments * size:,} samples, and has {count:,}")
     if count < (recorded := settings.get("Record Length", 0)):
-        message = f"{path} has {count:,} samples of a record of {recorded:,.0f}. Is it cut short?"
-        notices += (Notice("short_record", message),)
+        warnings += (notices.short_record(path, count, recorded),)
     shape = (segments, size) if size else (1, count)
     interval = settings.get("Sample Interval") or settings.get("Increment", 0)
     if (
@@ -110,7 +109,7 @@ def _scope_export(
             interval = float(end - times[0]) / steps * _unit(table, time, "s")
     scale = Scale(interval if 0 < interval < np.inf else None, _unit(table, columns[chosen], "V"))
     arrays = {"traces": _array(table, [columns[chosen]], shape, count)}
-    return Contents(path, arrays, "traces", scale, notices=notices, channels=len(names))
+    return Contents(path, arrays, "traces", scale, notices=warnings, channels=len(names))
 
 
 def _settings(table: Table) -> dict[str, float]:
@@ -131,29 +130,22 @@ def _unit(table: Table, at: int, unit: str) -> float:
 
 
 def _trace_a_row(table: Table, numeric: list[int]) -> Contents:
-    path, first, notices, skipped = table.path, numeric[0], [], []
+    path, first, warnings, skipped = table.path, numeric[0], [], []
     title = table.names[first]
     least = 2 if table.header and (not title or INDEX.fullmatch(title)) else 8
     index = [row[first] for row in table.sample if row[first:]]
     if len(numeric) > 1 and len(index) >= least and counts_up(index):
-        message = f"The first column of {path} counts its rows, and is left out."
-        notices.append(Notice("index_column", message))
+        warnings.append(notices.index_column(path))
         skipped = [first]
     elif len(numeric) > 1 and TIME.match(title) and _is_time(table, numeric):
-        message = (
-            f"The first column of {path} is time, and is left out. Each row is a trace, "
-            "unless --transpose makes each column one."
-        )
-        notices.append(Notice("time_column", message))
+        warnings.append(notices.time_column(path))
         skipped = [first]
     if table.header and sum(cell.isdigit() for cell in table.header[-1]) > 3:
-        message = f"The first row of {path} numbers its columns, and is left out."
-        notices.append(Notice("numbered_header", message))
+        warnings.append(notices.numbered_header(path))
     samples = _sample_columns(table, numeric[len(skipped) :])
     if apart := sorted(set(numeric) - {*samples, *skipped}):
         titles = ", ".join(f"'{table.names[at]}'" for at in apart[:8])
-        message = f"Titled unlike the samples of {path}, and so not among them: {titles}."
-        notices.append(Notice("column_left_out", message))
+        warnings.append(notices.column_left_out(titles, of_samples=path))
     [(count, last)] = deque(enumerate(table.lines(), 1), maxlen=1)
     cut = len(table.cells(last)) <= samples[-1]
     others: dict[str, list[int]] = {}
@@ -164,7 +156,7 @@ def _trace_a_row(table: Table, numeric: list[int]) -> Contents:
     arrays = {"traces": _array(table, samples, (count, len(samples)), count - cut)}
     arrays |= {f"metadata/{title}": column_of(table, each) for title, each in others.items()}
     whole_rows = count - 1 if cut else None
-    return Contents(path, arrays, "traces", notices=tuple(notices), whole_rows=whole_rows)
+    return Contents(path, arrays, "traces", notices=tuple(warnings), whole_rows=whole_rows)
 
 
 def _sample_columns(table: Table, numeric: list[int]) -> list[int]:

@@ -21,7 +21,7 @@ def certify_tested(
 ) -> dict[str, CertifyResult]:
     """Certify each family at the sample, or the sum, with the highest |t| of any order."""
     strongest = max(tested.orders, key=lambda outcome: outcome.max_abs_t)
-    variable, families = settings.parsed(), list(dict.fromkeys(settings.families))
+    variable, families = settings.parsed().of(traces), list(dict.fromkeys(settings.families))
     usable = _under(variable.usable(traces), strongest, tested.excluded)
     tests = [
         Certification(variable, usable, family, DEFAULT_FOLDS, tested.alpha) for family in families

@@ -16,6 +16,7 @@ def profile_findings(
     traces: TraceSet, variable: Variable, alpha: float, *, pi: bool = False
 ) -> Findings:
     """The PI is estimated if `pi` asks for it, or if the Gaussian model is rejected."""
+    variable = variable.of(traces)
     measured, regression = profile(traces, variable, alpha)
     found = Findings(snr=measured, regression=regression, profile_traces=traces)
     if not measured.significant:

@@ -8,7 +8,7 @@ import pytest
 from leakgauge.analysis import bound, cpa, regress, snr, ttest
 from leakgauge.analysis.certification import certify
 from leakgauge.errors import InputError
-from leakgauge.traces import open_traces
+from leakgauge.traces import open_traces, write_store
 
 SBOX = [12, 5, 6, 11, 9, 0, 10, 13, 3, 14, 15, 8, 4, 7, 1, 2]
 KEY = 0x3A91C47E05D2B86F1C77
@@ -153,3 +153,11 @@ def test_a_wrong_key_is_noticed(taken_of):
 def test_a_column_comes_before_an_intermediate_of_its_name(device, taken_of):
     traces = taken_of("present-80", player=(device[0][:, 20] > 2).astype(np.uint8))
     assert snr(traces, "player:0").sample == 20
+
+
+def test_the_bound_command_profiles_the_cipher_that_the_store_recorded(device, leakgauge):
+    with write_store("a.h5", provenance={"target": {"cipher": "present-80"}}) as append:
+        append(*device)
+    words = "--variable", "sbox:3", "--key", f"{KEY:020x}", "--shares", "4", "--json"
+    found = leakgauge("bound", "a.h5", *words).json
+    assert 0.25 < found["snr"] < 0.5 and "present.sbox" in found["profile"]["strongest"]

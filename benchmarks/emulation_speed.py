@@ -1,13 +1,16 @@
-"""The replay's trace rate beside Unicorn with a Python hook, and a whole `emulate`."""
+"""The replay's trace rate beside Unicorn with a Python hook, and the time of the default gate."""
 
 import os
 import re
+import subprocess
+import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import unicorn
-from measuring import median_seconds, print_table, run_command
+from measuring import median_seconds, print_table
 from unicorn import arm_const
 
 from leakgauge.acquisition.virtual.firmware import Firmware
@@ -16,6 +19,11 @@ from leakgauge.emulation.leakage_traces import EmulatedTraces
 from leakgauge.traces.batches import feed
 
 OUR_TRACES, THEIR_TRACES = 200_000, 100
+WIPE = "ldr r12, [sp]; eor r12, r12, r12"
+LOOPS = {
+    "that stores": "1: ldr r2, [r1]; str r2, [r0]; b 1b",
+    "that calls its generator": "1: bl random_word; b 1b",
+}
 
 
 def hooked_unicorn(replay: Replay) -> Callable[[], None]:
@@ -51,7 +59,58 @@ def hooked_unicorn(replay: Replay) -> Callable[[], None]:
     return make_traces
 
 
-def main(_folder: Path) -> None:
+def refresh(shares: int, result: str) -> str:
+    """Return 204 sound instructions, which refresh 12 words at r1 and store them at `result`."""
+    steps = []
+    for word in range(12):
+        following = word - word % shares + (word + 1) % shares
+        steps.append(f"ldr r4, [r1, #{4 * word}]; {WIPE}")
+        steps += [f"ldr r5, [r2, #{4 * at}]; eor r4, r5; {WIPE}" for at in (word, following)]
+        steps.append(f"str r4, [{result}, #{4 * word}]; mov r4, #0; mov r5, #0; {WIPE}; nop")
+    return "; ".join(steps)
+
+
+def write_spec(path: Path, code: str, shares: int, more: str = "") -> list[str]:
+    lines = f".syntax unified; .global f; .thumb_func; f: {code}; bx lr; "
+    path.with_suffix(".S").write_text(lines.replace("; ", "\n"), encoding="utf-8")
+    layout = f"shares = {shares}, count = {12 // shares}, interleaved = true"
+    path.write_text(
+        f'sources = ["{path.stem}.S"]\nfunction = "f"\n{more}\nargument = [{{ role = "output", '
+        f'{layout} }}, {{ role = "secret", {layout} }}, {{ role = "random", count = 12 }}]\n',
+        encoding="utf-8",
+    )
+    return [str(path)]
+
+
+def time_gate(folder: Path) -> None:
+    gadgets = {
+        "200 instructions in 2 shares": (refresh(2, "r0"), 2),
+        "200 instructions in 3 shares": (refresh(3, "r0"), 3),
+        "the same in place, so called twice": (refresh(3, "r1"), 3),
+    }
+    draws = 'random = [{ function = "random_word", returns = 4 }]'
+    gadgets |= {f"an endless loop {name}": (code, 2, draws) for name, code in LOOPS.items()}
+    commands = {
+        name: write_spec(folder / f"gadget_{at}.toml", *each)
+        for at, (name, each) in enumerate(gadgets.items())
+    }
+    commands["a round of `rp-aes` in 2 shares"] = ["rp-aes", "--shares", "2"]
+
+    def row(name: str, words: list[str]) -> list[object]:
+        command = [sys.executable, "-m", "leakgauge.cli", "emulate", *words, "--fail-on-leak"]
+        # The first run fills the compilers' caches.
+        subprocess.run([*command, "--count", "3000"], capture_output=True, check=False)
+        started, before = time.perf_counter(), sum(os.times()[2:4])
+        status = subprocess.run(command, capture_output=True, check=False).returncode
+        seconds = time.perf_counter() - started, sum(os.times()[2:4]) - before
+        return [name, status, *(f"{each:.1f}" for each in seconds)]
+
+    heads = ["code", "exit status", "seconds", "CPU seconds"]
+    print_table("The default gate", heads, (row(*each) for each in commands.items()))
+
+
+def main(folder: Path) -> None:
+    time_gate(folder)
     call = Firmware("neon-aes-4").encryption(bytes(16), rounds=1)
 
     def ours(models: list[str], noise: float = 0, threads: str = "") -> Callable[[], None]:
@@ -81,13 +140,3 @@ def main(_folder: Path) -> None:
     rows = ([name, f"{rate:,.0f}", f"{rate / rates[peer]:,.0f}"] for name, rate in rates.items())
     heads = ["emulator", "traces a second", "times Unicorn"]
     print_table("Emulation of the first round of `neon-aes-4`", heads, rows)
-
-    rows = []
-    for count, more in [
-        (500_000, []),
-        (500_000, ["--fixed", "zeros"]),
-    ]:
-        words = ["emulate", "neon-aes-4", "--count", str(count), *more]
-        seconds, megabytes = run_command(*words)
-        rows.append([f"`{' '.join(words)}`", f"{seconds:.1f}", f"{megabytes:.0f}"])
-    print_table("Emulating and testing", ["command", "seconds", "peak MB"], rows)

@@ -107,11 +107,24 @@ def _weigh(v: Any, a: Any, b: Any, turn: Any, n_planes: int, sums: Any, shift: A
     """An instruction of many words takes fewer planes, so that its sample fits in 16 bits."""
     p0, p1 = _plane(0, turn, n_planes), _plane(1, turn, n_planes)
     p2, p3, p4 = _plane(2, turn, n_planes), _plane(3, turn, n_planes), _plane(4, turn, n_planes)
-    count: Any = _count_ones
+    # Pointers and counters are the same in all traces, and are weighed once.
+    first, differing = v[a] ^ v[b], _u(0)
+    for i in range(_N):
+        differing |= v[a + i] ^ v[b + i] ^ first
+    if not differing:
+        same = _weighed(first, p0, p1, p2, p3, p4) << shift
+        for i in range(_u(len(sums))):
+            sums[i] += same
+        return
     for i in range(_u(len(sums))):
-        x = v[a + i] ^ v[b + i]
-        low = count(x) + count(x & p0) + (count(x & p1) << _u(1)) + (count(x & p2) << _u(2))
-        sums[i] += low + (count(x & p3) << _u(3)) + (count(x & p4) << _u(4)) << shift
+        sums[i] += _weighed(v[a + i] ^ v[b + i], p0, p1, p2, p3, p4) << shift
+
+
+@njit(inline="always")
+def _weighed(x: Any, p0: Any, p1: Any, p2: Any, p3: Any, p4: Any) -> Any:
+    count: Any = _count_ones
+    low = count(x) + count(x & p0) + (count(x & p1) << _u(1)) + (count(x & p2) << _u(2))
+    return low + (count(x & p3) << _u(3)) + (count(x & p4) << _u(4))
 
 
 @njit(inline="always")

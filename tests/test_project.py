@@ -42,7 +42,8 @@ def test_the_examples_in_docstrings_hold(root):
     for path in root.glob("[a-z]*/**/*.py"):
         parts = path.relative_to(root).with_suffix("").parts
         if parts[0] not in {*NOT_PACKAGED, "build"} and ">>>" in path.read_text(encoding="utf-8"):
-            outcome = doctest.testmod(importlib.import_module(".".join(["leakgauge", *parts])))
+            name = ".".join(["leakgauge", *parts]).removesuffix(".__init__")
+            outcome = doctest.testmod(importlib.import_module(name))
             assert outcome.failed == 0, path
             attempted += outcome.attempted
     assert attempted > 20

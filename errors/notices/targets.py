@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from ..wording import first_few, plural
 from .entry import entry, fixed
@@ -170,7 +171,7 @@ def other_board(firmware: str, asked: str, shown: str) -> str:
     return f"{firmware} has no board {asked}. It is shown for {shown}."
 
 
-# Gadgets.
+# Gadgets and S-boxes.
 
 several_outputs = fixed(
     "several_outputs",
@@ -185,3 +186,25 @@ def not_a_sharing(gadget: str, output: str) -> str:
         f"The shares of {output} add up to a value that changes with the masks, so {gadget} "
         "computes no function of its inputs. Look for a missing term, or a random added once."
     )
+
+
+TableGuess = Literal[
+    "digits", "row_of_inputs", "row_of_outputs", "column_of_inputs",
+    "counts_up", "half_counts_up", "bits", "permuted",
+]  # fmt: skip
+
+
+@entry("An S-box's table could be read in more than one way.")
+def table_guessed(path: Path, guess: TableGuess, count: int = 0) -> str:
+    outputs = "but all were taken for outputs"
+    guesses: dict[TableGuess, str] = {
+        "digits": f"each of the {count} digits was taken for a value",
+        "row_of_inputs": "the first row was taken for inputs",
+        "row_of_outputs": "the first row was taken for outputs",
+        "column_of_inputs": "the first column, which counts from 1, was taken for the inputs",
+        "counts_up": f"the values count up, as inputs do, {outputs}",
+        "half_counts_up": f"every other value counts up, as inputs do, {outputs}",
+        "bits": f"each value is one bit, {outputs}",
+        "permuted": f"each {count} values are a permutation, as in DES (see --order), {outputs}",
+    }
+    return f"in {path}, {guesses[guess]}. Check that."

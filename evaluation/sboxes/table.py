@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...masking.decomposition.sbox import SIZES, SBox
 from ...traces.formats.text import reading_text
 
@@ -62,7 +62,7 @@ def read_table(path: Path, *, base: int | None = None, order: str | None = None)
         if len(cells) // 2 in SIZES and all(int(pair, 16) < len(pairs) for pair in pairs):
             cells = pairs
         elif len(cells) > 16:
-            guesses.append(f"each of the {len(cells)} digits was taken for a value")
+            guesses.append(notices.table_guessed(path, "digits", len(cells)))
     SBox.of([0] * len(cells), str(path))
     base = base or _base(cells, path, is_code=bool(array))
     notation = " and ".join(BASES[each] for each in sorted({_own(cell, base) for cell in cells}))
@@ -75,15 +75,14 @@ def read_table(path: Path, *, base: int | None = None, order: str | None = None)
             f"{path} looks like a DES box as it is printed, where an input's outer bits choose "
             "the row. Give --order des for that, or --order plain to read it row by row."
         )
-    signs = {
-        "the values count up, as inputs do": values == list(range(size)),
-        "every other value counts up, as inputs do": values[::2] == list(range(size // 2)),
-        "each value is one bit": box.output_bits == 1,
-        f"each {run} values are a permutation, as in DES (see --order)": boxes and not order,
+    signs: dict[notices.TableGuess, object] = {
+        "counts_up": values == list(range(size)),
+        "half_counts_up": values[::2] == list(range(size // 2)),
+        "bits": box.output_bits == 1,
+        "permuted": boxes and not order,
     }
-    guesses += [f"{sign}, but all were taken for outputs" for sign, seen in signs.items() if seen]
-    notices = tuple(Notice("table_guessed", f"in {path}, {each}. Check that.") for each in guesses)
-    return ReadTable(in_order(box, order, str(path)), notation, notices)
+    guesses += [notices.table_guessed(path, sign, run) for sign, seen in signs.items() if seen]
+    return ReadTable(in_order(box, order, str(path)), notation, tuple(guesses))
 
 
 def in_order(box: SBox, order: str | None, name: str) -> SBox:
@@ -134,7 +133,7 @@ def _lines_of_values(text: str, path: Path) -> list[str]:
     return lines[kinds.index("v") : kinds.rindex("v") + 1]
 
 
-def _outputs(lines: list[str], path: Path, guesses: list[str], *, is_code: bool) -> list[str]:
+def _outputs(lines: list[str], path: Path, guesses: list[Notice], *, is_code: bool) -> list[str]:
     """Return the cells without a grid's heads, or the inputs that stand beside them."""
     named = [_is_word(CELL.findall(line)[0]) for line in lines]
     rows = [list(dropwhile(_is_word, CELL.findall(line))) for line in lines]
@@ -145,7 +144,9 @@ def _outputs(lines: list[str], path: Path, guesses: list[str], *, is_code: bool)
     elif rows[1:] and (len(rows[0]) > 2 or len(rows[1]) == 2) and _counts(rows[0]):
         is_head = len(cells) not in SIZES or (len(rows) == 2 and len(rows[0]) in SIZES)
         if len(cells) in SIZES and not (is_head and any(named)):
-            guesses.append(f"the first row was taken for {'inputs' if is_head else 'outputs'}")
+            guesses.append(
+                notices.table_guessed(path, "row_of_inputs" if is_head else "row_of_outputs")
+            )
         rows, named = rows[is_head:], named[is_head:]
     heads, width = [row[0] for row in rows], len(rows[0]) - 1
     is_grid = len(rows) > 1 and all(len(row) == width + 1 for row in rows[:-1])
@@ -156,7 +157,7 @@ def _outputs(lines: list[str], path: Path, guesses: list[str], *, is_code: bool)
             if is_code and set(inputs) == set(range(len(rows))):
                 return [rows[inputs.index(x)][1] for x in range(len(rows))]
         if _counts(heads, start=1):
-            guesses.append("the first column, which counts from 1, was taken for the inputs")
+            guesses.append(notices.table_guessed(path, "column_of_inputs"))
         elif not _counts(heads):
             raise InputError(f"{path} has 2 columns, not inputs and outputs. Keep the outputs.")
         return [row[1] for row in rows]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...ciphers import Cipher
-from ...errors import BenchError, Notice
+from ...errors import BenchError, Notice, notices
 from ...traces.progress import progress
 from ...traces.store import CampaignWriter
 from ...traces.traceset import Batch
@@ -29,7 +29,10 @@ from .taking.quality import RangeWatch, adjusted_settings, lost_resolution
 from .taking.trial import Trial, short_of_space, take_trial
 
 # What casts doubt on the stored traces is recorded with them, and outlives the run that saw it.
-LASTING = {"clipped", "flat_traces", "labels_at_risk", "masks_averaged", "uneven_retries"}
+LASTING = {
+    *(notices.clipped.code, notices.flat_traces.code, notices.labels_at_risk.code),
+    *(notices.masks_averaged.code, notices.uneven_retries.code),
+}
 
 
 class Run:
@@ -74,7 +77,7 @@ class Run:
             resuming.require_same_bench(connection, plan, self._sealed, self._folder)
         acquirer = self._acquirer = Acquirer(connection, plan, self.tally, self._halt)
         single, taken = take_trial(acquirer)
-        if any(notice.code == "labels_at_risk" for notice in self._earlier):
+        if notices.labels_at_risk.among(self._earlier):
             acquirer.distrust_batches()
         raw = Layout.of(taken[0])
         self._layout = replace(raw, dtype=mean_type(raw.dtype, plan.campaign.repeats))
@@ -118,12 +121,12 @@ class Run:
                     self.tally.settle(len(samples), columns.get("group"))
                     indices, taken = np.arange(taken, taken + len(samples)), taken + len(samples)
                     batch = Batch(samples, columns | plan.intermediates(columns), indices)
-                    notices, retries = self.notices(), self.tally.record()
-                    lasting = [asdict(notice) for notice in notices if notice.code in LASTING]
+                    warnings, retries = self.notices(), self.tally.record()
+                    lasting = [asdict(notice) for notice in warnings if notice.code in LASTING]
                     stamped = self._acquirer.taker.has_stamps
                     counts = taken, self._wanted, self.tally.total
                     handover.put(
-                        Progress(batch, scale, *counts, notices, self.modelled),
+                        Progress(batch, scale, *counts, warnings, self.modelled),
                         {"retries": retries, "warnings": lasting, "time_stamps_checked": stamped},
                     )
                     advance(len(samples))
@@ -136,7 +139,7 @@ class Run:
         of_batches = self._acquirer.notices() if self.has_begun else ()
         now = (*self._notices, *of_batches, *self._range.notices(), *self.tally.notices())
         # The tally goes on from run to run, so it has the last word on the retries.
-        replaced = {"uneven_retries", *(notice.code for notice in now)}
+        replaced = {notices.uneven_retries.code, *(notice.code for notice in now)}
         return (*now, *(notice for notice in self._earlier if notice.code not in replaced))
 
     def _connect(self, connection: Connection) -> None:
@@ -161,8 +164,8 @@ class Run:
         row += self._layout.n_samples * self._layout.dtype.itemsize
         needed, free = row * (self._wanted - self.stored), shutil.disk_usage(self._folder).free
         self._notices += short_of_space(needed, free, self._folder)
-        notices = (*self._notices, *self._acquirer.notices(), *watch.notices())
-        return Trial(samples, self._layout.scale, limits, needed, free, notices)
+        warnings = (*self._notices, *self._acquirer.notices(), *watch.notices())
+        return Trial(samples, self._layout.scale, limits, needed, free, warnings)
 
     def _provenance(self) -> dict[str, Any]:
         return {

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError
+from ...errors.wording import counted
 
 SIZES = (16, 32, 64, 128, 256)
 
@@ -33,7 +34,7 @@ class SBox:
         size = len(values)
         if size not in SIZES:
             raise InputError(
-                f"{name} has {size:,} value{'s' * (size != 1)}, but an S-box of 4 to 8 bits has "
+                f"{name} has {counted(size, 'value')}, but an S-box of 4 to 8 bits has "
                 "16, 32, 64, 128 or 256. Give one output for each input."
             )
         for x, value in enumerate(values):

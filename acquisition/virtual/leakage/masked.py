@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ....ciphers import Cipher
+from ....errors.wording import counted
 from ...campaigns.cipher import AES
 from ...instruments import Request
 
@@ -21,7 +22,7 @@ class MaskedCipher:
         self._width = min(value.shape[1], MOST_LEAKING_BYTES)
         self.n_cycles, self.mask_bytes = 8 * self._width, self._width * (shares - 1)
         subject = "AES" if cipher is AES else f"{cipher.name} that leaks {name}"
-        self.description = f"modelled {subject}, {shares} share{'s' * (shares > 1)}"
+        self.description = f"modelled {subject}, {counted(shares, 'share')}"
         self._masks = np.random.PCG64(seed)
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:

@@ -95,12 +95,15 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from error
     try:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        return socket.create_server((address, port), family=family)
+        listener = socket.create_server((address, port), family=family)
     except OSError as error:
         raise InputError(
             f"cannot listen on port {port} of {host}: {error.strerror}. "
             "Choose another --port, or check --host."
         ) from error
+    # Connections inherit this. Without it, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def _in_the_clear(address: str) -> list[Notice]:

@@ -5,8 +5,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-POLL_SECONDS = 0.05
-
 
 class Listener:
     """Listens from the moment it is made. `serve` ends a connection by returning or by OSError."""
@@ -14,7 +12,6 @@ class Listener:
     def __init__(self, host: str, port: int, serve: Callable[[socket.socket], None]) -> None:
         # This leaves SO_REUSEADDR off on Windows, where it would take over a port in use.
         self._socket = socket.create_server((host, port))
-        self._socket.settimeout(POLL_SECONDS)
         self.host, self.port = host, self._socket.getsockname()[1]
         self._serve = serve
         self._clients: dict[threading.Thread, socket.socket] = {}
@@ -24,6 +21,9 @@ class Listener:
 
     def close(self) -> None:
         self._closing.set()
+        if self._acceptor.is_alive():
+            with socket.socket() as caller:  # Only a connection wakes `accept` on every system.
+                caller.connect_ex((self.host, self.port))
         self._acceptor.join()
         self._socket.close()
         for thread, connection in self._clients.items():
@@ -37,8 +37,11 @@ class Listener:
         while not self._closing.is_set():
             try:
                 connection, _ = self._socket.accept()
-            except (TimeoutError, ConnectionError):
+            except ConnectionError:
                 continue
+            if self._closing.is_set():
+                connection.close()
+                return
             thread = threading.Thread(
                 target=self._run, args=(connection,), name="virtual bench client", daemon=True
             )

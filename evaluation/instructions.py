@@ -16,7 +16,6 @@ def instruction_namer(traces: TraceSet) -> Callable[[int], str | None]:
     """Return what names a sample, counted from the start of the input: "`eor r0, r1` (aes.S:21)".
 
     It gives None unless the sample shows one and the same instruction in every trace.
-    For an emulated bench, this builds the firmware again.
     """
     match traces.origin.provenance:
         case {
@@ -27,11 +26,10 @@ def instruction_namer(traces: TraceSet) -> Callable[[int], str | None]:
         case _:
             return lambda _: None
     # Only a bench that runs firmware waits for the emulator, or needs its extra.
-    from ..acquisition.virtual.firmware import Firmware
-    from ..acquisition.virtual.leakage.emulated import SWING, first_round
+    from ..acquisition.virtual.leakage.emulated import SWING, compiled_firmware, first_round
     from ..emulation.listing import Listing
 
-    firmware = Firmware(name, bench.profile, **bench.firmware_options)
+    firmware = compiled_firmware(name, bench.profile, **bench.firmware_options)
     replay, jitter = first_round(firmware), bench.timing()
     listing = Listing(firmware.image, replay.recording, texts=firmware.cipher.files)
     n_cycles = replay.program.n_steps

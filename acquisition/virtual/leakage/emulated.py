@@ -1,5 +1,7 @@
 """The product's own firmware as the virtual bench's device."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ....emulation.calls import Replay
@@ -12,7 +14,11 @@ from ..firmware import Firmware
 SWING = 96.0
 PILOT_TRACES = 256
 
+# An evaluation needs one firmware for its profile, for its campaign and to name instructions.
+compiled_firmware = lru_cache(maxsize=2)(Firmware)
 
+
+@lru_cache(maxsize=2)
 def first_round(firmware: Firmware) -> Replay:
     """Return the call whose steps are the device's clock cycles."""
     return Replay(firmware.encryption(bytes(firmware.algorithm.key_bytes), 1), (), 0)

@@ -58,9 +58,8 @@ def _device(config: VirtualConfig, cipher: Cipher, seed: np.random.SeedSequence)
         return MaskedCipher(cipher, config.modelled_shares, seed)
     # Only a bench that runs firmware waits for the emulator, or needs its extra.
     from ....emulation.lowering.leakage import parse_models
-    from ..firmware import Firmware
-    from .emulated import EmulatedDevice
+    from .emulated import EmulatedDevice, compiled_firmware
 
     models = parse_models(config.leakage or "weight,distance")
-    firmware = Firmware(config.firmware, config.profile, **config.firmware_options)
+    firmware = compiled_firmware(config.firmware, config.profile, **config.firmware_options)
     return EmulatedDevice(firmware, models, seed)

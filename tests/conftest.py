@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from leakgauge.cli import main
+from leakgauge.firmware import toolchain
 
 settings.register_profile(
     "seeded",
@@ -42,6 +44,41 @@ def shared_data(root):
 def manifest(shared_data):
     sets = json.loads((shared_data / "MANIFEST.json").read_text(encoding="utf-8"))["sets"]
     return {entry["name"]: entry for entry in sets}
+
+
+def named_by(source, folder):
+    """Return the texts of a source and of all files that it may include, by name."""
+    texts, waiting = {}, [source]
+    while waiting:
+        if (name := waiting.pop()) not in texts and (folder / name).is_file():
+            texts[name] = (folder / name).read_bytes()
+            included = re.findall(rb'include\s*["<](.*?)[">]', texts[name])
+            waiting += map(os.fsdecode, included)
+    return texts
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_once():
+    """Most builds share most of their sources, so an object file is kept for its next use.
+
+    That is for flat folders alone. The fixture's value is the plain way to run a compiler.
+    """
+    run, objects = toolchain._run, {}
+
+    def run_once(command, folder, failure):
+        *flags, mode, source, _, target = command
+        texts = named_by(source, folder) if mode == "-c" else {}
+        if not texts or any(Path(name).name != name for name in texts):
+            return run(command, folder, failure)
+        key = *(flag.replace(str(folder), ".") for flag in flags), *texts.items()
+        if key not in objects:
+            run(command, folder, failure)
+            objects[key] = Path(target).read_bytes()
+        Path(target).write_bytes(objects[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(toolchain, "_run", run_once)
+        yield run
 
 
 @pytest.fixture

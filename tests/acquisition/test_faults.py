@@ -23,6 +23,11 @@ THIRD_BATCH = 4
 HASTY = {"timeout": 0.5}
 
 
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.005)
+
+
 @pytest.fixture
 def survives(quiet, folder, load, labels_match):
     """Capture, and check that exactly the traces asked for are there, each with its own input."""
@@ -210,7 +215,9 @@ def test_endless_failure_ends_with_advice_and_keeps_what_was_taken(
     assert labels_match(load(folder))
 
 
-def test_waits_double_up_to_a_limit_and_long_ones_are_reported(caplog):
+def test_waits_double_up_to_a_limit_and_long_ones_are_reported(caplog, monkeypatch):
+    monkeypatch.undo()
+
     class Halt:
         sleep = (waits := []).append
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from leakgauge.acquisition import CaptureConfig, capture
 from leakgauge.analysis import ttest
@@ -75,8 +76,9 @@ def test_a_pulse_is_named_after_the_instruction_whose_data_it_shows(timing, emul
     pulses = take(tmp_path / "pulses", 20, scope, 300, **FIRMWARE, **STEADY_CLOCK | timing)
     name_of, samples, checked = instruction_namer(pulses), pulses.read().samples, 0
     varying = np.flatnonzero(steps.std(axis=0) > 0)
+    standard = stats.zscore(steps[:, varying].astype(float))
     for sample in filter(name_of, range(pulses.n_samples)):
-        likeness = np.corrcoef(samples[:, sample], steps[:, varying].T)[0, 1:]
+        likeness = stats.zscore(samples[:, sample].astype(float)) @ standard / len(standard)
         if likeness.max() > 0.5:
             alike = varying[likeness > likeness.max() - 0.1].tolist()
             assert name_of(sample) in {text(emulation.listing[step]) for step in alike}

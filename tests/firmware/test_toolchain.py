@@ -4,6 +4,7 @@ import pytest
 
 from leakgauge.emulation.machine import Machine
 from leakgauge.errors import InputError
+from leakgauge.firmware import toolchain
 from leakgauge.firmware.toolchain import COMPILERS, CORTEX_A8, compile_elf
 
 C = """
@@ -32,7 +33,8 @@ def compiler(request, system_program):
 
 
 @pytest.fixture
-def compile_with(tmp_path):
+def compile_with(tmp_path, monkeypatch, compiled_once):
+    monkeypatch.setattr(toolchain, "_run", compiled_once)  # Here the compiler runs every time.
     folder = tmp_path / "two words"
     folder.mkdir()
 

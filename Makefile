@@ -6,7 +6,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesse
 # The install compiles nothing. If no run may either, each command takes three times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint benchmarks chipwhisperer
+.PHONY: demo test test-slow lint benchmarks reference chipwhisperer
 
 demo: .venv/installed-firmware
 	$(BIN)/leakgauge evaluate neon-demo
@@ -25,6 +25,9 @@ lint: .venv/installed-test .venv/installed-lint
 
 benchmarks: .venv/installed-test
 	$(BIN)/python benchmarks/run.py
+
+reference: .venv/installed-test
+	$(BIN)/python docs/generate_reference.py
 
 chipwhisperer: .venv/with-chipwhisperer
 

@@ -13,6 +13,7 @@ FOLDERS = [
     "evaluation",
     "firmware",
     "masking",
+    "runtime",
     "traces",
 ]
 
@@ -25,7 +26,7 @@ setup(
     package_dir={f"leakgauge.{folder}": folder for folder in FOLDERS},
     package_data={
         "": [
-            *("*.toml", "*.html", "*.css", "*.js", "*.service"),
+            *("*.pyi", "*.toml", "*.html", "*.css", "*.js", "*.service"),
             *("*.c", "*.h", "*.S", "*.ld", "*.mk", "*.txt", "*.v"),
         ]
     },

@@ -1,47 +1,14 @@
 """Statistics over trace sets, and the bounds that follow from them. See docs/methods.md."""
 
-from .attacks import CpaResult, Hypothesis, cpa
-from .detection.contingency.result import Chi2Result
-from .detection.contingency.statistic import chi2
-from .detection.pairs.result import BivariateResult
-from .detection.pairs.statistic import bivariate
-from .detection.ttest.call import ttest
-from .detection.ttest.planning import Plan, plan
-from .detection.ttest.result import TTestResult
-from .detection.ttest.statistic import TTest
-from .detection.ttest.verdict import OrderResult
-from .health import HealthResult, check_health
-from .information.bounds import BoundResult, bound
-from .information.snr import snr
-from .information.snr_result import SnrResult
-from .looking.overview import Overview, overview
-from .regression.result import RegressionResult
-from .regression.statistic import regress
-from .runner import running
+from typing import Any
 
-__all__ = [
-    "BivariateResult",
-    "BoundResult",
-    "Chi2Result",
-    "CpaResult",
-    "HealthResult",
-    "Hypothesis",
-    "OrderResult",
-    "Overview",
-    "Plan",
-    "RegressionResult",
-    "SnrResult",
-    "TTest",
-    "TTestResult",
-    "bivariate",
-    "bound",
-    "check_health",
-    "chi2",
-    "cpa",
-    "overview",
-    "plan",
-    "regress",
-    "running",
-    "snr",
-    "ttest",
-]
+import lazy_loader
+
+from .registry import ANALYSES, function_of
+
+# The public names are in __init__.pyi. Each is imported when it is first used.
+_public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    return function_of(name) if name in ANALYSES else _public(name)

@@ -2,14 +2,19 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from ..traces import Scale
 from ..traces.traceset import SampleAxis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure as Plot
+else:
+    Axes = Plot = Any  # matplotlib takes half a second to import, so only drawing imports it.
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
@@ -18,21 +23,25 @@ ENVELOPE_POINTS = 2_000
 WIDTH_INCHES = 9.0
 
 
-class Plot(Figure):
-    """A figure that needs no window and no pyplot, and shows itself in a notebook."""
+def blank_plot(inches_high: float) -> Plot:
+    """Return a figure that needs no window and no pyplot, and shows itself in a notebook."""
+    from matplotlib.figure import Figure
 
-    def png(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=130)
-        return buffer.getvalue()
+    plot = Figure(figsize=(WIDTH_INCHES, inches_high), layout="constrained")
+    vars(plot)["_repr_png_"] = partial(as_png, plot)
+    return plot
 
-    _repr_png_ = png
+
+def as_png(plot: Plot) -> bytes:
+    buffer = io.BytesIO()
+    plot.savefig(buffer, format="png", dpi=130)
+    return buffer.getvalue()
 
 
 def new_plot(
     rows: int = 1, *, row_inches: float = 3.6, sharex: bool = True
 ) -> tuple[Plot, list[Axes]]:
-    plot = Plot(figsize=(WIDTH_INCHES, 0.6 + rows * row_inches), layout="constrained")
+    plot = blank_plot(0.6 + rows * row_inches)
     panels = list(plot.subplots(rows, 1, sharex=sharex, squeeze=False)[:, 0])
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)

@@ -1,9 +1,10 @@
-"""What every statistic's result is made with: its subject, frozen arrays, its file and its JSON."""
+"""What the results of all analyses have in common."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import h5py
 import numpy as np
@@ -13,6 +14,9 @@ from ..traces import Scale, TraceSet
 from ..traces.deferring import DeferringFile
 from ..traces.staging import staged_file, uninterrupted
 from ..traces.traceset import USUAL_GROUPS, SampleAxis
+from .figures import Plot
+
+Verdict = Literal["leak", "not_detected", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,89 @@ class Subject:
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *notices))))
 
 
+class Result(ABC):
+    """The numbers of an analysis. Its command, its files and the report ask for nothing else.
+
+    Subclass it as a frozen dataclass. `title` heads its part of the report.
+    """
+
+    title: ClassVar[str]
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """What the command prints. The answer comes first."""
+
+    @property
+    @abstractmethod
+    def warnings(self) -> tuple[Notice, ...]:
+        """Those of the traces, and then its own."""
+
+    @abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """Return its keys in the JSON, with plain values. Strict JSON needs `json_number`."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Any]:
+        """Return the datasets that `save` writes."""
+
+    @abstractmethod
+    def plot(self) -> Plot:
+        """Return its main figure."""
+
+    @property
+    def leakage(self) -> Verdict | None:
+        """What it adds to the verdict of an evaluation."""
+        return None
+
+    @property
+    def suspect_order(self) -> int | None:
+        """The lowest order at which it saw a leak, or may have. No bound credits that order."""
+        return None
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """The codes of the warnings that put a pass in doubt."""
+        return ()
+
+    def report_title(self) -> str:
+        """The top line of a report that it leads."""
+        return self.title
+
+    def sentences(self) -> list[str]:
+        """What stands under that line."""
+        return str(self).splitlines()[:1]
+
+    def explanation(self) -> str:
+        """For the report: what the analysis does, and how to read its figures."""
+        return ""
+
+    @property
+    def assumptions(self) -> Sequence[str]:
+        """For the report: what it takes for granted, and what it cannot see."""
+        return ()
+
+    def plots(self, name: str) -> dict[str, Plot]:
+        """Return the report's figures, by their files' names. `name` is the result's own."""
+        return {name: self.plot()}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what its command prints with `--json`."""
+        return self.facts() | {"warnings": [asdict(notice) for notice in self.warnings]}
+
+    def attributes(self) -> dict[str, Any]:
+        """Return the attributes that `save` writes: the facts that are one number or word."""
+        facts = self.facts().items()
+        return {name: each for name, each in facts if isinstance(each, int | float | str)}
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write its arrays as HDF5, in the oldest layout, which any program can open."""
+        with staged_file(Path(path), overwrite=overwrite) as to, DeferringFile(to) as disk:
+            with uninterrupted(), h5py.File(disk, "w") as file:
+                file.update({name: np.asarray(each) for name, each in self.arrays().items()})
+                file.attrs.update(self.attributes())
+            disk.check()
+
+
 class NoSignalError(InputError):
     """No sample varies."""
 
@@ -48,17 +135,6 @@ def require_signal(varies: np.ndarray, subject: Subject) -> None:
 def frozen(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array
-
-
-def save_arrays(
-    path: str | Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any], *, overwrite: bool
-) -> None:
-    """Unlike a store, it keeps to the oldest layout of HDF5, which any program can open."""
-    with staged_file(Path(path), overwrite=overwrite) as partial, DeferringFile(partial) as disk:
-        with uninterrupted(), h5py.File(disk, "w") as file:
-            file.update({name: np.asarray(values) for name, values in arrays.items()})
-            file.attrs.update(attributes)
-        disk.check()
 
 
 def json_number(value: float) -> float:

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import fields
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from ..traces import Batch, TraceSet
 from .moments import ClassMoments
 from .results import Subject
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 Accumulator = TypeVar("Accumulator")
 Curves = dict[str, np.ndarray]
 State = dict[str, np.ndarray]
 
 
-class Statistic(ABC, Generic[Result]):
+class Statistic(ABC, Generic[Outcome]):
     """Takes batches, merges with another, and gives a frozen result.
 
     The result comes in two steps, so that a set too wide for memory can be done window by window:
@@ -29,6 +29,8 @@ class Statistic(ABC, Generic[Result]):
     one must pickle, to reach a cluster's workers, and its state must not grow with the traces.
     """
 
+    # Its name in a checkpoint. That and the keys of `settings` and `state` are the file's format.
+    stored_name: ClassVar[str]
     # False if the settings follow from the number of traces, so that no more can be added.
     can_grow = True
     # True if a checkpoint that lacks its state, or has it for other settings, is still of use.
@@ -95,10 +97,10 @@ class Statistic(ABC, Generic[Result]):
     def measure(self) -> Curves: ...
 
     @abstractmethod
-    def conclude(self, curves: Curves, subject: Subject) -> Result: ...
+    def conclude(self, curves: Curves, subject: Subject) -> Outcome: ...
 
 
-class MomentStatistic(Statistic[Result]):
+class MomentStatistic(Statistic[Outcome]):
     """A statistic whose state is the moments of classes of traces."""
 
     def __init__(self, n_classes: int, highest: int) -> None:
@@ -121,7 +123,7 @@ class MomentStatistic(Statistic[Result]):
     def add(self, batch: Batch) -> None:
         self._moments_for(batch.samples.shape[1]).add(batch.samples, self._classes(batch))
 
-    def merge(self, other: "MomentStatistic[Result]") -> None:
+    def merge(self, other: "MomentStatistic[Outcome]") -> None:
         """Add all that another, with the same settings and samples, has seen."""
         if (other._n_classes, other._highest) != (self._n_classes, self._highest):
             raise InputError("cannot merge statistics of different orders. Make both alike.")

@@ -1,10 +1,12 @@
 """What noise alone reaches at the best of many samples (Šidák, 1967)."""
 
 import math
+from typing import Annotated
 
 from scipy import special
 
 from ..errors import InputError
+from ..runtime.settings import Option
 
 DEFAULT_ALPHA = 1e-5
 
@@ -14,6 +16,11 @@ def require_alpha(alpha: float) -> None:
         raise InputError(
             f"alpha is {alpha}. It is a chance of a false alarm: give one such as 1e-5."
         )
+
+
+Alpha = Annotated[
+    float, Option("The chance of a false alarm, over all that is tested.", "P", require_alpha)
+]
 
 
 def sidak_level(alpha: float, n_samples: int) -> float:

@@ -1,20 +1,21 @@
 """Gathers the commands, and turns what goes wrong into one line and an exit status."""
 
 import atexit
-import functools
 import gc
 import inspect
 import io
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import is_dataclass
-from typing import Annotated, Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, is_dataclass
+from typing import Annotated, Any, get_origin
 
 import typer
 
 from ..errors import BenchError, InputError
-from .commands import COMMANDS
+from ..runtime.settings import Declared, declared
+from .commands import COMMANDS, command_named
 
 BAD_INPUT, BENCH_FAILURE, INTERNAL_ERROR, INTERRUPTED = 2, 3, 4, 130
 
@@ -28,11 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A file's name may hold anything.
     words = list(sys.argv[1:] if arguments is None else arguments)
-    # Describing all commands' flags to Typer takes longer than starting Python does.
-    named = [command for command in COMMANDS if [command.__name__] == words[:1]]
-    build_app(named or COMMANDS)(
-        _spread_against(words), prog_name="leakgauge", obj=["leakgauge", *words]
-    )
+    with _exit_status():
+        app = build_app([word for word in words if not word.startswith("-")][:1])
+    app(_spread_against(words), prog_name="leakgauge", obj=["leakgauge", *words])
 
 
 def _spread_against(words: list[str]) -> list[str]:
@@ -47,7 +46,8 @@ def _spread_against(words: list[str]) -> list[str]:
     return spread
 
 
-def build_app(commands: Sequence[Callable[..., None]] = COMMANDS) -> typer.Typer:
+def build_app(usable: Collection[str] = COMMANDS) -> typer.Typer:
+    """The other commands are only listed, since importing one can take a second."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -56,8 +56,10 @@ def build_app(commands: Sequence[Callable[..., None]] = COMMANDS) -> typer.Typer
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_leakgauge)
-    for command in commands:
-        app.command()(_with_exit_status(_with_flag_groups(command)))
+    for name, summary in COMMANDS.items():
+        command = command_named(name) if name in usable else lambda: None
+        text = f"{summary}\n\n{inspect.getdoc(command) or ''}".strip()
+        app.command(name, help=text, short_help=summary)(_for_typer(command))
     return app
 
 
@@ -80,57 +82,94 @@ def _leakgauge(
     """
 
 
-def _with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each dataclass parameter into its fields, so that commands can share flags."""
-    spread: list[inspect.Parameter] = []
-    groups: dict[str, tuple[Any, list[str]]] = {}
-    for parameter in inspect.signature(command).parameters.values():
-        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
-            fields = inspect.signature(parameter.annotation).parameters
-            groups[parameter.name] = parameter.annotation, list(fields)
-            spread += fields.values()
-        else:
-            spread.append(parameter)
+def _for_typer(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread each dataclass parameter into its fields, and make a flag of each declared option."""
+    shown: dict[str, inspect.Parameter] = {}
 
-    def gathered(**values: Any) -> None:
-        made = {
-            name: kind(**{field: values.pop(field) for field in fields})
-            for name, (kind, fields) in groups.items()
-        }
-        command(**made, **values)
+    def reader(parameter: inspect.Parameter) -> Callable[[dict[str, Any]], Any]:
+        kind, name = parameter.annotation, parameter.name
+        if isinstance(kind, type) and is_dataclass(kind):
+            fields = inspect.signature(kind).parameters.values()
+            readers = {each.name: reader(each) for each in fields if _is_flag(each.annotation)}
+            return lambda values: kind(**{key: read(values) for key, read in readers.items()})
+        option = declared(
+            kind, MISSING if parameter.default is parameter.empty else parameter.default
+        )
+        shown[name] = _flag(name, option) if option else parameter
+        return lambda values: _value(name, option, values[name]) if option else values[name]
 
-    functools.update_wrapper(gathered, command)
-    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread]
-    vars(gathered)["__signature__"] = inspect.Signature(flat)
-    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return gathered
+    readers = {name: reader(each) for name, each in inspect.signature(command).parameters.items()}
 
-
-def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(command)
-    def guarded(**values: Any) -> None:
-        try:
+    def run(**values: Any) -> None:
+        with _exit_status():
             from ..traces import show_progress
 
             with show_progress():
-                command(**values)
-        except (InputError, BenchError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            raise typer.Exit(
-                BAD_INPUT if isinstance(error, InputError) else BENCH_FAILURE
-            ) from None
-        except KeyboardInterrupt:
-            print("interrupted", file=sys.stderr)
-            raise typer.Exit(INTERRUPTED) from None
-        except typer.Exit:
-            raise
-        except BrokenPipeError:
-            # Whoever read the output has gone. Status 1 would mean a leak.
-            sys.stdout = io.StringIO()
-            raise typer.Exit(INTERRUPTED) from None
-        except Exception:
-            traceback.print_exc()
-            print("error: this is a fault in leakgauge. Please report it.", file=sys.stderr)
-            raise typer.Exit(INTERNAL_ERROR) from None
+                command(**{name: read(values) for name, read in readers.items()})
 
-    return guarded
+    flat = [each.replace(kind=each.KEYWORD_ONLY) for each in shown.values()]
+    vars(run)["__signature__"] = inspect.Signature(flat)
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
+
+
+def _is_flag(annotation: Any) -> bool:
+    return annotation is typer.Context or get_origin(annotation) is Annotated
+
+
+def _flag(name: str, declaration: Declared) -> inspect.Parameter:
+    option, kind, default = declaration
+    text = option.help
+    if get_origin(kind) in (list, dict):
+        kind, default, text = list[str] | None, None, f"{text} May be repeated."
+    flag = typer.Option(
+        _flag_name(name, declaration), metavar=option.metavar, min=option.least, help=text
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if default is MISSING else default,
+        annotation=Annotated[kind, flag],
+    )
+
+
+def _flag_name(name: str, declaration: Declared) -> str:
+    return declaration.option.flag or f"--{name.replace('_', '-')}"
+
+
+def _value(name: str, declaration: Declared, given: Any) -> Any:
+    """A table is typed as NAME=VALUE, once for each entry."""
+    if get_origin(declaration.kind) is not dict:
+        return declaration.default if given is None else given
+    table: dict[str, str] = {}
+    for text in given or ():
+        key, _, value = text.partition("=")
+        if not key or not value or key in table:
+            raise InputError(
+                f"{_flag_name(name, declaration)} {text} is not understood. Write "
+                f"{declaration.option.metavar}, with each name once."
+            )
+        table[key] = value
+    return table
+
+
+@contextmanager
+def _exit_status() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, BenchError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else BENCH_FAILURE)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+    except typer.Exit:
+        raise
+    except BrokenPipeError:
+        # Whoever read the output has gone. Status 1 would mean a leak.
+        sys.stdout = io.StringIO()
+        sys.exit(INTERRUPTED)
+    except Exception:
+        traceback.print_exc()
+        print("error: this is a fault in leakgauge. Please report it.", file=sys.stderr)
+        sys.exit(INTERNAL_ERROR)

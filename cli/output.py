@@ -53,6 +53,8 @@ def show_findings(
 
 
 def _require_pass(findings: "Findings") -> None:
+    if findings.verdict is None:
+        print("--fail-on-leak fails, since nothing was tested for leakage.", file=sys.stderr)
     if findings.verdict != "not_detected":
         raise typer.Exit(LEAK_FOUND)
     if doubts := ", ".join(findings.caveats):

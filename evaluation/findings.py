@@ -1,76 +1,76 @@
 """The results of one run, together: what is printed, saved and reported."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from ..analysis import BoundResult, SnrResult, TTestResult
+from ..analysis.figures import Plot
+from ..analysis.registry import ANALYSES, result_name
+from ..analysis.results import Result
 from ..errors import Notice
 from ..traces import TraceSet
 from ..traces.views.history import records
-from .groups import groups_caveat
 
 if TYPE_CHECKING:
-    from ..analysis.certification import CertifyResult, InformationResult
-    from ..analysis.figures import Plot
-    from ..analysis.regression.result import RegressionResult
-    from .bounds.assessment import Assessment
+    from ..analysis import BoundResult, SnrResult, TTestResult
 
 MODELLED = "These traces are modelled: they were not measured on hardware."
 EMULATED = "These traces are emulated: they were not measured on hardware."
-# In the order of the report. Each has a section of its name, and all but the bound a file.
-RESULTS = (
+# What an evaluation finds on its way to the bound, in the order of the report.
+CHAIN = (
     *("ttest", "certification", "pearson", "snr", "regression"),
     *("profile_certification", "information", "bound"),
 )
+RESULTS = ("ttest", *(each for each in map(result_name, ANALYSES) if each not in CHAIN), *CHAIN[1:])
 # The profile's results at one sample, and their warnings that nothing leaks there.
 OF_ONE_SAMPLE = (
     *("snr", "regression", "profile_certification", "information"),
     *("snr_not_significant", "regression_not_significant"),
 )
-TITLES = {
-    "bound": "Measurement bound",
-    "certification": "Leakage certification",
-    "information": "Perceived and hypothetical information",
-    "regression": "Linear regression",
-    "snr": "Signal-to-noise ratio",
-}
+WORST_FIRST = "leak", "inconclusive", "not_detected"
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`ttest` was run on `traces`, and `snr` on `profile_traces`. What was not run is None.
+    """Each of the `results` is also an attribute, as `ttest` and `snr` are, or None if not run.
 
-    In an evaluation, `certification` (Gaussian) and `pearson` are of `traces`. `assessment` has
-    the `bound` and the papers' estimates. Where `bound` is an estimate, `limit` leads its report.
-
-    The report asks this class for all that it shows, so a subclass can add to any part.
+    They are of `traces`, but for those of a profile, which are of `profile_traces`. `assessment`
+    has the `bound` and the papers' estimates. Where `bound` is an estimate, `limit` leads its
+    report. The report asks this class for all that it shows, so a subclass can add to any part.
     """
 
-    ttest: TTestResult | None = None
-    snr: SnrResult | None = None
-    bound: BoundResult | None = None
+    results: Mapping[str, Any] = field(default_factory=dict)
     traces: TraceSet | None = None
     profile_traces: TraceSet | None = None
     folder: Path | None = None
     notices: tuple[Notice, ...] = field(default=(), repr=False)
-    regression: "RegressionResult | None" = None
-    certification: "CertifyResult | None" = None
-    information: "InformationResult | None" = None
-    pearson: "CertifyResult | None" = None
-    profile_certification: "CertifyResult | None" = None
-    assessment: "Assessment | None" = None
-    limit: BoundResult | None = None
+    limit: "BoundResult | None" = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in RESULTS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self.results.get(name)
+
+    def with_results(self, **results: Result | None) -> Self:
+        given = {**self.results, **results}
+        return replace(self, results={name: given[name] for name in RESULTS if given.get(name)})
 
     @property
-    def results(self) -> dict[str, Any]:
-        """What was run, by name."""
-        results = {name: getattr(self, name) for name in RESULTS} | {"bound": self._bound}
-        return {name: result for name, result in results.items() if result is not None}
+    def ttest(self) -> "TTestResult | None":
+        return self.results.get("ttest")
 
     @property
-    def _bound(self) -> "Assessment | BoundResult | None":
-        return self.assessment or self.bound
+    def snr(self) -> "SnrResult | None":
+        return self.results.get("snr")
+
+    @property
+    def bound(self) -> "BoundResult | None":
+        return getattr(self.results.get("bound"), "bound", self.results.get("bound"))
+
+    @property
+    def assessment(self) -> Result | None:
+        return None if self.bound is self.results.get("bound") else self.results["bound"]
 
     @property
     def _replaced(self) -> tuple[str, ...]:
@@ -79,8 +79,8 @@ class Findings:
         return OF_ONE_SAMPLE if bounded else ()
 
     @property
-    def _told(self) -> dict[str, Any]:
-        return {name: each for name, each in self.results.items() if name not in self._replaced}
+    def _told(self) -> list[Result]:
+        return [each for name, each in self.results.items() if name not in self._replaced]
 
     @property
     def processing(self) -> list[Any]:
@@ -93,7 +93,7 @@ class Findings:
         """Whether this run aligned them, so that they can be drawn before and after."""
         if not self.processing or not self.traces:
             return False
-        from ..analysis.alignment.aligned import alignments
+        from ..analysis.alignment.aligned import alignments  # Most runs do without its kernels.
 
         return bool(alignments(self.traces))
 
@@ -111,9 +111,16 @@ class Findings:
         return MODELLED if self.modelled else None
 
     @property
+    def _lead(self) -> Result | None:
+        """The result with the worst verdict, and then with caveats; or the bound; or the first."""
+        results = sorted(self.results.values(), key=lambda each: not each.caveats)
+        judged = (each for verdict in WORST_FIRST for each in results if each.leakage == verdict)
+        return next(judged, self.results.get("bound") or next(iter(results), None))
+
+    @property
     def verdict(self) -> str | None:
-        """`leak`, `not_detected` or `inconclusive`; None if nothing was tested for leakage."""
-        return self.ttest.verdict if self.ttest else None
+        """The worst of `leak`, `inconclusive` and `not_detected`; None if nothing was tested."""
+        return self._lead and self._lead.leakage
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -123,51 +130,30 @@ class Findings:
     @property
     def _tests(self) -> list[Any]:
         """The results that the verdict rests on."""
-        return [self.ttest] if self.ttest else []
+        return list(self.results.values())
 
     @property
     def headline(self) -> str:
-        if self.ttest:
-            return self.ttest.headline()
-        return next((title for name, title in TITLES.items() if name in self.results), "Findings")
+        return self._lead.report_title() if self._lead else "Findings"
 
     @property
     def sentences(self) -> list[str]:
         """What stands under the headline."""
-        lines = self.ttest.sentences() if self.ttest else []
-        lines += [self.limit.sentence()] if self.limit else []
-        others = map(self._told.get, ("certification", "pearson", "information", "regression"))
-        lines += [str(result).partition("\n")[0] for result in others if result is not None]
-        if self._bound:
-            lines.append(self._bound.sentence())
-        elif self.snr:
-            lines.append(str(self.snr))
-        return lines
+        told = [each for each in self._told if each is not self.profile_certification]
+        told.sort(key=lambda each: each.leakage != self.verdict)
+        lines = [line for each in told for line in each.sentences()]
+        return [self.limit.sentence(), *lines] if self.limit else lines
 
     @property
     def sections(self) -> list[str]:
-        """The templates that follow the verdict, as paths within `evaluation/report`."""
+        """The parts that follow the verdict. A result with no template gets the common one."""
         processing = ["processing"] * bool(self.processing)
-        names = ("warnings", *processing, *self.results, "assumptions", "repeat")
-        return [f"sections/{name}.html" for name in names]
+        return ["warnings", *processing, *self.results, "assumptions", "repeat"]
 
     @property
     def assumptions(self) -> list[str]:
-        lines = []
-        if self.ttest:
-            lines += [
-                "The traces are aligned, and the groups were taken in random order under the same "
-                "conditions.",
-                f"{self.ttest.scope()} What lies outside that can escape, as can three shares at "
-                "three times, an order that was not tested, and a leak too small for "
-                f"{sum(self.ttest.n_traces):,} traces.",
-                groups_caveat(self.traces),
-            ]
-        if self.snr:
-            lines.append(
-                f"The variable, {self.snr.variable}, was not masked in the profiled traces."
-            )
-        return lines + list(self._bound.assumptions if self._bound else ())
+        lines = (line for each in self.results.values() for line in each.assumptions)
+        return list(dict.fromkeys(lines))
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
@@ -176,8 +162,7 @@ class Findings:
         return tuple(notice for notice in notices if notice.code not in self._replaced)
 
     def __str__(self) -> str:
-        parts = [*self._told.values(), self.modelled_note]
-        return "\n\n".join(str(part) for part in parts if part is not None)
+        return "\n\n".join(str(part) for part in (*self._told, self.modelled_note) if part)
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge evaluate --json` prints, and `results.json` holds."""
@@ -188,22 +173,17 @@ class Findings:
             "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def plots(self) -> dict[str, "Plot"]:
+    def plots(self) -> dict[str, Plot]:
         """Return the report's figures, by name."""
-        # matplotlib takes a while to import.
-        from ..analysis.detection.ttest.plots import plot_means
-
         plots = {}
-        if self.ttest:
-            plots |= {"means": plot_means(self.ttest), "ttest-curve": self.ttest.plot_curve()}
         if self.traces and self.aligned:
             from ..analysis.alignment.plots import plot_alignment
 
             plots["alignment"] = plot_alignment(self.traces)
         for name, result in self.results.items():
-            if name not in ("bound", "profile_certification"):
-                plots["convergence" if name == "information" else name] = result.plot()
-        return plots | (self._bound.plots() if self._bound else {})
+            if name != "profile_certification":
+                plots |= result.plots(name)
+        return plots
 
     def save(self, folder: Path) -> None:
         """Write the results' own files into a folder that holds none of them."""

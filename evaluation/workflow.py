@@ -8,9 +8,14 @@ from pathlib import Path
 import tomli_w
 
 from ..acquisition import Trial, capture
-from ..analysis import TTestResult
+from ..analysis import TTestResult, ttest
+from ..analysis.declaration import analysis_named
+from ..analysis.detection.ttest.rules import TTestSettings
+from ..analysis.detection.two_groups import TwoGroupSettings
+from ..analysis.registry import result_name
 from ..errors import InputError, Notice
 from ..traces import TraceSet, open_traces
+from ..traces.inputs.groups import count_groups
 from ..traces.staging import numbered, require_free
 from ..traces.store import campaign_files
 from .bounds.assessing import assess, assumed_order, shares_to_bound
@@ -20,6 +25,7 @@ from .configuring.config import Config, ProfileConfig
 from .configuring.keys import anchor_paths
 from .configuring.loading import load_config
 from .configuring.processing import apply
+from .configuring.sections import settings_in
 from .findings import Findings
 from .instructions import instruction_namer
 from .report import remove_report, require_room, write_report
@@ -53,7 +59,7 @@ def evaluate(
     _check_bound(config)
     sets = _Sets(config, folder, overwrite, on_trial)
     findings = _analyse(config, sets)
-    repeat = _as_toml(sets.config)
+    repeat = _as_toml(sets.config, tested=bool(findings.ttest))
     write_report(findings, folder, config=repeat, overwrite=overwrite, **config.record.model_dump())
     return findings
 
@@ -70,7 +76,7 @@ class _Sets:
         self.config, self.folder, self._overwrite = config, folder, overwrite
         self._on_trial = on_trial
         self.notices: list[Notice] = []
-        if not config.input and config.campaign.kind == "random":
+        if not config.input and config.campaign.kind == "random" and _needs_groups(config):
             raise InputError(
                 "campaign.kind is 'random', which gives no two groups for the t-test. Choose "
                 "another kind, or take such a set with `leakgauge capture`."
@@ -126,6 +132,14 @@ class _Sets:
         return open_traces(place)
 
 
+def _needs_groups(config: Config) -> bool:
+    """Only a config that asks for nothing but analyses of one set can do without the t-test."""
+    if config.profile or config.certify or "ttest" in config.model_fields_set:
+        return True
+    asked = config.further.values()
+    return not asked or any(isinstance(each, TwoGroupSettings) for each in asked)
+
+
 def _analyse(config: Config, sets: _Sets) -> Findings:
     found = Findings()
     if config.profile:
@@ -133,18 +147,27 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         variable, profiled = config.profile.parsed(), sets.profiled(config.profile)
         _check_bound(config, sets.read or profiled)
         found = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
-    result = config.ttest.run(sets.tested)
-    if result.suspect_order:
-        result = replace(result, instructions=instruction_namer(sets.tested))
-    notices = (*sets.notices, *found.notices, *_blindness(sets.tested, result))
-    found = replace(found, ttest=result, traces=sets.tested, folder=sets.folder, notices=notices)
-    if config.certify:
-        models = certify_tested(config.certify, sets.tested, result)
-        found = replace(found, certification=models.get("gaussian"), pearson=models.get("pearson"))
-    if found.snr:
-        assessment = assess(config.bound, found)
-        found = replace(found, bound=assessment.bound, assessment=assessment)
-    return found
+    traces, notices = sets.tested, list(found.notices)
+    if _needs_groups(config) or _has_two_groups(traces):
+        result = ttest(traces, **vars(settings_in(config.ttest, TTestSettings)))
+        if result.suspect_order:
+            result = replace(result, instructions=instruction_namer(traces))
+        notices += _blindness(traces, result)
+        found = found.with_results(ttest=result)
+        if config.certify:
+            models = certify_tested(config.certify, traces, result)
+            found = found.with_results(
+                certification=models.get("gaussian"), pearson=models.get("pearson")
+            )
+    for name, settings in config.further.items():
+        result = analysis_named(name).run(traces, settings)
+        found = found.with_results(**{result_name(name): result})
+    found = replace(found, traces=traces, folder=sets.folder, notices=(*sets.notices, *notices))
+    return found.with_results(bound=assess(config.bound, found)) if config.profile else found
+
+
+def _has_two_groups(traces: TraceSet) -> bool:
+    return "group" in traces.columns and all(count_groups(traces))
 
 
 def _blindness(traces: TraceSet, result: TTestResult) -> list[Notice]:
@@ -173,10 +196,10 @@ def _check_bound(config: Config, traces: TraceSet | None = None) -> None:
         assumed_order(config.bound, shares_to_bound(config.bound, shares))
 
 
-def _as_toml(config: Config) -> str:
+def _as_toml(config: Config, *, tested: bool) -> str:
     """The config with its defaults and seed filled in, and paths that hold from any folder."""
     unused = {"campaign", "scope", "target", "store", "virtual"} if config.input else set()
-    table = config.model_dump(exclude_none=True, exclude=unused)
+    table = config.model_dump(exclude_none=True, exclude=unused if tested else {*unused, "ttest"})
     if not config.process:
         del table["process"]
     anchor_paths(table, Path.cwd())

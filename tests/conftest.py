@@ -84,9 +84,11 @@ def compiled_once():
 @pytest.fixture
 def undrawn(monkeypatch):
     """Figures are built but not rendered, which is most of a report's time."""
-    target = "leakgauge.analysis.figures.Plot"
-    monkeypatch.setattr(f"{target}.png", lambda _: b"png")
-    monkeypatch.setattr(f"{target}.savefig", lambda _, to, **__: Path(to).write_bytes(b"picture"))
+
+    def savefig(_, to, **__):
+        (to.write if hasattr(to, "write") else Path(to).write_bytes)(b"picture")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
 
 
 @pytest.fixture

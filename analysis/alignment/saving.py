@@ -8,6 +8,7 @@ from ...errors import InputError
 from ...traces import TraceSet, convert, open_traces
 from ...traces.staging import require_free, staged_file
 from ...traces.views.history import records
+from ..figures import as_png
 from .aligned import alignments
 from .dropping import dropped_traces
 from .plots import plot_alignment
@@ -67,6 +68,6 @@ def save_aligned(
     require_free([store, picture], overwrite=overwrite, inputs=inputs)
     aligned = step.view(traces)
     with staged_file(picture, overwrite=overwrite) as partial:
-        partial.write_bytes(plot_alignment(aligned).png())
+        partial.write_bytes(as_png(plot_alignment(aligned)))
         convert(aligned, store, overwrite=overwrite)
     return SavedAlignment(aligned, records(aligned)[len(records(traces))], store, picture)

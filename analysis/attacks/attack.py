@@ -1,14 +1,17 @@
 """Correlation analysis as one call: the attack, its experiments, and the check of its key."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from ...errors import InputError
-from ...traces import TraceSet, open_traces
-from ...traces.inputs.opening import TraceSource
+from ...runtime.settings import Option
+from ...traces import TraceSet
 from ...traces.views import Selection
+from ..declaration import AnalysisSettings, analysis
 from ..information.known_key import fits_a_pair, key_notices
+from ..information.variables import ModelName
 from ..results import frozen
 from ..runner import run
 from ..thresholds import DEFAULT_ALPHA, require_alpha
@@ -21,23 +24,52 @@ from .targets import Hypothesis, KeyParts, Target
 ORDERS = {1: Cpa, 2: SecondOrderCpa}
 
 
-def cpa(
-    traces: TraceSource,
-    variable: str | Hypothesis = "sbox",
-    model: str = "weight",
-    *,
-    order: int = 1,
-    experiments: int | None = None,
-    history: bool = True,
-    alpha: float = DEFAULT_ALPHA,
-) -> CpaResult:
+def _require_order(order: int) -> None:
+    if order not in ORDERS:
+        raise InputError(f"an attack of order {order} is not offered. Give order 1 or 2.")
+
+
+def _require_target(variable: object) -> None:
+    if not isinstance(variable, str | Hypothesis):
+        raise InputError(
+            "`variable` names what to attack, such as 'sbox'. Give the inputs as a column: "
+            "cpa(open_traces(samples, columns={'plaintext': plaintexts}))."
+        )
+
+
+@dataclass(frozen=True)
+class CpaSettings(AnalysisSettings):
+    variable: Annotated[
+        str | Hypothesis,
+        Option(
+            "sbox or last-round; some bytes, as sbox:0-3; or another cipher's, as present.sbox.",
+            "V",
+            _require_target,
+            written=str,
+        ),
+    ] = "sbox"
+    model: ModelName = "weight"
+    _: KW_ONLY
+    order: Annotated[
+        int,
+        Option("2 attacks the centred products of all pairs of samples.", "1|2", _require_order),
+    ] = 1
+    experiments: Annotated[
+        int | None,
+        Option("Also attack N disjoint parts, for the success rate and the guessing entropy.", "N"),
+    ] = None
+    history: bool = True
+    alpha: Annotated[
+        float, Option("The chance that noise makes a byte's guess significant.", "P", require_alpha)
+    ] = DEFAULT_ALPHA
+
+
+@analysis(CpaSettings)
+def cpa(traces: TraceSet, settings: CpaSettings) -> CpaResult:
     """Guess each key byte by the correlation of its predicted leakage with the traces.
 
-    `variable` is `sbox` or `last-round`, some of their bytes as in `sbox:0-3`, or a `Hypothesis`.
-    For a cipher that is not the default, and that the traces do not name, write `present.sbox`.
-    `model` is `weight`, `value` or `bit:N`. Order 2 takes the centred product of each two samples.
-    `experiments` splits the traces into so many more attacks, and needs the key. Without
-    `history`, no rank is noted before the end, which is quicker. A failed attack proves nothing.
+    `variable` may also be a `Hypothesis`. `experiments` need the key. Without `history`, no rank
+    is noted before the end, which is quicker. A failed attack proves nothing.
 
     >>> from leakgauge.ciphers.aes import first_round_sbox
     >>> rng = np.random.default_rng(1)
@@ -47,25 +79,17 @@ def cpa(
     >>> cpa(open_traces(samples, columns={"plaintext": plaintext})).key
     '000102030405060708090a0b0c0d0e0f'
     """
-    require_alpha(alpha)
-    if order not in ORDERS:
-        raise InputError(f"an attack of order {order} is not offered. Give order 1 or 2.")
-    if not isinstance(variable, str | Hypothesis):
-        raise InputError(
-            "`variable` names what to attack, such as 'sbox'. Give the inputs as a column: "
-            "cpa(open_traces(samples, columns={'plaintext': plaintexts}))."
-        )
-    opened = open_traces(traces)
+    variable, order, experiments = settings.variable, settings.order, settings.experiments
     own = isinstance(variable, Hypothesis)
-    target = variable if own else KeyParts.parse(variable, model, opened)
-    used = target.usable(opened)
+    target = variable if own else KeyParts.parse(variable, settings.model, traces)
+    used = target.usable(traces)
     right = target.right_guesses(used)
     ranges = [] if experiments is None else _ranges(used, experiments, right)
     notices = []
     if isinstance(target, KeyParts):
         notices = target.input_notices(used) + key_notices(used, target.cipher)
-    scores = run(used, [ORDERS[order](target, history=history)])[0]
-    result = CpaResult(scores, target, order, alpha, right, notices=tuple(notices))
+    scores = run(used, [ORDERS[order](target, history=settings.history)])[0]
+    result = CpaResult(scores, target, order, settings.alpha, right, notices=tuple(notices))
     if isinstance(target, KeyParts):
         key = target.cipher_key(result.guesses)
         confirmed = None if key is None else fits_a_pair(used, target.cipher, key)

@@ -28,6 +28,8 @@ class Cpa(Statistic[Scores]):
     An `experiment` gives the scores alone, and not the correlation at each point.
     """
 
+    stored_name = "Cpa"
+
     order = 1
 
     def __init__(self, target: Target, *, history: bool = True, experiment: bool = False) -> None:

@@ -1,14 +1,22 @@
 """Success rate and guessing entropy, from attacks on disjoint ranges of traces."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ..figures import Plot
+from ..figures import (
+    BLUE,
+    GREY,
+    Axes,
+    Plot,
+    legend_above,
+    new_plot,
+)
 
 RELIABLE = 0.9
+PALE = "#BBBBBB"
+DASHED = {"color": GREY, "linestyle": "--", "linewidth": 0.8}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +59,8 @@ class Experiments:
         curves = {name: getattr(self, name).tolist() for name in names}
         return {"n_experiments": len(self.ranks), "n_traces": self.counts.tolist(), **curves}
 
-    def plot(self) -> "Plot":
+    def plot(self) -> Plot:
         """Return a matplotlib figure of both against the number of traces."""
-        from .plots import plot_experiments  # matplotlib takes a while to import.
-
         return plot_experiments(self)
 
 
@@ -62,3 +68,38 @@ def holds_from(counts: np.ndarray, holds: np.ndarray) -> int | None:
     """Return the count from which something holds to the end, or None."""
     lasting = np.logical_and.accumulate(holds[::-1])[::-1]
     return int(counts[lasting.argmax()]) if lasting[-1] else None
+
+
+def plot_experiments(experiments: Experiments) -> Plot:
+    plot, (upper, lower) = new_plot(2, row_inches=2.8)
+    counts, entropy = experiments.counts, experiments.guessing_entropy
+    draw_by_traces(upper, counts, entropy, entropy.mean(axis=1), "mean of the bytes")
+    draw_rank_axis(upper, experiments.n_guesses, "guessing entropy (mean rank)")
+    rates = experiments.success_rate, experiments.key_success_rate
+    draw_by_traces(lower, counts, *rates, "all bytes at once")
+    if entropy.shape[1] > 1:
+        legend_above(lower)
+    lower.set(ylim=(-0.03, 1.03), ylabel="success rate")
+    lower.set_xlabel(f"traces in each of {len(experiments.ranks):,} disjoint experiments")
+    return plot
+
+
+def draw_by_traces(
+    panel: Axes, counts: np.ndarray, each: np.ndarray, together: np.ndarray, label: str
+) -> None:
+    several = each.shape[1] > 1
+    if several:
+        panel.plot(counts, each, color=PALE, linewidth=0.8)[0].set_label("each byte")
+    panel.plot(counts, together, "o-", color=BLUE, markersize=3, label=label if several else None)
+    panel.set_xscale("log")
+    panel.xaxis.set_major_formatter("{x:,.0f}")
+    narrow = counts[-1] < 10 * counts[0]
+    panel.xaxis.set_minor_formatter("{x:,.0f}" if narrow else "")
+
+
+def draw_rank_axis(panel: Axes, n_guesses: int, label: str) -> None:
+    panel.axhline((n_guesses + 1) / 2, label="a blind guess", **DASHED)
+    panel.set_yscale("log", base=2)
+    panel.yaxis.set_major_formatter("{x:,.0f}")
+    panel.set(ylim=(0.85, 1.15 * n_guesses), ylabel=label)
+    legend_above(panel)

@@ -1,33 +1,40 @@
 """What an attack found, and no more."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...errors import Notice
-from ..results import save_arrays
+from ..figures import (
+    BLUE,
+    VERMILION,
+    Plot,
+    blank_plot,
+    draw_samples,
+    new_plot,
+    sample_label,
+)
+from ..results import Result, Subject, Verdict
 from ..thresholds import t_threshold
-from .experiments import Experiments, holds_from
+from .experiments import DASHED, PALE, Experiments, draw_by_traces, draw_rank_axis, holds_from
 from .scores import Scores
 from .targets import KeyParts, Target
-
-if TYPE_CHECKING:
-    from ..figures import Plot
 
 NO_PROOF = "A failed attack is no proof of security."
 
 
 @dataclass(frozen=True, eq=False)
-class CpaResult:
+class CpaResult(Result):
     """Arrays have a row for each attacked byte, or one row for a `Hypothesis`.
 
     `confirmed` says whether `key` encrypts a plaintext of the set to its ciphertext, and is None
     where that could not be tried.
     """
+
+    title = "Correlation analysis"
 
     _scores: Scores = field(repr=False)
     target: Target
@@ -138,6 +145,27 @@ class CpaResult:
     def warnings(self) -> tuple[Notice, ...]:
         return (*self._scores.subject.warnings, *self.notices)
 
+    @property
+    def leakage(self) -> Verdict | None:
+        """A failed attack gives no verdict."""
+        return "leak" if self.recovered else None
+
+    @property
+    def suspect_order(self) -> int | None:
+        return self.order if self.recovered else None
+
+    @property
+    def assumptions(self) -> list[str]:
+        points = "one sample" if self.order == 1 else "one pair of samples in the window"
+        return [
+            "The traces are aligned, and were taken under one key, with random inputs.",
+            f"The attack tries one model, {self.target}, on {points} at a time. Another model, a "
+            "higher order, a profile or more traces may succeed where it fails.",
+        ]
+
+    def report_title(self) -> str:
+        return self.headline()
+
     def headline(self) -> str:
         """The outcome in a few words."""
         n_parts, whole = len(self.rows), bool(self.key)
@@ -211,8 +239,7 @@ class CpaResult:
         lines = ("  ".join(map(str.rjust, row, widths)) for row in table)
         return "\n".join([*lines, "", f"{self.headline()}.", *self.sentences()])
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge cpa --json` prints."""
+    def facts(self) -> dict[str, Any]:
         names = "key", "ranks", "confirmed", "recovered", "order", "n_traces", "alpha", "threshold"
         return {name: getattr(self, name) for name in names} | {
             "variable": str(self.target),
@@ -220,29 +247,87 @@ class CpaResult:
             "bytes": self.rows,
             "rank_history": {"n_traces": self.counts.tolist(), "ranks": self.rank_history.tolist()},
             "experiments": self.experiments and self.experiments.to_json(),
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with each guess's score, the best guesses' correlations, and the ranks."""
+    def arrays(self) -> dict[str, Any]:
+        """Return each guess's score, the best guesses' correlations, and the ranks."""
         arrays = {name: getattr(self, name) for name in ("scores", "counts", "rank_history")}
         arrays["best"] = self.correlations[np.arange(len(self.guesses)), self.guesses]
         arrays["samples"] = self._scores.subject.axis.positions()
         if self.experiments:
             arrays["experiments/counts"] = self.experiments.counts
             arrays["experiments/ranks"] = self.experiments.ranks
-        attributes = {name: getattr(self, name) for name in ("order", "n_traces", "threshold")}
-        attributes |= {"variable": str(self.target), "key": self.key or ""}
-        save_arrays(path, arrays, attributes, overwrite=overwrite)
+        return arrays
 
-    def plot(self) -> "Plot":
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"key": self.key or ""}
+
+    def plots(self, name: str) -> dict[str, Plot]:
+        plots = {name: self.plot(), f"{name}-ranks": self.plot_ranks()}
+        return plots | (
+            {f"{name}-experiments": self.experiments.plot()} if self.experiments else {}
+        )
+
+    def plot(self) -> Plot:
         """Return a matplotlib figure of each byte's correlations, the best guess set apart."""
-        from .plots import plot_correlations  # matplotlib takes a while to import.
-
         return plot_correlations(self, self._scores.subject)
 
-    def plot_ranks(self) -> "Plot":
+    def plot_ranks(self) -> Plot:
         """Return a matplotlib figure of `rank_history`."""
-        from .plots import plot_ranks
-
         return plot_ranks(self)
+
+
+def plot_correlations(result: CpaResult, subject: Subject) -> Plot:
+    """At order 2, each sample shows the strongest pair that it is part of."""
+    from matplotlib.lines import Line2D
+
+    n_parts, axis = len(result.rows), subject.axis
+    across = 1 if n_parts < 3 else 2 if n_parts < 9 else 4
+    down = -(-n_parts // across)
+    plot = blank_plot(1.2 + down * (1.6 if down > 1 else 3))
+    panels = plot.subplots(down, across, sharex=True, sharey=True, squeeze=False).reshape(-1)
+    for at, (panel, row) in enumerate(zip(panels, result.rows, strict=False)):
+        shown = {PALE: np.arange(result.target.n_guesses) != row["guess"]}
+        if result.right is not None and result.right[at] != row["guess"]:
+            shown[VERMILION] = result.right[at : at + 1]
+        for colour, guesses in (shown | {BLUE: [row["guess"]]}).items():
+            curve = abs(result.correlations[at, guesses]).max(axis=0)
+            curve = curve if result.order == 1 else _by_sample(curve, len(axis.positions()))
+            draw_samples(panel, axis, curve, color=colour, linewidth=0.8, markersize=3)
+        panel.axhline(result.threshold, **DASHED)
+        name = f"{result.unit} {row['byte']}" if n_parts > 1 else "best guess"
+        rank = f", key's rank {row['rank']}" if (row["rank"] or 1) > 1 else ""
+        panel.set_title(f"{name}: {row['guess']:02x}{rank}", fontsize=9)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+    panels[0].set_ylim(bottom=0)
+    for panel in panels[n_parts:]:
+        panel.set_visible(False)
+    lines = [
+        Line2D([], [], color=BLUE, label="best guess"),
+        Line2D([], [], color=PALE, label="highest of the others"),
+        Line2D([], [], label=f"what noise could give: {result.threshold:.3g}", **DASHED),
+    ]
+    if result.right is not None and (result.right != result.guesses).any():
+        lines.insert(1, Line2D([], [], color=VERMILION, label="right guess"))
+    plot.legend(handles=lines, loc="outside upper left", ncols=4, frameon=False, fontsize=9)
+    plot.supxlabel(sample_label(axis, subject.scale), fontsize=10)
+    pairs = " of the sample's best pair" * (result.order == 2)
+    plot.supylabel(f"|correlation|{pairs}", fontsize=10)
+    return plot
+
+
+def _by_sample(pairs: np.ndarray, n_samples: int) -> np.ndarray:
+    square = np.zeros((n_samples, n_samples))
+    square[np.triu_indices(n_samples)] = pairs
+    return np.maximum(square.max(axis=0), square.max(axis=1))
+
+
+def plot_ranks(result: CpaResult) -> Plot:
+    plot, (panel,) = new_plot()
+    ranks = result.rank_history
+    draw_by_traces(panel, result.counts, ranks, ranks.max(axis=1), "the worst byte")
+    whose = "the final best guess" if result.right is None else "the right guess"
+    draw_rank_axis(panel, result.target.n_guesses, f"rank of {whose}")
+    panel.set_xlabel("traces")
+    return plot

@@ -27,6 +27,8 @@ class SecondOrderCpa(Cpa):
     cov(h, (y_i - m_i) (y_j - m_j)) = cov(h, y_i y_j) - m_i cov(h, y_j) - m_j cov(h, y_i).
     """
 
+    stored_name = "SecondOrderCpa"
+
     order = 2
 
     def __init__(self, target: Target, *, history: bool = True, experiment: bool = False) -> None:

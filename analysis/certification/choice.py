@@ -34,6 +34,8 @@ class Choice:
 class Chooser(MomentStatistic[Choice]):
     """Reads only the traces that are set aside. The family can use the moments up to `visible`."""
 
+    stored_name = "Chooser"
+
     def __init__(self, variable: Variable, visible: int) -> None:
         self._variable, self._visible = variable, visible
         super().__init__(variable.n_classes, 2 * ORDERS)

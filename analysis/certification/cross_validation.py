@@ -1,22 +1,23 @@
 """Leakage certification: tests of a model's moments in each class at each sample, in one pass."""
 
 import copy
+from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import psutil
-from numpy.typing import ArrayLike
 
 from ...errors import InputError
+from ...runtime.settings import Option
 from ...traces import Batch, TraceSet
-from ...traces.inputs.opening import TraceSource
-from ..information.variables import Variable, open_labelled
+from ..declaration import AnalysisSettings, analysis
+from ..information.variables import ModelName, Variable, VariableName, open_labelled
 from ..moments import ClassMoments
 from ..results import Subject, frozen, require_signal
 from ..runner import WORKING_COPIES, run
 from ..statistic import Curves, State, Statistic, restored, state_of
-from ..thresholds import DEFAULT_ALPHA, require_alpha
+from ..thresholds import DEFAULT_ALPHA, Alpha
 from .moment_tests import HIGHEST, LEAST_TRACES, TESTED, Pooled, class_tests
 from .result import CertifyResult, corrected
 from .splits import Blocks
@@ -28,15 +29,32 @@ WINDOW_SAMPLES = 1 << 10
 RESULT_COPIES = 3
 
 
-def certify(
-    traces: TraceSource,
-    variable: str | ArrayLike,
-    model: str = "value",
-    *,
-    family: str = "gaussian",
-    folds: int = DEFAULT_FOLDS,
-    alpha: float = DEFAULT_ALPHA,
-) -> CertifyResult:
+def _require_family(family: str) -> None:
+    if family not in TESTED:
+        raise InputError(f"'{family}' is no family to certify. Write gaussian or pearson.")
+
+
+def _require_folds(folds: int) -> None:
+    if folds not in range(2, MOST_FOLDS + 1):
+        raise InputError(f"there cannot be {folds} folds. Give from 2 to {MOST_FOLDS}.")
+
+
+@dataclass(frozen=True)
+class CertifySettings(AnalysisSettings):
+    variable: VariableName
+    model: ModelName = "value"
+    _: KW_ONLY
+    family: Annotated[
+        str, Option("The model to certify: gaussian or pearson.", "F", _require_family)
+    ] = "gaussian"
+    folds: Annotated[
+        int, Option("Runs of consecutive traces to cross-validate.", "K", _require_folds)
+    ] = DEFAULT_FOLDS
+    alpha: Alpha = DEFAULT_ALPHA
+
+
+@analysis(CertifySettings)
+def certify(traces: TraceSet, settings: CertifySettings) -> CertifyResult:
     """Test whether a family of distributions describes each class of a variable at each sample.
 
     `variable` and `model` are those of `snr`, but the traces may be masked. `family` is
@@ -53,25 +71,22 @@ def certify(
     >>> certify(samples, shares.sum(axis=1) % 2, "bit:0").rejected_moments[0]
     3
     """
-    opened, variable = open_labelled(traces, variable)
-    parsed = Variable.parse(variable, model)
+    opened, variable = open_labelled(traces, settings.variable)
+    parsed = Variable.parse(variable, settings.model)
     usable = parsed.usable(opened)
-    return run(usable, [Certification(parsed, usable, family, folds, alpha)])[0]
+    test = Certification(parsed, usable, settings.family, settings.folds, settings.alpha)
+    return run(usable, [test])[0]
 
 
 class Certification(Statistic[CertifyResult]):
     """Its state is the class moments of each block. `traces` is all that it will come to see."""
 
+    stored_name = "Certification"
     can_grow = False
 
     def __init__(
         self, variable: Variable, traces: TraceSet, family: str, folds: int, alpha: float
     ) -> None:
-        require_alpha(alpha)
-        if family not in TESTED:
-            raise InputError(f"'{family}' is no family to certify. Write gaussian or pearson.")
-        if folds not in range(2, MOST_FOLDS + 1):
-            raise InputError(f"there cannot be {folds} folds. Give from 2 to {MOST_FOLDS}.")
         self._variable, self._family, self._alpha = variable, family, alpha
         least = LEAST_TRACES * variable.n_classes
         self._blocks = Blocks.of(traces, int(folds), least)

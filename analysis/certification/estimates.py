@@ -1,22 +1,21 @@
 """The PI and HI of one model, and how they settle as the profiling traces grow."""
 
+import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...errors import Notice, notices
+from .. import figures
+from ..figures import BLUE, GREY, ORANGE, VERMILION, Plot
 from ..information.snr_result import LEAST_FOR_OWN_VARIANCE
 from ..models.model import Model
 from ..models.pearson import PearsonTemplates
-from ..results import Subject, json_number, save_arrays
+from ..results import Result, Subject, json_number
 from .choice import Choice
 from .moment_tests import LEAST_TRACES
-
-if TYPE_CHECKING:
-    from ..figures import Plot
 
 CONFIDENCE = 0.95
 FAMILY_NAMES = {
@@ -52,8 +51,10 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
-class InformationResult:
+class InformationResult(Result):
     """The figures are those of the last of `convergence`. `counts` are the traces behind them."""
+
+    title = "Perceived and hypothetical information"
 
     family: str
     variable: str
@@ -135,30 +136,58 @@ class InformationResult:
             rows["types"] = ", ".join(f"{name} ({count})" for name, count in types)
         return "\n".join([self.headline(), *(f"  {name:<9} {row}" for name, row in rows.items())])
 
-    def to_json(self) -> dict[str, Any]:
-        """Return the information's part of what `leakgauge certify --json` prints."""
+    def facts(self) -> dict[str, Any]:
         return self.convergence[-1].to_json() | {
             "pi_family": self.family,
             "sample": self.sample,
             "sample_moment": self.choice and self.choice.moment,
             "choosing_traces": self.choice.n_traces if self.choice else 0,
             "convergence": [each.to_json() for each in self.convergence],
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with `counts`, and a dataset for each field of the `convergence`."""
+    def arrays(self) -> dict[str, Any]:
+        """Return `counts`, and a dataset for each field of the `convergence`."""
         names = (each.name for each in fields(Estimate))
         arrays = {name: [getattr(each, name) for each in self.convergence] for name in names}
-        facts = {"family": self.family, "variable": self.variable, "sample": self.sample}
-        save_arrays(path, arrays | {"counts": self.counts}, facts, overwrite=overwrite)
+        return arrays | {"counts": self.counts}
 
-    def plot(self) -> "Plot":
+    def attributes(self) -> dict[str, Any]:
+        return {"family": self.family, "variable": self.variable, "sample": self.sample}
+
+    def plots(self, name: str) -> dict[str, Plot]:
+        return {"convergence": self.plot()}
+
+    def plot(self) -> Plot:
         """Return a matplotlib figure of the PI and HI against the number of profiling traces."""
-        from .plots import plot_convergence  # matplotlib takes a while to import.
-
         return plot_convergence(self)
 
 
 def _interval(ends: tuple[float, float]) -> str:
     return f"{ends[0]:.3g} to {ends[1]:.3g} at {CONFIDENCE:.0%}"
+
+
+def plot_convergence(result: InformationResult) -> Plot:
+    plot, (panel,) = figures.new_plot()
+    steps = result.convergence
+    traces = np.array([each.profiling_traces for each in steps])
+    curves = {
+        "HI": (ORANGE, "s--", np.array([(each.hi, *each.hi_interval) for each in steps])),
+        "PI": (BLUE, "o-", np.array([(each.pi, *each.pi_interval) for each in steps])),
+    }
+    for name, (colour, line, rows) in curves.items():
+        value, low, high = np.where(np.isfinite(rows), rows, np.nan).T
+        label = f"{name}, with its 95% interval"
+        errors = value - low, high - value
+        panel.errorbar(traces, value, errors, fmt=line, color=colour, capsize=3, label=label)
+    if lost := [each.profiling_traces for each in steps if each.outside]:
+        style = {"color": VERMILION, "transform": panel.get_xaxis_transform(), "clip_on": False}
+        panel.plot(lost, [0] * len(lost), "v", label="PI is minus infinity", **style)
+    panel.axhline(0, color=GREY, linewidth=0.9)
+    # The first steps can be off by far more than there is to measure.
+    linear = max(steps[-1].hi_interval[1], abs(steps[-1].pi_inside))
+    if linear and np.abs(panel.get_ylim()).max() > 5 * linear:
+        panel.set_yscale("symlog", linthresh=10.0 ** math.ceil(math.log10(linear / 2)))
+        panel.autoscale_view()
+    panel.set(xscale="log", xlabel="profiling traces", ylabel=f"bits, at sample {result.sample}")
+    figures.legend_above(panel)
+    return plot

@@ -94,6 +94,7 @@ def require_family(family: str, shares: int | None) -> None:
 class Scoring(Statistic[tuple[tuple[Estimate, ...], Subject]]):
     """Scores each trace under the model that has not seen it, and under the one that has."""
 
+    stored_name = "Scoring"
     can_grow = False
 
     def __init__(self, variable: Variable, profiles: list[Profile], deal: Deal) -> None:

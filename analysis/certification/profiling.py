@@ -44,6 +44,7 @@ class Profile:
 class Profiling(Statistic[list[Profile]]):
     """For traces of one sample. Its state is the moments, or histograms, of each stage and fold."""
 
+    stored_name = "Profiling"
     can_grow = False
 
     def __init__(self, variable: Variable, family: str, shares: int | None, deal: Deal) -> None:

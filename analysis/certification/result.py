@@ -4,24 +4,25 @@ import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...errors import Notice, notices
 from ...errors.wording import plural
+from .. import figures
+from ..figures import VERMILION, Axes, Plot
 from ..models.pearson import Pearson
-from ..results import Subject, save_arrays
+from ..results import Result, Subject
 from .moment_tests import LEAST_TRACES
-
-if TYPE_CHECKING:
-    from ..figures import Plot
 
 NAMES = ("mean", "variance", "skewness", "kurtosis", "moment 5", "moment 6")
 FITTED = {"gaussian": 2, "pearson": 4}
 # With fewer of the traces in classes that could be tested, a pass says too little.
 LEAST_COVERED = 0.5
+# Fewer rows than pixels, so that no sample is lost in the drawing.
+MOST_ROWS = 100
+UNTESTED = "#BBDDF2"
 
 
 def corrected(log_p: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
@@ -46,13 +47,15 @@ class MomentResult:
 
 
 @dataclass(frozen=True, eq=False)
-class CertifyResult:
+class CertifyResult(Result):
     """`log_p` is ln p of each single test: moments x classes x samples, NaN where there is none.
 
     The histories hold ln p after each count of `history_traces`. `sample_history` is moments x
     counts x samples, corrected over the classes. `class_history` is moments x counts x classes,
     at `sample`, where `class_moments` has each class's mean, variance, skewness and kurtosis.
     """
+
+    title = "Leakage certification"
 
     family: str
     variable: str
@@ -144,8 +147,7 @@ class CertifyResult:
             return f"{name} passes, {p}"
         return f"{name} rejected, {p} for class {result.label} at sample {result.sample}"
 
-    def to_json(self) -> dict[str, Any]:
-        """Return the certification's part of what `leakgauge certify --json` prints."""
+    def facts(self) -> dict[str, Any]:
         return {
             "family": self.family,
             "verdict": self.verdict,
@@ -157,20 +159,60 @@ class CertifyResult:
             "alpha": self.alpha,
             "n_traces": int(self.counts.sum()),
             "untested_classes": np.flatnonzero(self.counts < LEAST_TRACES).tolist(),
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with this result's arrays under their names, and `samples`."""
+    def arrays(self) -> dict[str, Any]:
+        """Return this result's arrays under their names, and `samples`."""
         names = "log_p", "counts", "history_traces", "sample_history", "class_history"
         arrays = {name: getattr(self, name) for name in (*names, "class_moments")}
-        names = "family", "variable", "folds", "alpha", "verdict", "sample"
-        facts = {name: getattr(self, name) for name in names}
-        arrays["samples"] = self.subject.axis.positions()
-        save_arrays(path, arrays, facts, overwrite=overwrite)
+        return arrays | {"samples": self.subject.axis.positions()}
 
-    def plot(self) -> "Plot":
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"variable": self.variable, "sample": self.sample}
+
+    def plot(self) -> Plot:
         """Return a matplotlib figure of each moment's p-values against the number of traces."""
-        from .plots import plot_p_values  # matplotlib takes a while to import.
-
         return plot_p_values(self)
+
+
+def plot_p_values(result: CertifyResult) -> Plot:
+    """As in Figure 3 of Grégoire et al., white passes and black is rejected."""
+    n_moments, axis = len(result.moments), result.subject.axis
+    plot = figures.blank_plot(5.6)
+    panels = plot.subplots(2, n_moments, sharex=True, sharey="row")
+    rows = (
+        (result.class_history, range(len(result.counts)), max(m.tests for m in result.moments)),
+        (result.sample_history, axis.positions(), len(axis.positions())),
+    )
+    for row, (history, places, tests) in zip(panels, rows, strict=True):
+        # Black is rejected after the correction for all tests.
+        darkest = math.log10(result.alpha / max(1, tests))
+        maps = [_draw_map(*each, places, darkest) for each in zip(row, history, strict=True)]
+        plot.colorbar(maps[0], ax=row, label="log10 of the p-value", extend="min", pad=0.02)
+    for at, moment in enumerate(result.moments):
+        state = "rejected" if moment.rejected else "passes" if moment.tests else "not tested"
+        colour = VERMILION if moment.rejected else "black"
+        panels[0, at].set_title(f"{NAMES[at]}\n{state}", fontsize=10, color=colour)
+        ticks = range(len(result.history_traces))
+        labels = [f"{count:,}" for count in result.history_traces]
+        panels[1, at].set_xticks(ticks, labels, rotation=90, fontsize=8)
+    panels[0, 0].set_ylabel(f"class, at sample {result.sample}")
+    panels[1, 0].set_ylabel(f"{figures.sample_label(axis, result.subject.scale)},\nall classes")
+    plot.supxlabel("traces", fontsize=10)
+    title = f"{result.family.title()} model of {result.variable}"
+    plot.suptitle(f"{title} (black: rejected; blue: not tested)", fontsize=11)
+    return plot
+
+
+def _draw_map(panel: Axes, log_p: np.ndarray, places: range, darkest: float) -> Any:
+    """Draw counts x places. Where places share a row of the picture, the lowest p shows."""
+    from matplotlib import colormaps
+
+    width = -(-len(places) // MOST_ROWS)
+    starts = np.arange(0, len(places), width)
+    rows = np.fmin.reduceat(log_p, starts, axis=1).T / math.log(10)
+    edges = places.start + places.step * np.append(starts, len(places)) - 0.5
+    shades = colormaps["gray"].with_extremes(bad=UNTESTED)
+    columns = np.arange(len(log_p) + 1) - 0.5
+    panel.locator_params(axis="y", nbins=5, integer=True, min_n_ticks=1)
+    return panel.pcolormesh(columns, edges, rows, cmap=shades, vmin=darkest, vmax=0)

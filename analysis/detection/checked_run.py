@@ -15,13 +15,13 @@ from .ttest.family import Family, FamilyScores
 from .unfilled import UnfilledRuns
 from .verdicts import Detection, Faults, SingleTest
 
-Result = TypeVar("Result", bound=Detection)
+Outcome = TypeVar("Outcome", bound=Detection)
 Single = TypeVar("Single", bound=SingleTest)
 
 
 def run_checked(
-    traces: TraceSet, test: Statistic[Result], family: Family | None, *, only_for_drift: bool
-) -> tuple[Result, FamilyScores | None]:
+    traces: TraceSet, test: Statistic[Outcome], family: Family | None, *, only_for_drift: bool
+) -> tuple[Outcome, FamilyScores | None]:
     """Run a test and the health checks on one read, with the `family` if there is one.
 
     If that is `only_for_drift`, interleaved groups go without it. What the checks find can call for

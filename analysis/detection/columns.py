@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from numbers import Integral
+from typing import Annotated
 
 import numpy as np
 
 from ...errors import InputError, Notice, notices
+from ...runtime.settings import Option
 from ...traces import buffers
 from ...traces.threads import in_threads, thread_count
 from ...traces.traceset import SampleAxis
@@ -120,7 +122,7 @@ class Columns:
         return recipes
 
 
-def parse_widths(widths: Widths, name: str = "--sum") -> tuple[int, ...]:
+def parse_widths(widths: Widths) -> tuple[int, ...]:
     """Read widths as users write them.
 
     >>> parse_widths("50, 1,10"), parse_widths(4)
@@ -132,14 +134,12 @@ def parse_widths(widths: Widths, name: str = "--sum") -> tuple[int, ...]:
         given = [int(each) if re.fullmatch(r"\s*[0-9]{1,12}\s*", each) else 0 for each in pieces]
     if not given or not all(isinstance(each, Integral) and int(each) > 0 for each in given):
         raise InputError(
-            f"{name} is '{widths}', which is no list of widths. Write it like 10 or 1,10,50."
+            f"--sum is '{widths}', which is no list of widths. Write it like 10 or 1,10,50."
         )
     return tuple(sorted(set(map(int, given))))
 
 
-def parse_exclusions(
-    exclusions: Exclusion | Iterable[Exclusion], name: str = "--exclude"
-) -> tuple[range, ...]:
+def parse_exclusions(exclusions: Exclusion | Iterable[Exclusion]) -> tuple[range, ...]:
     """Read ranges of samples, whose ends are not included.
 
     >>> parse_exclusions(["20:30", slice(5)])
@@ -147,14 +147,20 @@ def parse_exclusions(
     """
     spans = set()
     for each in [exclusions] if isinstance(exclusions, Exclusion) else exclusions:
-        span = parse_range(each, name) if isinstance(each, str) else each
+        span = parse_range(each, "--exclude") if isinstance(each, str) else each
         if isinstance(span, slice | range) and span.step in (None, 1):
             start, stop = span.start or 0, END if span.stop is None else min(span.stop, END)
             if 0 <= start < stop:
                 spans.add((int(start), int(stop)))
                 continue
         raise InputError(
-            f"{name} {each} names no samples. Write A:B for samples A to B - 1, counted from 0 at "
-            "the start of the input."
+            f"--exclude {each} names no samples. Write A:B for samples A to B - 1, counted from "
+            "0 at the start of the input."
         )
     return tuple(range(*span) for span in sorted(spans))
+
+
+Exclude = Annotated[
+    Exclusion | Iterable[Exclusion],
+    Option("Leave out samples A to B - 1.", "A:B", parse_exclusions, written=list[str]),
+]

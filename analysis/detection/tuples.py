@@ -28,7 +28,7 @@ MOST_FOR_ALL, NEAR = 6_144, 256
 ROWS_IN_CACHE, ROWS_TURNED = 1_024, 64
 NO_SAMPLE = -1  # The third of a pair.
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Standard:
         return values
 
 
-class _Sums(Statistic[Result]):
+class _Sums(Statistic[Outcome]):
     """A statistic of all samples at once, whose parts merge by addition."""
 
     def __init__(self, standard: Standard) -> None:
@@ -95,6 +95,8 @@ class TupleScreen(_Sums[np.ndarray]):
     Tuples with a sample that is `known` to leak would crowd out the others, so those get a list of
     their own. A sample may stand twice in a triple.
     """
+
+    stored_name = "TupleScreen"
 
     def __init__(self, standard: Standard, size: int, known: np.ndarray) -> None:
         super().__init__(standard)
@@ -185,6 +187,8 @@ def _best_of_rows(strength: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 class TupleTest(_Sums[np.ndarray]):
     """Gives each tuple's z, which compares the groups' mean products."""
+
+    stored_name = "TupleTest"
 
     def __init__(self, standard: Standard, tuples: np.ndarray) -> None:
         super().__init__(standard)

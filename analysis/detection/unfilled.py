@@ -59,6 +59,7 @@ class UnfilledRuns(Statistic[Unfilled]):
     Blank traces that are scattered through one group make no such run: they may be the leak.
     """
 
+    stored_name = "UnfilledRuns"
     catches_up = True
 
     def __init__(self) -> None:

@@ -1,19 +1,19 @@
 """What the results of all tests of two groups have in common."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from ...errors import Notice, notices
 from ...errors.wording import listed
-from ..results import Subject
+from ...traces.traceset import USUAL_GROUPS
+from ..results import Result, Subject, Verdict, json_number
 
-Verdict = Literal["leak", "not_detected", "inconclusive"]
 Explanation = Literal["drift_explains", "duplicates_explain"]
 
 # With fewer traces in a group, finding nothing means nothing.
@@ -51,10 +51,51 @@ class Faults:
 
 
 @dataclass(frozen=True, eq=False)
-class Detection:
+class Detection(Result):
+    """The result of a test of two groups, which have `n_traces` traces."""
+
     n_traces: tuple[int, int] = field(kw_only=True)
     subject: Subject = field(repr=False, kw_only=True)
     faults: Faults = field(default=Faults(), repr=False, kw_only=True)
+
+    @property
+    @abstractmethod
+    def verdict(self) -> Verdict: ...
+
+    @abstractmethod
+    def headline(self) -> str:
+        """The verdict in a few words."""
+
+    @abstractmethod
+    def limits(self) -> str:
+        """What the test cannot see."""
+
+    @property
+    def leakage(self) -> Verdict:
+        return self.verdict
+
+    def report_title(self) -> str:
+        return self.headline()
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences())
+
+    @property
+    def assumptions(self) -> list[str]:
+        first, second = self.subject.group_names
+        return [
+            "The traces are aligned and independent, and the groups were taken in random order "
+            "under the same conditions.",
+            self.limits(),
+            "One fixed input can hide a leak that another would show."
+            if (first, second) == USUAL_GROUPS
+            else f"This test is specific: it compares the traces where {first} with those where "
+            f"{second}. It says nothing of other bits and values, and it takes the key and the "
+            "columns to be right.",
+        ]
+
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"n_traces": self.n_traces, "caveats": ",".join(self.caveats)}
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
@@ -89,9 +130,16 @@ class Detection:
 
 
 @dataclass(frozen=True, eq=False)
-class SingleTest(Detection, ABC):
-    """A test with one threshold. `drift` is how many times that could enlarge each sample's t."""
+class SingleTest(Detection):
+    """The result of a test with one `threshold`, which noise crosses with probability `alpha`.
 
+    `drift` is how many times that could enlarge each sample's t. `test_name` follows "found by".
+    """
+
+    test_name: ClassVar[str]
+
+    threshold: float = field(kw_only=True)
+    alpha: float = field(kw_only=True)
     excluded: tuple[range, ...] = field(default=(), kw_only=True)
     drift: np.ndarray | None = field(default=None, repr=False, kw_only=True)
 
@@ -121,13 +169,43 @@ class SingleTest(Detection, ABC):
         return self.faults.remedies([self.reason], differ_in_mean=self.leak)
 
     @abstractmethod
-    def _answer(self) -> list[str]: ...
+    def _peak_in_words(self) -> str:
+        """The strongest value and its place, as in "|t| = 3.20 at sample 7"."""
+
+    def _beside_a_leak(self) -> list[str]:
+        return []
+
+    def headline(self) -> str:
+        if self.reason:
+            return f"Inconclusive: {notices.why_inconclusive(self.reason)}"
+        if self.leak:
+            return f"Leakage found by {self.test_name}"
+        return notices.qualified(f"No leakage detected by {self.test_name}", self.caveats)
 
     def sentences(self) -> list[str]:
-        return [*self._answer(), *exclusions(self.excluded)]
+        peak = f"{self._peak_in_words()}, threshold {self.threshold:.2f}."
+        if self.leak:
+            lines = [f"{self.headline()}: {peak}", *self._beside_a_leak()]
+        else:
+            seen = "In groups of {:,} and {:,} traces, at most {}".format(*self.n_traces, peak)
+            lines = [
+                f"{self.headline()}.",
+                seen + " That is not proof of security." * (not self.reason),
+            ]
+            lines += notices.follow_up(() if self.reason else self.caveats)
+        return [*lines, *exclusions(self.excluded)]
 
-    def __str__(self) -> str:
-        return "\n".join(self.sentences())
+    def facts(self) -> dict[str, Any]:
+        return {
+            "n_traces": list(self.n_traces),
+            "n_samples": len(self.subject.axis.positions()),
+            "alpha": self.alpha,
+            "threshold": json_number(self.threshold),
+            "verdict": self.verdict,
+            "leak": self.leak,
+            "excluded": [[span.start, span.stop] for span in self.excluded],
+            "caveats": list(self.caveats),
+        }
 
 
 def exclusions(excluded: Iterable[range]) -> list[str]:

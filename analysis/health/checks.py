@@ -57,6 +57,8 @@ class HealthChecks(Statistic[HealthResult]):
     It reads a few samples of every trace, and all samples of a few traces.
     """
 
+    stored_name = "HealthChecks"
+
     def __init__(self) -> None:
         self._grouped = self._separate = self._emulated = False
         self._survey: Survey | None = None

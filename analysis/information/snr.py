@@ -1,38 +1,39 @@
 """The signal-to-noise ratio of a known variable, and its templates at the best sample."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...errors import InputError, notices
 from ...traces import Batch, TraceSet
-from ...traces.inputs.opening import TraceSource
 from ...traces.threads import in_threads
+from ..declaration import AnalysisSettings, analysis
 from ..models.templates import Templates
 from ..moments import ClassMoments
 from ..results import Subject, frozen, require_signal
 from ..runner import run
 from ..statistic import Curves, MomentStatistic, State, restored, state_of
-from ..thresholds import DEFAULT_ALPHA, require_alpha, snr_threshold
+from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
 from .snr_result import LEAST_FOR_OWN_VARIANCE, SnrResult
-from .variables import Variable, open_labelled
+from .variables import ModelName, Variable, VariableName, open_labelled
 
 
-def snr(
-    traces: TraceSource,
-    variable: str | ArrayLike,
-    model: str = "value",
-    *,
-    alpha: float = DEFAULT_ALPHA,
-) -> SnrResult:
+@dataclass(frozen=True)
+class SnrSettings(AnalysisSettings):
+    variable: VariableName
+    model: ModelName = "value"
+    _: KW_ONLY
+    alpha: Alpha = DEFAULT_ALPHA
+
+
+@analysis(SnrSettings)
+def snr(traces: TraceSet, settings: SnrSettings) -> SnrResult:
     """Measure the variance of the class means over the mean of the class variances.
 
-    `variable` is `sbox:B`, `last-round:B`, `COLUMN:B` or an array of one byte a trace, and `model`
-    is `value`, `weight` or `bit:N`. Classes count by their frequency. The variable must be
-    unmasked to show.
+    `variable` may also be an array of one byte a trace. It must be unmasked to show. Classes count
+    by their frequency.
     A run of bytes, such as `sbox:0-3` or `sbox:all`, is measured byte by byte in one read; its
     templates then have one variance for all classes.
 
@@ -43,17 +44,18 @@ def snr(
     >>> round(result.snr, 1), result.sample
     (1.0, 1)
     """
-    opened, variable = open_labelled(traces, variable)
-    parsed = Variable.parse_run(variable, model, opened)
+    opened, variable = open_labelled(traces, settings.variable)
+    parsed = Variable.parse_run(variable, settings.model, opened)
     usable = parsed.usable(opened)
-    return run(usable, [Snr(parsed, alpha)])[0].of(usable, parsed)
+    return run(usable, [Snr(parsed, settings.alpha)])[0].of(usable, parsed)
 
 
 class Snr(MomentStatistic[SnrResult]):
     """The first byte's moments give the total variance, so a run's others need only their means."""
 
+    stored_name = "Snr"
+
     def __init__(self, variable: Variable, alpha: float) -> None:
-        require_alpha(alpha)
         self._variable, self._alpha = variable, alpha
         super().__init__(variable.n_classes, 2)
         self._others: ClassMoments | None = None

@@ -1,19 +1,19 @@
 """What an SNR measurement found."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...errors import Notice, notices
+from .. import figures
+from ..figures import Plot
 from ..models.templates import Templates
-from ..results import Subject, json_number, save_arrays
+from ..results import Result, Subject, json_number
 
 if TYPE_CHECKING:
     from ...traces import TraceSet
-    from ..figures import Plot
     from .variables import Variable
 
 # A variance from fewer traces would make a template far too sharp or too flat.
@@ -32,12 +32,14 @@ class SnrSource:
 
 
 @dataclass(frozen=True, eq=False)
-class SnrResult:
+class SnrResult(Result):
     """`curve` is the SNR at each sample, and `threshold` what noise alone could give at any.
 
     For a run of bytes this is the best byte's result, and `variables` holds that of each.
     `source` is what was measured, which `bound` reads again for all that one sample does not show.
     """
+
+    title = "Signal-to-noise ratio"
 
     curve: np.ndarray = field(repr=False)
     threshold: float
@@ -91,6 +93,9 @@ class SnrResult:
         heading = [f"It is the best of {len(lines)} bytes:"] if lines else []
         return "\n".join([self._sentences(), *heading, *lines])
 
+    def sentences(self) -> list[str]:
+        return self._sentences().splitlines()
+
     def _sentences(self) -> str:
         place = self.subject.axis.describe(int(self.curve.argmax()))
         found = f"The SNR of {self.variable} is {self.snr:.3g} at {place}"
@@ -101,13 +106,11 @@ class SnrResult:
             f"Gaussian templates there give a hypothetical information of {self.hi:.3g} bits."
         )
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge snr --json` prints."""
+    def facts(self) -> dict[str, Any]:
         return self._peak() | {
             "hi": self.hi,
             "n_traces": int(self.counts.sum()),
             "variables": [each._peak() for each in self.variables or [self]],
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
     def _peak(self) -> dict[str, Any]:
@@ -119,8 +122,8 @@ class SnrResult:
             "significant": self.significant,
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with the datasets `snr`, `samples` and `counts` (traces in each class).
+    def arrays(self) -> dict[str, Any]:
+        """Return the datasets `snr`, `samples` and `counts` (traces in each class).
 
         A run of bytes adds `all_snr`, with a row for each name in the attribute `variables`.
         """
@@ -129,14 +132,25 @@ class SnrResult:
             "samples": self.subject.axis.positions(),
             "counts": self.counts,
         }
-        facts = {"threshold": self.threshold, "hi": self.hi, "variable": self.variable}
-        if self.variables:
-            arrays["all_snr"] = [each.curve for each in self.variables]
-            facts["variables"] = [each.variable for each in self.variables]
-        save_arrays(path, arrays, facts, overwrite=overwrite)
+        every = {"all_snr": [each.curve for each in self.variables]} if self.variables else {}
+        return arrays | every
 
-    def plot(self) -> "Plot":
+    def attributes(self) -> dict[str, Any]:
+        names = {"variables": [each.variable for each in self.variables]} if self.variables else {}
+        return super().attributes() | names
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [f"The variable, {self.variable}, was not masked in the profiled traces."]
+
+    def plot(self) -> Plot:
         """Return a matplotlib figure of the SNR at each sample, with the threshold."""
-        from .plots import plot_snr  # matplotlib takes a while to import.
-
         return plot_snr(self)
+
+
+def plot_snr(result: SnrResult) -> Plot:
+    plot, (panel,) = figures.new_plot(row_inches=2.6)
+    axis, scale = result.subject.axis, result.subject.scale
+    figures.draw_snr(panel, axis, result.curve, result.threshold)
+    panel.set(xlabel=figures.sample_label(axis, scale), ylabel="SNR (ratio of variances)")
+    return plot

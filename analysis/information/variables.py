@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ...ciphers import CIPHERS, DEFAULT_CIPHER, recorded_cipher
 from ...ciphers.declaration import Cipher, Intermediate
 from ...errors import InputError
+from ...runtime.settings import Option
 from ...traces import TraceSet, open_traces
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import column_pieces
@@ -34,6 +35,23 @@ MODELS = {
 }
 # The state of a statistic grows with a run's length, or with its square.
 LONGEST_RUN = 128
+
+
+def require_model(model: str) -> None:
+    if model not in MODELS:
+        raise InputError(f"'{model}' is not a model. Write value, weight, or bit:0 to bit:7.")
+
+
+VariableName = Annotated[
+    str | ArrayLike,
+    Option(
+        "sbox:B, last-round:B or COLUMN:B, for a byte B; another cipher's as present.sbox:B. "
+        "`snr` and `regress` also take a run, such as masks:0-3 or sbox:all.",
+        "V",
+        written=str,
+    ),
+]
+ModelName = Annotated[str, Option("What leaks of it: value, weight or bit:N.", "M", require_model)]
 
 
 def with_cipher(variable: str, traces: TraceSet) -> str:
@@ -98,8 +116,7 @@ class Variable:
                 f"'{variable}' is not a variable. Write sbox:B, last-round:B or COLUMN:B, with a "
                 "byte B."
             )
-        if model not in MODELS:
-            raise InputError(f"'{model}' is not a model. Write value, weight, or bit:0 to bit:7.")
+        require_model(model)
         parsed = cls(match[1], int(match[2] or 0), model)
         if (known := parsed.intermediate) and (not match[2] or parsed.byte >= known.parts):
             raise InputError(

@@ -1,7 +1,6 @@
 """What a set holds: a few traces, each group's mean and spread, and the spectrum."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +8,11 @@ from ...errors import InputError, Notice, notices
 from ...traces import Batch, TraceSet, open_traces
 from ...traces.inputs.groups import count_groups, group_labels
 from ...traces.inputs.opening import TraceSource
+from .. import figures
+from ..figures import BLUE, Axes, Plot
 from ..results import Subject, frozen
 from ..runner import run
 from ..statistic import Curves, MomentStatistic
-
-if TYPE_CHECKING:
-    from ..figures import Plot
 
 TRACES_SHOWN = 6
 # The spectrum averages this many traces from the start, or as many as hold this many samples.
@@ -36,10 +34,8 @@ class Overview:
     warnings: tuple[Notice, ...]
     subject: Subject = field(repr=False)
 
-    def plot(self) -> "Plot":
+    def plot(self) -> Plot:
         """Return a matplotlib figure of all four."""
-        from .plots import plot_overview  # matplotlib takes a while to import.
-
         return plot_overview(self)
 
 
@@ -73,6 +69,8 @@ def _spectrum(samples: np.ndarray) -> np.ndarray:
 
 
 class _MeanAndSpread(MomentStatistic[Curves]):
+    stored_name = "_MeanAndSpread"
+
     def __init__(self, *, grouped: bool) -> None:
         super().__init__(1 + grouped, 2)
 
@@ -99,3 +97,39 @@ class _MeanAndSpread(MomentStatistic[Curves]):
 
     def conclude(self, curves: Curves, subject: Subject) -> Curves:
         return curves
+
+
+def plot_overview(result: Overview) -> Plot:
+    plot, (examples, means, spreads, spectrum) = figures.new_plot(4, row_inches=2.2, sharex=False)
+    axis, scale = result.subject.axis, result.subject.scale
+    unit, shown = figures.amplitude_unit(scale), result.examples
+    for index, samples, colour in zip(shown.indices, shown.samples, figures.COLOURS, strict=False):
+        style = {"color": colour, "linewidth": 0.6, "alpha": 0.8, "label": f"trace {index}"}
+        figures.draw_samples(examples, axis, scale.volts(samples), **style)
+    figures.draw_groups(means, axis, scale.volts(result.means), result.counts)
+    figures.draw_groups(spreads, axis, abs(scale.gain) * result.spreads, result.counts)
+    for panel, what in ((examples, "amplitude"), (means, "mean"), (spreads, "standard deviation")):
+        panel.set(xlabel=figures.sample_label(axis, scale), ylabel=f"{what}\n({unit})")
+    spreads.set_ylim(bottom=0)
+    figures.legend_above(examples, len(shown.indices))
+    figures.legend_above(means)
+    _draw_spectrum(spectrum, result)
+    spectrum.set_ylabel(f"spectrum\n({unit})")
+    return plot
+
+
+def _draw_spectrum(panel: Axes, result: Overview) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    scale = result.subject.scale
+    frequencies = np.fft.rfftfreq(result.means.shape[1], scale.sample_interval or 1)[1:]
+    amplitudes = abs(scale.gain) * result.spectrum[1:]
+    panel.plot(*figures.envelope(frequencies, amplitudes), color=BLUE, linewidth=0.9)
+    if top := amplitudes.max(initial=0):
+        panel.set_yscale("log")
+        panel.yaxis.set_minor_formatter("")
+        panel.set_ylim(bottom=np.clip(amplitudes.min() / 2, top * 1e-6, top / 20))
+    if scale.sample_interval:
+        panel.xaxis.set_major_formatter(EngFormatter())
+    panel.set_xlabel(f"frequency ({'Hz' if scale.sample_interval else 'cycles a sample'})")
+    panel.margins(x=0.01)

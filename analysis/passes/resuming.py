@@ -247,7 +247,7 @@ def _options(traces: TraceSet, statistics: Sequence[Statistic[Any]]) -> dict[str
         "columns": columns_of(statistics),
     }
     options = {
-        "statistics": [type(each).__name__ for each in statistics],
+        "statistics": [each.stored_name for each in statistics],
         "settings": [each.settings for each in statistics],
         "traces": of_traces,
     }

@@ -1,28 +1,28 @@
 """What a regression on bits found: their weights, the noise, and whose SNR it is."""
 
 import math
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ...errors import Notice, notices
 from ...errors.wording import counted
-from ..results import Subject, json_number, save_arrays
-
-if TYPE_CHECKING:
-    from ..figures import Plot
+from .. import figures
+from ..figures import BLUE, GREY, Plot
+from ..results import Result, Subject, json_number
 
 
 @dataclass(frozen=True, eq=False)
-class RegressionResult:
+class RegressionResult(Result):
     """`curve` is the word's SNR at each sample, and `all_coefficients` is bits x samples.
 
     The rest is of the sample with the highest SNR, which is column `best` of both. Bit 0 is the
     lowest bit of the first byte, and weights are in the samples' own unit. A bit that was left out
     has the weight 0, with an infinite standard error.
     """
+
+    title = "Linear regression"
 
     curve: np.ndarray = field(repr=False)
     all_coefficients: np.ndarray = field(repr=False)
@@ -102,8 +102,7 @@ class RegressionResult:
             lines.append(f"  bits {f'{first}-{first + 7}':<7} {' '.join(cells)}{largest}")
         return "\n".join(lines)
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge regress --json` prints."""
+    def facts(self) -> dict[str, Any]:
         return {
             "variable": self.variable,
             "snr": json_number(self.snr),
@@ -118,23 +117,44 @@ class RegressionResult:
             "constant_bits": list(self.constant_bits),
             "collinear_bits": list(self.collinear_bits),
             "n_traces": self.n_traces,
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with the datasets `snr`, `coefficients`, `standard_errors` and `samples`."""
+    def arrays(self) -> dict[str, Any]:
+        """Return the datasets `snr`, `coefficients`, `standard_errors` and `samples`."""
         arrays = {
             "snr": self.curve,
             "coefficients": self.all_coefficients,
             "standard_errors": self.standard_errors,
             "samples": self.subject.axis.positions(),
         }
-        names = "variable", "threshold", "sample", "intercept", "noise_variance", "n_traces"
-        facts = {name: getattr(self, name) for name in names}
-        save_arrays(path, arrays, facts, overwrite=overwrite)
+        return arrays
 
-    def plot(self) -> "Plot":
+    def explanation(self) -> str:
+        return "Each sample is fitted as a constant, a weight for each bit, and noise."
+
+    def plot(self) -> Plot:
         """Return a matplotlib figure of the SNR at each sample, and of the weights at the best."""
-        from .plots import plot_regression  # matplotlib takes a while to import.
-
         return plot_regression(self)
+
+
+def plot_regression(result: RegressionResult) -> Plot:
+    plot, (above, below) = figures.new_plot(2, row_inches=2.5, sharex=False)
+    axis, scale = result.subject.axis, result.subject.scale
+    figures.draw_snr(above, axis, result.curve, result.threshold)
+    above.set(xlabel=figures.sample_label(axis, scale), ylabel=f"SNR of {result.n_bits} bits")
+
+    used = np.isfinite(result.standard_errors)
+    weights, errors = result.coefficients[used], result.standard_errors[used]
+    below.axhline(0, color=GREY, linewidth=0.9)
+    style = {"fmt": "o", "markersize": 4, "color": BLUE}
+    label = f"at {axis.describe(result.best)}, ± 2 standard errors"
+    bars = 2 * abs(scale.gain) * errors
+    below.errorbar(np.flatnonzero(used), scale.gain * weights, bars, label=label, **style)
+    if not used.all():
+        unused = np.flatnonzero(~used)
+        below.plot(unused, 0 * unused, "x", color=GREY, label="constant or collinear")
+    below.set(xlabel=f"bit of {result.variable}".replace("$", r"\$"))
+    below.set(ylabel=f"weight ({figures.amplitude_unit(scale)})")
+    below.locator_params(axis="x", integer=True)
+    figures.legend_above(below)
+    return plot

@@ -3,29 +3,35 @@
 It is the profiling step of Journault and Standaert ("Very high order masking", section 4.3).
 """
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...errors import InputError
 from ...traces import Batch, TraceSet
-from ...traces.inputs.opening import TraceSource
-from ..information.variables import Variable, open_labelled
+from ..declaration import AnalysisSettings, analysis
+from ..information.variables import Variable, VariableName, open_labelled
 from ..products import CrossProducts
 from ..results import Subject, frozen, require_signal
 from ..runner import run
 from ..statistic import Curves, State, Statistic, restored, state_of
-from ..thresholds import DEFAULT_ALPHA, require_alpha, snr_threshold
+from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
 from .result import RegressionResult
 
 # A share of a variance that is left unexplained by rounding alone, of a bit and of a sample.
 COLLINEAR, NOISE_FREE = 1e-10, 1e-12
 
 
-def regress(
-    traces: TraceSource, variable: str | ArrayLike, *, alpha: float = DEFAULT_ALPHA
-) -> RegressionResult:
+@dataclass(frozen=True)
+class RegressionSettings(AnalysisSettings):
+    variable: VariableName
+    _: KW_ONLY
+    alpha: Alpha = DEFAULT_ALPHA
+
+
+@analysis(RegressionSettings)
+def regress(traces: TraceSet, settings: RegressionSettings) -> RegressionResult:
     """Fit each sample as a constant, plus a weight for each bit of `variable`, plus noise.
 
     `variable` is that of `snr`: one byte, or a run of bytes such as `masks:0-3`.
@@ -39,16 +45,17 @@ def regress(
     >>> result.sample, result.coefficients[:2].round(1).tolist()
     (1, [1.0, 2.0])
     """
-    opened, variable = open_labelled(traces, variable)
+    opened, variable = open_labelled(traces, settings.variable)
     parsed = Variable.parse_run(variable, "value", opened)
-    return run(parsed.usable(opened), [Regression(parsed, alpha)])[0]
+    return run(parsed.usable(opened), [Regression(parsed, settings.alpha)])[0]
 
 
 class Regression(Statistic[RegressionResult]):
     """Its state is the products of the bits with the bits, and with the samples."""
 
+    stored_name = "Regression"
+
     def __init__(self, variable: Variable, alpha: float) -> None:
-        require_alpha(alpha)
         self._variable, self._alpha, self._n_bits = variable, alpha, 8 * variable.n_bytes
         self._products: CrossProducts | None = None
 

@@ -1,13 +1,37 @@
-"""One module a command: parse, call the library, print."""
+"""The commands: parse, call the library, print. Only the one that runs is imported.
 
+Each is the function of its name in the module of its name, whose docstring adds to its `--help`.
+An analysis needs no such module.
+"""
+
+from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
+
+from ...analysis.registry import ANALYSES
 
 # In the order of `--help`.
-NAMES = [
-    *("evaluate", "configs", "capture", "bench", "daemon"),
-    *("info", "plot", "convert", "align"),
-    *("ttest", "bivariate", "chi2", "plan"),
-    *("snr", "regress", "certify", "bound", "cpa"),
-    *("verify", "build", "compare", "emulate"),
-]
-COMMANDS = [getattr(import_module(f".{name}", __name__), name) for name in NAMES]
+COMMANDS = {
+    "evaluate": "Capture or read traces, test them, bound an attack, and write a report.",
+    "configs": "List the packaged configs, or print one to edit.",
+    "capture": "Capture a campaign, and take again whatever the bench gets wrong.",
+    "bench": "Serve the modelled scope and target on this computer, until Ctrl-C.",
+    "daemon": "Own a bench and run queued campaigns, with an HTTP API and a page to watch them.",
+    "info": "Say what a trace set holds, and with --check whether it is fit for a test.",
+    "plot": "Draw a few traces, each group's mean and spread, and the spectrum.",
+    "convert": "Write traces, with their columns, as a store, a .npy or a .trs.",
+    "align": "Align traces, and save them with a before-and-after picture.",
+    **{name: summary for name, (_, summary) in ANALYSES.items()},
+    "plan": "Say how many traces a t-test needs for an effect, or which effect it would show.",
+    "bound": "Find the least number of traces that an attack on D shares needs.",
+    "verify": "Prove a gadget NI or SNI, or show the probes that break it.",
+    "build": "Write a masked cipher's or S-box's sources, a Makefile and the program.",
+    "compare": "Set masked ciphers' cycles, random bytes and code size against their shares.",
+    "emulate": "Emulate machine code, test its leakage, and name the instructions that leak.",
+}
+
+
+def command_named(name: str) -> Callable[..., None]:
+    if find_spec(f".{name}", __name__):
+        return getattr(import_module(f".{name}", __name__), name)
+    return import_module(".analyses", __name__).command_for(name)

@@ -4,8 +4,13 @@ from typing import Annotated
 
 from typer import Option
 
+from ...analysis.alignment.filters import guide_filters
+from ...analysis.alignment.saving import save_aligned
+from ...analysis.alignment.steps import Elastic, Static
 from ...errors import InputError
-from ..flags import Force, Groups, Json, TraceFlags, Traces
+from ...evaluation.inputs import Groups, SummedReadSettings
+from ...traces.views import parse_range
+from ..flags import Force, Json, Traces
 from ..output import show
 
 EDGE = "in hertz, or under 0.5 in cycles a sample."
@@ -67,15 +72,10 @@ def align(
         Option(metavar="R", help="Drop traces that correlate less with the reference."),
     ] = None,
     groups: Groups = None,
-    flags: TraceFlags,
+    reading: SummedReadSettings,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Align traces, and save them with a before-and-after picture."""
-    from ...analysis.alignment.filters import guide_filters
-    from ...analysis.alignment.saving import save_aligned
-    from ...analysis.alignment.steps import Elastic, Static
-    from ...traces.views import parse_range
 
     static = method is Method.STATIC
     unused = {"--period": period} if static else {"--window": window, "--metric": metric}
@@ -94,5 +94,5 @@ def align(
         step = Static(window=span, metric=(metric or Metric.CORRELATION).value, **shared)
     else:
         step = Elastic(period=period, **shared)
-    saved = save_aligned(flags.open(traces, groups=groups), step, output, overwrite=force)
+    saved = save_aligned(reading.open(traces, groups), step, output, overwrite=force)
     show(str(saved), saved.to_json(), saved.traces.warnings, as_json=as_json)

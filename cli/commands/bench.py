@@ -5,7 +5,6 @@ from ..output import show
 
 
 def bench(config: ConfigFlags, as_json: Json = False) -> None:
-    """Serve the modelled scope and target on this computer, until Ctrl-C."""
     from ...acquisition import VirtualBench
 
     loaded = config.load()

@@ -95,10 +95,7 @@ def build(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write a masked cipher's or S-box's sources, a Makefile and the program.
-
-    The program is checked and measured in an emulator. The folder builds without Python.
-    """
+    """The program is checked and measured in an emulator. The folder builds without Python."""
     from ... import evaluation
 
     common = _given(shares=shares, profile=profile, board=board, random_cycles=random_cycles)

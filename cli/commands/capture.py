@@ -23,7 +23,6 @@ def capture(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Capture a campaign, and take again whatever the bench gets wrong."""
     from ... import acquisition
     from ...evaluation.findings import MODELLED
 
@@ -47,10 +46,11 @@ def capture(
 
 def show_trial(trial: "Trial", folder: Path) -> None:
     """Show the trial while there is still time to stop."""
+    from ...analysis.figures import as_png
     from ...traces.staging import staged_file
 
     with staged_file(folder / TRIAL_PICTURE, overwrite=True) as partial:
-        partial.write_bytes(trial.plot().png())
+        partial.write_bytes(as_png(trial.plot()))
     print(f"{trial}\nPicture: {folder / TRIAL_PICTURE}", file=sys.stderr)
     for notice in trial.warnings:
         print(f"trial warning: {notice.message}", file=sys.stderr, flush=True)

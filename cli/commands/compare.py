@@ -36,10 +36,7 @@ def compare(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Set the cycles, random bytes and code size of masked ciphers against their shares.
-
-    Each is built, checked and measured in an emulator. Nothing is timed on a board.
-    """
+    """Each is built, checked and measured in an emulator. Nothing is timed on a board."""
     from ... import evaluation
 
     result = evaluation.compare(

@@ -11,7 +11,6 @@ def configs(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="The config to print.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the packaged configs, or print one to edit."""
     from ...evaluation.configuring.loading import packaged_configs
 
     texts = packaged_configs()

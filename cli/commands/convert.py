@@ -4,7 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from ..flags import Force, Groups, Json, TraceFlags, Traces
+from ... import traces as library
+from ...evaluation.inputs import Groups, SummedReadSettings
+from ..flags import Force, Json, Traces
 from .info import show_traces
 
 
@@ -13,15 +15,13 @@ def convert(
     output: Annotated[
         Path, Option("-o", "--output", metavar="FILE", help="OUT.h5 (a store), OUT.npy or OUT.trs.")
     ],
-    flags: TraceFlags,
+    reading: SummedReadSettings,
     groups: Groups = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write traces, with their columns, as a store, a .npy or a .trs."""
-    from ... import traces as library
 
-    source = flags.open(traces, groups=groups)
+    source = reading.open(traces, groups)
     lost = library.convert(source, output, overwrite=force)
     written = library.open_traces(output)
     written.origin = replace(written.origin, notices=(*source.warnings, *lost))

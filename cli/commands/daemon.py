@@ -35,7 +35,6 @@ def daemon(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Own a bench and run queued campaigns, with an HTTP API and a page to watch them."""
     from ...acquisition.daemon.serving import serving
     from ...evaluation.configuring.submissions import OperatorsBench
 

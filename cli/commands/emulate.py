@@ -3,7 +3,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..flags import Alpha, ReportFlags, RunFlags, Scheduler, Statistic
+from ... import evaluation
+from ...analysis.detection.ttest.rules import WhichT
+from ...analysis.thresholds import DEFAULT_ALPHA, Alpha
+from ...traces import convert
+from ...traces.views import parse_range
+from ...traces.writing.conversion import require_output
+from ..flags import ReportFlags, RunFlags, Scheduler
 
 
 def emulate(
@@ -36,8 +42,8 @@ def emulate(
         str | None,
         Option(metavar="A-B", help="Test and gate these. By default, gate those below the shares."),
     ] = None,
-    alpha: Alpha = 1e-5,
-    statistic: Statistic = "standard",
+    alpha: Alpha = DEFAULT_ALPHA,
+    statistic: WhichT = "standard",
     bivariate: Annotated[
         bool, Option("--bivariate", help="Also give t for every pair of instructions.")
     ] = False,
@@ -74,13 +80,6 @@ def emulate(
         bool, Option("--fail-on-leak", help="Exit with status 1 unless the code holds its claim.")
     ] = False,
 ) -> None:
-    """Run machine code in an emulator, test its leakage, and name the instructions that leak."""
-    from ... import evaluation
-    from ...analysis.detection.ttest.rules import parse_orders
-    from ...traces import convert
-    from ...traces.views import parse_range
-    from ...traces.writing.conversion import require_output
-
     report.require_room()
     if save:
         require_output(save, overwrite=report.force)
@@ -93,7 +92,7 @@ def emulate(
             seed=seed,
             masks=masks,
             fixed=fixed or (),
-            orders=None if orders is None else parse_orders(orders),
+            orders=orders,
             alpha=alpha,
             statistic=statistic,
             bivariate=bivariate,

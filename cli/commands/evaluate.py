@@ -19,7 +19,6 @@ def evaluate(
     fail_on_leak: FailOnLeak = False,
     as_json: Json = False,
 ) -> None:
-    """Capture or read traces, test them, bound an attack, and write a report."""
     from ... import evaluation
 
     loaded = config.load()

@@ -1,17 +1,16 @@
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import numpy as np
 from typer import Context, Option
 
-from ..flags import GroupFlags, Json, RunFlags, TraceFlags, Traces
+from ...analysis import check_health
+from ...analysis.health import HealthResult
+from ...evaluation.inputs import GroupSettings, SummedReadSettings
+from ...traces import TraceSet
+from ..flags import Json, RunFlags, Traces
 from ..output import show
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from ...analysis.health import HealthResult
-    from ...traces import TraceSet
 
 
 def info(
@@ -21,28 +20,25 @@ def info(
     check: Annotated[
         bool, Option("--check", help="Read the traces, and look for faults of the capture.")
     ] = False,
-    grouping: GroupFlags,
-    flags: TraceFlags,
+    grouping: GroupSettings,
+    reading: SummedReadSettings,
     running: RunFlags,
     as_json: Json = False,
 ) -> None:
-    """Say what a trace set holds, and with --check whether it is fit for a test."""
-    opened = flags.open(traces) if grouping == GroupFlags() else grouping.open(traces, flags)
+    opened = grouping.open(traces, reading)
     health = None
     if check:
-        from ...analysis import check_health
-
         with running.applied():
             health = check_health(opened)
     show_traces(opened, as_json=as_json, health=health, command=context.obj)
 
 
 def show_traces(
-    traces: "TraceSet",
+    traces: TraceSet,
     *,
     as_json: bool,
     plot: Path | None = None,
-    health: "HealthResult | None" = None,
+    health: HealthResult | None = None,
     command: Sequence[str] = (),
 ) -> None:
     scale = traces.scale
@@ -76,5 +72,5 @@ def show_traces(
     show("\n".join(lines), data, (health or traces).warnings, as_json=as_json, command=command)
 
 
-def _type_name(dtype: "np.dtype") -> str:
+def _type_name(dtype: np.dtype) -> str:
     return "text" if dtype.kind in "OSU" else str(dtype)

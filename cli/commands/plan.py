@@ -2,7 +2,17 @@ from typing import Annotated
 
 from typer import Option
 
-from ..flags import Alpha, Json, Orders, Power, Tests, Threshold, TwoSets
+from ...analysis.detection.ttest import planning
+from ...analysis.detection.ttest.rules import (
+    DEFAULT_POWER,
+    Orders,
+    Power,
+    Tests,
+    Threshold,
+    TwoSets,
+)
+from ...analysis.thresholds import DEFAULT_ALPHA, Alpha
+from ..flags import Json
 from ..output import show
 
 
@@ -19,22 +29,18 @@ def plan(
         int | None, Option(metavar="N", help="Find the effect for this many traces in all.")
     ] = None,
     orders: Orders = "1-4",
-    alpha: Alpha = 1e-5,
-    power: Power = 0.9,
+    alpha: Alpha = DEFAULT_ALPHA,
+    power: Power = DEFAULT_POWER,
     threshold: Threshold = None,
     tests: Tests = None,
     two_sets: TwoSets = False,
     as_json: Json = False,
 ) -> None:
-    """Say how many traces a t-test needs for an effect, or which effect it would show."""
-    from ...analysis.detection.ttest import planning
-    from ...analysis.detection.ttest.rules import parse_orders
-
     result = planning.plan(
         samples,
         effect=effect,
         n_traces=traces,
-        orders=parse_orders(orders),
+        orders=orders or "",
         alpha=alpha,
         power=power,
         threshold=threshold,

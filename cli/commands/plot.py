@@ -3,8 +3,11 @@ from typing import Annotated
 
 from typer import Option
 
+from ...analysis import overview
 from ...errors import InputError
-from ..flags import Force, Groups, Json, TraceFlags, Traces
+from ...evaluation.inputs import Groups, SummedReadSettings
+from ...traces.staging import numbered, require_free, staged_file
+from ..flags import Force, Json, Traces
 from .info import show_traces
 
 PICTURES = (".png", ".pdf", ".svg")
@@ -12,7 +15,7 @@ PICTURES = (".png", ".pdf", ".svg")
 
 def plot(
     traces: Traces,
-    flags: TraceFlags,
+    reading: SummedReadSettings,
     groups: Groups = None,
     output: Annotated[
         Path | None,
@@ -23,9 +26,6 @@ def plot(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Draw a few traces, each group's mean and spread, and the spectrum."""
-    from ...analysis import overview
-    from ...traces.staging import numbered, require_free, staged_file
 
     path = output or numbered("plot", ".png")
     if path.is_dir() or not path.suffix:
@@ -34,7 +34,7 @@ def plot(
         raise InputError(
             f"cannot tell which picture {path} is to be. End it in .png, .pdf or .svg."
         )
-    opened = flags.open(traces, groups=groups)
+    opened = reading.open(traces, groups)
     require_free([path], overwrite=force, inputs=opened.origin.files)
     result = overview(opened)
     with staged_file(path, overwrite=force) as partial:

@@ -84,9 +84,7 @@ def verify(
     flags: GadgetFlags,
     as_json: Json = False,
 ) -> None:
-    """Prove a gadget NI or SNI, or show the probes that break it.
-
-    The order is one less than the shares, or the #order of a file in IronMask's format. For a
+    """The order is one less than the shares, or the #order of a file in IronMask's format. For a
     circuit, it says which AND inputs need a refresh. For a first-order scheme, it names the values
     of MixColumns that are not masked. Exit status: 0 secure, 1 insecure, 2 bad input or undecided.
 

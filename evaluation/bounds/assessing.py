@@ -15,6 +15,7 @@ from ...analysis.information.bounds.orders import (
     order_rule,
     scaled_order,
 )
+from ...analysis.results import Result
 from ...errors import Notice, notices
 from ...errors.wording import counted
 from ..configuring.config import BoundConfig
@@ -42,15 +43,16 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     shares = shares_to_bound(settings, recorded)
     tested_shares, warnings = settings.tested_shares or recorded, []
     # A crossing that is inconclusive earns no credit for its order either.
-    leak_order = found.ttest.suspect_order
-    certain = leak_order == found.ttest.leak_order
+    suspects = [each for each in found.results.values() if each.suspect_order]
+    leak_order = min((each.suspect_order for each in suspects), default=None)
+    certain = any(leak_order == _leak_order(each) for each in suspects)
     if leak_order and not tested_shares:
         tested_shares = shares
         warnings.append(notices.tested_shares_unknown(shares, leak_order, certain=certain))
     if leak_order and tested_shares and leak_order < tested_shares:
         warnings.append(notices.order_reduced(tested_shares, order=leak_order, certain=certain))
 
-    views = [_measured(found.ttest, tested_shares, shares), _assumed(settings, shares)]
+    views = [_measured(leak_order, certain, tested_shares, shares), _assumed(settings, shares)]
     rejected = _unexpected_moments(found, tested_shares)
     if tested_shares and 3 in rejected and not (leak_order and leak_order <= 3):
         reason = "certification finds a skew, which a leak at order 3 would cause."
@@ -79,15 +81,22 @@ def _same_fraction(known: int, kept: int) -> OrderRule:
     )
 
 
-def _measured(tested: TTestResult, known: int | None, shares: int) -> tuple[str, str, OrderRule]:
-    order = tested.suspect_order
+def _leak_order(result: Result) -> int | None:
+    if isinstance(result, TTestResult):
+        return result.leak_order
+    return result.suspect_order if result.leakage == "leak" else None
+
+
+def _measured(
+    order: int | None, certain: bool, known: int | None, shares: int
+) -> tuple[str, str, OrderRule]:
     if not order or not known or known == 1:
         cause = "the tested code has no masks" if known == 1 else "the t-test found no leak"
         reason = f"{cause}, so the full order {shares - 1} is assumed, and not shown."
         return "ideal", reason, partial(divided_order, factor=1)
     kept = min(order, known) - 1
     same_fraction = _same_fraction(known, kept)
-    leak, it_is = ("leak", "is") if order == tested.leak_order else ("may leak", "is taken to be")
+    leak, it_is = ("leak", "is") if certain else ("may leak", "is taken to be")
     reason = (
         f"{known} shares {leak} at order {order}, so their security order {it_is} at most "
         f"{kept}, of {known - 1}."

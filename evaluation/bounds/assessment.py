@@ -1,11 +1,13 @@
 """The bound of a whole evaluation, at the order that the t-test left standing."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...analysis import BoundResult
+from ...analysis.figures import Plot
 from ...analysis.information.bounds.fano import FanoBound
+from ...analysis.results import Result
 from ...errors import Notice
 
 if TYPE_CHECKING:
@@ -31,8 +33,10 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Assessment:
+class Assessment(Result):
     """`governing` is the case with the lowest order. `doubts` are what certification found."""
+
+    title = "Measurement bound"
 
     cases: tuple[Case, ...]
     governing: Case
@@ -62,8 +66,8 @@ class Assessment:
             reason = f"the t-test leaves security order {tested.security_order}, but {reason}"
         return [*lines, reason[0].upper() + reason[1:]]
 
-    def sentence(self) -> str:
-        return " ".join(self._lines())
+    def sentences(self) -> list[str]:
+        return [" ".join(self._lines())]
 
     def __str__(self) -> str:
         lines = self._lines()
@@ -80,7 +84,7 @@ class Assessment:
     def warnings(self) -> tuple[Notice, ...]:
         return tuple(dict.fromkeys((*self.doubts, *self.notices, *self.bound.warnings)))
 
-    def to_json(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, Any]:
         """The bound's keys, as `bound` prints them, and the rest beside them."""
         bits, none = self.bound.log2_lead, {"exact": None}
         lowest = {"method": self.bound.method, "adversary": self.bound.lead, "log2_traces": bits}
@@ -91,13 +95,18 @@ class Assessment:
             | {method: each.log2_traces for method, each in case.bounds.items()}
             for case in self.cases
         ]
-        return self.bound.to_json() | {
+        return self.bound.facts() | {
             "lowest": None if bits is None else lowest,
             **(none | estimates),
             "cases": cases,
             "model_rejected": bool(self.doubts),
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def plots(self) -> dict[str, "Plot"]:
-        return self.bound.plots()
+    def arrays(self) -> dict[str, Any]:
+        return {}
+
+    def plot(self) -> Plot:
+        return self.bound.plot()
+
+    def plots(self, name: str) -> dict[str, Plot]:
+        return self.bound.plots(name)

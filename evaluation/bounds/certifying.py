@@ -24,7 +24,7 @@ def certify_tested(
     variable, families = settings.parsed().of(traces), list(dict.fromkeys(settings.families))
     usable = _under(variable.usable(traces), strongest, tested.excluded)
     tests = [
-        Certification(variable, usable, family, DEFAULT_FOLDS, tested.alpha) for family in families
+        Certification(variable, usable, family, settings.folds, tested.alpha) for family in families
     ]
     return dict(zip(families, run(usable, tests), strict=True))
 

@@ -18,15 +18,15 @@ def profile_findings(
     """The PI is estimated if `pi` asks for it, or if the Gaussian model is rejected."""
     variable = variable.of(traces)
     measured, regression = profile(traces, variable, alpha)
-    found = Findings(snr=measured, regression=regression, profile_traces=traces)
+    found = Findings(profile_traces=traces).with_results(snr=measured, regression=regression)
     if not measured.significant:
         return found
     certified = certify_profile(variable, traces, measured.sample, alpha)
-    found = replace(found, profile_certification=certified)
+    found = found.with_results(profile_certification=certified)
     if rejected := certified.rejected_moments:
         found = replace(found, notices=(notices.model_rejected(rejected, in_profile=True),))
     if (pi or rejected) and len(traces) >= LEAST_TRACES:
         family = "histogram" if rejected else "gaussian"
         perceived = information(traces, variable.label, variable.model, family=family)
-        found = replace(found, information=perceived)
+        found = found.with_results(information=perceived)
     return found

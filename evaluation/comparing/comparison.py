@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from ...analysis.figures import as_png
 from ...errors import Notice
 from ...traces.staging import staged_folder
 from ..building import BuildResult
@@ -97,7 +98,7 @@ class Comparison:
                 writer = csv.DictWriter(file, [field.name for field in fields(Row)])
                 writer.writeheader()
                 writer.writerows(map(asdict, self.rows))
-            (stage / _PNG).write_bytes(plot.png())
+            (stage / _PNG).write_bytes(as_png(plot))
             plot.savefig(stage / _PDF)
 
     def __str__(self) -> str:

@@ -80,12 +80,16 @@ def validated(
 
 def _parsed(text: str, source: str | Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "Write a Windows path in 'single quotes'." if "\\" in text else "Mend that line."
         if Path(source).suffix.lower() not in ("", ".toml"):
             hint = "If it holds traces, give it to `leakgauge ttest`, or as input.traces."
         raise InputError(f"{source} is not valid TOML: {error}. {hint}") from error
+    # In a comment it does no harm, but a path or a name would be another one.
+    if "\ufffd" in str(table):
+        raise InputError(f"{source} has a value with letters that are not UTF-8. Save it as UTF-8.")
+    return table
 
 
 def _explain(

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...analysis import TTestResult
-from ...analysis.detection.pairs.result import BivariateResult
 from ...analysis.detection.verdicts import LEAST_TRACES
 from ...analysis.results import json_number
 from ...emulation.listing import Listing
@@ -48,7 +47,6 @@ class Emulation(Findings):
     recording: Recording
     by_input: Mapping[str, TTestResult]
     by_model: Mapping[str, TTestResult]
-    bivariate: BivariateResult | None
     branch: Branch | None
     count: int
     noise: float
@@ -116,20 +114,21 @@ class Emulation(Findings):
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        pairs = self.bivariate.warnings if self.bivariate else ()
-        # The t-test beside it has said already what leaks in one sample.
-        return tuple(
-            dict.fromkeys((*super().warnings, *notices.univariate_leak.removed_from(pairs)))
-        )
+        # The t-test beside the pairs has said already what leaks in one sample.
+        return notices.univariate_leak.removed_from(super().warnings)
+
+    @property
+    def _tests(self) -> list[Any]:
+        return [self.ttest] if self.ttest else []
 
     @property
     def sections(self) -> list[str]:
-        tests = ["sections/emulation.html"] + ["sections/bivariate.html"] * bool(self.bivariate)
         return [
-            "sections/warnings.html",
-            *tests,
-            "sections/assumptions.html",
-            "sections/repeat.html",
+            "warnings",
+            "emulation",
+            *["bivariate"] * bool(self.bivariate),
+            "assumptions",
+            "repeat",
         ]
 
     @property
@@ -201,13 +200,10 @@ class Emulation(Findings):
         return self.ttest and Panel(self.listing, self.ttest, self.culprits)
 
     def plots(self) -> dict[str, "Plot"]:
-        results = {"ttest": self.ttest, "bivariate": self.bivariate}
-        return {name: result.plot() for name, result in results.items() if result}
+        return {name: result.plot() for name, result in self.results.items()}
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        if self.bivariate:
-            self.bivariate.save(folder / "bivariate.h5")
         if panel := self.panel:
             with (folder / "listing.txt").open("w", encoding="utf-8") as file:
                 file.writelines(panel.lines())

@@ -13,7 +13,7 @@ import numpy as np
 from ...analysis import TTest, TTestResult
 from ...analysis.detection.pairs.result import BivariateResult
 from ...analysis.detection.pairs.statistic import Bivariate
-from ...analysis.detection.ttest.rules import checked_orders
+from ...analysis.detection.ttest.rules import parse_orders
 from ...analysis.results import NoSignalError, frozen
 from ...analysis.runner import run
 from ...analysis.statistic import Statistic
@@ -52,7 +52,7 @@ def emulate(
     seed: int = 0,
     masks: bool | str = True,
     fixed: Sequence[str] = (),
-    orders: Iterable[int] | None = None,
+    orders: str | Iterable[int] | None = None,
     alpha: float = 1e-5,
     statistic: str = "standard",
     bivariate: bool = False,
@@ -76,12 +76,12 @@ def emulate(
     Without `together`, only single instructions are tested, which may not cover the claim.
     """
     models = None if leakage is None else parse_models(leakage)
-    asked = None if orders is None else checked_orders(orders)
+    asked = None if orders is None else parse_orders(orders)
     if masks not in MASKS:
         raise InputError(f"--masks cannot be {masks!r}. Write on or off.")
     masks = MASKS[masks]
     # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
-    asked = asked and checked_orders(asked + (2,) * bivariate)
+    asked = asked and parse_orders(asked + (2,) * bivariate)
     _require_settings(count, noise, seed)
     require_alpha(alpha)
     subject = open_subject(
@@ -163,8 +163,11 @@ def emulate(
 
     worst_set = next(each for trial, each in sets.items() if trial.fixed == worst)
     return Emulation(
-        ttest=_strongest(singles.values(), alpha) if singles else None,
-        bivariate=_strongest(pairs.values(), alpha) if pairs else None,
+        {
+            name: _strongest(each.values(), alpha)
+            for name, each in (("ttest", singles), ("bivariate", pairs))
+            if each
+        },
         traces=Selection(worst_set, samples=window) if results else None,
         notices=tuple(warnings),
         subject=subject,

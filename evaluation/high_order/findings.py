@@ -156,7 +156,7 @@ class HighOrder(Findings):
     @property
     def sections(self) -> list[str]:
         steps = ("high_order_probing", "high_order_detection", "high_order_noise")
-        return [f"sections/{name}.html" for name in ("warnings", *steps, "assumptions", "repeat")]
+        return ["warnings", *steps, "assumptions", "repeat"]
 
     @property
     def assumptions(self) -> list[str]:
@@ -223,4 +223,4 @@ class HighOrder(Findings):
         results = {"ttest": self.ttest, "ttest-kept": contrast, "regression": self.regression}
         plots = {name: result.plot() for name, result in results.items() if result}
         plots |= {"measurements": self.limit.plot()} if self.limit else {}
-        return plots | (self.bound.plots() if self.bound else {})
+        return plots | (self.bound.plots("bound") if self.bound else {})

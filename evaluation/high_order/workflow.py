@@ -26,8 +26,7 @@ def evaluate_high_order(
     profiled, counts = known_shares(firmware, config), operation_counts(firmware)
     regression = regress(profiled, WORD, alpha=config.alpha)
     findings = HighOrder(
-        ttest=worst(detections).ttest,
-        regression=regression,
+        {"ttest": worst(detections).ttest, "regression": regression},
         profile_traces=profiled,
         folder=folder,
         settings=config,
@@ -39,7 +38,7 @@ def evaluate_high_order(
         cases = bounds(regression.bit_snr, (SHARES - 1, findings.security_order), counts)
         own = [each.bound for each in cases if each.counts == "code"]
         least = limit(profiled, findings.security_order, counts["code"])
-        findings = replace(findings, cases=cases, bound=own[-1], limit=least)
+        findings = replace(findings, cases=cases, limit=least).with_results(bound=own[-1])
     stated = record.model_dump(exclude_defaults=True) if record else {}
     sections = {"high_order": config.model_dump()} | ({"record": stated} if stated else {})
     repeat = tomli_w.dumps(sections)

@@ -40,18 +40,22 @@ class Record:
     def of(
         cls,
         sets: Mapping[str, TraceSet],
-        excluded: Iterable[range] = (),
+        excluded: Mapping[str, Iterable[range]],
         *,
         device: str | None = None,
         operator: str | None = None,
         hashes: bool = True,
     ) -> Self:
-        """`sets` are named by their role. `excluded` are the samples that the test skipped."""
+        """`sets` are named by their role. `excluded` are the samples that each test skipped."""
         paths = dict.fromkeys(path for traces in sets.values() for path in traces.origin.files)
         exclusions = [
             f"{role} set: {each}" for role, traces in sets.items() for each in left_out(traces)
         ]
-        exclusions += [f"samples {each.start}:{each.stop}, in the t-test" for each in excluded]
+        exclusions += [
+            f"samples {each.start}:{each.stop}, in {'the t-test' if test == 'ttest' else test}"
+            for test, spans in excluded.items()
+            for each in spans
+        ]
         return cls(
             version("leakgauge"),
             platform.python_version(),

@@ -14,22 +14,21 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from ...analysis.figures import as_png
 from ...traces import TraceSet
 from ...traces.staging import require_free, staged_folder
 from ...traces.views.exclusions import copies
-from ..findings import Findings
+from ..findings import RESULTS, Findings
 from .record import Record
 
 # All that a report can hold: one that replaces it leaves none of these behind.
 FIGURES = (
-    *("alignment", "means", "ttest", "bivariate", "snr", "regression", "certification", "pearson"),
-    *("convergence", "information", "measurements", "exact-information", "exact-measurements"),
-    *("ttest-kept", "ttest-curve", "chi2", "cpa", "cpa-ranks", "cpa-experiments"),
+    *(*RESULTS, "alignment", "means", "convergence", "measurements", "exact-information"),
+    *("exact-measurements", "ttest-kept", "ttest-curve", "cpa-ranks", "cpa-experiments"),
 )
 FILES = (
-    *("report.html", "results.json", "repeat.toml", "listing.txt", "ttest.h5", "bivariate.h5"),
-    *("snr.h5", "regression.h5", "certification.h5", "pearson.h5", "information.h5"),
-    *("profile_certification.h5", "record.json", "inputs.sha256", "chi2.h5", "cpa.h5"),
+    *("report.html", "results.json", "repeat.toml", "listing.txt", "record.json", "inputs.sha256"),
+    *(f"{name}.h5" for name in RESULTS if name != "bound"),
     *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")),
 )
 
@@ -52,13 +51,13 @@ def write_report(
     overwrite: bool = False,
 ) -> None:
     """`config` (TOML) or `command` (its words) says how to repeat the run."""
-    excluded = findings.ttest.excluded if findings.ttest else ()
+    excluded = {name: getattr(each, "excluded", ()) for name, each in findings.results.items()}
     recorded = Record.of(_sets(findings), excluded, device=device, operator=operator, hashes=hashes)
     with staged_folder(folder, overwrite=overwrite) as stage:
         (stage / "figures").mkdir()
         images = {}
         for name, plot in findings.plots().items():
-            png = plot.png()
+            png = as_png(plot)
             (stage / "figures" / f"{name}.png").write_bytes(png)
             plot.set_layout_engine("none")  # The PDF keeps that layout, and saves working it out.
             plot.savefig(stage / "figures" / f"{name}.pdf")
@@ -97,14 +96,18 @@ def _page(
     config: str | None,
     command: Sequence[str],
 ) -> str:
-    """Each template sees `findings`, each field of it by name, and `figure(name, text)`."""
+    """Each template sees `findings`, its fields and results by name, and `figure(name, text)`."""
 
     def figure(name: str, text: str) -> Markup:
         return Markup('<img src="data:image/png;base64,{}" alt="{}">').format(images[name], text)
 
     files = resources.files("leakgauge.evaluation.report")
+
+    def template(name: str) -> str | None:
+        return (files / name).read_text(encoding="utf-8") if (files / name).is_file() else None
+
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (files / name).read_text(encoding="utf-8")),
+        loader=jinja2.FunctionLoader(template),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -113,7 +116,8 @@ def _page(
     )
     environment.filters |= {"count": "{:,}".format, "powers": _raise_powers}
     return environment.get_template("report.html").render(
-        vars(findings),
+        vars(findings) | {name: getattr(findings, name) for name in (*RESULTS, "assessment")},
+        figures=list(images),
         findings=findings,
         figure=figure,
         sets={role: _facts(traces) for role, traces in _sets(findings).items()},

@@ -11,6 +11,7 @@ from scipy import special, stats
 from leakgauge.analysis.certification import certify
 from leakgauge.analysis.certification.cross_validation import Certification
 from leakgauge.analysis.certification.normality import kurtosis_test
+from leakgauge.analysis.figures import as_png
 from leakgauge.analysis.information.variables import Variable
 from leakgauge.analysis.results import Subject
 from leakgauge.analysis.runner import run
@@ -203,7 +204,7 @@ def test_too_few_traces_or_classes_in_one_fold_are_no_pass(rng):
     few = certify(labelled(rng.normal(size=1_000), rng.integers(0, 256, 1_000)), "v")
     assert (few.verdict, few.moments[0].p) == ("inconclusive", None)
     assert json.dumps(few.to_json(), allow_nan=False)
-    assert few.plot().png()
+    assert as_png(few.plot())
     in_order = labelled(rng.normal(size=1_000), np.arange(1_000) // 500)
     result = certify(in_order, "v", "bit:0", folds=2)
     assert (result.verdict, codes(result)) == ("inconclusive", ["class_in_one_fold"])

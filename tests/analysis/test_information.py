@@ -5,6 +5,7 @@ from scalib.metrics import SNR
 from scipy import stats
 
 from leakgauge.analysis import TTest, bound, snr
+from leakgauge.analysis.figures import as_png
 from leakgauge.analysis.information.snr import Snr
 from leakgauge.analysis.information.variables import Variable
 from leakgauge.analysis.models.templates import Templates
@@ -62,7 +63,7 @@ def test_a_noise_free_bit_tells_one_bit_and_needs_one_measurement():
     assert (measured.to_json()["snr"], measured.hi) == (1e308, pytest.approx(1))
     result = bound(measured, shares=8)
     assert max(result.log2_traces.values()) == pytest.approx(0, abs=1e-6)
-    assert len(measured.plot().png()) > 0 < len(result.plot().png())
+    assert len(as_png(measured.plot())) > 0 < len(as_png(result.plot()))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from leakgauge.analysis.figures import as_png
 from leakgauge.analysis.information.variables import Variable
 from leakgauge.analysis.regression.statistic import Regression, regress
 from leakgauge.analysis.runner import run
@@ -124,7 +125,7 @@ def test_constant_and_collinear_bits_are_left_out_and_named(rng):
     assert result.noise_variance == pytest.approx(noise[4])
     assert (result.n_bits, result.coefficients[8], result.standard_errors[8]) == (10, 0, np.inf)
     assert "10 bits" in str(result)
-    assert result.plot().png()
+    assert as_png(result.plot())
 
 
 def test_noise_free_and_constant_samples_give_no_nan(rng):
@@ -134,7 +135,7 @@ def test_noise_free_and_constant_samples_give_no_nan(rng):
     assert (result.snr, result.sample, result.noise_variance) == (np.inf, 1, 0)
     np.testing.assert_allclose(result.coefficients, 1 / 3)
     assert json.loads(json.dumps(result.to_json(), allow_nan=False))["snr"] == 1e308
-    assert result.plot().png()
+    assert as_png(result.plot())
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,14 @@ from inspect import signature
 
 import pytest
 
-from leakgauge.cli.flags import TraceFlags
 from leakgauge.evaluation.configuring.config import FilesConfig
+from leakgauge.evaluation.inputs import SummedReadSettings
 from leakgauge.traces import open_traces
 
 
 def test_flags_and_config_keys_offer_every_option_of_open_traces():
     options = set(signature(open_traces).parameters) - {"source", "groups"}
-    renamed = {"field": "fields", "column": "columns", "trace_range": "traces"}
-    assert {renamed.get(each.name, each.name) for each in fields(TraceFlags)} == options
+    assert {each.name for each in fields(SummedReadSettings)} ^ options == {"range", "traces"}
     assert set(FilesConfig.model_fields) - {"range"} == options
 
 

@@ -1,4 +1,5 @@
 import re
+import runpy
 from importlib import import_module
 
 import typer
@@ -37,7 +38,8 @@ def test_the_readme_leads_to_every_page_and_notebook(root):
 def public_packages(root):
     for path in root.glob("[a-z]*/**/*.py"):
         parts = path.relative_to(root).with_suffix("").parts
-        if parts[0] not in ("tests", "build") and "\n__all__" in path.read_text(encoding="utf-8"):
+        is_public = re.search(r"\b__all__ = ", path.read_text(encoding="utf-8"))
+        if parts[0] not in ("tests", "build") and is_public:
             yield import_module(".".join(["leakgauge", *parts]).removesuffix(".__init__"))
 
 
@@ -71,3 +73,8 @@ def test_the_manual_imports_nothing_but_public_names(root):
             package, _, name = dotted.rpartition(".")
             is_file = name == "service"
             assert is_file or dotted in public or name in public.get(package, ()), page.name
+
+
+def test_the_reference_is_that_of_the_declarations(root):
+    generated = runpy.run_path(root / "docs" / "generate_reference.py")
+    assert generated["PAGE"].read_text(encoding="utf-8") == generated["text"](), "make reference"

@@ -1,45 +1,37 @@
 """The chi-squared test at each sample, in one pass."""
 
-import copy
 import math
-from collections.abc import Iterable
-from typing import Any, Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from ....errors import InputError, notices
-from ....traces import Batch, TraceSet
-from ....traces.inputs.columns import ColumnSource
-from ....traces.inputs.groups import group_labels
-from ....traces.inputs.opening import TraceSource
-from ...histograms import ClassHistograms
+from ....errors import notices
+from ....traces import TraceSet
+from ...declaration import analysis
 from ...results import Subject, frozen, require_signal
-from ...statistic import Curves, State, Statistic, restored, state_of
-from ...thresholds import DEFAULT_ALPHA, require_alpha, sidak_level
+from ...statistic import Curves
+from ...thresholds import DEFAULT_ALPHA, Alpha, sidak_level
 from ..checked_run import run_single
-from ..columns import Columns, Exclusion, parse_exclusions
-from ..two_groups import open_grouped, require_groups
+from ..columns import Columns, Exclude, parse_exclusions
+from ..two_groups import N_BINS, HistogramTest, TwoGroupSettings
 from .result import Chi2Result, Histograms
 from .tables import compare
 
-# Every code of an 8-bit scope has a bin of its own.
-N_BINS = 256
 SAMPLES_AT_A_TIME = 2_048
 
 
-def chi2(
-    traces: TraceSource,
-    groups: ColumnSource | None = None,
-    *,
-    against: TraceSource | None = None,
-    alpha: float = DEFAULT_ALPHA,
-    exclude: Exclusion | Iterable[Exclusion] = (),
-) -> Chi2Result:
+@dataclass(frozen=True, kw_only=True)
+class Chi2Settings(TwoGroupSettings):
+    alpha: Alpha = DEFAULT_ALPHA
+    exclude: Exclude = ()
+
+
+@analysis(Chi2Settings)
+def chi2(traces: TraceSet, settings: Chi2Settings) -> Chi2Result:
     """Test whether two groups of traces differ in their distribution at any sample.
 
     This is the test of Moradi, Richter, Schneider and Standaert. It needs no order, and names
     none. `groups`, `against` and `exclude` are as for `ttest`, and so is the handling of faults.
-    `alpha` is the chance of a false alarm, over all samples together.
 
     >>> rng = np.random.default_rng(1)
     >>> groups, shares = rng.integers(0, 2, 2_000), rng.integers(0, 2, (4, 2_000, 10))
@@ -48,67 +40,17 @@ def chi2(
     >>> result.leak, result.sample
     (True, 7)
     """
-    excluded = parse_exclusions(exclude)
-    test = ChiSquared(alpha=alpha, excluded=excluded)
-    return run_single(open_grouped(traces, groups, against), test, excluded)
+    excluded = parse_exclusions(settings.exclude)
+    return run_single(traces, ChiSquared(alpha=settings.alpha, excluded=excluded), excluded)
 
 
-class ChiSquared(Statistic[Chi2Result]):
+class ChiSquared(HistogramTest[Chi2Result]):
     """Pearson's test of independence, between a trace's group and its value at a sample."""
 
-    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
-        require_alpha(alpha)
-        self._alpha, self._excluded = alpha, excluded
-        self._histograms: ClassHistograms | None = None
-        self._kept: np.ndarray | bool = True
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
-
-    @property
-    def bytes_per_sample(self) -> int:
-        return ClassHistograms.bytes_per_sample(2, N_BINS)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"bins": N_BINS}
-
-    def check(self, traces: TraceSet) -> None:
-        require_groups(traces)
-        Columns(traces.axis, asked=self._excluded).require_fit(traces.name)
-
-    def prepare(self, window: TraceSet) -> None:
-        self._kept = Columns(window.axis, asked=self._excluded).kept
-
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._histograms = None
-        return fresh
-
-    def add(self, batch: Batch) -> None:
-        samples, labels = batch.samples, group_labels(batch.columns["group"])
-        self._histograms_for(samples.shape[1], samples.dtype.kind != "f").add(samples, labels)
-
-    def merge(self, other: "ChiSquared") -> None:
-        """Add all that another, on the same samples, has seen."""
-        if theirs := other._histograms:
-            self._histograms_for(theirs.counts.shape[1], theirs.whole).merge(theirs)
-
-    def _histograms_for(self, n_samples: int, whole: bool) -> ClassHistograms:
-        if self._histograms is None:
-            self._histograms = ClassHistograms.empty(2, n_samples, N_BINS, whole=whole)
-        return self._histograms
-
-    def state(self) -> State:
-        return state_of("histograms", self._histograms)
-
-    def restore(self, state: State) -> None:
-        self._histograms = restored(ClassHistograms, "histograms", state)
+    stored_name = "ChiSquared"
 
     def measure(self) -> Curves:
-        if (histograms := self._histograms) is None:
-            raise InputError("there is no result before any traces.")
+        histograms = self._seen()
         counts, (low, high) = histograms.counts, histograms.extremes
         binned = (high >= low + N_BINS) | (not histograms.whole)
         windows = (
@@ -146,9 +88,9 @@ class ChiSquared(Statistic[Chi2Result]):
             log10_p,
             pearson,
             degrees,
-            threshold,
-            self._alpha,
             peak,
+            threshold=threshold,
+            alpha=self._alpha,
             subject=subject.warned(columns.warnings),
             n_traces=(n0, n1),
             excluded=columns.excluded,

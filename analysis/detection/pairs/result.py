@@ -1,24 +1,23 @@
 """What the test over pairs of samples showed, and no more."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....errors.notices import follow_up, qualified, why_inconclusive
 from ....errors.wording import counted
-from ...results import json_number, save_arrays
+from ... import figures
+from ...figures import VERMILION, Plot
+from ...results import json_number
 from ..columns import Columns
 from ..verdicts import SingleTest
 
-if TYPE_CHECKING:
-    from ...figures import Plot
-
 PAIRS_LISTED = 20
 PAIRS_PRINTED = 5
+# Each cell then covers at least two pixels, so none is dropped when the map is drawn.
+MOST_CELLS = 200
 
 
 class Pair(NamedTuple):
@@ -33,9 +32,10 @@ class Pair(NamedTuple):
 class BivariateResult(SingleTest):
     """`t` is samples x samples and symmetric. Its diagonal is not tested, and holds 0."""
 
+    title = "t for each pair of samples"
+    test_name = "the test of pairs"
+
     t: np.ndarray = field(repr=False)
-    threshold: float
-    alpha: float
 
     @property
     def n_samples(self) -> int:
@@ -78,62 +78,96 @@ class BivariateResult(SingleTest):
         strongest = np.argsort(-np.abs(t), kind="stable")[:limit]
         return [Pair(at[rows[each]], at[columns[each]], float(t[each])) for each in strongest]
 
-    def headline(self) -> str:
-        """The verdict in a few words."""
-        return {
-            "leak": "Leakage found in a pair of samples",
-            "inconclusive": f"Inconclusive: {why_inconclusive(self.reason)}",
-            "not_detected": qualified("No leakage detected in any pair of samples", self.caveats),
-        }[self.verdict]
+    @property
+    def suspect_order(self) -> int | None:
+        return 2 if self._crosses(1) else None
 
-    def _answer(self) -> list[str]:
-        """The verdict, and the strongest pairs."""
-        tested = f"{counted(self.n_pairs, 'pair')} of samples"
-        if self.verdict == "inconclusive":
-            sizes = "groups of {:,} and {:,}".format(*self.n_traces)
-            return [f"Inconclusive on {tested}, in {sizes}: {why_inconclusive(self.reason)}."]
-        if not self.leak:
-            text = f"No leakage detected in {tested} in {sum(self.n_traces):,} traces"
-            return [
-                f"{qualified(text, self.caveats)}: max |t| = {self.max_abs_t:.2f}, threshold "
-                f"{self.threshold:.2f}. That is not proof of security.",
-                *follow_up(self.caveats),
-            ]
+    def _pair_in_words(self, i: int, j: int, t: float) -> str:
         axis = self.subject.axis
-        lines = [f"Leakage in {self.n_crossing:,} of {tested}, threshold {self.threshold:.2f}."]
-        for *samples, t in self.pairs(PAIRS_PRINTED):
-            places = (axis.describe(axis.positions().index(int(each))) for each in samples)
-            lines.append(f"|t| = {abs(t):.2f} at {' with '.join(places)}.")
-        return lines
+        places = (axis.describe(axis.positions().index(each)) for each in (i, j))
+        return f"|t| = {abs(t):.2f} at {' with '.join(places)}"
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge bivariate --json` prints."""
-        return {
-            "n_traces": list(self.n_traces),
-            "n_samples": self.n_samples,
+    def _peak_in_words(self) -> str:
+        return self._pair_in_words(*self.samples, self.max_abs_t)
+
+    def _beside_a_leak(self) -> list[str]:
+        others = [f"{self._pair_in_words(*each)}." for each in self.pairs(PAIRS_PRINTED)[1:]]
+        return [*others, f"That is {self.n_crossing:,} of {counted(self.n_pairs, 'pair')} in all."]
+
+    def explanation(self) -> str:
+        first, second = self.subject.group_names
+        return (
+            f"t compares the covariance of two samples in group 0 ({first}) with that in group 1 "
+            f"({second}). It shows two shares that leak at different times. Noise crosses the "
+            f"threshold, at any of the {self.n_pairs:,} pairs, with probability {self.alpha:g}."
+        )
+
+    def limits(self) -> str:
+        return (
+            "The test of pairs looks at two samples at a time. It cannot see a leak in one sample "
+            "alone, one that takes three or more, a pair outside the window, or a leak too small "
+            f"for {sum(self.n_traces):,} traces."
+        )
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {
             "n_pairs": self.n_pairs,
-            "alpha": self.alpha,
-            "threshold": json_number(self.threshold),
-            "verdict": self.verdict,
-            "leak": self.leak,
             "max_abs_t": json_number(self.max_abs_t),
             "samples": list(self.samples),
             "n_crossing": self.n_crossing,
             "pairs": [{"samples": [i, j], "t": json_number(t)} for i, j, t in self.pairs()],
-            "excluded": [[span.start, span.stop] for span in self.excluded],
-            "caveats": list(self.caveats),
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with the datasets `t` and `samples`."""
-        arrays = {"t": self.t, "samples": self.subject.axis.positions()}
-        names = "threshold", "alpha", "n_traces", "verdict"
-        facts = {name: getattr(self, name) for name in names} | {"caveats": ",".join(self.caveats)}
-        save_arrays(path, arrays, facts, overwrite=overwrite)
+    def arrays(self) -> dict[str, Any]:
+        return {"t": self.t, "samples": self.subject.axis.positions()}
 
-    def plot(self) -> "Plot":
+    def plot(self) -> Plot:
         """Return a matplotlib heat map of |t|, with the strongest pair ringed."""
-        from .plots import plot_pairs  # matplotlib takes a while to import.
-
         return plot_pairs(self)
+
+
+def plot_pairs(result: BivariateResult) -> Plot:
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap, Normalize
+    from matplotlib.ticker import MaxNLocator
+
+    plot, (panel,) = figures.new_plot(row_inches=6.4)
+    axis, threshold = result.subject.axis, result.threshold
+    cells, width = peak_cells(result.t)
+    # Pale blues lie under the threshold, and all that crosses it has one strong colour.
+    colours = ListedColormap(colormaps["Blues"](np.linspace(0, 0.6, 128)))
+    low = axis.start - 0.5
+    high, last = low + len(cells) * width * axis.step, low + result.n_samples * axis.step
+    image = panel.imshow(
+        cells,
+        cmap=colours.with_extremes(over=VERMILION),
+        norm=Normalize(0, threshold),
+        origin="lower",
+        extent=(low, high, low, high),
+        interpolation="nearest",
+    )
+    pooled = f", the largest of each {width} x {width} pairs" if width > 1 else ""
+    bar = plot.colorbar(image, ax=panel, extend="max", shrink=0.8, label=f"|t|{pooled}")
+    ticks = [tick for tick in MaxNLocator(6).tick_values(0, threshold) if tick < 0.93 * threshold]
+    names = [*(f"{tick:g}" for tick in ticks), f"threshold {threshold:.2f}"]
+    bar.set_ticks([*ticks, threshold], labels=names)
+
+    i, j = result.samples
+    centre = (axis.step - 1) / 2
+    peak = f"max |t| = {result.max_abs_t:.2f} at samples {i} and {j}"
+    ring = {"markersize": 13, "fillstyle": "none", "color": "black", "clip_on": False}
+    panel.plot(j + centre, i + centre, "o", **ring)
+    panel.set_title(f"{result.headline()}\nringed: {peak}", loc="left", fontsize=10)
+    label = figures.sample_label(axis, result.subject.scale)
+    panel.set(xlabel=label, ylabel=label, xlim=(low, last), ylim=(low, last))
+    panel.locator_params(integer=True)
+    panel.grid(False)
+    return plot
+
+
+def peak_cells(t: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the largest |t| in each square of pairs, and the side of a square."""
+    width = -(-len(t) // MOST_CELLS)
+    edges = np.arange(0, len(t), width)
+    rows = np.array([np.abs(t[top : top + width]).max(axis=0) for top in edges])
+    return np.maximum.reduceat(rows, edges, axis=1), width

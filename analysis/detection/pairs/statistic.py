@@ -1,24 +1,23 @@
 """The second-order t-test over all pairs of samples, in one pass."""
 
 import math
-from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from ....errors import InputError, notices
 from ....traces import Batch, TraceSet
-from ....traces.inputs.columns import ColumnSource
 from ....traces.inputs.groups import group_labels
-from ....traces.inputs.opening import TraceSource
+from ...declaration import analysis
 from ...products import CrossProducts
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
-from ...thresholds import DEFAULT_ALPHA, require_alpha, t_threshold
+from ...thresholds import DEFAULT_ALPHA, Alpha, t_threshold
 from ..checked_run import run_single
-from ..columns import Columns, Exclusion, parse_exclusions
+from ..columns import Columns, Exclude, parse_exclusions
 from ..ttest.statistic import TTest
-from ..two_groups import open_grouped
+from ..two_groups import TwoGroupSettings
 from .result import BivariateResult
 
 # Three sums for each group, t, and the temporary arrays of a matrix product.
@@ -27,19 +26,19 @@ BYTES_PER_CELL = 8 * (2 * 3 + 3)
 COPY_TOLERANCE = 1e-11
 
 
-def bivariate(
-    traces: TraceSource,
-    groups: ColumnSource | None = None,
-    *,
-    against: TraceSource | None = None,
-    alpha: float = DEFAULT_ALPHA,
-    exclude: Exclusion | Iterable[Exclusion] = (),
-) -> BivariateResult:
+@dataclass(frozen=True, kw_only=True)
+class BivariateSettings(TwoGroupSettings):
+    alpha: Alpha = DEFAULT_ALPHA
+    exclude: Exclude = ()
+
+
+@analysis(BivariateSettings)
+def bivariate(traces: TraceSet, settings: BivariateSettings) -> BivariateResult:
     """Test whether two groups of traces differ in the covariance of any two samples.
 
     That finds two shares which leak at different times. `groups`, `against` and `exclude` are as
-    for `ttest`, and so is the handling of faults. `alpha` is the chance of a false alarm, over all
-    pairs together. What leaks in one sample alone is for `ttest`, and three shares escape both.
+    for `ttest`, and so is the handling of faults. What leaks in one sample alone is for `ttest`,
+    and three shares escape both.
 
     >>> rng = np.random.default_rng(1)
     >>> groups, mask, secret = rng.integers(0, 2, (3, 5_000))
@@ -50,9 +49,8 @@ def bivariate(
     >>> result.leak, result.samples, result.t.shape
     (True, (3, 7), (10, 10))
     """
-    excluded = parse_exclusions(exclude)
-    test = Bivariate(alpha=alpha, excluded=excluded)
-    return run_single(open_grouped(traces, groups, against), test, excluded)
+    excluded = parse_exclusions(settings.exclude)
+    return run_single(traces, Bivariate(alpha=settings.alpha, excluded=excluded), excluded)
 
 
 class Bivariate(Statistic[BivariateResult]):
@@ -61,8 +59,9 @@ class Bivariate(Statistic[BivariateResult]):
     Each group is centred on its own means, and its moments are over n.
     """
 
+    stored_name = "Bivariate"
+
     def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
-        require_alpha(alpha)
         self._alpha, self._excluded = alpha, excluded
         self._groups: list[CrossProducts] = []
         # It knows which samples take two values only, and which leak by themselves.
@@ -144,7 +143,12 @@ class Bivariate(Statistic[BivariateResult]):
             subject = subject.warned([notices.univariate_leak(place)])
         threshold = t_threshold(self._alpha, math.comb(int(kept.sum()), 2), degrees=degrees)
         return BivariateResult(
-            t, threshold, self._alpha, subject=subject, n_traces=(n0, n1), excluded=columns.excluded
+            t,
+            threshold=threshold,
+            alpha=self._alpha,
+            subject=subject,
+            n_traces=(n0, n1),
+            excluded=columns.excluded,
         )
 
 

@@ -64,6 +64,7 @@ class Family(Statistic[FamilyScores]):
     Its state is sums about fixed centres, so parts merge by addition.
     """
 
+    stored_name = "Family"
     catches_up = True
 
     def __init__(

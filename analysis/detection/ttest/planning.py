@@ -18,8 +18,8 @@ from .rules import (
     MOST_TRACES,
     Rules,
     Tests,
-    checked_orders,
     chosen_tests,
+    parse_orders,
     require_effect,
 )
 from .wording import as_difference, as_percent
@@ -84,7 +84,7 @@ def plan(
     *,
     effect: float | None = None,
     n_traces: int | None = None,
-    orders: Iterable[int] = (1, 2, 3, 4),
+    orders: str | Iterable[int] = (1, 2, 3, 4),
     alpha: float = DEFAULT_ALPHA,
     power: float = DEFAULT_POWER,
     threshold: float | None = None,
@@ -100,7 +100,7 @@ def plan(
     >>> plan(25_000, effect=0.01).n_traces, round(plan(25_000, n_traces=2_000_000).effect, 4)
     (2531230, 0.0112)
     """
-    tests, tested = chosen_tests(tests, threshold), checked_orders(orders)
+    tests, tested = chosen_tests(tests, threshold), parse_orders(orders)
     rules = Rules(alpha, threshold=threshold, power=power, tests=tests, two_sets=two_sets)
     if not 1 <= n_samples <= MOST_SAMPLES:
         raise InputError(f"a test cannot have {n_samples:,} samples. Give the length of a trace.")

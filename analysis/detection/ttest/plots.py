@@ -1,11 +1,9 @@
 """Pictures of a t-test."""
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, NullFormatter
 
 from ... import figures
-from ...figures import BLUE, COLOURS, GREY, ORANGE, VERMILION, Plot
+from ...figures import BLUE, COLOURS, GREY, ORANGE, VERMILION, Axes, Plot
 from .verdict import OrderResult, TTestVerdict
 from .wording import how_found
 
@@ -49,6 +47,8 @@ def plot_t(result: TTestVerdict) -> Plot:
 
 
 def plot_curve(result: TTestVerdict) -> Plot:
+    from matplotlib.ticker import EngFormatter
+
     plot, (panel,) = figures.new_plot()
     curve = result.curve
     values = np.append(curve.max_abs_t, curve.thresholds)
@@ -68,7 +68,7 @@ def plot_curve(result: TTestVerdict) -> Plot:
     # Within two decades there may be no round number to name.
     wide = curve.n_traces[-1] > 20 * curve.n_traces[0]
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    panel.xaxis.set_minor_formatter(NullFormatter() if wide else EngFormatter(sep=""))
+    panel.xaxis.set_minor_formatter("" if wide else EngFormatter(sep=""))
     figures.legend_above(panel, 3)
     return plot
 

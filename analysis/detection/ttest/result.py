@@ -2,22 +2,20 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ....errors import Notice
-from ...results import frozen, save_arrays
+from ...figures import Plot
+from ...results import frozen
 from . import wording
 from .family import FamilyScores
+from .plots import plot_curve, plot_means, plot_t
 from .scores import Scores, furthest
 from .verdict import Evidence, TTestVerdict
-
-if TYPE_CHECKING:
-    from ...figures import Plot
 
 ROWS_AN_ORDER = 5
 
@@ -29,6 +27,8 @@ class TTestResult(TTestVerdict):
     `t` is the literature's, orders x samples, and `orders` has each order's outcome. `coverage`
     says what a pass looked at. With `instructions`, the text names the code behind a leak.
     """
+
+    title = "The leakage verdict"
 
     instructions: wording.Instructions | None = field(default=None, repr=False)
 
@@ -43,9 +43,6 @@ class TTestResult(TTestVerdict):
         """The answer in a few lines: the leak, or else what the pass covers."""
         return list(wording.sentences(self, self.instructions))
 
-    def __str__(self) -> str:
-        return "\n".join(self.sentences())
-
     def evidence_rows(self) -> list[tuple[Evidence, str, str]]:
         """The few strongest crossings of each order, with their places and tests in words."""
         found = sorted(self.evidence, key=lambda each: each.order)
@@ -58,6 +55,13 @@ class TTestResult(TTestVerdict):
     def scope(self) -> str:
         """What the tests looked at."""
         return wording.coverage(self)
+
+    def limits(self) -> str:
+        return (
+            f"{self.scope()} What lies outside that can escape, as can three shares at three "
+            f"times, an order that was not tested, and a leak too small for {sum(self.n_traces):,} "
+            "traces."
+        )
 
     def judged_by(self, family: FamilyScores) -> Self:
         """Return the verdict of a whole family of tests, in place of that of single samples."""
@@ -76,12 +80,20 @@ class TTestResult(TTestVerdict):
             scores=tuple(map(_joined, self.scores, other.scores)),
         )
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge ttest --json` prints."""
+    def facts(self) -> dict[str, Any]:
         return {
             "n_traces": list(self.n_traces),
             "n_samples": self.n_samples,
-            **self._facts(),
+            "n_tested": self.n_tested,
+            "statistic": self.rules.statistic,
+            "alpha": self.alpha,
+            "false_alarm_rate": self.false_alarm_rate,
+            "two_sets": self.two_sets,
+            "power": self.rules.power,
+            "min_effect": self.rules.min_effect,
+            "traces_needed": self.traces_needed,
+            "verdict": self.verdict,
+            "leak_order": self.leak_order,
             "tests": list(self.rules.tests),
             "evidence": [each.to_json() for each in self.evidence],
             "coverage": [each._asdict() | {"widths": list(each.widths)} for each in self.coverage],
@@ -90,11 +102,10 @@ class TTestResult(TTestVerdict):
             "caveats": list(self.caveats),
             "orders": [outcome.to_json() for outcome in self.orders],
             "curve": self.curve.to_json(),
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write HDF5 with the dataset `t`, and the others that docs/verdicts.md lists."""
+    def arrays(self) -> dict[str, Any]:
+        """Return the dataset `t`, and the others that docs/verdicts.md lists."""
         axes = [axis for axis, _ in self.columns.parts]
         arrays = {
             "t": self.t,
@@ -111,37 +122,25 @@ class TTestResult(TTestVerdict):
             arrays[f"curve/{name}"] = getattr(self.curve, name)
         if self.t_halves is not None:
             arrays["t_halves"] = self.t_halves
-        facts = {name: value for name, value in self._facts().items() if value is not None}
-        facts |= {"threshold": self.threshold, "n_traces": self.n_traces}
-        facts |= {"caveats": ",".join(self.caveats), "tests": ",".join(self.rules.tests)}
-        facts["evidence"] = json.dumps([each.to_json() for each in self.evidence])
-        save_arrays(path, arrays, facts, overwrite=overwrite)
+        return arrays
 
-    def plot(self) -> "Plot":
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {
+            "threshold": self.threshold,
+            "tests": ",".join(self.rules.tests),
+            "evidence": json.dumps([each.to_json() for each in self.evidence]),
+        }
+
+    def plots(self, name: str) -> dict[str, Plot]:
+        return {"means": plot_means(self), f"{name}-curve": self.plot_curve(), name: self.plot()}
+
+    def plot(self) -> Plot:
         """Return a matplotlib figure of t at each order, with the threshold."""
-        from .plots import plot_t  # matplotlib takes a while to import.
-
         return plot_t(self)
 
-    def plot_curve(self) -> "Plot":
+    def plot_curve(self) -> Plot:
         """Return a matplotlib figure of each order's largest |t| against the number of traces."""
-        from .plots import plot_curve
-
         return plot_curve(self)
-
-    def _facts(self) -> dict[str, Any]:
-        return {
-            "n_tested": self.n_tested,
-            "statistic": self.rules.statistic,
-            "alpha": self.alpha,
-            "false_alarm_rate": self.false_alarm_rate,
-            "two_sets": self.two_sets,
-            "power": self.rules.power,
-            "min_effect": self.rules.min_effect,
-            "traces_needed": self.traces_needed,
-            "verdict": self.verdict,
-            "leak_order": self.leak_order,
-        }
 
     def _excluded_pairs(self) -> list[list[int]]:
         return [[span.start, span.stop] for span in self.excluded]

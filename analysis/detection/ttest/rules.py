@@ -5,12 +5,16 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from scipy import special
 
 from ....errors import InputError
-from ...thresholds import DEFAULT_ALPHA, false_alarm_rate, require_alpha, t_threshold
+from ....errors.wording import listed
+from ....runtime.settings import Option, Settings
+from ...thresholds import DEFAULT_ALPHA, Alpha, false_alarm_rate, require_alpha, t_threshold
+from ..columns import Exclude, Widths, parse_widths
+from ..two_groups import TwoGroupSettings
 from ..verdicts import LEAST_TRACES
 
 TESTS = ("samples", "sums", "trimmed", "pairs")
@@ -21,7 +25,6 @@ MOST_TRACES = 10**18
 FIRST_CALIBRATED = 3
 
 Kind = Literal["standard", "calibrated"]
-Tests = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,9 @@ def require_effect(effect: float) -> None:
         )
 
 
-def chosen_tests(tests: Tests, threshold: float | None = None) -> tuple[str, ...]:
+def chosen_tests(
+    tests: str | Iterable[str] | None, threshold: float | None = None
+) -> tuple[str, ...]:
     """Read tests as users write them. None is all, or what a fixed threshold can judge.
 
     >>> chosen_tests("pairs, samples"), chosen_tests(None, threshold=4.5)
@@ -115,27 +120,102 @@ def chosen_tests(tests: Tests, threshold: float | None = None) -> tuple[str, ...
     return tuple(test for test in TESTS if test in names)
 
 
-def checked_orders(orders: Iterable[int]) -> tuple[int, ...]:
-    # A lone 2 could mean order 2, or all orders up to it.
-    if isinstance(orders, str) or not isinstance(orders, Iterable):
-        raise InputError(f"the orders cannot be {orders!r}. Give a list of numbers, like [1, 2].")
-    orders = tuple(sorted(set(orders)))
-    if not orders or any(order not in range(1, HIGHEST_ORDER + 1) for order in orders):
-        raise InputError(f"the orders must lie between 1 and {HIGHEST_ORDER}. Give some like 1-4.")
-    return tuple(map(int, orders))
-
-
-def parse_orders(text: str) -> tuple[int, ...]:
+def parse_orders(orders: str | Iterable[int]) -> tuple[int, ...]:
     """Read orders as users write them.
 
-    >>> parse_orders("1-3"), parse_orders("4, 2")
-    ((1, 2, 3), (2, 4))
+    >>> parse_orders("1-3"), parse_orders("4, 2"), parse_orders([2, 1])
+    ((1, 2, 3), (2, 4), (1, 2))
     """
-    orders: list[int] = []
-    for piece in text.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?", piece)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
-        if not span:
-            raise InputError(f"'{text}' is not a list of orders. Write it like 1-4, 2 or 1,3.")
-        orders += span
-    return checked_orders(orders)
+    if isinstance(orders, str):
+        orders = [order for piece in orders.split(",") for order in _span(piece, orders)]
+    elif not isinstance(orders, Iterable):  # A lone 2 could mean order 2, or all orders up to it.
+        raise InputError(f"the orders cannot be {orders!r}. Give a list of numbers, like [1, 2].")
+    chosen = sorted(set(orders))
+    if not chosen or any(order not in range(1, HIGHEST_ORDER + 1) for order in chosen):
+        raise InputError(f"the orders must lie between 1 and {HIGHEST_ORDER}. Give some like 1-4.")
+    return tuple(map(int, chosen))
+
+
+def _span(piece: str, text: str) -> range:
+    match = re.fullmatch(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?", piece)
+    if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        raise InputError(f"'{text}' is not a list of orders. Write it like 1-4, 2 or 1,3.")
+    return span
+
+
+def _rule(name: str) -> Callable[[Any], object]:
+    return lambda value: Rules(**{name: value})
+
+
+Tests = Annotated[
+    str | Iterable[str] | None,
+    Option(f"Some of {listed(TESTS)}. By default all.", "LIST", chosen_tests, written=str | None),
+]
+Orders = Annotated[
+    str | Iterable[int] | None,
+    Option("The orders to test, from 1 to 6.", "A-B", parse_orders, written=str, default="1-4"),
+]
+WhichT = Annotated[
+    str,
+    Option(
+        "Which t to show, and to hold to a fixed threshold: standard or calibrated.",
+        "NAME",
+        _rule("statistic"),
+    ),
+]
+Threshold = Annotated[
+    float | None,
+    Option(
+        "A standard's fixed rule, such as 4.5: t at single samples decides.",
+        "T",
+        _rule("threshold"),
+    ),
+]
+TwoSets = Annotated[bool, Option("A leak must show in two disjoint halves of the traces.")]
+Power = Annotated[float, Option("The chance with which an effect must show.", "P", _rule("power"))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleTestSettings(Settings):
+    """What `ttest` shares with `TTest`. `orders` picks orders in place of `max_order`."""
+
+    max_order: int = 4
+    orders: Orders = None
+    alpha: Alpha = DEFAULT_ALPHA
+    statistic: WhichT = "standard"
+    threshold: Threshold = None
+    two_sets: TwoSets = False
+    min_effect: Annotated[
+        float | None,
+        Option("Inconclusive unless an effect this small would show.", "E", require_effect),
+    ] = None
+    power: Power = DEFAULT_POWER
+    sum: Annotated[
+        Widths,
+        Option(
+            "Take t of sums of N adjacent samples; 1,10,50 is three widths.",
+            "N[,N]",
+            parse_widths,
+            written=str,
+            default="1",
+        ),
+    ] = 1
+    exclude: Exclude = ()
+
+    @property
+    def tested_orders(self) -> tuple[int, ...]:
+        return parse_orders(range(1, self.max_order + 1) if self.orders is None else self.orders)
+
+    @property
+    def rules(self) -> Rules:
+        judging = self.alpha, self.statistic, self.threshold, self.min_effect, self.power
+        return Rules(*judging, two_sets=self.two_sets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TTestSettings(SampleTestSettings, TwoGroupSettings):
+    tests: Tests = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        chosen_tests(self.tests, self.threshold)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ....errors import InputError
+from ....runtime.settings import signature_of
 from ....traces import Batch, Scale, TraceSet
 from ....traces.arrays import ArrayTraces, in_memory
 from ....traces.batches import MOST_ROWS, feed
@@ -19,13 +20,12 @@ from ....traces.views.sums import summed_scale
 from ...moments import ClassMoments
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic
-from ...thresholds import DEFAULT_ALPHA
-from ..columns import Columns, Exclusion, Widths, parse_exclusions, parse_widths
+from ..columns import Columns, parse_exclusions, parse_widths
 from ..two_groups import require_counts, require_groups
 from . import curve
 from .accumulation import KINDS, Accumulation
 from .result import TTestResult
-from .rules import DEFAULT_POWER, Rules, checked_orders
+from .rules import SampleTestSettings
 from .scores import Scores
 
 
@@ -46,24 +46,15 @@ class TTest(Statistic[TTestResult]):
     array([[-5.66]])
     """
 
-    def __init__(
-        self,
-        max_order: int = 4,
-        *,
-        orders: Iterable[int] | None = None,
-        alpha: float = DEFAULT_ALPHA,
-        statistic: str = "standard",
-        threshold: float | None = None,
-        two_sets: bool = False,
-        min_effect: float | None = None,
-        power: float = DEFAULT_POWER,
-        sum: Widths = 1,
-        exclude: Exclusion | Iterable[Exclusion] = (),
-    ) -> None:
-        self._orders = checked_orders(range(1, max_order + 1) if orders is None else orders)
-        self._rules = Rules(alpha, statistic, threshold, min_effect, power, two_sets=two_sets)
-        self._widths, self._excluded = parse_widths(sum), parse_exclusions(exclude)
-        self._held = Accumulation(self._orders[-1], two_sets)
+    stored_name = "TTest"
+    __signature__ = signature_of(SampleTestSettings, positional="max_order")
+
+    def __init__(self, max_order: int = 4, **keywords: Any) -> None:
+        """The keywords are those of `ttest`, but for the groups and `tests`."""
+        chosen = SampleTestSettings(max_order=max_order, **keywords)
+        self._orders, self._rules = chosen.tested_orders, chosen.rules
+        self._widths, self._excluded = parse_widths(chosen.sum), parse_exclusions(chosen.exclude)
+        self._held = Accumulation(self._orders[-1], chosen.two_sets)
         self._columns: Columns | None = None
         self._n_samples = self._head_start = 0
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 
 from ....errors import notices
-from ...results import json_number
+from ...results import Verdict, json_number
 from ..columns import Columns
-from ..verdicts import LEAST_TRACES, Detection, Verdict
+from ..verdicts import LEAST_TRACES, Detection
 from .curve import Curve
 from .pairs import N_CHOSEN
 from .rules import Rules

@@ -1,10 +1,11 @@
 """The one call behind `leakgauge bound`."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from ....errors import InputError
+from ....runtime.settings import Option, Settings, documented
 from ...models.templates import Templates
 from ...regression.result import RegressionResult
 from ..snr_result import SnrResult
@@ -24,21 +25,72 @@ METHODS = "fano", "power", "exact"
 Bound = TypeVar("Bound", bound=BoundResult)
 
 
-def bound(
-    snr: float | SnrResult,
-    *,
-    shares: int,
-    method: str = "fano",
-    success: float | None = None,
-    layout: str | None = None,
-    security_order: int | None = None,
-    order_reduction: float | None = None,
-    cipher: str | None = None,
-    operations: str | None = None,
-    target_bits: float | None = None,
-    regression: RegressionResult | None = None,
-    information: "InformationResult | None" = None,
-) -> BoundResult:
+@dataclass(frozen=True, kw_only=True)
+class BoundSettings(Settings):
+    shares: Annotated[int, Option("The number of shares to bound.", "D", least=1)]
+    method: Annotated[
+        str, Option("fano, a limit that no attack beats; or a paper's: power or exact.", "NAME")
+    ] = "fano"
+    success: Annotated[
+        float | None, Option(f"The attack's chance of success. Default: {DEFAULT_SUCCESS}.", "P")
+    ] = None
+    layout: Annotated[
+        str | None,
+        Option("parallel (default): all shares leak in one sample. separate: one at a time.", "L"),
+    ] = None
+    security_order: Annotated[
+        int | None, Option("The order that is left. Default: D / 2 - 1, or D - 1 if exact.", "K")
+    ] = None
+    order_reduction: Annotated[
+        float | None, Option("Or the factor that reduces it, to D / F - 1.", "F")
+    ] = None
+    cipher: Annotated[str | None, Option("The cipher whose S-box's operations count.", "NAME")] = (
+        None
+    )
+    operations: Annotated[
+        str | None, Option("Or your own: L linear and N non-linear, repeated K times.", "K:L:N,...")
+    ] = None
+    target_bits: Annotated[
+        float | None,
+        Option("Also find the shares, or the noise, for 2^B measurements.", "B", require_target),
+    ] = None
+    regression: RegressionResult | None = None
+    information: "InformationResult | None" = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method not in METHODS:
+            raise InputError(f"'{self.method}' is not a method. Write fano, power or exact.")
+        if self.method != "fano" and (self.success, self.layout) != (None, None):
+            raise InputError(
+                f"the {self.method} method is an estimate, with no chance of success and no "
+                "layout. Choose the fano method, or leave them out."
+            )
+        require_attack(
+            DEFAULT_SUCCESS if self.success is None else self.success,
+            DEFAULT_LAYOUT if self.layout is None else self.layout,
+        )
+        self.order_rule()
+        if self.method == "exact" and self.shares > ExactBound.most_shares:
+            raise InputError(
+                f"the exact method takes up to {ExactBound.most_shares} shares, not {self.shares}. "
+                "Give fewer."
+            )
+        Operations.parse(self.cipher, self.operations)
+        if self.method == "power" and (self.cipher, self.operations) != (None, None):
+            raise InputError(
+                "the power method counts no operations, of a cipher or your own. Choose the fano "
+                "or the exact method, or leave them out."
+            )
+
+    def order_rule(self) -> OrderRule:
+        factor = 1 if self.method == "exact" else HALVING
+        given = self.security_order, self.order_reduction
+        return order_rule(self.shares, *given, default_factor=factor)
+
+
+@documented(BoundSettings)
+def bound(snr: float | SnrResult, **keywords: Any) -> BoundResult:
     """Return a lower limit on the traces of any attack on `shares` shares, or a paper's estimate.
 
     `snr` is **one share's**: a result of `snr` on unmasked traces, or a number, which stands for
@@ -71,24 +123,20 @@ def bound(
     SNR, or one that was given.
     With `target_bits`, the result's `needs` has the shares or the noise for 2 ** `target_bits`.
     """
-    order_of, counts = check_settings(
-        shares=shares,
-        method=method,
-        success=success,
-        layout=layout,
-        security_order=security_order,
-        order_reduction=order_reduction,
-        cipher=cipher,
-        operations=operations,
-        target_bits=target_bits,
-    )
+    settings = BoundSettings(**keywords)
+    order_of, information = settings.order_rule(), settings.information
+    counts = Operations.parse(settings.cipher, settings.operations)
     if isinstance(snr, SnrResult):
         plain, templates = snr.snr, snr.templates
     else:
         plain, templates = conversion.given(snr).snr, Templates.of_one_bit(snr)
 
     def share_by(convert: Callable[..., conversion.ShareSnr]) -> conversion.ShareSnr:
-        share = convert(snr, regression) if isinstance(snr, SnrResult) else conversion.given(snr)
+        share = (
+            convert(snr, settings.regression)
+            if isinstance(snr, SnrResult)
+            else conversion.given(snr)
+        )
         # A profile of all samples has already allowed for the noise's shape.
         if not information or share.profile:
             return share
@@ -97,32 +145,36 @@ def bound(
     def facts(share: conversion.ShareSnr) -> dict[str, Any]:
         return {
             "snr": share.snr,
-            "shares": shares,
-            "security_order": order_of(shares),
+            "shares": settings.shares,
+            "security_order": order_of(settings.shares),
             "snr_source": share.source,
             "obstacle": share.obstacle,
             "inherited": share.notices,
         }
 
-    if method == "fano":
+    if settings.method == "fano":
         share = share_by(conversion.of_all_samples)
         # The figure that leads takes in all that was said of the code.
-        lead = "ideal" if (security_order, order_reduction) == (None, None) else "reduced"
+        lead = (
+            "ideal"
+            if (settings.security_order, settings.order_reduction) == (None, None)
+            else "reduced"
+        )
         result = FanoBound(
-            success=success or DEFAULT_SUCCESS,
-            layout=layout or DEFAULT_LAYOUT,
-            lead="horizontal" if cipher or operations else lead,
+            success=settings.success or DEFAULT_SUCCESS,
+            layout=settings.layout or DEFAULT_LAYOUT,
+            lead="horizontal" if settings.cipher or settings.operations else lead,
             operations=counts,
             profile=share.profile,
             **facts(share),
         )
-    elif method == "exact":
+    elif settings.method == "exact":
         result = ExactBound(operations=counts, **facts(share_by(conversion.of_one_bit)))
     else:
         share = share_by(conversion.of_whole_variable)
         templates = templates if share.snr == plain else templates.at_snr(share.snr)
         result = PowerBound(templates=templates, **facts(share))
-    return aimed(result, order_of, target_bits)
+    return aimed(result, order_of, settings.target_bits)
 
 
 def aimed(result: Bound, order_of: OrderRule, target_bits: float | None) -> Bound:
@@ -130,45 +182,3 @@ def aimed(result: Bound, order_of: OrderRule, target_bits: float | None) -> Boun
     if target_bits is None or result.obstacle:
         return result
     return replace(result, needs=needs(result, order_of, target_bits))
-
-
-def check_settings(
-    *,
-    shares: int,
-    method: str,
-    success: float | None,
-    layout: str | None,
-    security_order: int | None,
-    order_reduction: float | None,
-    cipher: str | None,
-    operations: str | None,
-    target_bits: float | None,
-) -> tuple[OrderRule, Operations]:
-    """Refuse what `bound` would, so that no traces need to be read first."""
-    if method not in METHODS:
-        raise InputError(f"'{method}' is not a method. Write fano, power or exact.")
-    if method != "fano" and (success, layout) != (None, None):
-        raise InputError(
-            f"the {method} method is an estimate, with no chance of success and no layout. Choose "
-            "the fano method, or leave them out."
-        )
-    require_attack(
-        DEFAULT_SUCCESS if success is None else success,
-        DEFAULT_LAYOUT if layout is None else layout,
-    )
-    factor = 1 if method == "exact" else HALVING
-    order_of = order_rule(shares, security_order, order_reduction, default_factor=factor)
-    if method == "exact" and shares > ExactBound.most_shares:
-        raise InputError(
-            f"the exact method takes up to {ExactBound.most_shares} shares, not {shares}. "
-            "Give fewer."
-        )
-    counts = Operations.parse(cipher, operations)
-    if method == "power" and (cipher, operations) != (None, None):
-        raise InputError(
-            "the power method counts no operations, of a cipher or your own. Choose the fano or "
-            "the exact method, or leave them out."
-        )
-    if target_bits is not None:
-        require_target(target_bits)
-    return order_of, counts

@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ...figures import Plot
 from ...results import json_number
 from . import encoding
 from .operations import Operations
+from .orders import divided_order
+from .plots import plot_information, plot_measurements, snr_sweep
 from .result import SHARED_ASSUMPTIONS, BoundResult
-
-if TYPE_CHECKING:
-    from ...figures import Plot
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,20 +81,32 @@ class ExactBound(BoundResult):
             return super().headline()
         return f"{super().headline()[:-1]} (the word's is {self.word_snr:.3g}):"
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge bound --method exact --json` prints."""
+    def facts(self) -> dict[str, Any]:
         bits = None if self.obstacle else self.log2_encoding(self.snr, self.security_order)
-        return super().to_json() | {
+        return super().facts() | {
             "word_snr": json_number(self.word_snr),
             "noise_variance": None if self.obstacle else 0.25 / self.snr,
             "log10_information": bits and bits * math.log10(2),
             "tuples": {str(k): count for k, count in self.operations.tuples(self.shares).items()},
         }
 
-    def plots(self) -> dict[str, "Plot"]:
-        from .plots import plot_exact_information
+    def plot(self) -> Plot:
+        """Return a figure of the measurements against SNR, with this SNR marked."""
+        return plot_measurements(self)
 
+    def plots(self, name: str) -> dict[str, Plot]:
         if self.obstacle:
             return {}
         information = plot_exact_information(self)
         return {"exact-information": information, "exact-measurements": self.plot()}
+
+
+def plot_exact_information(result: ExactBound) -> Plot:
+    snrs, at = snr_sweep(result)
+    # The reductions are those of Figure 2 of Journault and Standaert.
+    orders = {result.security_order, *(divided_order(result.shares, f) for f in (1, 2, 4))}
+    curves = {
+        f"one tuple at order {order}": [result.log2_encoding(snr, order) for snr in snrs]
+        for order in sorted(orders, reverse=True)
+    }
+    return plot_information(result, snrs, at, curves)

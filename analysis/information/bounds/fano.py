@@ -6,24 +6,33 @@ Piantanida, "Best Information is Most Successful").
 """
 
 import math
+import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from ....errors import InputError, Notice, notices
 from ....errors.wording import counted
+from ... import figures
+from ...figures import GREEN, GREY, Plot
+from ...models.templates import Templates
 from ...results import json_number
 from ..share.profile import ShareProfile
-from . import encoding, sharing
+from . import best_attack, encoding, sharing
 from .conversion import LOWEST_SNR
 from .operations import Operations
 from .orders import MOST_SHARES
+from .plots import (
+    STYLES,
+    draw_curve,
+    draw_target,
+    finish_panel,
+    plot_information,
+    snr_sweep,
+)
 from .result import BoundResult, readable
-
-if TYPE_CHECKING:
-    from ...figures import Plot
 
 DEFAULT_SUCCESS, DEFAULT_LAYOUT = 0.9, "parallel"
 # A profile is too small if its uncertainty alone lowers the bound by this many powers of 2.
@@ -198,10 +207,9 @@ class FanoBound(BoundResult):
                 warnings.append(notices.profile_too_small(snr_between=(reached, found.snr)))
         return tuple(warnings)
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge bound --json` prints."""
+    def facts(self) -> dict[str, Any]:
         bits = self.log2_lead
-        return super().to_json() | {
+        return super().facts() | {
             "success": self.success,
             "layout": self.layout,
             "lead": self.lead,
@@ -209,15 +217,70 @@ class FanoBound(BoundResult):
             "profile": self.profile and self.profile.to_json(),
         }
 
-    def plots(self) -> dict[str, "Plot"]:
-        from .plots import plot_sharing_information
-
+    def plots(self, name: str) -> dict[str, Plot]:
         if self.obstacle:
             return {}
         return {"information": plot_sharing_information(self), "measurements": self.plot()}
 
-    def plot(self) -> "Plot":
+    def plot(self) -> Plot:
         """Return a figure of the bound, the papers' estimate and the best attack, against SNR."""
-        from .plots import plot_bound  # matplotlib takes a while to import.
-
         return plot_bound(self)
+
+
+def plot_bound(result: FanoBound) -> Plot:
+    plot, (panel,) = figures.new_plot()
+    snrs, at = snr_sweep(result)
+    points, digits = [result.log2_traces_at(snr) for snr in snrs], math.log10(2)
+    others = iter(STYLES[1:])
+    for name, text in _distinct(result).items():
+        bits = np.array([point[name] for point in points])
+        leads = text == _adversary(result, result.lead)
+        label = f"the bound ({text})" if leads else f"bound for {text}"
+        if at is not None:
+            count = re.sub(r"2\^(\d+)", r"$2^{\1}$", readable(bits[at]))
+            label += f": {count} trace{'s' * (count != '1')}"
+        style = STYLES[0] if leads else next(others)
+        draw_curve(panel, snrs, bits * digits, at, style, label, width=2.6 if leads else 1.1)
+
+    order = result.lead_order
+    power = [-order * math.log10(_one_share_hi(snr)) for snr in snrs]
+    label = f"papers' estimate (power method at order {order})"
+    panel.plot(snrs, power, "-.", color=GREY, linewidth=1.1, label=label)
+    attacks = [
+        (result.layout, order + 1, result.effective_snr(snr, order), result.success) for snr in snrs
+    ]
+    normal = np.array([best_attack.log2_approximated(*each) for each in attacks]) * digits
+    counts = np.array([best_attack.simulated(*each) for each in attacks], float)
+    # The approximation is drawn where simulation takes too long.
+    normal[np.isfinite(counts)] = np.nan
+    label = f"best attack (one sharing at order {order})"
+    panel.plot(snrs, np.log10(counts), "x", color=GREEN, markersize=5, label=f"{label}, simulated")
+    panel.plot(snrs, normal, color=GREEN, linewidth=1.1, label=f"{label}, approximated")
+    draw_target(panel, result, digits)
+    panel.locator_params(axis="y", integer=True)
+    panel.yaxis.set_major_formatter("$10^{{{x:.0f}}}$")
+    finish_panel(panel, result, f"traces for {result.success * 100:.10g}% success")
+    return plot
+
+
+def plot_sharing_information(result: FanoBound) -> Plot:
+    snrs, at = snr_sweep(result)
+    points = [result.log2_information(snr) for snr in snrs]
+    curves = {text: [each[name] for each in points] for name, text in _distinct(result).items()}
+    return plot_information(result, snrs, at, curves)
+
+
+def _adversary(result: FanoBound, name: str) -> str:
+    order = result.shares - 1 if name == "ideal" else result.security_order
+    repeats = name == "horizontal" and result.operations.handled(result.shares) != {1: 1}
+    return f"{'all operations' if repeats else 'one sharing'} at order {order}"
+
+
+def _distinct(result: FanoBound) -> dict[str, str]:
+    """Return the adversaries whose curves differ. An order above the leading one is no bound."""
+    names = [name for name in result.adversaries if name != "ideal" or result.lead == "ideal"]
+    return {name: text for text, name in {_adversary(result, n): n for n in names}.items()}
+
+
+def _one_share_hi(snr: float) -> float:
+    return min(1.0, Templates.of_one_bit(snr).hypothetical_information())

@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
+from ...figures import Plot
 from ...models.templates import Templates
 from .orders import MOST_SHARES
+from .plots import plot_information, plot_measurements, snr_sweep
 from .result import SHARED_ASSUMPTIONS, BoundResult
-
-if TYPE_CHECKING:
-    from ...figures import Plot
 
 ASSUMPTIONS = (
     "The power method takes one share's HI to the power of the security order. That is an "
@@ -61,9 +59,11 @@ class PowerBound(BoundResult):
     def assumptions(self) -> tuple[str, ...]:
         return () if self.obstacle else (*SHARED_ASSUMPTIONS, *ASSUMPTIONS)
 
-    def plots(self) -> dict[str, "Plot"]:
-        from .plots import plot_power_information
+    def plot(self) -> Plot:
+        """Return a figure of the measurements against SNR, with this SNR marked."""
+        return plot_measurements(self)
 
+    def plots(self, name: str) -> dict[str, Plot]:
         if self.obstacle:
             return {}
         return {"information": plot_power_information(self), "measurements": self.plot()}
@@ -73,3 +73,14 @@ class PowerBound(BoundResult):
 def _hi(templates: Templates, snr: float | None) -> float:
     """Both plots, and each share count that is tried, ask for the same integrals."""
     return (templates if snr is None else templates.at_snr(snr)).hypothetical_information()
+
+
+def plot_power_information(result: PowerBound) -> Plot:
+    snrs, at = snr_sweep(result)
+    curves = {
+        # Summed over a multiplication, the estimate can pass what there is to know.
+        text: [min(0, result.log2_information(snr)[name]) for snr in snrs]
+        for name, text in result.adversaries.items()
+    }
+    curves["one share"] = [math.log2(result.hi_at(snr)) for snr in snrs]
+    return plot_information(result, snrs, at, curves)

@@ -1,17 +1,16 @@
 """What the methods' results have in common."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, field
+from abc import abstractmethod
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ....errors import Notice, notices
 from ....errors.wording import counted
-from ...results import json_number
+from ...results import Result, json_number
 
 if TYPE_CHECKING:
-    from ...figures import Plot
     from .needs import Needs
 
 SHARED_ASSUMPTIONS = (
@@ -24,12 +23,13 @@ SHARED_ASSUMPTIONS = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class BoundResult(ABC):
+class BoundResult(Result):
     """`snr` is one share's, and `snr_source` says how it was found.
 
     Where that SNR cannot carry a bound, `obstacle` says why, and there are no figures.
     """
 
+    title = "Measurement bound"
     method: ClassVar[str]
     most_shares: ClassVar[int]
 
@@ -63,10 +63,6 @@ class BoundResult(ABC):
     @abstractmethod
     def log2_information(self, snr: float) -> dict[str, float]:
         """log2 of what a measurement tells each adversary, were one share's SNR `snr`."""
-
-    @abstractmethod
-    def plots(self) -> dict[str, "Plot"]:
-        """Return the information and the measurements against SNR, by their files' names."""
 
     def log2_traces_at(self, snr: float) -> dict[str, float]:
         return {name: max(0.0, -bits) for name, bits in self.log2_information(snr).items()}
@@ -111,8 +107,7 @@ class BoundResult(ABC):
         needs = ["", str(self.needs)] if self.needs else []
         return "\n".join([self.headline(), *lines, self.snr_source, *needs])
 
-    def to_json(self) -> dict[str, Any]:
-        """Return what `leakgauge bound --json` prints."""
+    def facts(self) -> dict[str, Any]:
         return {
             "method": self.method,
             "snr": json_number(self.snr),
@@ -122,14 +117,13 @@ class BoundResult(ABC):
             "security_order": self.security_order,
             "log2_traces": self.log2_traces,
             "needs": self.needs and self.needs.to_json(),
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
-    def plot(self) -> "Plot":
-        """Return a matplotlib figure of the measurements against SNR, with this SNR marked."""
-        from .plots import plot_measurements  # matplotlib takes a while to import.
+    def sentences(self) -> list[str]:
+        return [self.sentence()]
 
-        return plot_measurements(self)
+    def arrays(self) -> dict[str, Any]:
+        return {}
 
 
 def power(bits: float, digits: int) -> str:

@@ -126,6 +126,8 @@ class Discriminant(BitStatistic[SplitLeak]):
     The parts are random halves, or with `split` the traces in which that bit is 0 and 1.
     """
 
+    stored_name = "Discriminant"
+
     def __init__(self, regressors: Regressors, split: int | None = None) -> None:
         super().__init__(regressors)
         self._split, self._n_bits = split, regressors.n_bits
@@ -192,6 +194,8 @@ class Discriminant(BitStatistic[SplitLeak]):
 
 class ComponentDiscriminant(Discriminant):
     """Fits weighted sums of the samples. Each matrix of `weights` takes the next window of them."""
+
+    stored_name = "ComponentDiscriminant"
 
     def __init__(self, regressors: Regressors, weights: Sequence[np.ndarray]) -> None:
         super().__init__(regressors)

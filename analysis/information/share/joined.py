@@ -34,6 +34,8 @@ class JoinedTest(NamedTuple):
 class JoinedBits(BitSums[JoinedTest]):
     """Sums the whitened residues of `fit`, for the secret bytes from `first` on."""
 
+    stored_name = "JoinedBits"
+
     def __init__(self, regressors: Regressors, fit: LinearLeak, first: int) -> None:
         n_secret, n_samples = regressors.secret.n_bytes, len(fit.scales)
         first = max(0, min(first, n_secret - MOST_BYTES))

@@ -34,6 +34,8 @@ class CreditedNoise(BitSums[float]):
     an attacker nothing, so they are undone first, as `converter_of` describes them.
     """
 
+    stored_name = "CreditedNoise"
+
     def __init__(
         self,
         regressors: Regressors,

@@ -23,6 +23,8 @@ DEVIATIONS_TO_FENCE = INNER_IQRS * 1.349
 class OutlierSums(BitSums[tuple[np.ndarray, bool]]):
     """Finds the fraction of each sample's values inside the fences, and whether the rest matter."""
 
+    stored_name = "OutlierSums"
+
     def __init__(self, regressors: Regressors, fences: Fences) -> None:
         shape = 2, len(fences.centres)
         super().__init__(regressors, counts=shape, squares=shape)

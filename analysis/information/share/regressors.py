@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ....traces import Batch, TraceSet
-from ...statistic import Curves, Result, State, Statistic
+from ...statistic import Curves, Outcome, State, Statistic
 from ..variables import INTERMEDIATES, Variable
 
 # It bounds the temporary arrays.
@@ -60,7 +60,7 @@ class Regressors:
         return np.unpackbits(np.hstack([values, xors]), axis=1, bitorder="little")
 
 
-class BitStatistic(Statistic[Result]):
+class BitStatistic(Statistic[Outcome]):
     """A pass over the samples and the regressors' bits."""
 
     # What it sums follows from earlier passes over all the traces.
@@ -97,7 +97,7 @@ class BitStatistic(Statistic[Result]):
     def _add(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> None: ...
 
 
-class BitSums(BitStatistic[Result]):
+class BitSums(BitStatistic[Outcome]):
     """One whose state is plain sums, of these `shapes`."""
 
     def __init__(self, regressors: Regressors, **shapes: tuple[int, ...]) -> None:

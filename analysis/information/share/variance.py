@@ -36,6 +36,8 @@ def n_sizes(n_samples: int) -> int:
 class NoiseSizes(Discriminant):
     """Fits the sizes of the whitened residues of `fit` to the bits."""
 
+    stored_name = "NoiseSizes"
+
     def __init__(self, regressors: Regressors, fit: LinearLeak) -> None:
         super().__init__(regressors)
         self._fit, self._weights = fit, np.hstack([fit.whitening, fit.components(COMPONENTS)])

@@ -1,6 +1,7 @@
 import copy
 import shutil
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +109,32 @@ def assert_alike(found, expected, tolerance=1e-4):
 @pytest.fixture(name="assert_alike")
 def assert_alike_fixture():
     return assert_alike
+
+
+@contextmanager
+def local_cluster(workers=2, *, processes=False):
+    with pytest.importorskip("distributed").LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=processes,
+        protocol="tcp://",
+        host="127.0.0.1",
+        # With or without a dashboard, a scheduler serves its health on some port.
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        memory_limit=0,
+        silence_logs=100,
+        death_timeout=300,
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def address():
+    with local_cluster() as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.fixture(name="local_cluster", scope="session")
+def local_cluster_fixture():
+    return local_cluster

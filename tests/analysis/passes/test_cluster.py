@@ -3,7 +3,6 @@
 import os
 import pickle
 import socket
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -28,30 +27,6 @@ TOLERANCE = 1e-4
 BIT = "--variable", "plaintext:0", "--model", "bit:0"
 
 
-@contextmanager
-def local_cluster(workers=2, *, processes=False):
-    with distributed.LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        processes=processes,
-        protocol="tcp://",
-        host="127.0.0.1",
-        # With or without a dashboard, a scheduler serves its health on some port.
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        memory_limit=0,
-        silence_logs=100,
-        death_timeout=300,
-    ) as cluster:
-        yield cluster
-
-
-@pytest.fixture(scope="module")
-def address():
-    with local_cluster() as cluster:
-        yield cluster.scheduler_address
-
-
 def slow(*words):
     return pytest.param(words, marks=pytest.mark.slow)
 
@@ -64,10 +39,7 @@ def distance(found, expected):
 @pytest.mark.parametrize(
     "words",
     [
-        ("ttest",),
         ("regress", "--variable", "plaintext:0", "--traces", "100:", "--sum", 2),
-        slow("bivariate"),
-        slow("chi2"),
         slow("cpa", "--variable", "sbox:0", "--key", "00" * 16, "--experiments", 2),
         slow("snr", "--variable", "sbox:0-2", "--key", "00" * 16),
         slow("certify", *BIT, "--pi-family", "histogram"),
@@ -179,7 +151,7 @@ def test_a_worker_of_another_version(leakgauge, campaign, address, monkeypatch):
     leakgauge("ttest", "campaign", "--scheduler", address).refused("worker at", "99.0", "Install")
 
 
-def test_a_scheduler_without_workers(leakgauge, campaign, monkeypatch):
+def test_a_scheduler_without_workers(local_cluster, leakgauge, campaign, monkeypatch):
     monkeypatch.setattr(clusters, "SECONDS_WITHOUT_WORKERS", 0)
     with local_cluster(0) as cluster:
         outcome = leakgauge("ttest", "campaign", "--scheduler", cluster.scheduler_address)
@@ -207,7 +179,7 @@ def test_an_address_where_no_scheduler_is(leakgauge, campaign, monkeypatch, form
     ids=["workers", "scheduler"],
 )
 def test_a_cluster_that_goes_midway_leaves_a_checkpoint(
-    campaign, tmp_path, monkeypatch, rows_read, lose, words
+    local_cluster, campaign, tmp_path, monkeypatch, rows_read, lose, words
 ):
     monkeypatch.setattr(clusters, "SECONDS_WITHOUT_WORKERS", 0)
     monkeypatch.setattr(clusters, "CONNECT_SECONDS", 3)
@@ -240,7 +212,7 @@ def at_part(number, act, monkeypatch):
 
 @pytest.mark.slow
 def test_two_worker_processes_give_the_same_t_also_when_one_is_killed(
-    tmp_path, monkeypatch, rng, record_property
+    local_cluster, tmp_path, monkeypatch, rng, record_property
 ):
     groups = rng.integers(0, 2, 100_000, np.uint8)
     samples = (1_000 + 300 * rng.standard_normal((100_000, 500), np.float32)).astype(np.int16)

@@ -1,0 +1,11 @@
+from .building import BuildResult as BuildResult
+from .building import build as build
+from .comparing.comparison import Comparison as Comparison
+from .comparing.workflow import compare as compare
+from .configuring.loading import load_config as load_config
+from .emulating.findings import Emulation as Emulation
+from .emulating.workflow import emulate as emulate
+from .findings import Findings as Findings
+from .sboxes.result import SBoxBuild as SBoxBuild
+from .sboxes.workflow import build_sbox as build_sbox
+from .workflow import evaluate as evaluate

@@ -1,0 +1,1 @@
+"""What any long job needs: its settings, threads, progress, and output that appears whole."""

@@ -1,0 +1,94 @@
+"""Options that are declared once, for Python, the command line and configs alike."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from inspect import Signature, getdoc, signature
+from typing import Any, NamedTuple, TypeVar, get_args
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Option:
+    """Makes a field of `Settings` a flag and a config key, as in `Annotated[int, Option("...")]`.
+
+    Where Python takes more than users can type, `written` is the type that they do type, and
+    `default` what stands for nothing. `check` raises `InputError` at a bad value other than None.
+    `flag` replaces the flag that the name gives. In a config, a path counts from its folder.
+    """
+
+    help: str
+    metavar: str | None = None
+    check: Callable[[Any], object] | None = None
+    written: Any = None
+    default: Any = ...
+    least: int | None = None
+    flag: str | None = None
+    is_path: bool = False
+
+
+class Declared(NamedTuple):
+    """An option with the type and the default that users see. MISSING means that it is required."""
+
+    option: Option
+    kind: Any
+    default: Any
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Subclass it as a frozen dataclass. A field without an `Option` is for Python alone.
+
+    To check options against each other, extend `__post_init__`.
+    """
+
+    def __post_init__(self) -> None:
+        for name, (option, _, _) in options_of(type(self)).items():
+            if isinstance(value := getattr(self, name), Iterator):
+                object.__setattr__(self, name, tuple(value))  # Its check would use it up.
+            if option.check and getattr(self, name) is not None:
+                option.check(getattr(self, name))
+
+
+@cache
+def options_of(settings: type[Settings]) -> dict[str, Declared]:
+    found = ((each.name, declared(each.type, each.default)) for each in fields(settings))
+    return {name: option for name, option in found if option}
+
+
+def declared(annotation: Any, default: Any) -> Declared | None:
+    """Read an annotation that holds an `Option`."""
+    for option in getattr(annotation, "__metadata__", ()):
+        if isinstance(option, Option):
+            default = default if option.default is ... else option.default
+            return Declared(option, option.written or get_args(annotation)[0], default)
+    return None
+
+
+def signature_of(settings: type[Settings], *, positional: str = "") -> Signature:
+    """Return the fields as arguments, without annotations that nobody could read in `help`."""
+    shown = [
+        each.replace(
+            annotation=each.empty,
+            kind=each.POSITIONAL_OR_KEYWORD if each.name == positional else each.kind,
+        )
+        for each in signature(settings).parameters.values()
+    ]
+    return Signature(shown)
+
+
+def documented(settings: type[Settings]) -> Callable[[Function], Function]:
+    """Show the settings in a function's `help`, as the arguments after its first."""
+
+    def document(function: Function) -> Function:
+        first = next(iter(signature(function).parameters.values())).replace(
+            annotation=Signature.empty
+        )
+        others = signature_of(settings).parameters.values()
+        vars(function)["__signature__"] = Signature([first, *others])
+        lines = (f"{name}: {each.option.help}" for name, each in options_of(settings).items())
+        function.__doc__ = "\n".join([getdoc(function) or "", "", *lines])
+        return function
+
+    return document

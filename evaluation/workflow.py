@@ -13,7 +13,7 @@ from ..analysis.declaration import analysis_named
 from ..analysis.detection.ttest.rules import TTestSettings
 from ..analysis.detection.two_groups import TwoGroupSettings
 from ..analysis.registry import result_name
-from ..errors import InputError, Notice
+from ..errors import InputError, Notice, notices
 from ..traces import TraceSet, open_traces
 from ..traces.inputs.groups import count_groups
 from ..traces.staging import numbered, require_free
@@ -147,12 +147,12 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         variable, profiled = config.profile.parsed(), sets.profiled(config.profile)
         _check_bound(config, sets.read or profiled)
         found = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
-    traces, notices = sets.tested, list(found.notices)
+    traces, warnings = sets.tested, list(found.notices)
     if _needs_groups(config) or _has_two_groups(traces):
         result = ttest(traces, **vars(settings_in(config.ttest, TTestSettings)))
         if result.suspect_order:
             result = replace(result, instructions=instruction_namer(traces))
-        notices += _blindness(traces, result)
+        warnings += _blindness(traces, result)
         found = found.with_results(ttest=result)
         if config.certify:
             models = certify_tested(config.certify, traces, result)
@@ -162,7 +162,7 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
     for name, settings in config.further.items():
         result = analysis_named(name).run(traces, settings)
         found = found.with_results(**{result_name(name): result})
-    found = replace(found, traces=traces, folder=sets.folder, notices=(*sets.notices, *notices))
+    found = replace(found, traces=traces, folder=sets.folder, notices=(*sets.notices, *warnings))
     return found.with_results(bound=assess(config.bound, found)) if config.profile else found
 
 
@@ -178,12 +178,8 @@ def _blindness(traces: TraceSet, result: TTestResult) -> list[Notice]:
     from ..firmware.registry import SHARES_APART
 
     words = str(traces.origin.target.get("description", "")).replace(",", " ").split()
-    message = (
-        f"handles its shares at different times, where this test is weak above order {reach}, "
-        "unless one sample joins them."
-    )
     return [
-        Notice("univariate_blind", f"{each} {message}") for each in words if each in SHARES_APART
+        notices.univariate_blind(reach, firmware=each) for each in words if each in SHARES_APART
     ]
 
 

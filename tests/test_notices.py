@@ -1,5 +1,6 @@
 """The catalogue is the one source of notices, and the source and the docs agree with it."""
 
+import ast
 import pickle
 import re
 from dataclasses import asdict
@@ -12,6 +13,37 @@ from leakgauge.errors.notices import CATALOGUE
 from leakgauge.evaluation.emulating.spec import Caveat
 
 ROOT = Path(__file__).parents[1]
+SOURCE = [
+    path
+    for package in ROOT.glob("*/__init__.py")
+    if package.parent.name not in ("errors", "tests", "benchmarks")
+    for path in package.parent.rglob("*.py")
+]
+
+
+def source_nodes(kind):
+    for path in SOURCE:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, kind):
+                yield f"{path.relative_to(ROOT)}:{node.lineno}", node
+
+
+def test_no_source_outside_the_catalogue_writes_a_code_into_a_notice():
+    built = {
+        place: [*call.args, *(each.value for each in call.keywords if each.arg == "code")]
+        for place, call in source_nodes(ast.Call)
+        if ast.unparse(call.func) in ("Notice", "Advice")
+    }
+    assert built  # Those that are read back from a store.
+    written = ast.Constant | ast.JoinedStr | ast.Name
+    assert not [place for place, given in built.items() if given and isinstance(given[0], written)]
+
+
+def test_every_entry_is_used():
+    used = {
+        node.attr for _, node in source_nodes(ast.Attribute) if ast.unparse(node.value) == "notices"
+    }
+    assert not CATALOGUE.keys() - used
 
 
 def test_each_entry_goes_by_its_code_and_has_one_line_of_meaning():

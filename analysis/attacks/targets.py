@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from ...ciphers.declaration import Cipher, Intermediate, KeyGuess, Recoding
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ...traces import TraceSet
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import column_pieces
@@ -149,12 +149,10 @@ class KeyParts:
                 f"random inputs: check the column '{name}', or capture with them."
             )
         few = counts < min(enough, len(traces) / 2)
-        message = (
-            f"In {traces.name}, the {name} takes at most {counts[few].max(initial=0)} value(s) in "
-            f"{self.unit}(s) {', '.join(map(str, np.array(self.parts)[few]))}. There a wrong guess "
-            "can come first, and be significant, however much the device leaks. Use random inputs."
-        )
-        return [Notice("few_inputs", message)] if few.any() else []
+        if not few.any():
+            return []
+        parts = np.array(self.parts)[few].tolist()
+        return [notices.few_inputs(traces.name, name, counts[few].max(), self.unit, parts)]
 
     def check(self, traces: TraceSet) -> None:
         self.variable.check(traces, self.columns)

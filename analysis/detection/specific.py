@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ...errors import InputError, Notice
+from ...errors import InputError, notices
 from ...traces import TraceSet
 from ...traces.inputs.grouping import without_fixed_input
 from ...traces.inputs.groups import LABELS_AT_A_TIME, ComputedLabels
@@ -89,11 +89,7 @@ class Split:
         used = subset if counts[NEITHER] else traces
         grouped = WithColumns(used, {"group": self._labels(used)})
         grouped.columns["group"] = replace(grouped.columns["group"], names=self.names)
-        message = (
-            f"Group 0 is the {counts[0]:,} traces where {self.names[0]}, and group 1 the "
-            f"{counts[1]:,} where {self.names[1]}."
-        ) + f" The other {counts[NEITHER]:,} are left out." * bool(counts[NEITHER])
-        grouped.warn(Notice("specific_groups", message))
+        grouped.warn(notices.specific_groups(self.names, counts.tolist(), counts[NEITHER]))
         return grouped
 
     def _labels(self, traces: TraceSet) -> ComputedLabels:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...ciphers.declaration import Cipher
-from ...errors import Notice
+from ...errors import Notice, notices
 from ...traces import TraceSet
 
 # More than one, since a capture's first answers are often stale.
@@ -37,8 +37,4 @@ def key_notices(traces: TraceSet, cipher: Cipher) -> list[Notice]:
     key = blocks(traces, cipher, "key")
     if key is None or fits_a_pair(traces, cipher, key) is not False:
         return []
-    message = (
-        f"The key given for {traces.name} does not encrypt its plaintexts to its ciphertexts with "
-        f"{cipher}. Under a wrong key, a leaking device shows no leak. Check --key and the columns."
-    )
-    return [Notice("key_mismatch", message)]
+    return [notices.key_mismatch(traces.name, str(cipher))]

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ...errors import InputError, Notice
+from ...errors import InputError, Notice, notices
 from ..flags import Force, Json
 from ..output import show
 
@@ -112,7 +112,7 @@ def build(
         raise InputError(f"--{next(iter(own))} is for `build sbox`, not {firmware}. Leave it out.")
     else:
         result = evaluation.build(firmware, output, random_bits=random_bits, **common)
-        warnings = [Notice("teaching_example", result.flaw)] if result.flaw else []
+        warnings = [Notice(notices.teaching_example.code, result.flaw)] if result.flaw else []
     show(str(result), result.to_json(), warnings, as_json=as_json)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, Notice
+from .target import TargetRecord
 
 ALL = slice(None)
 USUAL_GROUPS = ("fixed", "random")
@@ -87,10 +88,9 @@ class Origin:
     notices: tuple[Notice, ...] = ()
 
     @property
-    def target(self) -> Mapping[str, Any]:
-        """What the target said of itself during the capture, if that was recorded."""
-        target = self.provenance.get("target")
-        return target if isinstance(target, Mapping) else {}
+    def target(self) -> TargetRecord:
+        """What the target said of itself during the capture, as far as that was recorded."""
+        return TargetRecord.read(self.provenance.get("target"))
 
 
 @dataclass(frozen=True)

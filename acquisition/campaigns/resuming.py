@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ...errors import InputError
+from ...traces.target import TargetRecord
 from ..config import CaptureConfig
 from .folder import Sealed
 from .plan import Plan
@@ -63,7 +64,8 @@ def require_same_bench(connection: Connection, plan: Plan, sealed: Sealed, folde
             f"{connection.scope.name} now has {key} {now}, but {folder} was captured with {was}. "
             f"Set it back to resume, on the scope or in the config, {ELSEWHERE}."
         )
-    for key, (was, now) in differences(sealed.provenance["target"], connection.described).items():
+    recorded = TargetRecord.read(sealed.provenance["target"])
+    for key, (was, now) in differences(vars(recorded), vars(connection.described)).items():
         raise InputError(
             f"{connection.target.name} now gives its {key} as '{now}', but {folder} was captured "
             f"with '{was}'. Start the same program on it to resume, {ELSEWHERE}."

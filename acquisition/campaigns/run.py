@@ -13,6 +13,7 @@ from ...ciphers import Cipher
 from ...errors import BenchError, Notice, notices
 from ...traces.progress import progress
 from ...traces.store import CampaignWriter
+from ...traces.target import TargetRecord
 from ...traces.traceset import Batch
 from ..config import CaptureConfig
 from . import resuming
@@ -56,7 +57,8 @@ class Run:
         recorded = sealed.provenance if sealed else {}
         self.stored, self.has_begun = sealed.n_traces if sealed else 0, False
         self.tally = Tally(recorded.get("retries"), self.stored)
-        self.modelled = bool(recorded.get("target", {}).get("modelled", config.virtual is not None))
+        target = TargetRecord.read(recorded.get("target"))
+        self.modelled = target.modelled if sealed else config.virtual is not None
         self._range = RangeWatch(config.scope.driver)
         self._notices: list[Notice] = []
         self._earlier = [Notice(**each) for each in recorded.get("warnings", ())]
@@ -71,7 +73,7 @@ class Run:
     ) -> None:
         """Connect, take the trial, and refuse a bench that the folder's traces are not from."""
         self._connect(connection)
-        self._connection, self.modelled = connection, connection.described["modelled"]
+        self._connection, self.modelled = connection, connection.described.modelled
         plan = self._plan = Plan.of(self._config, cipher, connection.target, profiling=profiling)
         if self._sealed:
             resuming.require_same_bench(connection, plan, self._sealed, self._folder)
@@ -171,7 +173,7 @@ class Run:
         return {
             "config": self._config.model_dump(mode="json"),
             "instrument": self._connection.applied,
-            "target": self._connection.described,
+            "target": self._connection.described.to_json(),
             "masks": "off" if self._plan.masks_off else "on",
             "wanted": self._wanted,
             "output_checked": self._plan.checked_by is not None,

@@ -86,7 +86,7 @@ class Run:
             recorded = last.origin.provenance
             self.n_traces = recorded.get("first_trace", 0) + len(last)
             self.retries = max(self.retries, Tally(recorded.get("retries"), self.n_traces).total)
-            self.modelled = bool(last.origin.target.get("modelled"))
+            self.modelled = last.origin.target.modelled
             # After a kill, the stores know more than the campaign's record.
             self._warn(tuple(Notice(**each) for each in recorded.get("warnings", ())))
         if self.n_seen > self.n_traces:

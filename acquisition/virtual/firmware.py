@@ -16,6 +16,7 @@ from ...emulation.recording import StandIn
 from ...errors import InputError
 from ...firmware import registry
 from ...firmware.generated import Bits
+from ...traces.target import TargetRecord
 
 LARGEST_STATE = 512  # A word for each of 128 bits.
 
@@ -44,6 +45,9 @@ class Firmware:
         cpus = {each.cpu for each in registry.family_of(name).boards.values()}
         cpu = f", for the {program.cpu}" * (len(cpus) > 1)
         self.name = str(elf) if elf else self.cipher.title + cpu
+        self.target = TargetRecord(
+            cipher=self.algorithm.name, firmware=name, profile=self.cipher.profile
+        )
         if elf:
             self.image = read_elf(elf)
             self._require_layout()

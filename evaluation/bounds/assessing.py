@@ -18,6 +18,7 @@ from ...analysis.information.bounds.orders import (
 from ...analysis.results import Result
 from ...errors import Notice, notices
 from ...errors.wording import counted
+from ...traces.target import TargetRecord
 from ..configuring.config import BoundConfig
 from ..findings import Findings
 from .assessment import Assessment, Case
@@ -39,7 +40,7 @@ def assumed_order(settings: BoundConfig, shares: int) -> OrderRule:
 def assess(settings: BoundConfig, found: Findings) -> Assessment:
     """Bound the attack at the order that was measured and at the one assumed. The lower governs."""
     assert found.ttest and found.traces
-    recorded = found.traces.origin.target.get("shares")
+    recorded = found.traces.origin.target.shares
     shares = shares_to_bound(settings, recorded)
     tested_shares, warnings = settings.tested_shares or recorded, []
     # A crossing that is inconclusive earns no credit for its order either.
@@ -137,20 +138,18 @@ def _limit(settings: BoundConfig, found: Findings, shares: int) -> FanoBound:
     if bench is not None and not bench.get("firmware"):
         # The bench's plain model has no S-box code: it leaks each bit's sharing once.
         return replace(limit, lead="reduced", operations=Operations("the model", ((1, 1, 0),)))
-    counts = _own_counts(str(origin.target.get("description", "")))
+    counts = _own_counts(origin.target)
     return replace(limit, lead="horizontal", operations=counts or limit.operations)
 
 
-def _own_counts(description: str) -> Operations | None:
+def _own_counts(target: TargetRecord) -> Operations | None:
     """Return the counts of the firmware of ours that a target says it runs, if it has any."""
     from ...firmware import registry  # The generators take a while to import.
 
-    words = description.replace(",", " ").split()
-    name = next((word for word in words if word in registry.NAMES), None)
-    if name is None:
+    name = target.firmware
+    if name is None or name not in registry.NAMES:
         return None
-    family = registry.family_of(name)
-    profile = next((word for word in words if word in family.profiles), None)
+    profile = target.profile if target.profile in registry.family_of(name).profiles else None
     counts = registry.program(name, profile).cipher.operations
     return replace(Operations.parse(None, counts), name=f"one S-box of {name}") if counts else None
 

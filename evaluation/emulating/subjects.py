@@ -18,6 +18,7 @@ from ...emulation.elf import Image, read_elf
 from ...emulation.leakage_traces import Fixed
 from ...errors import InputError, Notice
 from ...firmware import registry, toolchain
+from ...traces.target import TargetRecord
 from ..configuring.loading import load_model
 from .spec import Spec, parse_hex
 
@@ -44,6 +45,7 @@ class Subject:
     notices: tuple[Notice, ...] = ()
     spec: Spec | None = None
     part: str | None = None  # What is run, if that is not all.
+    target: TargetRecord = field(default_factory=TargetRecord)
 
     @property
     def keys(self) -> list[str]:
@@ -166,6 +168,7 @@ def _own(firmware: Firmware, part: str | None, rounds: int, elf: Path | None) ->
         shares_apart=apart,
         notices=cipher.notices,
         part=what if part or call.until else None,
+        target=firmware.target,
     )
 
 

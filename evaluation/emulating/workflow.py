@@ -324,13 +324,9 @@ def _strongest(results: Iterable[Result], alpha: float) -> Result:
 def _provenance(
     subject: Subject, models: tuple[str, ...], noise: float, masks: bool, seed: int, fixed: str
 ) -> dict[str, Any]:
-    description = f"emulated {subject.name}, {' and '.join(models)} leakage, noise {noise:g}"
+    what = f"{subject.name}, {' and '.join(models)} leakage, noise {noise:g}"
     return {
-        "target": {
-            "shares": subject.shares,
-            "description": f"{description}; not run on hardware",
-            "modelled": True,
-        },
+        "target": subject.target.under_emulation(what, subject.shares).to_json(),
         "emulation": {"leakage": list(models), "noise": noise, "seed": seed, "fixed": fixed},
         "masks": "on" if masks else "off",
         "processing": [],

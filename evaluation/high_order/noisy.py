@@ -44,9 +44,8 @@ def known_shares(firmware: Firmware, config: HighOrderConfig) -> TraceSet:
     words = Argument("shares", "secret", count=shared.size * shared.shares)
     replay = Replay(replace(call, arguments=(output, words)), ("weight",), config.seed)
     name, noise = f"{firmware.name}, one S-box", config.profile_noise
-    description = f"emulated {name}, weight leakage, noise {noise:g}; not run on hardware"
-    target = {"shares": SHARES, "description": description, "modelled": True}
-    provenance = {"target": target, "masks": "known"}
+    target = firmware.target.under_emulation(f"{name}, weight leakage, noise {noise:g}", SHARES)
+    provenance = {"target": target.to_json(), "masks": "known"}
     traces = EmulatedTraces(
         replay, config.profile_traces, None, noise=noise, name=name, provenance=provenance
     )

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ....errors import BenchError, InputError
+from ....traces.target import TargetRecord
 from ...drivers.config import ScopeConfig, TargetConfig
 from ...drivers.opening import open_instruments
 from ...instruments import Ability, LinkError, Scope, Settings, Target
@@ -32,13 +33,13 @@ class Connection:
         self._open = ExitStack()
         self.is_open = self.is_awaited = self._is_flashed = False
         self.applied: Settings = {}
-        self.described: dict[str, Any] = {}
+        self.described = TargetRecord()
         self._asked = self._granted = 0
 
     def open(self) -> None:
         """Connect, and set the scope up."""
         try:
-            if self.described:
+            if self.described != TargetRecord():
                 self._open_again()
             else:
                 self.applied = self._connect(self._scope_config)
@@ -98,7 +99,8 @@ class Connection:
                 f"{self.scope.name} now has {key} {now}, where this campaign began with {was}. "
                 "Set it back on the scope."
             )
-        for key, (was, now) in differences(self.described, _describe(self.target)).items():
+        described = _describe(self.target)
+        for key, (was, now) in differences(vars(self.described), vars(described)).items():
             raise BenchError(
                 f"{self.target.name} now gives its {key} as '{now}', where this campaign began "
                 f"with '{was}'. Start the same program on it again."
@@ -124,11 +126,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tup
     return {key: pair for key, pair in pairs.items() if not same(*pair)}
 
 
-def _describe(target: Target) -> dict[str, Any]:
+def _describe(target: Target) -> TargetRecord:
     hello = target.hello
-    return {
-        "cipher": hello.cipher,
-        "shares": hello.shares,
-        "description": hello.description,
-        "modelled": Ability.MODELLED in hello.abilities,
-    }
+    said = {"cipher": hello.cipher, "shares": int(hello.shares), "description": hello.description}
+    return TargetRecord.read(said | {"modelled": Ability.MODELLED in hello.abilities})

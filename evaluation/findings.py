@@ -100,13 +100,13 @@ class Findings:
     @property
     def modelled(self) -> bool:
         sets = (self.traces, self.profile_traces)
-        return any(traces.origin.target.get("modelled") for traces in sets if traces)
+        return any(traces.origin.target.modelled for traces in sets if traces)
 
     @property
     def modelled_note(self) -> str | None:
         """The sentence for traces that no hardware gave."""
         sets = (traces for traces in (self.traces, self.profile_traces) if traces)
-        if any(str(each.origin.target.get("description")).startswith("emulated") for each in sets):
+        if any(each.origin.target.emulated for each in sets):
             return EMULATED
         return MODELLED if self.modelled else None
 

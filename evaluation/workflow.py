@@ -177,17 +177,15 @@ def _blindness(traces: TraceSet, result: TTestResult) -> list[Notice]:
         return []
     from ..firmware.registry import SHARES_APART
 
-    words = str(traces.origin.target.get("description", "")).replace(",", " ").split()
-    return [
-        notices.univariate_blind(reach, firmware=each) for each in words if each in SHARES_APART
-    ]
+    firmware = traces.origin.target.firmware
+    return [notices.univariate_blind(reach, firmware=firmware)] if firmware in SHARES_APART else []
 
 
 def _check_bound(config: Config, traces: TraceSet | None = None) -> None:
     """Refuse an impossible order as soon as the shares are known, not after the capture."""
     virtual = None if config.input else config.virtual
     shares = virtual and (virtual.shares if virtual.firmware else virtual.modelled_shares)
-    shares = traces.origin.target.get("shares") if traces else shares
+    shares = traces.origin.target.shares if traces else shares
     if traces or shares or config.bound.shares or config.bound.tested_shares:
         assumed_order(config.bound, shares_to_bound(config.bound, shares))
 

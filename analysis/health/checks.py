@@ -82,7 +82,7 @@ class HealthChecks(Statistic[HealthResult]):
                 count_groups(Selection(traces, slice(min(len(traces), LABELS_TRIED))))
         except InputError:
             self._grouped = False  # Other labels are for a test to refuse.
-        self._emulated = str(traces.origin.target.get("description")).startswith("emulated")
+        self._emulated = traces.origin.target.emulated
         self._separate = is_two_sets(traces)
 
     def fresh(self) -> Self:

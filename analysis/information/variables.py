@@ -67,7 +67,7 @@ def with_cipher(variable: str, traces: TraceSet) -> str:
 
 
 def _recorded(traces: TraceSet) -> str | None:
-    return recorded_cipher(str(traces.origin.target.get("cipher") or ""))
+    return recorded_cipher(traces.origin.target.cipher)
 
 
 def _width(name: str, traces: TraceSet) -> int:
@@ -233,7 +233,7 @@ class Variable:
         )
         if "." not in self.name and _recorded(traces) != DEFAULT_CIPHER:
             raise InputError(
-                f"{traces.name} was taken of {traces.origin.target.get('cipher')}, but "
+                f"{traces.name} was taken of {traces.origin.target.cipher}, but "
                 f"{self.name} is of {cipher}. {advice}"
             )
         for name in names:

@@ -54,7 +54,7 @@ def show_traces(
         lines.append(f"sample interval: {scale.sample_interval:g} s")
     if (scale.gain, scale.offset) != (1, 0):
         lines.append(f"volts = {scale.gain:g} x code {0 - scale.offset:+g}")
-    if description := traces.origin.target.get("description"):
+    if description := traces.origin.target.description:
         lines.append(f"target: {description}")
     data = {
         "n_traces": len(traces),

@@ -141,7 +141,7 @@ def _facts(traces: TraceSet) -> dict[str, Any]:
         "Traces": f"{len(traces):,}" + (f" ({used.start}:{used.stop})" if used.start else ""),
         "Samples": f"{axis.start}:{axis.stop}"
         + (f", in sums of {axis.step}" if axis.step > 1 else f", {traces.dtype}"),
-        "Target": target.get("description"),
+        "Target": target.description,
         "Masks": provenance.get("masks"),
         "Scope": instrument.get("identity") if isinstance(instrument, dict) else None,
     }

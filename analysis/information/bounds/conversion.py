@@ -158,7 +158,7 @@ def _measured_at(measured: SnrResult) -> str:
 
 def _masked(traces: TraceSet, variable: Variable) -> list[Notice]:
     masks_on = traces.origin.provenance.get("masks") == "on"
-    if not (masks_on and traces.origin.target.get("shares", 1) > 1):
+    if not (masks_on and (traces.origin.target.shares or 1) > 1):
         return []
     return [notices.profile_masked(traces.name, str(variable))] * (variable.name in INTERMEDIATES)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..analysis.figures import Plot
 from ..analysis.registry import ANALYSES, result_name
 from ..analysis.results import Result
-from ..errors import Notice
+from ..errors import Notice, notices
 from ..traces import TraceSet
 from ..traces.views.history import records
 
@@ -26,7 +26,7 @@ RESULTS = ("ttest", *(each for each in map(result_name, ANALYSES) if each not in
 # The profile's results at one sample, and their warnings that nothing leaks there.
 OF_ONE_SAMPLE = (
     *("snr", "regression", "profile_certification", "information"),
-    *("snr_not_significant", "regression_not_significant"),
+    *(notices.snr_not_significant.code, notices.regression_not_significant.code),
 )
 WORST_FIRST = "leak", "inconclusive", "not_detected"
 
@@ -158,8 +158,8 @@ class Findings:
     @property
     def warnings(self) -> tuple[Notice, ...]:
         inherited = (notice for result in self.results.values() for notice in result.warnings)
-        notices = dict.fromkeys((*self.notices, *inherited))
-        return tuple(notice for notice in notices if notice.code not in self._replaced)
+        every = dict.fromkeys((*self.notices, *inherited))
+        return tuple(notice for notice in every if notice.code not in self._replaced)
 
     def __str__(self) -> str:
         return "\n\n".join(str(part) for part in (*self._told, self.modelled_note) if part)

@@ -1,7 +1,7 @@
 """Options that are declared once, for Python, the command line and configs alike."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import cache
 from inspect import Signature, getdoc, signature
 from typing import Any, NamedTuple, TypeVar, get_args

@@ -166,7 +166,7 @@ class Profiling(Statistic[list[Profile]]):
         assert self._shares
         model = self._variable.model
         ones = MODELS["weight"][labels] if model == "value" else labels
-        bits = 1 if model.startswith("bit") else 8
+        bits = 1 if model.startswith("bit") else self._variable.width
         return np.array([weight_chances(self._shares, each, bits) for each in ones.tolist()])
 
 

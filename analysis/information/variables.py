@@ -287,8 +287,10 @@ class Variable:
         return MODELS[self.model].take(self.intermediate.compute(text, key)[:, self._span])
 
     def bits(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return the bits of `values`, lowest first: traces x 8 `n_bytes`."""
-        return np.unpackbits(self.values(columns), axis=1, bitorder="little")
+        """Return the bits of `values`, lowest first: traces x (`n_bytes` x `width`)."""
+        values = self.values(columns)
+        bits = np.unpackbits(values, axis=1, bitorder="little").reshape(*values.shape, 8)
+        return bits[..., : self.width].reshape(len(values), -1)
 
     def classes(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return each trace's class, as uint8."""

@@ -99,7 +99,9 @@ class RegressionResult(Result):
             largest = (
                 f"  ± {errors[errors < math.inf].max():.2g}" if errors.min() < math.inf else ""
             )
-            lines.append(f"  bits {f'{first}-{first + 7}':<7} {' '.join(cells)}{largest}")
+            lines.append(
+                f"  bits {f'{first}-{first + len(cells) - 1}':<7} {' '.join(cells)}{largest}"
+            )
         return "\n".join(lines)
 
     def facts(self) -> dict[str, Any]:

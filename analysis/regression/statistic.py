@@ -56,7 +56,8 @@ class Regression(Statistic[RegressionResult]):
     stored_name = "Regression"
 
     def __init__(self, variable: Variable, alpha: float) -> None:
-        self._variable, self._alpha, self._n_bits = variable, alpha, 8 * variable.n_bytes
+        self._variable, self._alpha = variable, alpha
+        self._n_bits = variable.width * variable.n_bytes
         self._products: CrossProducts | None = None
 
     @property

@@ -40,7 +40,7 @@ class Record:
     def of(
         cls,
         sets: Mapping[str, TraceSet],
-        excluded: Mapping[str, Iterable[range]],
+        excluded: Mapping[str, Iterable[range]] | None = None,
         *,
         device: str | None = None,
         operator: str | None = None,
@@ -53,7 +53,7 @@ class Record:
         ]
         exclusions += [
             f"samples {each.start}:{each.stop}, in {'the t-test' if test == 'ttest' else test}"
-            for test, spans in excluded.items()
+            for test, spans in (excluded or {}).items()
             for each in spans
         ]
         return cls(

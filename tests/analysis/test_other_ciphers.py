@@ -113,7 +113,7 @@ def test_each_analysis_takes_the_cipher_from_the_variable_or_else_the_target(
     # An upper limit on one bit's SNR, which is 1/4.
     assert 0.25 < bound(measured, shares=4).snr < 0.5
     fit = regress(traces, variable)
-    assert fit.coefficients[:4] == pytest.approx([1] * 4, abs=0.2)
+    assert fit.coefficients == pytest.approx([1] * 4, abs=0.2) and not fit.warnings
     assert not certify(open_traces(traces, samples=slice(3, 4)), variable).rejected_moments
     tested = ttest(traces, groups=f"{variable}/weight=0-1,3-4")
     assert tested.leak_order == 1 and tested.orders[0].sample == 3

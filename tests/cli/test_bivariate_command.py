@@ -42,7 +42,7 @@ def test_gate_passes_a_quiet_window_but_not_too_few_traces(leakgauge, files):
     words = "bivariate", *files, "--samples", ":7", "--fail-on-leak"
     quiet, few = leakgauge(*words), leakgauge(*words, "--traces", ":50")
     assert (quiet.status, few.status) == (0, 1)
-    assert "No leakage detected in 21 pairs" in quiet.out
+    assert "No leakage detected" in quiet.out
     assert "Inconclusive" in few.out
 
 

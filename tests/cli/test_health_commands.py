@@ -52,7 +52,7 @@ def test_no_pass_can_be_read_without_its_caveats(leakgauge, rng, undrawn, words)
     assert (first.json["verdict"], first.json["caveats"]) == ("not_detected", ["outliers"])
     page = Path("r/report.html").read_text(encoding="utf-8")
     assert 'class="verdict doubted"' in page and "but outliers may hide it</h1>" in page
-    assert "2,000 traces, but outliers may hide it" in page
+    assert page.count("but outliers may hide it") > 2  # In the title, the heading and the text.
     with h5py.File(f"r/{words[0]}.h5") as file:
         assert file.attrs["caveats"] == "outliers"
     second = leakgauge(*suggested(first))

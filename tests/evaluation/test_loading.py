@@ -111,7 +111,7 @@ TWO_STEPS = "[[process]]\nstep = 'absolute'\n[[process]]\nstep = 'elastic'\n"
         ("[virtual]", "campaign.kind=random", ["no two groups", "leakgauge capture"]),
         ("[virtual]", "bound.cipher=des", ["--set bound.cipher", "aes, fantomas"]),
         ("[virtual]", "certify.families=['beta']", ["certify.families", "'pearson'"]),
-        ("[input]\ngroups = 'a'\nagainst = 'b'", None, ["input.groups and input.against"]),
+        ("[input]\ntraces = 'a'\ngroups = 'a'\nagainst = 'b'", None, ["`groups` and `against`"]),
         ("", None, ["scope.address", "target.address"]),
     ],
 )

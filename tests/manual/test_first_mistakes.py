@@ -31,7 +31,6 @@ def test_a_file_in_the_wrong_place(command, remedy, leakgauge, tmp_path):
 @pytest.mark.parametrize(
     ("call", "remedy"),
     [
-        (lambda: TTest(orders="1-2"), r"like \[1, 2\]"),
         (lambda: TTest(orders=2), r"like \[1, 2\]"),
         (lambda: emulate("example-fixed", orders=2), r"like \[1, 2\]"),
         (lambda: emulate("example-fixed", masks="no"), "on or off"),

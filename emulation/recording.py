@@ -259,7 +259,7 @@ class _Stream:
             self._moving_stack.add(number)
         return number
 
-    def _decode(self, address: int) -> list[Instruction]:
+    def _decode(self, address: int) -> tuple[Instruction, ...]:
         cpu = self._machine.cpu
         last = next(last for start, last, _ in cpu.mem_regions() if start <= address <= last)
         code = bytes(cpu.mem_read(address, min(LONGEST_IT_BLOCK, last + 1 - address)))

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ...errors import require_extra
@@ -44,15 +44,16 @@ class Instruction:
         return self.address + self.size
 
 
-def decode(code: bytes, address: int, *, thumb: bool) -> list[Instruction]:
+@lru_cache(maxsize=1 << 15)  # Most code is recorded several times.
+def decode(code: bytes, address: int, *, thumb: bool) -> tuple[Instruction, ...]:
     """Decode one instruction, or an IT instruction with its block, which alone can explain it."""
     found = list(_capstone(thumb).disasm(code, address, 1))
     if not found:
         text = f".inst 0x{code[:4][::-1].hex()}"
-        return [Instruction(address, 4, text, thumb, text)]
+        return (Instruction(address, 4, text, thumb, text),)
     if re.fullmatch("it[te]*", found[0].mnemonic):
         found = list(_capstone(thumb).disasm(code, address, len(found[0].mnemonic)))
-    return [_parse(each, thumb) for each in found]
+    return tuple(_parse(each, thumb) for each in found)
 
 
 def number(operand: str) -> int:

@@ -26,7 +26,7 @@ def schedule(block: Block, registers: Sequence[str]) -> Block:
     return replace(block, steps=_search(inputs, block.steps, outputs, tuple(registers)))
 
 
-@lru_cache(maxsize=32)  # Variants and profiles have most of their blocks in common.
+@lru_cache(maxsize=256)  # Variants and profiles have most of their blocks in common.
 def _search(
     inputs: _Ports, steps: tuple[Step, ...], outputs: _Ports, registers: tuple[str, ...]
 ) -> tuple[Step, ...]:

@@ -14,7 +14,10 @@ from leakgauge.ciphers import aes
 def test_the_demo_goes_from_source_to_a_report_that_says_emulated(leakgauge, undrawn):
     fewer = "--set", "campaign.traces=6000", "--set", "profile.traces=3000"
     louder = "--set", "virtual.leakage=distance"
-    found = leakgauge("evaluate", "neon-demo", *fewer, *louder, "-o", "out", "--json").json
+    shorter = "--set", "scope.seconds_per_division=2e-8", "--set", "scope.trigger_delay=-3e-7"
+    words = "evaluate", "neon-demo", *fewer, *louder, *shorter, "-o", "out", "--json"
+    found = leakgauge(*words).json
+    assert found["bound"]["log2_traces"]
     assert (found["ttest"]["leak_order"], found["bound"]["shares"]) == (2, 4)
     assert "These traces are emulated" in Path("out/report.html").read_text(encoding="utf-8")
 

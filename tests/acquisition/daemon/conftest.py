@@ -1,3 +1,4 @@
+import asyncio
 import time
 from contextlib import contextmanager
 
@@ -16,7 +17,7 @@ def eventually(condition):
     deadline = time.monotonic() + 180
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return outcome
 
 
@@ -72,7 +73,7 @@ class User(httpx.Client):
         status, traces = self.status(name), self.stored(name)
         last = status["live"]["points"][-1]
         assert status["n_traces"] == last["n_traces"] == len(traces)
-        offline = ttest(traces, orders=status["live"]["orders"])
+        offline = ttest(traces, orders=status["live"]["orders"], tests=["samples"])
         assert np.allclose(last["max_abs_t"], np.abs(offline.t).max(axis=1), atol=1e-3)
 
 
@@ -92,8 +93,11 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def start(data):
+def start(data, monkeypatch):
     """Run a daemon in this process, on loopback. By default its bench leaks at order 2."""
+    # The server naps for 0.1 s before it sees that it should stop, and again before it does.
+    nap = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds, *rest: nap(seconds / 10, *rest))
 
     @contextmanager
     def run(config=None, *, client=None, **options):

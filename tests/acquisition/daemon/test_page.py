@@ -17,6 +17,8 @@ LOOPBACK_ONLY = [
     "--disable-component-update",
 ]
 MARKUP = "<img src=x onerror='document.title=1'><b>bold</b> &amp;"
+# The page asks for news once a second, and each step here waits for the next.
+HURRIED = "{ const later = setTimeout; window.setTimeout = (act, ms) => later(act, ms / 5); }"
 
 expect.set_options(timeout=120_000)
 
@@ -38,6 +40,7 @@ def visit(browser):
         )
         contexts[-1].set_default_timeout(120_000)
         page = contexts[-1].new_page()
+        page.add_init_script(HURRIED)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(user.url) or faults.append(sent.url))

@@ -29,10 +29,12 @@ def test_the_fenced_sums_are_those_of_their_zones(dtype, shape, rng):
     u = (x.astype(fences.dtype) - fences[0]) * fences[1]
     zones = (abs(u) > 1).astype(int) + (u * u > fences[2]) + (abs(u) > fences[2])
     assert set(zones.flat) == {0, 1, 2, 3}
-    for label, zone, power in np.ndindex(4, 4, 9):
-        terms = np.where(zones == zone, u.astype(float) ** power, 0)[labels == label]
-        error = abs(sums[label, zone, power] - terms.sum(axis=0))
-        assert (error <= 1e-5 * abs(terms).sum(axis=0)).all()
+    for label, zone in np.ndindex(4, 4):
+        values, terms = u[labels == label], (zones[labels == label] == zone).astype(float)
+        for power in range(9):
+            error = abs(sums[label, zone, power] - terms.sum(axis=0))
+            assert (error <= 1e-5 * abs(terms).sum(axis=0)).all()
+            terms *= values
 
 
 @pytest.mark.parametrize(("n_blocks", "size", "span"), [(1, 96, 96), (5, 16, 64)])

@@ -21,7 +21,7 @@ def two_pass_t(samples, groups, max_order=4):
 @pytest.fixture
 def assert_matches_two_pass():
     def check(t, samples, groups):
-        expected = two_pass_t(samples, groups, len(t))
+        expected = two_pass_t(samples, groups, np.shape(t)[-2])
         assert np.max(np.abs(t - expected) / np.maximum(1, np.abs(expected))) < 1e-4
 
     return check

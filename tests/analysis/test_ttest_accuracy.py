@@ -63,11 +63,11 @@ HARD_SETS = {
 def test_hard_sets_match_two_passes(name, max_order, rng, assert_matches_two_pass):
     groups = rng.integers(0, 2, N)
     samples = HARD_SETS[name](rng, groups)
-    for batch in (N, 1_700, 27):
-        test = TTest(max_order)
+    tests = {batch: TTest(max_order) for batch in (N, 1_700, 27)}
+    for batch, test in tests.items():
         for first in range(0, N, batch):
             test.update(samples[first : first + batch], groups[first : first + batch])
-        assert_matches_two_pass(test.result().t, samples, groups)
+    assert_matches_two_pass([test.result().t for test in tests.values()], samples, groups)
 
 
 @given(

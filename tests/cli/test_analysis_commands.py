@@ -168,10 +168,12 @@ def test_bound_from_noise_is_null(leakgauge, leaky, rng):
     assert "snr_not_significant" in [warning["code"] for warning in result["warnings"]]
 
 
-def test_real_masked_and_agrees_with_its_authors_and_leaks_when_summed(leakgauge, shared_data):
+def test_real_masked_and_agrees_with_its_authors_and_leaks_when_summed(
+    leakgauge, shared_data, undrawn
+):
     folder = shared_data / "biu_masked_and"
     words = "ttest", folder / "traces" / "*.mat", "--groups", folder / "groups.npy", "--json"
-    result = leakgauge(*words, "-o", "out").json
+    result = leakgauge(*words, "--tests", "samples", "--no-hashes", "-o", "out").json
     peaks = [each["max_abs_t"] for each in result["orders"]]
     assert peaks == pytest.approx([2.986399, 2.401823, 2.114957, 1.602656], abs=1e-4)
     theirs = loadmat(folder / "authors" / "t_inc_all_2d_.mat")

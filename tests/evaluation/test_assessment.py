@@ -203,7 +203,8 @@ def test_the_benchs_exact_bound_is_within_a_bit_of_the_planted_noises(
 ):
     monkeypatch.setattr(workflow, "write_report", lambda *_, **__: None)
     settings = [f"virtual.noise={noise}", f"profile.model={model}", "campaign.traces=500"]
-    config = load_config("demo", [*settings, "bound.shares=8"])
+    first_sbox = "scope.seconds_per_division=2e-9", "scope.trigger_delay=-46e-9"
+    config = load_config("demo", [*settings, *first_sbox, "bound.shares=8"])
     for case in evaluate(config, tmp_path).assessment.cases:
         planted = bound(
             0.25 / noise**2, shares=8, method="exact", security_order=case.security_order

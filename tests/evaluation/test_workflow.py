@@ -8,7 +8,9 @@ from leakgauge.evaluation import Findings, evaluate, load_config
 from leakgauge.evaluation.report import writer
 from leakgauge.traces import open_traces, write_store
 
-SHORT = ["campaign.traces=6000", "profile.traces=3000"]
+# These few samples hold the first S-box. The bound takes most of its time over the others.
+NARROW = ["scope.seconds_per_division=2e-9", "scope.trigger_delay=-46e-9"]
+SHORT = ["campaign.traces=6000", "profile.traces=3000", *NARROW]
 
 
 def settings(*pairs):
@@ -56,7 +58,7 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
 
 @pytest.mark.usefixtures("unshown")
 def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
-    words = settings("virtual.shares=2", "virtual.noise=1", "campaign.traces=20000")
+    words = settings("virtual.shares=2", "virtual.noise=1", "campaign.traces=20000", *NARROW)
     outcome = leakgauge("evaluate", "demo", *words, "--json", "--fail-on-leak")
     assert (outcome.status, outcome.json["ttest"]["leak_order"]) == (1, 2)
     assert outcome.json["snr"]["snr"] == pytest.approx(0.25, rel=0.1)

@@ -1,15 +1,16 @@
 """A t-test that is watched while it grows, and whose false-alarm rate survives the watching."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from ...analysis import TTest, TTestResult
-from ...analysis.detection.ttest.family import Family
+from ...analysis import TTestResult
+from ...analysis.detection.ttest.call import statistics_for
+from ...analysis.detection.ttest.rules import TTestSettings
 from ...analysis.results import json_number
 from ...analysis.statistic import State, nested, part_of
 from ...errors import InputError
@@ -52,11 +53,11 @@ class LiveTest:
     restart changes a look. A look can find a leak, but only the `final` verdict can pass.
     """
 
-    def __init__(self, orders: Sequence[int], alpha: float, wanted: int) -> None:
-        self._orders, self._alpha, self._wanted = tuple(orders), alpha, wanted
+    def __init__(self, settings: TTestSettings, wanted: int) -> None:
+        self._settings, self._orders, self._wanted = settings, settings.tested_orders, wanted
         self._looks = look_counts(wanted)
-        self._test = TTest(orders=orders, alpha=alpha / len(self._looks))
-        self._family = Family(LIVE_TESTS, self._test.highest)
+        at_a_look = replace(settings, alpha=settings.alpha / len(self._looks))
+        self._test, self._family = statistics_for(at_a_look, LIVE_TESTS)
         # The traces up to the first point wait here, to place the fences.
         self._first: list[Batch] | None = []
         self._marks = self._counts_to_measure()
@@ -116,7 +117,7 @@ class LiveTest:
         return {
             "n_traces": self.n_traces,
             "orders": self._orders,
-            "alpha": self._alpha,
+            "alpha": self._settings.alpha,
             "looks": self._looks,
             "points": [asdict(point) for point in points],
             "verdict": self.verdict,
@@ -129,7 +130,7 @@ class LiveTest:
     def notes(self) -> dict[str, Any]:
         """Return, as JSON values, all that a checkpoint needs beside `state`."""
         return {
-            "settings": [list(self._orders), self._alpha, self._wanted, list(LIVE_TESTS)],
+            "settings": [repr(self._settings), self._wanted, list(LIVE_TESTS)],
             "n_traces": self.n_traces,
             "n_samples": self._n_samples,
             "leak": self._leak,
@@ -172,9 +173,7 @@ class LiveTest:
         except InputError:  # A group is still empty, or all traces are alike.
             return None
         if look:
-            self._judge(
-                result.judged_by(self._family.conclude(self._family.measure(), result.subject))
-            )
+            self._judge(result)
         return Point(
             self.n_traces,
             tuple(json_number(np.nan_to_num(each.max_abs_t, nan=np.inf)) for each in result.orders),
@@ -183,8 +182,14 @@ class LiveTest:
             look,
         )
 
-    def _judge(self, result: TTestResult) -> None:
-        if (order := result.leak_order) and not (self._leak and self._leak[0] <= order):
+    def _judge(self, bare: TTestResult) -> None:
+        """A fixed threshold would not survive the watching, so alpha's must be crossed too."""
+        if bare.rules.threshold and not bare.leak_order:
+            return
+        scores = self._family.conclude(self._family.measure(), bare.subject)
+        result = replace(bare, rules=replace(bare.rules, threshold=None)).judged_by(scores)
+        order = result.leak_order if scores.tests else None
+        if order and not (self._leak and self._leak[0] <= order):
             self._leak = order, f"In the first {self.n_traces:,} traces: {result.sentences()[0]}"
 
     def _sentences(self) -> list[str]:

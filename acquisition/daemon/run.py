@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis import ttest
+from ...analysis.detection.ttest.rules import TTestSettings
 from ...errors import InputError, Notice, notices
 from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.batches import batch_rows
@@ -33,8 +34,7 @@ class Plan:
     """What to capture, and what to test while doing so."""
 
     config: CaptureConfig
-    orders: tuple[int, ...]
-    alpha: float
+    test: TTestSettings
 
 
 class _GivenUpError(Exception):
@@ -148,7 +148,7 @@ class Run:
             return True
         try:
             traces = _UntilGivenUp(open_traces(self.folder), give_up)
-            self.live.final = result = ttest(traces, orders=self.plan.orders, alpha=self.plan.alpha)
+            self.live.final = result = ttest(traces, **vars(self.plan.test))
             # The campaign's state already says whether it is finished.
             found = notices.unfinished_campaign.removed_from(result.warnings)
             self._warn(tuple(Notice(each.code, each.message) for each in found))
@@ -181,7 +181,7 @@ class Run:
         self.waiting = cause
 
     def _new_test(self) -> LiveTest:
-        return LiveTest(self.plan.orders, self.plan.alpha, self.plan.config.campaign.traces)
+        return LiveTest(self.plan.test, self.plan.config.campaign.traces)
 
     def _take(self, batch: Batch, scale: Scale) -> None:
         if "group" in batch.columns:

@@ -1,5 +1,6 @@
 """Runs any test of two groups together with the checks for faults of the capture."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,8 +11,10 @@ from ...traces import TraceSet
 from ..health import HealthChecks
 from ..runner import run
 from ..statistic import Statistic
+from .columns import parse_exclusions
 from .drift import Schedule
 from .ttest.family import Family, FamilyScores
+from .two_groups import ThresholdSettings
 from .unfilled import UnfilledRuns
 from .verdicts import Detection, Faults, SingleTest
 
@@ -49,8 +52,12 @@ def run_checked(
     return replace(result.warned([*warnings, *health.warnings]), faults=faults), scores
 
 
-def run_single(traces: TraceSet, test: Statistic[Single], excluded: tuple[range, ...]) -> Single:
-    """Run `chi2` or `bivariate`, with the allowance for drift that `ttest` makes."""
+def run_threshold_test(
+    traces: TraceSet, make: Callable[..., Statistic[Single]], settings: ThresholdSettings
+) -> Single:
+    """Run the test `make(alpha=, excluded=)`, with the allowance for drift that `ttest` makes."""
+    excluded = parse_exclusions(settings.exclude)
+    test = make(alpha=settings.alpha, excluded=excluded)
     result, found = run_checked(
         traces, test, Family(("samples", "sums"), 1, excluded=excluded), only_for_drift=True
     )

@@ -16,8 +16,8 @@ from ...traces.traceset import USUAL_GROUPS
 from ..declaration import AnalysisSettings
 from ..histograms import ClassHistograms
 from ..statistic import Outcome, State, Statistic, restored, state_of
-from ..thresholds import DEFAULT_ALPHA
-from .columns import Columns
+from ..thresholds import DEFAULT_ALPHA, Alpha
+from .columns import Columns, Exclude
 from .specific import Split, is_specific
 
 # Every code of an 8-bit scope has a bin of its own.
@@ -33,6 +33,14 @@ class TwoGroupSettings(AnalysisSettings):
 
     def opened(self, source: TraceSource) -> TraceSet:
         return open_grouped(source, self.groups, self.against)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThresholdSettings(TwoGroupSettings):
+    """Those of a test with one threshold."""
+
+    alpha: Alpha = DEFAULT_ALPHA
+    exclude: Exclude = ()
 
 
 def require_one_way(groups: object, against: object) -> None:

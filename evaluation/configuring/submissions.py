@@ -9,11 +9,13 @@ from ...acquisition import CaptureConfig
 from ...acquisition.config import USED_BY
 from ...acquisition.daemon.records import Settings
 from ...acquisition.daemon.run import Plan
-from ...analysis.detection.ttest.rules import parse_orders
+from ...analysis.detection.ttest.rules import TTestSettings
 from ...errors import InputError
+from ...runtime.settings import options_of
 from .config import Config
 from .keys import all_keys
 from .loading import validated
+from .sections import settings_in
 
 SOURCE = "the submitted config"
 BUILT_IN_NAME = re.compile(r"[\w-]+(\.\d+)?")
@@ -30,7 +32,7 @@ SUBMITTABLE = {
         *("range_volts", "resolution"),
     },
     "store": {"seal_seconds"},
-    "ttest": {"orders", "alpha"},
+    "ttest": set(options_of(TTestSettings)),
     "virtual": {
         *("shares", "noise", "seed", "jitter", "drift", "interrupts", "samples_per_cycle"),
         *("missed_trigger", "extra_trigger", "wrong_ciphertext", "stall", "cut_connection"),
@@ -53,8 +55,7 @@ class OperatorsBench:
                 "Give it the config of a bench."
             )
         # To pass these over would give a verdict other than the one asked for.
-        own = config.ttest.model_dump(exclude_defaults=True, exclude=SUBMITTABLE["ttest"])
-        unheeded = [f"ttest.{key}" for key in sorted(own)] + ["[[process]]"] * bool(config.process)
+        unheeded = [f"[{name}]" for name in config.further] + ["[[process]]"] * bool(config.process)
         if unheeded:
             raise InputError(
                 f"the config sets {unheeded[0]}, which the daemon's live test does not take. "
@@ -89,7 +90,7 @@ class OperatorsBench:
             )
         bench = self._part(self._given, submittable=False)
         config = self._validate(_merged(bench, self._part(settings, submittable=True)), "")
-        return Plan(config, parse_orders(config.ttest.orders), config.ttest.alpha)
+        return Plan(config, settings_in(config.ttest, TTestSettings))
 
     def _defaults(self, asked: Settings) -> Settings:
         """A submission cannot remove a key, so it gets no vector that its kind has no use for."""

@@ -1,7 +1,6 @@
 """The chi-squared test at each sample, in one pass."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,24 +9,18 @@ from ....traces import TraceSet
 from ...declaration import analysis
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves
-from ...thresholds import DEFAULT_ALPHA, Alpha, sidak_level
-from ..checked_run import run_single
-from ..columns import Columns, Exclude, parse_exclusions
-from ..two_groups import N_BINS, HistogramTest, TwoGroupSettings
+from ...thresholds import sidak_level
+from ..checked_run import run_threshold_test
+from ..columns import Columns
+from ..two_groups import N_BINS, HistogramTest, ThresholdSettings
 from .result import Chi2Result, Histograms
 from .tables import compare
 
 SAMPLES_AT_A_TIME = 2_048
 
 
-@dataclass(frozen=True, kw_only=True)
-class Chi2Settings(TwoGroupSettings):
-    alpha: Alpha = DEFAULT_ALPHA
-    exclude: Exclude = ()
-
-
-@analysis(Chi2Settings)
-def chi2(traces: TraceSet, settings: Chi2Settings) -> Chi2Result:
+@analysis(ThresholdSettings)
+def chi2(traces: TraceSet, settings: ThresholdSettings) -> Chi2Result:
     """Test whether two groups of traces differ in their distribution at any sample.
 
     This is the test of Moradi, Richter, Schneider and Standaert. It needs no order, and names
@@ -40,8 +33,7 @@ def chi2(traces: TraceSet, settings: Chi2Settings) -> Chi2Result:
     >>> result.leak, result.sample
     (True, 7)
     """
-    excluded = parse_exclusions(settings.exclude)
-    return run_single(traces, ChiSquared(alpha=settings.alpha, excluded=excluded), excluded)
+    return run_threshold_test(traces, ChiSquared, settings)
 
 
 class ChiSquared(HistogramTest[Chi2Result]):

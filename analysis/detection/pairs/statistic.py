@@ -1,7 +1,6 @@
 """The second-order t-test over all pairs of samples, in one pass."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +12,11 @@ from ...declaration import analysis
 from ...products import CrossProducts
 from ...results import Subject, frozen, require_signal
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
-from ...thresholds import DEFAULT_ALPHA, Alpha, t_threshold
-from ..checked_run import run_single
-from ..columns import Columns, Exclude, parse_exclusions
+from ...thresholds import DEFAULT_ALPHA, t_threshold
+from ..checked_run import run_threshold_test
+from ..columns import Columns
 from ..ttest.statistic import TTest
-from ..two_groups import TwoGroupSettings
+from ..two_groups import ThresholdSettings
 from .result import BivariateResult
 
 # Three sums for each group, t, and the temporary arrays of a matrix product.
@@ -26,14 +25,8 @@ BYTES_PER_CELL = 8 * (2 * 3 + 3)
 COPY_TOLERANCE = 1e-11
 
 
-@dataclass(frozen=True, kw_only=True)
-class BivariateSettings(TwoGroupSettings):
-    alpha: Alpha = DEFAULT_ALPHA
-    exclude: Exclude = ()
-
-
-@analysis(BivariateSettings)
-def bivariate(traces: TraceSet, settings: BivariateSettings) -> BivariateResult:
+@analysis(ThresholdSettings)
+def bivariate(traces: TraceSet, settings: ThresholdSettings) -> BivariateResult:
     """Test whether two groups of traces differ in the covariance of any two samples.
 
     That finds two shares which leak at different times. `groups`, `against` and `exclude` are as
@@ -49,8 +42,7 @@ def bivariate(traces: TraceSet, settings: BivariateSettings) -> BivariateResult:
     >>> result.leak, result.samples, result.t.shape
     (True, (3, 7), (10, 10))
     """
-    excluded = parse_exclusions(settings.exclude)
-    return run_single(traces, Bivariate(alpha=settings.alpha, excluded=excluded), excluded)
+    return run_threshold_test(traces, Bivariate, settings)
 
 
 class Bivariate(Statistic[BivariateResult]):

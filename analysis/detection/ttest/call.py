@@ -1,5 +1,6 @@
 """The default verdict, in one call."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 
 from ....errors import InputError
@@ -9,7 +10,7 @@ from ..checked_run import run_checked
 from ..columns import parse_exclusions, parse_widths
 from .family import Family
 from .result import TTestResult
-from .rules import SampleTestSettings, TTestSettings, chosen_tests
+from .rules import TESTS, SampleTestSettings, TTestSettings, chosen_tests
 from .statistic import TTest
 
 
@@ -34,14 +35,7 @@ def ttest(traces: TraceSet, settings: TTestSettings) -> TTestResult:
     'not_detected'
     """
     tests = chosen_tests(settings.tests, settings.threshold)
-    test = TTest(**{each.name: getattr(settings, each.name) for each in fields(SampleTestSettings)})
-    family = Family(
-        tests,
-        test.highest,
-        halved=settings.two_sets,
-        widths=parse_widths(settings.sum),
-        excluded=parse_exclusions(settings.exclude),
-    )
+    test, family = statistics_for(settings)
     result, found = run_checked(
         traces, test, None if settings.threshold else family, only_for_drift=tests == ("samples",)
     )
@@ -53,3 +47,15 @@ def ttest(traces: TraceSet, settings: TTestSettings) -> TTestResult:
             "pairs need two samples or more, and pairs need order 2."
         )
     return result.judged_by(found)
+
+
+def statistics_for(settings: TTestSettings, among: Sequence[str] = TESTS) -> tuple[TTest, Family]:
+    """Return the literature's t, and the chosen tests that are `among` these."""
+    test = TTest(**{each.name: getattr(settings, each.name) for each in fields(SampleTestSettings)})
+    return test, Family(
+        [each for each in chosen_tests(settings.tests, settings.threshold) if each in among],
+        test.highest,
+        halved=settings.two_sets,
+        widths=parse_widths(settings.sum),
+        excluded=parse_exclusions(settings.exclude),
+    )

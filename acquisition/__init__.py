@@ -1,9 +1,11 @@
 """Capture: scope and target drivers, campaigns, and the virtual bench. See docs/capture.md."""
 
-from .campaign import CaptureResult, Progress, Trial, capture
+from .capture.campaign import CaptureResult, capture
+from .capture.handover import Progress
+from .capture.trial import Trial
 from .config import CaptureConfig
 from .instruments import Ability, Hello, Request, Segments
-from .virtual.bench import VirtualBench
+from .virtual_bench import VirtualBench
 
 __all__ = [
     "Ability",

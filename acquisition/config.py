@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from ..runtime.sections import SEED_LIMIT, Section
 from .drivers.config import ScopeConfig, TargetConfig
-from .section import SEED_LIMIT, Section
 from .virtual.config import VirtualConfig
 
 TVLA_KEY = "0123456789abcdef123456789abcdef0"

@@ -3,6 +3,7 @@
 Users' own drivers are written against this file, so it may gain only what they can leave out.
 """
 
+import time
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import Protocol
@@ -121,3 +122,22 @@ class Target(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+LONGEST_PAUSE = 0.02
+
+
+def missed_trigger(scope_name: str, waited: float) -> str:
+    return (
+        f"{scope_name} missed a trigger: {waited:.3g} s after the last encryption of a batch, it "
+        "was still waiting. Check the trigger wire, scope.trigger_source, any scope.trigger_level, "
+        "and that the target pauses between encryptions for longer than a trace lasts."
+    )
+
+
+def wait_for_last_trigger(scope: Scope, timeout: float) -> None:
+    started = time.monotonic()
+    while not scope.has_finished():
+        if (waited := time.monotonic() - started) >= timeout:
+            raise BenchError(missed_trigger(scope.name, timeout))
+        time.sleep(min(waited / 4, LONGEST_PAUSE))

@@ -4,6 +4,7 @@ from typing import Any
 
 import lazy_loader
 
+from .. import errors  # This fails under a bare name, which would spoil Numba's cache.
 from .registry import ANALYSES, function_of
 
 # The public names are in __init__.pyi. Each is imported when it is first used.

@@ -8,22 +8,25 @@ from typing import Any
 
 # Each name, with the module that declares a function of that name, and its line in `--help`.
 ANALYSES = {
-    "ttest": ("detection.ttest.call", "Test two groups of traces for leakage, at orders 1 to 4."),
+    "ttest": (
+        "detection.ttest.statistic",
+        "Test two groups of traces for leakage, at orders 1 to 4.",
+    ),
     "bivariate": (
-        "detection.pairs.statistic",
+        "detection.bivariate",
         "Test all pairs of samples, for shares apart in time.",
     ),
     "chi2": (
-        "detection.contingency.statistic",
+        "detection.chi2",
         "Compare two groups' distributions, for a leak of any order.",
     ),
     "snr": (
-        "information.snr",
+        "metrics.snr",
         "Measure the signal-to-noise ratio of a known variable, and its HI.",
     ),
-    "regress": ("regression.statistic", "Fit a weight to each bit of a known variable."),
+    "regress": ("metrics.regression", "Fit a weight to each bit of a known variable."),
     "certify": ("certification", "Test whether a leakage model fits, and estimate its PI and HI."),
-    "cpa": ("attacks", "Recover a key by correlation analysis."),
+    "cpa": ("attacks.cpa", "Recover a key by correlation analysis."),
 }
 # A result has the name of its analysis in a report's JSON and files, but for these.
 RESULT_NAMES = {"regress": "regression", "certify": "certification"}

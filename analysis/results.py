@@ -10,9 +10,8 @@ import h5py
 import numpy as np
 
 from ..errors import InputError, Notice
+from ..runtime.output import DeferringFile, staged_file, uninterrupted
 from ..traces import Scale, TraceSet
-from ..traces.deferring import DeferringFile
-from ..traces.staging import staged_file, uninterrupted
 from ..traces.traceset import USUAL_GROUPS, SampleAxis
 from .figures import Plot
 
@@ -20,7 +19,7 @@ Verdict = Literal["leak", "not_detected", "inconclusive"]
 
 
 @dataclass(frozen=True)
-class Subject:
+class TraceSummary:
     """What a result needs to know of its traces, without holding on to them."""
 
     name: str
@@ -124,7 +123,7 @@ class NoSignalError(InputError):
     """No sample varies."""
 
 
-def require_signal(varies: np.ndarray, subject: Subject) -> None:
+def require_signal(varies: np.ndarray, subject: TraceSummary) -> None:
     if not varies.any():
         raise NoSignalError(
             f"all traces of {subject.name} are identical, so there is nothing to test. "

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..traces import Batch, TraceSet
-from .moments import ClassMoments
-from .results import Subject
+from .accumulators.class_moments import ClassMoments
+from .results import TraceSummary
 
 Outcome = TypeVar("Outcome")
 Accumulator = TypeVar("Accumulator")
@@ -97,7 +97,7 @@ class Statistic(ABC, Generic[Outcome]):
     def measure(self) -> Curves: ...
 
     @abstractmethod
-    def conclude(self, curves: Curves, subject: Subject) -> Outcome: ...
+    def conclude(self, curves: Curves, subject: TraceSummary) -> Outcome: ...
 
 
 class MomentStatistic(Statistic[Outcome]):

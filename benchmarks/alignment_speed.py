@@ -15,10 +15,10 @@ import numpy as np
 from dtaidistance import dtw
 from measuring import median_seconds, print_table
 
-from leakgauge.acquisition.virtual.leakage.jitter import Jitter, Pulses
+from leakgauge.acquisition.virtual.jitter import Jitter, JitteredPulses
 from leakgauge.analysis.alignment.steps import Alignment, Elastic, Static, process
+from leakgauge.runtime.threads import thread_count
 from leakgauge.traces import open_traces
-from leakgauge.traces.threads import thread_count
 
 RADIUS, WIDE_RADIUS = 100, 2_000
 TOTAL_SAMPLES, PEER_TRACES, ROUNDS = 2_000_000, 8, 5
@@ -28,7 +28,7 @@ def jittered(n_samples: int) -> np.ndarray:
     """Return int8 traces from the virtual bench's clock, which all stay within the band."""
     rng, count = np.random.default_rng(1), TOTAL_SAMPLES // n_samples
     jitter = Jitter(trigger=8, drift=20 / n_samples, interrupts=0.8, samples_per_cycle=8)
-    pulses = Pulses(jitter, n_samples // 8, 1, np.random.SeedSequence(1).spawn(2))
+    pulses = JitteredPulses(jitter, n_samples // 8, 1, np.random.SeedSequence(1).spawn(2))
     traces = 5 * rng.standard_normal((count, n_samples), np.float32)
     pulses.add(traces, rng.binomial(2, 0.5, (count, n_samples // 8)) - 1, 5, masks_off=False)
     return np.rint(traces).astype(np.int8)

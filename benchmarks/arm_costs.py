@@ -14,14 +14,26 @@ from leakgauge.emulation import cycles
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
 from leakgauge.evaluation import build
-from leakgauge.evaluation.masked_circuits import EmulatedCircuit
-from leakgauge.firmware.arm.assembly import source_file
-from leakgauge.firmware.arm.polynomial import MULTIPLICATIONS, masked_circuit
-from leakgauge.firmware.arm.polynomial.code import SCRATCH, TABLE, Code, byte_table
-from leakgauge.firmware.generator import line
+from leakgauge.evaluation.costing import EmulatedCircuit
+from leakgauge.firmware.codegen import line
+from leakgauge.firmware.isa.arm import source_file
+from leakgauge.firmware.schemes.arm.field_circuits import masked_circuit
+from leakgauge.firmware.schemes.arm.field_code import (
+    MULTIPLICATIONS,
+    SCRATCH,
+    TABLE,
+    StraightCode,
+    byte_table,
+)
 from leakgauge.firmware.toolchain import ARM7, compile_elf
-from leakgauge.masking.fields import Field, FieldCircuit, field_inputs
-from leakgauge.masking.fields.sboxes import f_after_g, kim_hong_lim, rivain_prouff
+from leakgauge.masking.fields import (
+    Field,
+    FieldCircuit,
+    f_after_g,
+    field_inputs,
+    kim_hong_lim,
+    rivain_prouff,
+)
 
 SHARES = (2, 3, 4, 5, 10)
 HEADS = ["the paper", *(f"d = {shares}" for shares in SHARES), "ours ÷ the paper's"]
@@ -85,7 +97,7 @@ def beside(ours: list[int], formula: Formula | None) -> list[str]:
 def product_costs(name: str, field: Field, folder: Path) -> tuple[int, int]:
     """Return a multiplication's cycles, given its table's address, and that table's size."""
     multiply, products = MULTIPLICATIONS[name]
-    code, table = Code(), products(field).tolist() if products else []
+    code, table = StraightCode(), products(field).tolist() if products else []
     outputs = {multiply(code, field, "a", "b"): "r0"}
     body = code.written(["r0", "r1", *SCRATCH[:-1]], {"a": "r0", "b": "r1"}, outputs).lines
     start = [line(".global product"), line("function product"), line(f"ldr {TABLE}, =table")]

@@ -6,7 +6,7 @@ import numpy as np
 from measuring import median_seconds, noise, print_table
 from scalib.metrics import MTtest
 
-from leakgauge.analysis.detection.pairs.statistic import bivariate
+from leakgauge.analysis.detection.bivariate import bivariate
 
 
 def compare(name: str, samples: np.ndarray, groups: np.ndarray, rounds: int) -> list[str]:

@@ -17,14 +17,13 @@ import numpy as np
 import psutil
 from measuring import noise, print_table
 
-from leakgauge.acquisition import CaptureConfig, Progress, capture
+from leakgauge.acquisition import CaptureConfig, Progress, capture, virtual_bench
 from leakgauge.acquisition.drivers.opening import open_instruments
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual import digitiser, vicp
-from leakgauge.acquisition.virtual.bench import listen_for_vicp
-from leakgauge.acquisition.virtual.listener import Listener
+from leakgauge.acquisition.virtual import digitiser
 from leakgauge.acquisition.virtual.scope import VirtualScope
 from leakgauge.acquisition.virtual.target import VirtualTarget
+from leakgauge.acquisition.virtual_bench import Listener, listen_for_vicp
 from leakgauge.ciphers import aes
 from leakgauge.traces import open_traces
 
@@ -44,12 +43,12 @@ class ReadyMade:
 
 def serve(pipe: Connection) -> None:
     waveforms = noise(BATCH, N_SAMPLES, "int8")[0]
-    digitiser.Panel.n_samples = N_SAMPLES
+    digitiser.FrontPanel.n_samples = N_SAMPLES
     digitiser.Acquisition._idle = lambda _, __, count: waveforms[:count]
     scope = VirtualScope()
     target = VirtualTarget(ReadyMade(), scope.trigger)
     with (
-        closing(listen_for_vicp(partial(vicp.serve_vicp, execute=scope.execute))) as front,
+        closing(listen_for_vicp(partial(virtual_bench.serve_vicp, execute=scope.execute))) as front,
         closing(Listener(front.host, 0, target.serve)) as back,
     ):
         pipe.send((front.host, f"{back.host}:{back.port}"))

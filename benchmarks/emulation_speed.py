@@ -16,7 +16,7 @@ from unicorn import arm_const
 from leakgauge.acquisition.virtual.firmware import Firmware
 from leakgauge.emulation.calls import Replay
 from leakgauge.emulation.leakage_traces import EmulatedTraces
-from leakgauge.traces.batches import feed
+from leakgauge.traces.traceset import feed
 
 OUR_TRACES, THEIR_TRACES = 200_000, 100
 WIPE = "ldr r12, [sp]; eor r12, r12, r12"

@@ -13,9 +13,8 @@ from pathlib import Path
 from measuring import print_table
 
 from leakgauge.evaluation import build
-from leakgauge.firmware.first_order import VARIANTS, generate
-from leakgauge.firmware.first_order.schemes import flaw
-from leakgauge.traces.threads import in_threads
+from leakgauge.firmware.schemes.first_order import VARIANTS, flaw, generate
+from leakgauge.runtime.threads import in_threads
 
 SCHEME = "rsm2-aes"
 LAYERS = ("original", "algorithm-4", "efficient")

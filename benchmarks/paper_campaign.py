@@ -15,8 +15,9 @@ from measuring import peak_bytes, print_table
 
 from leakgauge.analysis import ttest
 from leakgauge.emulation.replay.draws import add_noise, random_bytes, stream
-from leakgauge.traces import Scale, TraceSet, buffers
-from leakgauge.traces.traceset import Column, Origin
+from leakgauge.runtime import threads
+from leakgauge.traces import Scale, TraceSet
+from leakgauge.traces.traceset import Column, TraceOrigin
 
 TRACES_A_GROUP, N_SAMPLES = 1_000_000, 25_000
 NOISE = 12
@@ -31,7 +32,7 @@ class Generated(TraceSet):
     def __init__(self, n_traces: int) -> None:
         columns = {"group": Column(np.dtype(np.uint8))}
         shape, self.seconds = (n_traces, N_SAMPLES), 0.0
-        super().__init__(Origin("the generator"), shape, np.dtype(np.int8), columns, Scale())
+        super().__init__(TraceOrigin("the generator"), shape, np.dtype(np.int8), columns, Scale())
         self._groups, self._bits, self._noise = (stream(1, name) for name in range(3))
         # The variances differ by weight² / 2, and their standard error is sqrt(8 / n) NOISE².
         self._weight = round(NOISE * (2 * EXPECTED_T * (8 / n_traces) ** 0.5) ** 0.5)
@@ -43,7 +44,7 @@ class Generated(TraceSet):
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         started = time.thread_time()
-        samples = buffers.empty((rows.stop - rows.start, window.stop - window.start), self.dtype)
+        samples = threads.empty((rows.stop - rows.start, window.stop - window.start), self.dtype)
         clean = np.zeros((PIECE_ROWS, samples.shape[1]), np.int16)
         noisy = np.empty(clean.shape, np.float32)
         mask, secret = random_bytes(self._bits, rows, 2).T & 1

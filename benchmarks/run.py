@@ -16,7 +16,7 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
-from leakgauge.traces.threads import thread_count
+from leakgauge.runtime.threads import thread_count
 
 BENCHMARKS = [
     "verdict_speed",

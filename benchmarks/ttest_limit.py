@@ -10,8 +10,8 @@ from numba import njit
 from scalib.metrics import Ttest
 
 from leakgauge.analysis import TTest
-from leakgauge.analysis.moments import vector_loop as loops
-from leakgauge.traces.threads import in_threads, thread_count
+from leakgauge.analysis.accumulators import vector_loop as loops
+from leakgauge.runtime.threads import in_threads, thread_count
 
 N_TRACES, N_SAMPLES, HIGHEST = 8_000, 25_000, 8
 # Counters for so many samples fit the first-level cache.

@@ -12,7 +12,7 @@ from .output import show_findings
 
 if TYPE_CHECKING:
     from ..evaluation import Findings
-    from ..evaluation.configuring.config import Config
+    from ..evaluation.config.schema import Config
     from ..traces import TraceSet
 
 Traces = Annotated[

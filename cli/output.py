@@ -1,18 +1,60 @@
 """Results go to standard output, as text or as one JSON object. Warnings go to standard error."""
 
 import json
+import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..errors import Notice
-from .suggesting import with_command
+from ..errors import Advice, Notice
 
 if TYPE_CHECKING:
     from ..evaluation import Findings
+
+
+def with_command(notice: Notice, command: Sequence[str]) -> Notice:
+    """End the message with `command`, changed as the notice advises."""
+    if not isinstance(notice, Advice) or not command:
+        return notice
+    end = command.index("--") if "--" in command else len(command)
+    words, flags = list(command[:end]), dict(notice.flags)
+    if "--traces" in flags and (before := _take(words, "--traces")):
+        ends = zip(flags["--traces"].split(":"), before.split(":"), strict=True)
+        flags["--traces"] = ":".join(new or old.strip() for new, old in ends)
+    # The first run's checkpoint is of other traces, and its report is not to be lost.
+    _take(words, "--checkpoint")
+    if folder := _take(words, "--output", "-o"):
+        base = Path(folder) if Path(folder).name not in ("", "..") else Path(folder).resolve()
+        names = (f"{base}-{number}" for number in count(2))
+        flags["-o"] = next(name for name in names if not Path(name).exists())
+    words += [*(word for pair in flags.items() for word in pair), *command[end:]]
+    line = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return Notice(notice.code, f"{notice.message} Run: {line}")
+
+
+def _take(words: list[str], flag: str, short: str | None = None) -> str | None:
+    """Remove each use of a flag, and return the value that counted."""
+    value, at = None, 0
+    while at < len(words):
+        if words[at] in (flag, short):
+            value = words.pop(at + 1)
+        elif words[at].startswith(f"{flag}="):
+            value = words[at].partition("=")[2]
+        elif short and words[at].startswith(short):
+            value = words[at].removeprefix(short)
+        else:
+            at += 1
+            continue
+        del words[at]
+    return value
+
 
 LEAK_FOUND = 1
 

@@ -1,18 +1,23 @@
 """A call with described arguments, recorded once and then made on the inputs of many traces."""
 
 import copy
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import random
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import InputError, require_extra
+from .arch.arm.decoding import is_trap
+from .arch.arm.leakage import narrowed
 from .arguments import Argument
-from .elf import Image
-from .lowering.leakage import narrowed
-from .machine import Machine, Place
-from .recording import Recording, StandIn, record
+from .elf import ElfImage
+from .machine import PAGE, InputPlace, Machine
+from .program import Replayed, ReplayProgram
+from .recording import RandomStandIn, Recording, record
 from .replay.draws import random_bytes, stream
-from .replay.program import Program, Replayed
 
 # The names of the random streams under one seed.
 MASKS, DRAWS, SECRETS, GROUPS, NOISE, SECOND_MASKS = range(6)
@@ -28,12 +33,12 @@ class Call:
     registers and the stack as the first left them. The other arguments get fresh masks.
     """
 
-    image: Image
+    image: ElfImage
     function: str
     arguments: tuple[Argument, ...]
     until: str | None = None
     setup: str | None = None
-    stand_ins: tuple[StandIn, ...] = ()
+    stand_ins: tuple[RandomStandIn, ...] = ()
     kept: tuple[str, ...] | None = None
 
 
@@ -52,14 +57,14 @@ class Replay:
         self._draws = stream(seed, DRAWS)
 
         self.recording = self._record(masks)
-        self.program = Program(self.recording, self.models)
+        self.program = ReplayProgram(self.recording, self.models)
 
     def under(self, models: Iterable[str], only: int | None = None) -> "Replay":
         """Return the same calls under some of the leakage models, or `only` one of their terms."""
         other, models, beside = copy.copy(self), tuple(models), self.models
         if parts := [part for each in models for part in narrowed(each)]:
             models, beside = ("unequal",), tuple(parts)
-        other.program = Program(self.recording, models, beside, only)
+        other.program = ReplayProgram(self.recording, models, beside, only)
         return other
 
     def varying(self, names: Collection[str]) -> "Replay":
@@ -73,7 +78,7 @@ class Replay:
         other._arguments = list(map(freed, self._arguments))
         return other
 
-    def place(self, argument: Argument, share: int = 0) -> Place:
+    def place(self, argument: Argument, share: int = 0) -> InputPlace:
         """Return where an argument lies, or that `share` of it, if it is passed by value."""
         before = self._arguments[: self._arguments.index(argument)]
         first = sum(each.shares if each.by_value else 1 for each in before)
@@ -196,3 +201,104 @@ class Replay:
             else:
                 pieces.append([memory])
         return pieces
+
+
+# Runs the body of a random function that the emulator stands in for, to see what it gives.
+
+N_DRAWS, MOST_BYTES, MOST_STEPS = 400, 32, 200_000
+# In standard errors. A fair bit strays so far once in 1e11 times.
+BIASED = 6.8
+
+
+class GeneratorBits(NamedTuple):
+    """`bits` is None if the body cannot be run."""
+
+    bits: int | None
+    reads_device: bool
+
+
+def has_body(image: ElfImage, stand_in: RandomStandIn) -> bool:
+    """A bare trap only holds the place of a function that is declared."""
+    address = image.symbol(stand_in.function).address
+    return not any(
+        is_trap(data[at : at + 32], thumb=bool(address & 1))
+        for start, data in image.segments.items()
+        if 0 <= (at := (address & ~1) - start) < len(data)
+    )
+
+
+def random_bits(call: Call, stand_in: RandomStandIn, size: int) -> GeneratorBits:
+    """Return how many of the bits in `size` bytes are fair and independent of the others.
+
+    Independent is linearly so, which finds a narrow generator, and says nothing of how well it
+    resists prediction.
+    """
+    found, reads = None, set[int]()
+    # One that gives too little may only lack the seed that the board's start-up gives it.
+    for seeded in (False, True):
+        with suppress(InputError):
+            draws = b"".join(_draws(call, stand_in, size, reads, seeded=seeded))
+            found = max(found or 0, _rank(np.frombuffer(draws, np.uint8).reshape(-1, size)))
+        if found == 8 * size:
+            break
+    return GeneratorBits(found, bool(reads))
+
+
+def _draws(
+    call: Call, stand_in: RandomStandIn, size: int, reads: set[int], *, seeded: bool
+) -> Iterator[bytes]:
+    """What it reads from a device is random, and `reads` gains the address.
+
+    If `seeded`, variables that are all zero are random too.
+    """
+    machine, unicorn = Machine(call.image), require_extra("unicorn", "firmware")
+    if call.setup:
+        record(machine, call.setup, stand_ins=call.stand_ins)
+    cpu, noise, devices = machine.cpu, random.Random(0), set[int]()
+    for each in call.image.symbols.values() if seeded else ():
+        with suppress(unicorn.UcError):
+            if each.size and not any(cpu.mem_read(each.address, each.size)):
+                cpu.mem_write(each.address, noise.randbytes(each.size))
+
+    def add_device(_cpu: Any, _kind: int, address: int, *_: Any) -> bool:
+        if (page := address // PAGE * PAGE) in devices:
+            return False
+        devices.add(page)
+        cpu.mem_map(page, PAGE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+        return True
+
+    def read(_cpu: Any, _kind: int, address: int, width: int, *_: Any) -> None:
+        if address // PAGE * PAGE in devices:
+            reads.add(address)
+            cpu.mem_write(address, noise.randbytes(min(width, PAGE - address % PAGE)))
+
+    cpu.hook_add(unicorn.UC_HOOK_MEM_READ_UNMAPPED | unicorn.UC_HOOK_MEM_WRITE_UNMAPPED, add_device)
+    cpu.hook_add(unicorn.UC_HOOK_MEM_READ, read)
+    arguments = () if stand_in.returns else (bytes(size), size)
+    with machine.passing(arguments) as places:
+        start = cpu.context_save()
+        for _ in range(N_DRAWS):
+            cpu.context_restore(start)
+            machine.execute(stand_in.function, machine.return_address, MOST_STEPS)
+            if stand_in.returns:
+                yield (machine.read("r0") | machine.read("r1") << 32).to_bytes(8, "little")[:size]
+            else:
+                yield machine.buffers(arguments, places)[0]
+
+
+def _rank(draws: np.ndarray) -> int:
+    """Return the rank over GF(2) of the bits that are not biased.
+
+    >>> byte = np.random.default_rng(1).integers(0, 256, (400, 1), np.uint8)
+    >>> _rank(np.hstack([byte, ~byte, byte & 0]))
+    8
+    """
+    bits = np.unpackbits(draws, axis=1)
+    fair = np.abs(2 * bits.mean(axis=0) - 1) * np.sqrt(len(bits)) < BIASED
+    basis: list[int] = []
+    for column in (bits ^ bits[0]).T[fair]:
+        vector = int.from_bytes(np.packbits(column).tobytes())
+        for each in basis:
+            vector = min(vector, vector ^ each)
+        basis += [vector] * bool(vector)
+    return len(basis)

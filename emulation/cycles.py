@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ..errors import InputError
-from .elf import Image
-from .lowering import STAND_INS
-from .lowering.decoding import Instruction, listed, number
+from .arch.arm import STAND_INS
+from .arch.arm.decoding import Instruction, listed, number
+from .elf import ElfImage
 from .recording import Recording
 
 # ARM gives 1 to 3 cycles for refilling the pipeline, and 2 to 12 for a division.
@@ -61,7 +61,9 @@ MODELS: dict[str, Callable[[Recording, int], np.ndarray]] = {"cortex-m4": cortex
 RANDOM_CYCLES = {"cortex-m4": 10, "arm7": 0}
 
 
-def by_function(image: Image, recording: Recording, cpu: str, random_cycles: int) -> Counter[str]:
+def by_function(
+    image: ElfImage, recording: Recording, cpu: str, random_cycles: int
+) -> Counter[str]:
     """Return the modelled cycles that a call spends after each label."""
     steps = MODELS[cpu](recording, random_cycles)
     totals, split = np.bincount(recording.path, steps), Counter[str]()

@@ -22,7 +22,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Image:
+class ElfImage:
     """A program as it lies in memory: the bytes at each address, with `.bss` already zeroed."""
 
     name: str
@@ -55,7 +55,7 @@ class Image:
         return next((name for name in names if not name.startswith(".L")), None)
 
 
-def read_elf(source: str | Path | bytes, name: str = "The ELF") -> Image:
+def read_elf(source: str | Path | bytes, name: str = "The ELF") -> ElfImage:
     """Read an ELF, given as a path or as its bytes and a `name` for messages."""
     require_extra("elftools", "firmware")
     from elftools.common.exceptions import ELFError
@@ -69,7 +69,7 @@ def read_elf(source: str | Path | bytes, name: str = "The ELF") -> Image:
         raise InputError(f"{name} is not a whole ELF file ({error}). Build it again.") from error
 
 
-def _parse(name: str, content: bytes) -> Image:
+def _parse(name: str, content: bytes) -> ElfImage:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
     from elftools.elf.relocation import RelocationSection
@@ -101,7 +101,7 @@ def _parse(name: str, content: bytes) -> Image:
         for relocation in section.iter_relocations()
         if relocation["r_info_type"] == R_ARM_IRELATIVE
     )
-    return Image(name, segments, *_index(list(entries)), tuple(indirect), content)
+    return ElfImage(name, segments, *_index(list(entries)), tuple(indirect), content)
 
 
 def _index(

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..traces import Scale, TraceSet, buffers
-from ..traces.threads import in_threads, thread_count
-from ..traces.traceset import Column, Origin, length
+from ..runtime import threads
+from ..runtime.threads import in_threads, thread_count
+from ..traces import Scale, TraceSet
+from ..traces.traceset import Column, TraceOrigin, length
 from .calls import GROUPS, NOISE, Replay
+from .program import Replayed
 from .replay.draws import add_noise, random_bytes, stream
 from .replay.interpreter import FAULTED, LANES, STAYED
-from .replay.program import Replayed
 
 # The inputs and the samples of one task should stay in the cache.
 TASK_BYTES = 1 << 22
@@ -55,7 +56,7 @@ class EmulatedTraces(TraceSet):
         sizes |= {column: len(value) for column, value in self._constants.items()}
         columns = {column: Column(np.dtype(np.uint8), (size,)) for column, size in sizes.items()}
         super().__init__(
-            Origin(name or replay.recording.name, provenance=provenance or {}),
+            TraceOrigin(name or replay.recording.name, provenance=provenance or {}),
             (count, replay.program.n_steps),
             np.dtype(np.float32 if noise else np.int16),
             {"group": Column(np.dtype(np.uint8)), **columns},
@@ -82,7 +83,7 @@ class EmulatedTraces(TraceSet):
         return self.replay.run(self.secrets(rows), rows, window, masks=self.masks)
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
-        samples = buffers.empty((length(rows), length(window)), self.dtype)
+        samples = threads.empty((length(rows), length(window)), self.dtype)
 
         def make(part: slice) -> None:
             done = self._replayed(part, window)

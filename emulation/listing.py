@@ -1,23 +1,34 @@
-"""Names each instruction: its function, its source line, and the gate that it belongs to."""
+"""Names each instruction by its source, and says where the values that it handles came from."""
 
 import io
 import re
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
-from .elf import Image
-from .recording import Recording
+import numpy as np
+
+from .arch.arm import CALLS_AGAIN, effects_of
+from .arch.arm.effects import ADDRESS_BUS, D0, LR, MEMORY_BUS, PC, SP, Effects, N
+from .arch.arm.leakage import LeakageTerm, driven, terms
+from .calls import Replay
+from .elf import ElfImage
+from .recording import MemoryAccess, Recording
+from .replay.interpreter import LOAD
+from .replay.values import Value
+
+# Names each instruction: its function, its source line, and the gate that it belongs to.
 
 ASSEMBLY = (".s", ".sx", ".asm")
 _COMMENT = re.compile(r"\s*(?:@|//|/\*)\s*(.*?)\s*(?:\*/)?$")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListingEntry:
     """`source` is FILE:LINE, and `code` what stands there. `gate` is an assembly line's comment."""
 
     address: int
@@ -42,7 +53,7 @@ class Listing:
 
     def __init__(
         self,
-        image: Image,
+        image: ElfImage,
         recording: Recording,
         *,
         texts: Mapping[str, str] | None = None,
@@ -53,20 +64,20 @@ class Listing:
         self._image, self._rows = image, _line_table(image)
         self._entries = [self._entry(each.address, each.text) for each in recording.instructions]
 
-    def __getitem__(self, step: int) -> Entry:
+    def __getitem__(self, step: int) -> ListingEntry:
         return self._entries[self._path[step]]
 
-    def _entry(self, address: int, text: str) -> Entry:
+    def _entry(self, address: int, text: str) -> ListingEntry:
         function = self._image.function_at(address)
         row = bisect_right(self._rows, address, key=lambda each: each[0])
         _, file, line = self._rows[row - 1] if row else (0, "", 0)
         if not file:
-            return Entry(address, text, function, None, None, None)
+            return ListingEntry(address, text, function, None, None, None)
         lines, path = self._lines(file), PurePosixPath(file)
         code, gate = " ".join("".join(lines[line - 1 : line]).split()), None
         if path.suffix.lower() in ASSEMBLY and (comment := _COMMENT.search(code)):
             code, gate = code[: comment.start()], comment[1]
-        return Entry(address, text, function, f"{path.name}:{line}", code or None, gate)
+        return ListingEntry(address, text, function, f"{path.name}:{line}", code or None, gate)
 
     def _lines(self, file: str) -> list[str]:
         if file not in self._texts:
@@ -84,7 +95,7 @@ def _first_readable(paths: Sequence[Path]) -> list[str]:
     return []
 
 
-def _line_table(image: Image) -> list[tuple[int, str, int]]:
+def _line_table(image: ElfImage) -> list[tuple[int, str, int]]:
     """Return from which address each file and line holds. Where none does, the file is empty."""
     from elftools.elf.elffile import ELFFile
 
@@ -118,3 +129,158 @@ def _file_name(unit: Any, program: Any, number: int) -> str:
     folder = program["include_directory"][entry.dir_index - first] if entry.dir_index else b""
     parts = (home.value if home else b"", folder, entry.name)
     return str(PurePosixPath(*(part.decode(errors="replace").replace("\\", "/") for part in parts)))
+
+
+# Where the values of a step came from, and through which calls the code got there.
+
+
+class ValueOrigin(NamedTuple):
+    """A value in words, and the step that made it. One without a step was there at the start."""
+
+    value: str
+    step: int | None
+
+
+class ValueOrigins:
+    """It follows the recording, so an instruction that a condition skips counts as having run."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay, self._recording = replay, replay.recording
+        self._effects = [effects_of(each) for each in self._recording.instructions]
+
+    def terms(self, step: int, models: list[str]) -> list[LeakageTerm]:
+        return terms(self._at(step), models)
+
+    def met(self, step: int, term: LeakageTerm) -> list[ValueOrigin]:
+        """Return the old and the new value of a change, or what a value is computed from."""
+        effects = self._at(step)
+        if term.old is None:
+            found = [self._of(step, each) for each in _sources(effects, term.new)]
+            return list(dict.fromkeys(found)) or [self._of(step, term.new)]
+        if term.slot is None:
+            return [self._overwritten(step, term), self._of(step, term.new)]
+        return [self._of(step, term.old), self._of(step, term.new)]
+
+    def callers(self, step: int) -> list[int]:
+        """Return the steps of the calls that are under way, the innermost first."""
+        stack: list[int] = []
+        for at in self._jumps[self._jumps < step].tolist():
+            effects = self._at(at)
+            if effects.instruction.name in ("bl", "blx"):
+                stack.append(at)
+            target = self._addresses[at + 1]
+            if stack and target == self._recording.instruction(stack[-1]).following:
+                stack.pop()
+        return stack[::-1]
+
+    @cached_property
+    def _addresses(self) -> np.ndarray:
+        return self._recording.addresses
+
+    @cached_property
+    def _jumps(self) -> np.ndarray:
+        return self._steps([PC in each.written for each in self._effects])
+
+    @cached_property
+    def _accesses(self) -> np.ndarray:
+        return np.array(self._recording.accesses, np.int64).reshape(-1, 4).T
+
+    def _at(self, step: int) -> Effects:
+        return self._effects[self._recording.path[step]]
+
+    def _steps(self, chosen: list[bool]) -> np.ndarray:
+        return np.flatnonzero(np.array(chosen)[self._recording.path])
+
+    def _last(self, step: int, chosen: list[bool]) -> int | None:
+        steps = self._steps(chosen)
+        return int(steps[steps < step][-1]) if (steps < step).any() else None
+
+    def _of(self, step: int, value: Value) -> ValueOrigin:
+        effects = self._at(step)
+        if value.known is not None:
+            return ValueOrigin(f"the constant {value.known:#x}", step)
+        if value.slot is not None:
+            return self._held(step, value.slot)
+        if value in effects.addresses:
+            return ValueOrigin("its address", step)
+        sources = list(_sources(effects, value))
+        if len(sources) == 1 and sources[0].slot is None:
+            return ValueOrigin(self._loaded(step, sources[0]), step)
+        if len(sources) == 1 and any(value is new for _, new in effects.overwritten):
+            return self._of(step, sources[0])
+        return ValueOrigin("its result", step)
+
+    def _held(self, step: int, slot: int) -> ValueOrigin:
+        if slot > N:
+            return self._on_bus(step, slot)
+        name = {SP: "sp", LR: "lr"}.get(slot, f"r{slot}" if slot < D0 else f"d{slot - D0}")
+        made = self._last(step, [slot in each.written for each in self._effects])
+        if made is None or self._at(made).instruction.name == CALLS_AGAIN:
+            held = self._argument(slot, in_register=True)
+            return ValueOrigin(f"{name} ({held})" if held else name, None)
+        sources = list(_sources(self._at(made), self._at(made).written[slot]))
+        if len(sources) == 1 and sources[0].slot is None:
+            name += f" ({self._loaded(made, sources[0])})"
+        return ValueOrigin(name, made)
+
+    def _on_bus(self, step: int, slot: int) -> ValueOrigin:
+        model = "address" if slot == ADDRESS_BUS else "bus"
+        values = [dict(driven(each, model)).get(slot) for each in self._effects]
+        drives = zip(values, self._effects, strict=True)
+        last = self._last(step, [bool(value) or slot in each.written for value, each in drives])
+        if last is None or not (value := values[self._recording.path[last]]):
+            return ValueOrigin("the idle bus", None)
+        return self._of(last, value)
+
+    def _accessed(self, step: int, index: int, *, write: bool) -> MemoryAccess | None:
+        steps, _, _, writes = self._accesses
+        own = np.flatnonzero((steps == step) & (writes == write))
+        return self._recording.accesses[own[min(index, len(own) - 1)]] if len(own) else None
+
+    def _loaded(self, step: int, value: Value) -> str:
+        loads = [each for slot, each in self._at(step).on_buses if slot == MEMORY_BUS]
+        access = self._accessed(step, loads.index(value) if value in loads else 0, write=False)
+        return self._word(access.address) if access else "a random word"
+
+    def _overwritten(self, step: int, term: LeakageTerm) -> ValueOrigin:
+        index = [new for _, new in self._at(step).overwritten].index(term.new)
+        if not (access := self._accessed(step, index, write=True)):
+            return ValueOrigin("a word in memory", None)
+        steps, starts, sizes, writes = self._accesses
+        overlap = (starts < access.address + access.size) & (starts + sizes > access.address)
+        before = steps[overlap & (writes == 1) & (steps < step)]
+        return ValueOrigin(self._word(access.address), int(before[-1]) if len(before) else None)
+
+    def _word(self, address: int) -> str:
+        if name := self._argument(address, in_register=False):
+            return name
+        if abs(address - (top := self._recording.registers[SP])) <= self._recording.stack_bytes:
+            return f"the stack at {address - top:+}"
+        return self._replay.call.image.variable_at(address) or f"the word at {address:#x}"
+
+    def _argument(self, start: int, *, in_register: bool) -> str | None:
+        for each in self._replay.call.arguments:
+            for share in range(each.shares if each.by_value else 1):
+                place = self._replay.place(each, share)
+                offset, size = start - place.start, 1 if in_register else place.size
+                if place.in_register == in_register and 0 <= offset < size:
+                    return each.describe(share * each.size if each.by_value else offset)
+        return None
+
+
+def _sources(effects: Effects, value: Value) -> Iterator[Value]:
+    """Yield the registers and the loaded words that one instruction computes a value from."""
+    made = {each.d: each for each in effects.tape if each.d.known is None}
+    waiting, slots, seen = [value], set[int](), set[Value]()
+    while waiting:
+        if (each := waiting.pop()) in seen or each.known is not None:
+            continue
+        seen.add(each)
+        if each.slot is not None:
+            if each.slot < N and each.slot not in slots:
+                slots.add(each.slot)
+                yield each
+        elif made[each].code & 0xFF == LOAD:
+            yield each
+        else:
+            waiting += made[each].b, made[each].a

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, require_extra
-from .elf import Image, read_elf
+from .elf import ElfImage, read_elf
 
 PAGE = 0x1000
 STACK_BYTES = 0x40000
@@ -19,7 +19,7 @@ UNDEFINED = bytes.fromhex("fedeffe7")
 MOST_INSTRUCTIONS = 100_000_000
 
 
-class Place(NamedTuple):
+class InputPlace(NamedTuple):
     """Where an input lies: at an address, or in a register."""
 
     start: int
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     in_register: bool = False
 
 
-class Outputs(NamedTuple):
+class CallOutputs(NamedTuple):
     """What a call leaves: r0, and its buffer arguments in the order they were passed."""
 
     returned: int
@@ -40,9 +40,9 @@ class Machine:
     An argument is an integer, or bytes, which are passed as a pointer to a 16-byte-aligned copy.
     """
 
-    def __init__(self, elf: str | Path | bytes | Image) -> None:
+    def __init__(self, elf: str | Path | bytes | ElfImage) -> None:
         unicorn = require_extra("unicorn", "firmware")
-        self.image = elf if isinstance(elf, Image) else read_elf(elf)
+        self.image = elf if isinstance(elf, ElfImage) else read_elf(elf)
         self._unicorn = unicorn
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_ARM)
         self.write("fpexc", 1 << 30)  # NEON is off after a reset.
@@ -66,11 +66,11 @@ class Machine:
                 self._run("an indirect function", resolver, base, MOST_INSTRUCTIONS)
             self.cpu.mem_write(slot, self.read("r0").to_bytes(4, "little"))
 
-    def call(self, function: str, *arguments: int | bytes) -> Outputs:
+    def call(self, function: str, *arguments: int | bytes) -> CallOutputs:
         """Run a function at the emulator's full speed."""
         with self.passing(arguments) as places:
             self.execute(function, self.return_address, MOST_INSTRUCTIONS)
-            return Outputs(self.read("r0"), self.buffers(arguments, places))
+            return CallOutputs(self.read("r0"), self.buffers(arguments, places))
 
     def read(self, register: str) -> int:
         return self.cpu.reg_read(self._number(register))
@@ -79,14 +79,18 @@ class Machine:
         self.cpu.reg_write(self._number(register), value)
 
     @contextmanager
-    def passing(self, arguments: Sequence[int | bytes]) -> Iterator[list[Place]]:
+    def passing(self, arguments: Sequence[int | bytes]) -> Iterator[list[InputPlace]]:
         """Lay out the arguments as the AAPCS says, and give the place of each value or buffer."""
         # The AAPCS promises 8-byte alignment; give no more, lest code come to rely on it.
         stack = self._stack_top - _round_up(4 * len(arguments[4:]), 16) - 8
         places, regions, free = [], [], self._stack_top + PAGE
         try:
             for index, argument in enumerate(arguments):
-                slot = Place(index, 4, True) if index < 4 else Place(stack + 4 * (index - 4), 4)
+                slot = (
+                    InputPlace(index, 4, True)
+                    if index < 4
+                    else InputPlace(stack + 4 * (index - 4), 4)
+                )
                 if isinstance(argument, int):
                     if not -(1 << 31) <= argument < 1 << 32:
                         raise InputError(f"The argument {argument} does not fit in 32 bits.")
@@ -99,7 +103,7 @@ class Machine:
                     self.cpu.mem_map(free, mapped, self._data)
                     regions.append((free, mapped))
                     self.cpu.mem_write(word, bytes(argument))
-                    places.append(Place(word, len(argument)))
+                    places.append(InputPlace(word, len(argument)))
                     free += mapped + PAGE
                 if slot.in_register:
                     self.write(f"r{index}", word)
@@ -113,7 +117,7 @@ class Machine:
                 self.cpu.mem_unmap(*region)
 
     def buffers(
-        self, arguments: Sequence[int | bytes], places: Sequence[Place]
+        self, arguments: Sequence[int | bytes], places: Sequence[InputPlace]
     ) -> tuple[bytes, ...]:
         """Return what the buffers among the arguments hold, while they are being passed."""
         return tuple(

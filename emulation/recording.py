@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from .lowering import CALLS_AGAIN, FILLS_RANDOM, RETURNS_RANDOM, STAND_INS
-from .lowering.decoding import LONGEST_IT_BLOCK, Instruction, decode
-from .machine import Machine, Place
+from .arch.arm import CALLS_AGAIN, FILLS_RANDOM, RETURNS_RANDOM, STAND_INS
+from .arch.arm.decoding import LONGEST_IT_BLOCK, Instruction, decode
+from .machine import InputPlace, Machine
 
 MOST_STEPS = 10_000_000
 MOST_DRAWS = 100_000
@@ -24,14 +24,14 @@ THUMB_BIT = 1 << 5
 _MOVES_STACK = re.compile(r"^r13\b|\[r13\b[^]]*\][! ]")
 
 
-class StandIn(NamedTuple):
+class RandomStandIn(NamedTuple):
     """A random function. It returns so many bytes, or, with None, fills (buffer, length)."""
 
     function: str
     returns: int | None = 4
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     """A load or a store."""
 
     step: int
@@ -54,9 +54,9 @@ class Recording:
     end: int
     memory: Mapping[int, bytes]
     registers: tuple[int, ...]
-    places: tuple[Place, ...]
+    places: tuple[InputPlace, ...]
     pool_bytes: int  # What the stand-ins hand out.
-    accesses: tuple[Access, ...]
+    accesses: tuple[MemoryAccess, ...]
     buffers: tuple[bytes, ...]
     stack_bytes: int
     second_call: int | None = None
@@ -75,7 +75,7 @@ class Recording:
         real = np.array([each.name not in STAND_INS for each in self.instructions])
         return int(real[self.path].sum())
 
-    def touched(self, place: Place, *, write: bool) -> np.ndarray:
+    def touched(self, place: InputPlace, *, write: bool) -> np.ndarray:
         """Return how often each byte of a place in memory was read, or written."""
         counts = np.zeros(place.size, np.int64)
         for access in self.accesses:
@@ -91,7 +91,7 @@ def record(
     *arguments: int | bytes,
     variables: Sequence[tuple[str, bytes]] = (),
     until: str | None = None,
-    stand_ins: Sequence[StandIn] = (),
+    stand_ins: Sequence[RandomStandIn] = (),
     masks: bool = True,
     again: Mapping[int, bytes] | None = None,
 ) -> Recording:
@@ -116,7 +116,7 @@ def record(
         if again is not None:
             second_call, waiting = stream.pass_again(moves), b"".join(each for _, each in moves)
             memory[WAITING] = waiting + bytes(-len(waiting) % 8)
-            places += (Place(WAITING, sum(map(len, again.values()))),)
+            places += (InputPlace(WAITING, sum(map(len, again.values()))),)
             stream.follow(function, end)
         buffers = machine.buffers(arguments, passed)
     return Recording(
@@ -136,12 +136,12 @@ def record(
 
 
 def _moves(
-    machine: Machine, n_arguments: int, places: Sequence[Place], new: Mapping[int, bytes]
-) -> list[tuple[Place, bytes]]:
+    machine: Machine, n_arguments: int, places: Sequence[InputPlace], new: Mapping[int, bytes]
+) -> list[tuple[InputPlace, bytes]]:
     """Return what a caller sets for a second call: the `new` bytes, then pointers and the link."""
     moves = [(places[number], content) for number, content in new.items()]
-    slots = [Place(number, 4, True) for number in (*range(min(n_arguments, 4)), 14)]
-    slots += [Place(machine.read("sp") + 4 * number, 4) for number in range(n_arguments - 4)]
+    slots = [InputPlace(number, 4, True) for number in (*range(min(n_arguments, 4)), 14)]
+    slots += [InputPlace(machine.read("sp") + 4 * number, 4) for number in range(n_arguments - 4)]
     for slot in [each for each in slots if each not in dict(moves)]:
         if slot.in_register:
             moves.append((slot, machine.read(f"r{slot.start}").to_bytes(4, "little")))
@@ -150,7 +150,7 @@ def _moves(
     return moves
 
 
-def _set(machine: Machine, name: str, value: bytes) -> Place:
+def _set(machine: Machine, name: str, value: bytes) -> InputPlace:
     image = machine.image
     symbol = image.symbol(name)
     if not any(
@@ -166,13 +166,13 @@ def _set(machine: Machine, name: str, value: bytes) -> Place:
             f"{len(value):,} that it is to hold. Check its width, count and shares."
         )
     machine.cpu.mem_write(symbol.address, value)
-    return Place(symbol.address, len(value))
+    return InputPlace(symbol.address, len(value))
 
 
 class _Stream:
     """Follows the execution, decodes each address once, and stands in for random functions."""
 
-    def __init__(self, machine: Machine, stand_ins: Sequence[StandIn], masks: bool) -> None:
+    def __init__(self, machine: Machine, stand_ins: Sequence[RandomStandIn], masks: bool) -> None:
         self._machine, self._masks, self._random = machine, masks, random.Random(0)
         self._stand_ins = {
             machine.image.symbol(each.function).address & ~1: each for each in stand_ins
@@ -182,7 +182,7 @@ class _Stream:
         self._path: list[int] = []
         self._moving_stack: set[int] = set()
         self.numbers: dict[Instruction, int] = {}
-        self.accesses: list[Access] = []
+        self.accesses: list[MemoryAccess] = []
         self.pool_bytes, self.deepest = 0, machine.read("sp")
 
     def follow(self, function: str, end: int) -> None:
@@ -203,7 +203,7 @@ class _Stream:
         with machine.watching(self.visit, self.access):
             machine.execute(function, end, MOST_STEPS)
 
-    def pass_again(self, moves: Sequence[tuple[Place, bytes]]) -> int:
+    def pass_again(self, moves: Sequence[tuple[InputPlace, bytes]]) -> int:
         """Fill these places, in a step of its own, and return that step."""
         machine, operands, source = self._machine, [], WAITING
         for place, content in moves:
@@ -237,7 +237,7 @@ class _Stream:
         self._expected = rest[::-1]
 
     def access(self, address: int, size: int, write: bool) -> None:
-        self.accesses.append(Access(len(self._path) - 1, address, size, write))
+        self.accesses.append(MemoryAccess(len(self._path) - 1, address, size, write))
 
     def finish(self, end: int) -> np.ndarray:
         if self._in_block(end):

@@ -7,14 +7,15 @@ from typing import Any
 from ..ciphers import CIPHERS
 from ..emulation.elf import read_elf
 from ..errors.wording import counted
-from ..firmware import neon, registry
-from ..firmware.generated import Generated
-from ..traces.staging import require_free, staged_folder
-from .costing import PARTS, checked_random_cycles, cost_lines, measure
+from ..firmware import registry
+from ..firmware.generated import GeneratedCipher
+from ..firmware.schemes import neon_aes
+from ..runtime.output import require_free, staged_folder
+from .costing import PARTS, BuiltCode, checked_random_cycles, measure
 
 
-@dataclass(frozen=True)
-class BuildResult:
+@dataclass(frozen=True, kw_only=True)
+class BuildResult(BuiltCode):
     """A built firmware, and the cost of one run of its cipher, as counted in an emulator.
 
     The counts leave out the key schedule, and also sharing and unmasking unless `cycle_split` names
@@ -25,20 +26,8 @@ class BuildResult:
 
     firmware: str
     profile: str
-    shares: int
     random_bits: int | None
     blocks: int
-    board: str
-    compiler: str
-    elf: Path
-    instructions: int
-    modelled_cycles: int | None
-    cycle_model: str | None
-    random_cycles: int | None
-    cycle_split: dict[str, int] | None
-    random_bytes: int
-    code_bytes: int
-    stack_bytes: int
     operations: str | None
     paper_operations: str | None
     flaw: str | None  # The warning of a teaching example.
@@ -47,7 +36,7 @@ class BuildResult:
     @property
     def is_reduced(self) -> bool:
         """Whether code that is made for 32 shares was built with fewer."""
-        return bool(self.operations) and self.firmware not in neon.VARIANTS and self.shares < 32
+        return bool(self.operations) and self.firmware not in neon_aes.VARIANTS and self.shares < 32
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "elf": str(self.elf), "emulated": True}
@@ -60,9 +49,9 @@ class BuildResult:
             f"{self.compiler}: {self.elf}",
             "It gives the unmasked cipher's answer. "
             f"One run, on {blocks} in {self.shares} shares{reduced}, takes:",
-            *cost_lines(self, PARTS),
+            *self.cost_lines(PARTS),
         ]
-        if self.operations and self.firmware in neon.VARIANTS:
+        if self.operations and self.firmware in neon_aes.VARIANTS:
             lines.append(f"For bound, its S-box has --operations {self.operations}")
         elif self.is_reduced or (self.operations and self.random_bits):
             lines.append("This reduced version is for evaluation only.")
@@ -128,5 +117,5 @@ def build(
     )
 
 
-def _paper_operations(cipher: Generated) -> str | None:
+def _paper_operations(cipher: GeneratedCipher) -> str | None:
     return cipher.operations and CIPHERS[cipher.interface.algorithm].sbox_operations

@@ -1,24 +1,28 @@
 """Runs a built cipher on a known answer in the emulator, and counts what one run costs."""
 
 import random
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from ..ciphers import CIPHERS
 from ..emulation import cycles
-from ..emulation.elf import Image
+from ..emulation.arguments import Argument
+from ..emulation.calls import Call, Replay
+from ..emulation.elf import ElfImage, read_elf
 from ..emulation.machine import Machine
-from ..emulation.recording import Recording, StandIn, record
+from ..emulation.recording import RandomStandIn, Recording, record
+from ..emulation.replay.interpreter import STAYED
 from ..errors import InputError
-from ..firmware.generated import Generated
-
-if TYPE_CHECKING:
-    from .building import BuildResult
-    from .sboxes.result import SBoxBuild
+from ..firmware import toolchain
+from ..firmware.generated import GeneratedCipher
+from ..firmware.isa.arm import WORD_BYTES
+from ..firmware.schemes.arm.field_circuits import MaskedCircuit
 
 ROOM = 1 << 16  # For any key or state, and for randomness beyond what the header announces.
 MOST_RANDOM_CYCLES = 1_000_000
@@ -45,7 +49,7 @@ class Costs:
     cycles: dict[str, int] | None
 
 
-def measure(image: Image, cipher: Generated, cpu: str, random_cycles: int) -> Costs:
+def measure(image: ElfImage, cipher: GeneratedCipher, cpu: str, random_cycles: int) -> Costs:
     """Encrypt under masks, and return what that cost. Raise RuntimeError if the answer is wrong."""
     interface, machine = cipher.interface, Machine(image)
     plain, masks = CIPHERS[interface.algorithm], random.Random(0).randbytes
@@ -55,7 +59,7 @@ def measure(image: Image, cipher: Generated, cpu: str, random_cycles: int) -> Co
     def call(function: str, *arguments: bytes) -> Recording:
         name = f"{interface.prefix}_{function}"
         if drawing:
-            return record(machine, name, *arguments, stand_ins=[StandIn(drawing, None)])
+            return record(machine, name, *arguments, stand_ins=[RandomStandIn(drawing, None)])
         return record(machine, name, *arguments, masks(cipher.random_bytes + ROOM))
 
     key, runs = call("expand_key", bytes(ROOM), secret).buffers[0], []
@@ -103,25 +107,126 @@ def checked_random_cycles(given: int | None, firmware: str, cpu: str) -> int | N
     return given
 
 
-def cost_lines(built: "BuildResult | SBoxBuild", parts: Mapping[str, str]) -> Iterator[str]:
-    """Yield the table that `build` prints. `parts` has the words for each part of the cycles."""
-    yield f"{built.instructions:>9,} instructions"
-    yield f"{built.random_bytes:>9,} random bytes"
-    yield f"{built.code_bytes:>9,} bytes of code"
-    yield f"{built.stack_bytes:>9,} bytes of stack"
-    if (total := built.modelled_cycles) and built.cycle_split:
-        price = f"{built.random_cycles:,}" if built.random_cycles else "one load"
-        yield f"{total:>9,} modelled cycles, at {price} a random word:"
-        for part, own in built.cycle_split.items():
-            if own:
-                yield f"{own:>19,} {own / total:>6.1%}  {parts[part]}"
-    yield "These figures are emulated: nothing was timed on a board."
+@dataclass(frozen=True, kw_only=True)
+class BuiltCode:
+    """A build, and what one run of it costs. Without a `cycle_model`, the cycles are None."""
+
+    shares: int
+    board: str
+    compiler: str
+    elf: Path
+    instructions: int
+    modelled_cycles: int | None
+    cycle_model: str | None
+    random_cycles: int | None
+    cycle_split: dict[str, int] | None
+    random_bytes: int
+    code_bytes: int
+    stack_bytes: int
+
+    def cost_lines(self, parts: Mapping[str, str]) -> Iterator[str]:
+        """Yield the table that `build` prints. `parts` names each part of the cycles."""
+        yield f"{self.instructions:>9,} instructions"
+        yield f"{self.random_bytes:>9,} random bytes"
+        yield f"{self.code_bytes:>9,} bytes of code"
+        yield f"{self.stack_bytes:>9,} bytes of stack"
+        if (total := self.modelled_cycles) and self.cycle_split:
+            price = f"{self.random_cycles:,}" if self.random_cycles else "one load"
+            yield f"{total:>9,} modelled cycles, at {price} a random word:"
+            for part, own in self.cycle_split.items():
+                if own:
+                    yield f"{own:>19,} {own / total:>6.1%}  {parts[part]}"
+        yield "These figures are emulated: nothing was timed on a board."
 
 
-def _random_bytes(recording: Recording, cipher: Generated) -> int:
+def _random_bytes(recording: Recording, cipher: GeneratedCipher) -> int:
     if cipher.interface.random_function:
         return recording.pool_bytes
     read = recording.touched(recording.places[-1], write=False)
     if read[cipher.random_bytes :].any():
         raise RuntimeError(f"{cipher.name} reads past its {cipher.random_bytes:,} random bytes")
     return int(np.count_nonzero(read))
+
+
+# Runs a masked field circuit as machine code in the emulator, on all inputs, and costs it.
+
+CPUS = {"arm7": toolchain.ARM7, "cortex-m4": toolchain.CORTEX_M4}
+CALLS_AT_ONCE = 4096
+
+
+class EmulatedCircuit:
+    """A masked circuit for one of `CPUS`, as it is in `image`, or else assembled by itself."""
+
+    def __init__(
+        self,
+        masked: MaskedCircuit,
+        cpu: str,
+        compiler: str = "zig",
+        *,
+        image: ElfImage | None = None,
+    ) -> None:
+        self.masked, self.cpu = masked, cpu
+        self.image = image or _assembled(masked, cpu, compiler)
+        circuit, shares = masked.circuit, masked.shares
+        self.arguments = (
+            Argument("out", "output", WORD_BYTES, len(circuit.outputs), shares, interleaved=True),
+            Argument("in", "secret", WORD_BYTES, circuit.count("input"), shares, interleaved=True),
+            Argument("random", "random", WORD_BYTES, max(masked.random_words, 1)),
+        )
+
+    def table(self, seed: int = 0) -> np.ndarray:
+        """Return a row for each lane: its output for every input, each under fresh masks.
+
+        Raises RuntimeError if the code's path depends on its data, or it sets a bit of no lane.
+        """
+        lanes, (output, given, _) = self.masked.lanes, self.arguments
+        size, shifts = 1 << lanes.bits * given.count, np.array(lanes.shifts)
+        # Each lane meets the inputs in an order of its own, so that no mix-up of lanes can hide.
+        rng = np.random.default_rng(seed)
+        inputs = np.stack([rng.permutation(size) for _ in shifts], axis=1)
+        elements = inputs[..., np.newaxis] >> lanes.bits * np.arange(given.count) & lanes.mask
+        words = (elements << shifts[:, np.newaxis]).sum(axis=1).astype("<u4")
+
+        replay = Replay(Call(self.image, self.masked.name, self.arguments), ["weight"], seed)
+        pieces = []
+        for first in range(0, size, CALLS_AT_ONCE):
+            rows = slice(first, min(first + CALLS_AT_ONCE, size))
+            values = {given.name: words[rows].view(np.uint8)}
+            done = replay.run(values, rows, slice(0, 1), outputs=[output])
+            if (done.left != STAYED).any():
+                raise RuntimeError(f"the path through {self.masked.name} depends on its data")
+            pieces.append(np.ascontiguousarray(done.outputs[0]).view("<u4"))
+        results = np.concatenate(pieces).astype(np.int64)
+        if (results & ~lanes.repeated(lanes.mask)).any():
+            raise RuntimeError(f"{self.masked.name} sets bits that belong to no S-box")
+
+        elements = results[:, np.newaxis] >> shifts[:, np.newaxis] & lanes.mask
+        outputs = (elements << lanes.bits * np.arange(output.count)).sum(axis=2)
+        return np.take_along_axis(outputs, np.argsort(inputs, axis=0), axis=0).T
+
+    @cached_property
+    def recording(self) -> Recording:
+        """One call, on random words."""
+        draw = random.Random(0).randbytes
+        buffers = (draw(each.size * each.shares) for each in self.arguments)
+        return record(Machine(self.image), self.masked.name, *buffers)
+
+    def cycles(self) -> Counter[str]:
+        """Return one call's modelled cycles in each routine. A random word costs only its load."""
+        return cycles.by_function(self.image, self.recording, self.cpu, 0)
+
+    @property
+    def code_bytes(self) -> int:
+        """The size of the code and its tables."""
+        return self.image.symbol(self.masked.name).size
+
+
+def _assembled(masked: MaskedCircuit, cpu: str, compiler: str) -> ElfImage:
+    with tempfile.TemporaryDirectory(prefix="leakgauge-") as name:
+        folder, source = Path(name), f"{masked.name}.S"
+        (folder / source).write_text(masked.sources()[source], encoding="utf-8")
+        elf = folder / f"{masked.name}.elf"
+        toolchain.compile_elf(
+            folder, [source], elf, entry=masked.name, compiler=compiler, cpu=CPUS[cpu]
+        )
+        return read_elf(elf)

@@ -177,7 +177,7 @@ class Findings:
         """Return the report's figures, by name."""
         plots = {}
         if self.traces and self.aligned:
-            from ..analysis.alignment.plots import plot_alignment
+            from ..analysis.alignment.saving import plot_alignment
 
             plots["alignment"] = plot_alignment(self.traces)
         for name, result in self.results.items():

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from ..analysis.detection.specific import is_specific
-from ..analysis.detection.two_groups import open_grouped, require_one_way
+from ..analysis.detection.groups import is_specific, open_grouped, require_one_way
 from ..runtime.settings import Option, Settings
 from ..traces import TraceSet, open_traces
 from ..traces.views import parse_range

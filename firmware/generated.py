@@ -7,13 +7,13 @@ from typing import NamedTuple
 from ..errors import Notice
 
 
-class Elements(NamedTuple):
+class ElementLayout(NamedTuple):
     """Shared data is a row of elements of `width` bytes, each with its shares side by side."""
 
     width: int
 
 
-class Bits(NamedTuple):
+class BitLayout(NamedTuple):
     """Each bit has a 32-bit word, with its shares in the low `live` bits.
 
     The rest of the word is zero, or is filled with copies if they are `repeated`.
@@ -24,7 +24,7 @@ class Bits(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Interface:
+class CipherInterface:
     """How a cipher is called. Its symbols are `prefix`_encrypt, `prefix`_round_1_done and so on.
 
     `algorithm` names a module of `ciphers`. `order` lists a state's bytes, or its bits, as they lie
@@ -38,7 +38,7 @@ class Interface:
     algorithm: str
     prefix: str
     rounds: int
-    layout: Elements | Bits
+    layout: ElementLayout | BitLayout
     order: tuple[int, ...]
     random_function: str | None = None
     refreshes_key: bool = False
@@ -50,7 +50,7 @@ class Interface:
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedCipher:
     """Source files by name. One run encrypts `blocks` blocks, and reads `random_bytes`.
 
     `operations` counts one S-box's, as `generator.count_operations` does, where the bounds apply.
@@ -65,7 +65,7 @@ class Generated:
     shares: int
     blocks: int
     random_bytes: int
-    interface: Interface
+    interface: CipherInterface
     random_bits: int | None = None
     operations: str | None = None
     reduction: str | None = None

@@ -10,19 +10,23 @@ from functools import partial
 from typing import NamedTuple
 
 from ..errors import InputError
-from . import beaglebone, boards, first_order, m4, neon
-from .arm import SHARES, Scheme, arm7, bitsliced, polynomial
-from .generated import Generated
-from .project import Project
+from . import boards
+from . import boards as arm7
+from . import boards as beaglebone
+from .generated import GeneratedCipher
+from .schemes import first_order, m4_ciphers, neon_aes
+from .schemes.arm import SHARES, bitsliced, polynomial
+from .schemes.arm.frame import ArmScheme
+from .toolchain import SourceProject
 
 
 class Board(NamedTuple):
     cpu: str
-    project: Callable[[Generated], Project]
+    project: Callable[[GeneratedCipher], SourceProject]
 
 
 @dataclass(frozen=True)
-class Family:
+class FirmwareFamily:
     """Firmware from one generator. The first of `profiles` and of `boards` is the default.
 
     `generate` takes a name, a profile and, by keyword, those of its `options` that were given.
@@ -32,7 +36,7 @@ class Family:
     names: tuple[str, ...]
     profiles: tuple[str, ...]
     options: tuple[str, ...]
-    generate: Callable[..., Generated]
+    generate: Callable[..., GeneratedCipher]
     boards: Mapping[str, Board]
     shares: tuple[int, ...] = ()
 
@@ -45,42 +49,51 @@ class Family:
         return given or self.profiles[0]
 
 
-BEAGLEBONE = {"beaglebone": Board("cortex-a8", beaglebone.project)}
+BEAGLEBONE = {"beaglebone": Board("cortex-a8", beaglebone.beaglebone_project)}
 CORTEX_M4 = {
     name: Board("cortex-m4", partial(boards.BoardProject, board=name)) for name in boards.BOARDS
 }
-ARM = {"arm7": Board("arm7", arm7.project), **CORTEX_M4}
+ARM = {"arm7": Board("arm7", arm7.arm7_project), **CORTEX_M4}
 ARM_SCHEMES = (*polynomial.SCHEMES, *bitsliced.SCHEMES)
 
 
-def _arm_family(scheme: Scheme) -> Family:
-    def generate(_: str, profile: str, **options: int) -> Generated:
+def _arm_family(scheme: ArmScheme) -> FirmwareFamily:
+    def generate(_: str, profile: str, **options: int) -> GeneratedCipher:
         return scheme.generate(profile, **options)
 
-    return Family((scheme.name,), scheme.profiles, ("shares",), generate, ARM, tuple(SHARES))
+    return FirmwareFamily(
+        (scheme.name,), scheme.profiles, ("shares",), generate, ARM, tuple(SHARES)
+    )
 
 
 FAMILIES = (
-    Family(neon.VARIANTS, neon.PROFILES, (), neon.generate, BEAGLEBONE),
-    Family(m4.VARIANTS, m4.PROFILES, ("shares", "random_bits"), m4.generate, CORTEX_M4, m4.SHARES),
+    FirmwareFamily(neon_aes.VARIANTS, neon_aes.PROFILES, (), neon_aes.generate, BEAGLEBONE),
+    FirmwareFamily(
+        m4_ciphers.VARIANTS,
+        m4_ciphers.PROFILES,
+        ("shares", "random_bits"),
+        m4_ciphers.generate,
+        CORTEX_M4,
+        m4_ciphers.SHARES,
+    ),
     *map(_arm_family, ARM_SCHEMES),
-    Family(first_order.VARIANTS, first_order.PROFILES, (), first_order.generate, CORTEX_M4),
+    FirmwareFamily(first_order.VARIANTS, first_order.PROFILES, (), first_order.generate, CORTEX_M4),
 )
 NAMES = tuple(name for family in FAMILIES for name in family.names)
 # These handle a value's shares one after another, so that no one sample sees them all.
 SHARES_APART = (*(scheme.name for scheme in ARM_SCHEMES), *first_order.VARIANTS)
 
 
-class Program(NamedTuple):
+class BoardProgram(NamedTuple):
     """A cipher with a board's code."""
 
-    cipher: Generated
+    cipher: GeneratedCipher
     board: str
     cpu: str
-    project: Project
+    project: SourceProject
 
 
-def family_of(name: str) -> Family:
+def family_of(name: str) -> FirmwareFamily:
     for family in FAMILIES:
         if name in family.names:
             return family
@@ -94,7 +107,7 @@ def program(
     shares: int | None = None,
     random_bits: int | None = None,
     board: str | None = None,
-) -> Program:
+) -> BoardProgram:
     """Generate one of `NAMES`. What is left out takes that firmware's default."""
     family = family_of(name)
     board = next(iter(family.boards)) if board is None else board
@@ -113,4 +126,4 @@ def program(
             f"choose by name: {', '.join(family.names)}."
         )
     cpu, project = family.boards[board]
-    return Program(cipher, board, cpu, project(cipher))
+    return BoardProgram(cipher, board, cpu, project(cipher))

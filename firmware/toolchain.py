@@ -3,13 +3,13 @@
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
 from ..errors import InputError, require_extra
-from .sources import packaged
+from .sources import COMPILED, INCLUDED, packaged, packaged_folder
 
 COMPILERS = ("zig", "gnu")
 SUPPORT = "freestanding.c"
@@ -127,3 +127,52 @@ def _run(command: list[str], folder: Path, failure: str) -> None:
         causes = [line for line in lines if any(sign in line.lower() for sign in signs)]
         cause = next(iter(causes + lines), f"it ended with status {done.returncode}")
         raise InputError(f"{failure}: {cause}")
+
+
+class SourceProject:
+    """`files` are the `sources`, the C that all platforms share, and a Makefile."""
+
+    def __init__(
+        self,
+        elf: str,
+        cpu: Cpu,
+        sources: Mapping[str, str],
+        linker_script: str | None = None,
+    ) -> None:
+        self.elf, self._cpu, self._linker_script = elf, cpu, linker_script
+        self.outputs: tuple[str, ...] = (elf,)
+        self.files = {**packaged_folder("."), **sources}
+        self.files["Makefile"] = self._makefile()
+
+    def build(self, folder: Path, compiler: str = "zig") -> Path:
+        """Write the files into `folder`, make the `outputs` there, and return the ELF's path."""
+        for name, text in self.files.items():
+            (folder / name).write_text(text, encoding="utf-8", newline="\n")
+        return compile_elf(
+            folder,
+            [name for name in self._named(COMPILED) if name != SUPPORT],
+            folder / self.elf,
+            entry="_start",
+            compiler=compiler,
+            cpu=self._cpu,
+            linker_script=self._linker_script,
+        )
+
+    def _named(self, endings: tuple[str, ...]) -> list[str]:
+        return sorted(name for name in self.files if name.endswith(endings))
+
+    def _makefile(self) -> str:
+        script = script_flags(self._linker_script, Path())
+        fields = {
+            "ELF": [self.elf],
+            "GCC": [self._cpu.gcc],
+            "CPU_FLAGS": self._cpu.flags,
+            "COMPILE_FLAGS": COMPILE_FLAGS,
+            "LINK_FLAGS": [*GNU_LINK_FLAGS, *(f"-Wl,{flag}" for flag in script)],
+            "SOURCES": self._named(COMPILED),
+            "INCLUDED": self._named(INCLUDED),
+        }
+        makefile = packaged("project.mk")
+        for field, words in fields.items():
+            makefile = makefile.replace(f"@{field}@", " ".join(words))
+        return makefile

@@ -5,8 +5,8 @@ from .composition import verify_circuit
 from .gadgets import isw_and, isw_refresh, neon_and, neon_refresh, parallel_and, parallel_refresh
 from .graph import Tracer
 from .ironmask import parse_gadget
-from .verifier.verdict import verify
-from .verifier.wires import UndecidedError
+from .probes import UndecidedError
+from .verifier import verify
 
 __all__ = [
     "Tracer",

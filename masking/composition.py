@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any
 
 from .circuit import Circuit, Gate
-from .verifier.wires import UndecidedError
+from .probes import UndecidedError
 
 MAX_ANDS = 200
 

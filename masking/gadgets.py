@@ -14,7 +14,7 @@ from functools import partial
 from itertools import combinations, count
 
 from ..errors import InputError
-from .fields.field import Field, algebraic_degree
+from .fields import Field, algebraic_degree
 from .graph import Gadget, Tracer, Word
 
 

@@ -12,12 +12,12 @@ from itertools import count
 import numpy as np
 
 from ..errors import InputError
-from .fields.field import Field
+from .fields import Field
 
 MAX_SHARES = 64
 
 
-class Kind(Enum):
+class OperationKind(Enum):
     INPUT = "input"
     RANDOM = "random"  # A fresh word: one independent value in each lane.
     BROADCAST = "broadcast"  # One fresh value, repeated in every lane.
@@ -32,7 +32,7 @@ class Kind(Enum):
 class Operation:
     """One word. `operands` are the positions of earlier operations in the same gadget."""
 
-    kind: Kind
+    kind: OperationKind
     name: str
     operands: tuple[int, ...] = ()
     amount: int = 0
@@ -59,14 +59,16 @@ class Gadget:
     @property
     def random_values(self) -> int:
         """How many share-sized random values one run consumes."""
-        sizes = {Kind.RANDOM: self.lanes, Kind.BROADCAST: 1}
+        sizes = {OperationKind.RANDOM: self.lanes, OperationKind.BROADCAST: 1}
         return sum(sizes.get(operation.kind, 0) for operation in self.operations)
 
     def formula(self, position: int) -> str:
         """Return a word's name, with its terms if it is a sum. Other names are formulas already."""
         operation = self.operations[position]
         terms = " + ".join(self.operations[operand].name for operand in operation.operands)
-        return f"{operation.name} = {terms}" if operation.kind is Kind.XOR else operation.name
+        return (
+            f"{operation.name} = {terms}" if operation.kind is OperationKind.XOR else operation.name
+        )
 
     def evaluate(self, *inputs: np.ndarray, randoms: np.ndarray) -> list[np.ndarray]:
         """Return the output sharings. Arrays hold integers: field elements, or rows of bits.
@@ -82,20 +84,20 @@ class Gadget:
         for position, operation in enumerate(self.operations):
             operands = [words[operand] for operand in operation.operands]
             match operation.kind:
-                case Kind.RANDOM:
+                case OperationKind.RANDOM:
                     words[position], randoms = np.split(randoms, [self.lanes])
-                case Kind.BROADCAST:
+                case OperationKind.BROADCAST:
                     words[position], randoms = randoms[:1].repeat(self.lanes, axis=0), randoms[1:]
-                case Kind.XOR:
+                case OperationKind.XOR:
                     words[position] = operands[0] ^ operands[1]
-                case Kind.AND:
+                case OperationKind.AND:
                     words[position] = operands[0] & operands[1]
-                case Kind.ROTATE:
+                case OperationKind.ROTATE:
                     words[position] = np.roll(operands[0], -operation.amount, axis=0)
-                case Kind.MULTIPLY:
+                case OperationKind.MULTIPLY:
                     assert self.field
                     words[position] = self.field.multiply(*operands)
-                case Kind.LOOK_UP:
+                case OperationKind.LOOK_UP:
                     words[position] = np.array(operation.table)[operands[0]]
         return [np.concatenate([words[p] for p in sharing]) for sharing in self.outputs.values()]
 
@@ -112,22 +114,26 @@ class Word:
         return self.tracer.operations[self.position].name
 
     def __xor__(self, other: "Word") -> "Word":
-        return self.tracer.record(Kind.XOR, f"sum{next(self.tracer.sums)}", self, other)
+        return self.tracer.record(OperationKind.XOR, f"sum{next(self.tracer.sums)}", self, other)
 
     def __and__(self, other: "Word") -> "Word":
-        return self.tracer.record(Kind.AND, f"{self.name}*{other.name}", self, other)
+        return self.tracer.record(OperationKind.AND, f"{self.name}*{other.name}", self, other)
 
     def __mul__(self, other: "Word") -> "Word":
-        return self.tracer.record(Kind.MULTIPLY, f"{self.name}*{other.name}", self, other)
+        return self.tracer.record(OperationKind.MULTIPLY, f"{self.name}*{other.name}", self, other)
 
     def looked_up(self, table: Sequence[int]) -> "Word":
-        return self.tracer.record(Kind.LOOK_UP, f"f({self.name})", self, table=tuple(table))
+        return self.tracer.record(
+            OperationKind.LOOK_UP, f"f({self.name})", self, table=tuple(table)
+        )
 
     def rotated(self, amount: int) -> "Word":
         amount %= self.tracer.lanes
         if amount == 0:
             return self
-        return self.tracer.record(Kind.ROTATE, f"{self.name}<{amount}>", self, amount=amount)
+        return self.tracer.record(
+            OperationKind.ROTATE, f"{self.name}<{amount}>", self, amount=amount
+        )
 
 
 class Tracer:
@@ -150,7 +156,12 @@ class Tracer:
         self.inputs: dict[str, tuple[int, ...]] = {}
 
     def record(
-        self, kind: Kind, name: str, *operands: Word, amount: int = 0, table: tuple[int, ...] = ()
+        self,
+        kind: OperationKind,
+        name: str,
+        *operands: Word,
+        amount: int = 0,
+        table: tuple[int, ...] = (),
     ) -> Word:
         positions = tuple(operand.position for operand in operands)
         self.operations.append(Operation(kind, name, positions, amount, table))
@@ -159,15 +170,15 @@ class Tracer:
     def input(self, name: str) -> list[Word]:
         """Return a sharing: one word if the shares are packed, else a word for each share."""
         names = [name] if self.lanes > 1 else [f"{name}{i}" for i in range(self.shares)]
-        words = [self.record(Kind.INPUT, word_name) for word_name in names]
+        words = [self.record(OperationKind.INPUT, word_name) for word_name in names]
         self.inputs[name] = tuple(word.position for word in words)
         return words
 
     def random(self, name: str) -> Word:
-        return self.record(Kind.RANDOM, name)
+        return self.record(OperationKind.RANDOM, name)
 
     def broadcast(self, name: str) -> Word:
-        return self.record(Kind.BROADCAST, name)
+        return self.record(OperationKind.BROADCAST, name)
 
     def finish(self, name: str, /, **outputs: Sequence[Word]) -> Gadget:
         positions = {key: tuple(word.position for word in words) for key, words in outputs.items()}

@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from ..errors import InputError
-from .graph import MAX_SHARES, Gadget, Kind, Tracer, Word
+from .graph import MAX_SHARES, Gadget, OperationKind, Tracer, Word
 
 _NAME = r"[^\W\d][\w']*"
 _HEADER = re.compile(r"#(\s*)(shares|order|in|out|randoms|car)(?:[\s:=]+|$)([^#]*)", re.IGNORECASE)
 _EXAMPLES = {"shares": "#shares 2", "in": "#in a b", "out": "#out c", "randoms": "#randoms r0"}
 # The loosest binding first.
-_OPERATORS = ((Kind.XOR, ("+", "^")), (Kind.AND, ("*", "&")))
+_OPERATORS = ((OperationKind.XOR, ("+", "^")), (OperationKind.AND, ("*", "&")))
 # IronMask's ![ ] is a register, which stops glitches and leaves values as they are.
 _BRACKETS = {"(": ")", "![": "]"}
 _MAX_BRACKETS = 100

@@ -49,7 +49,7 @@ def test_the_examples_in_docstrings_hold(root):
     assert attempted > 20
 
 
-@pytest.mark.parametrize("module", ["analysis.moments.power_sums", "traces.formats.hdf5.fletcher"])
+@pytest.mark.parametrize("module", ["analysis.accumulators.power_sums", "traces.formats.fletcher"])
 def test_a_kernel_cannot_be_imported_under_a_bare_name_that_would_spoil_its_cache(module, root):
     ran = subprocess.run([sys.executable, "-c", f"import {module}"], cwd=root, capture_output=True)
     assert b"beyond top-level package" in ran.stderr

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from .formats.lazy import HexText, LazyArray, Reshaped, Transposed, is_vector, whole
 from .names import BYTE_COLUMNS
-from .traceset import Column, Origin, Scale, TraceSet
+from .traceset import Column, Scale, TraceOrigin, TraceSet
 
 KEY_BYTES = (16, 24, 32)
 
@@ -18,7 +18,11 @@ class ArrayTraces(TraceSet):
     """`columns` must have a row for each trace: `as_column` sees to that."""
 
     def __init__(
-        self, origin: Origin, samples: LazyArray, columns: Mapping[str, LazyArray], scale: Scale
+        self,
+        origin: TraceOrigin,
+        samples: LazyArray,
+        columns: Mapping[str, LazyArray],
+        scale: Scale,
     ) -> None:
         if len(samples.shape) != 2 or samples.dtype.kind not in "biuf":
             raise InputError(

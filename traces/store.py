@@ -15,8 +15,7 @@ import h5py
 import numpy as np
 
 from ..errors import InputError
-from .deferring import DeferringFile
-from .staging import require_free, staged_file, uninterrupted
+from ..runtime.output import DeferringFile, require_free, staged_file, uninterrupted
 from .traceset import Scale
 
 FORMAT = 1

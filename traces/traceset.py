@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -70,7 +72,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Gap:
+class MissingTraces:
     """Traces that a file announces but does not hold."""
 
     start: int
@@ -79,7 +81,7 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Origin:
+class TraceOrigin:
     """Where traces came from, and what their user should know about them."""
 
     name: str
@@ -111,7 +113,7 @@ class TraceSet(ABC):
 
     def __init__(
         self,
-        origin: Origin,
+        origin: TraceOrigin,
         shape: tuple[int, ...],
         dtype: np.dtype,
         columns: Mapping[str, Column],
@@ -123,7 +125,7 @@ class TraceSet(ABC):
         self.columns = dict(columns)
         self.scale = scale
         self.axis = SampleAxis(0, self.n_samples)
-        self.gaps: tuple[Gap, ...] = ()
+        self.gaps: tuple[MissingTraces, ...] = ()
 
     def __len__(self) -> int:
         return self.n_traces
@@ -245,3 +247,48 @@ def _bounded(span: slice, size: int) -> slice:
         raise InputError(f"{span} is not a range of consecutive indices. Use slice(start, stop).")
     start, stop, _ = span.indices(size)
     return slice(start, max(start, stop))
+
+
+BATCH_BYTES = 1 << 25
+# Very long traces come in larger batches: each batch passes over all of a statistic's state.
+LEAST_ROWS = 32
+LARGEST_BATCH_BYTES = 1 << 26
+# Indices and labels take room too, which counts when traces are short.
+MOST_ROWS = 1 << 19
+
+
+def batch_rows(traces: TraceSet) -> Iterator[slice]:
+    row_bytes = traces.n_samples * traces.dtype.itemsize
+    least = min(LEAST_ROWS, LARGEST_BATCH_BYTES // row_bytes)
+    step, start = min(MOST_ROWS, max(1, least, BATCH_BYTES // row_bytes)), 0
+    while start < len(traces):
+        stop = min(start + step, len(traces))
+        if stop < len(traces) and (edge := traces._edge_before(stop)) > start + step // 4:
+            stop = edge
+        yield slice(start, stop)
+        start = stop
+
+
+def feed(
+    traces: TraceSet,
+    use: Callable[[Batch], object],
+    columns: Collection[str] | None = None,
+    *,
+    readers: int = 1,
+    spans: Iterable[slice] | None = None,
+) -> None:
+    """Call `use` on all traces in order, or on `spans` of them.
+
+    At most `readers + 1` batches exist at a time.
+    """
+    ahead: deque[Future[Batch]] = deque()
+    pool = ThreadPoolExecutor(readers, thread_name_prefix="leakgauge-reader")
+    try:
+        for rows in batch_rows(traces) if spans is None else spans:
+            ahead.append(pool.submit(traces.read, rows, columns=columns))
+            if len(ahead) > readers:
+                use(ahead.popleft().result())
+        while ahead:
+            use(ahead.popleft().result())
+    finally:
+        pool.shutdown(cancel_futures=True)

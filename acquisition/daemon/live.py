@@ -1,20 +1,27 @@
 """A t-test that is watched while it grows, and whose false-alarm rate survives the watching."""
 
 import copy
+import logging
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...analysis import TTestResult
-from ...analysis.detection.ttest.call import statistics_for
 from ...analysis.detection.ttest.rules import TTestSettings
+from ...analysis.detection.ttest.statistic import statistics_for
 from ...analysis.results import json_number
+from ...analysis.runner.checkpoint_file import CheckpointFile
+from ...analysis.runner.tally import stamp
 from ...analysis.statistic import State, nested, part_of
 from ...errors import InputError
-from ...traces import Batch
+from ...traces import Batch, open_traces
+from ...traces.store import campaign_files
 from .records import Verdict
 
 FIRST_LOOK = 1000
@@ -35,7 +42,7 @@ def look_counts(wanted: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Point:
+class LivePoint:
     """Each order's largest |t| in the first `n_traces`. Only a `look` may be judged."""
 
     n_traces: int
@@ -62,7 +69,7 @@ class LiveTest:
         self._first: list[Batch] | None = []
         self._marks = self._counts_to_measure()
         self._next = next(self._marks, None)
-        self._points: list[Point] = []
+        self._points: list[LivePoint] = []
         self._leak: tuple[int, str] | None = None
         self.final: TTestResult | InputError | None = None
         self.n_traces = self._n_samples = 0
@@ -151,7 +158,7 @@ class LiveTest:
         self._family.prepare_stream(self._n_samples)
         self._leak = notes["leak"] and tuple(notes["leak"])
         for each in notes["points"]:
-            self._points.append(Point(**each | {name: tuple(each[name]) for name in BY_ORDER}))
+            self._points.append(LivePoint(**each | {name: tuple(each[name]) for name in BY_ORDER}))
         while self._next is not None and self._next <= self.n_traces:
             self._next = next(self._marks, None)
 
@@ -167,14 +174,14 @@ class LiveTest:
         if point := self._measure(look=self.n_traces in self._looks):
             self._points.append(point)
 
-    def _measure(self, *, look: bool) -> Point | None:
+    def _measure(self, *, look: bool) -> LivePoint | None:
         try:
             result = self._test.result()
         except InputError:  # A group is still empty, or all traces are alike.
             return None
         if look:
             self._judge(result)
-        return Point(
+        return LivePoint(
             self.n_traces,
             tuple(json_number(np.nan_to_num(each.max_abs_t, nan=np.inf)) for each in result.orders),
             tuple(each.sample for each in result.orders),
@@ -213,3 +220,70 @@ class LiveTest:
             f"No verdict yet: {taken} of {len(self._looks)} looks taken, and the next is at "
             f"{self._looks[taken]:,} traces."
         ]
+
+
+log = logging.getLogger("leakgauge.daemon")
+
+RECORD = "live"
+SECONDS_BETWEEN_SAVES = 60.0
+
+
+class SavedLiveTest:
+    """It holds sealed traces only. If it does not fit them, they are simply read again."""
+
+    def __init__(self, path: Path, folder: Path) -> None:
+        self._path, self._folder = path, folder
+        self._waiting: tuple[dict[str, Any], State] | None = None
+        self._looked_at = time.monotonic()
+        self._n_saved = 0
+
+    def load(self, fresh: LiveTest) -> LiveTest | None:
+        try:
+            file = CheckpointFile(self._path)
+            notes = file.notes(RECORD)
+            if not notes or notes["test"]["settings"] != fresh.notes()["settings"]:
+                return None
+            if notes["stamps"] != self._stamps()[: len(notes["stamps"])]:
+                return None
+            fresh.restore(notes["test"], file.state(RECORD))
+        except (InputError, OSError) as error:
+            log.warning("The stores are read again: %s", error)
+            with suppress(OSError):
+                self._path.unlink()
+            return None
+        self._n_saved = fresh.n_traces
+        return fresh
+
+    def save(self, live: LiveTest | None) -> None:
+        """Save a test that holds sealed traces only, and forget any that was waiting."""
+        self._waiting = None
+        if live and live.can_be_saved and live.n_traces != self._n_saved:
+            self._write(live.notes(), live.state())
+
+    def follow(self, live: LiveTest) -> None:
+        """A running test is always ahead of the sealed stores, so a copy waits for them."""
+        if time.monotonic() - self._looked_at < SECONDS_BETWEEN_SAVES or not live.can_be_saved:
+            return
+        if self._waiting and self._waiting[0]["n_traces"] <= self._n_sealed():
+            self._write(*self._waiting)
+            self._waiting = None
+        self._waiting = self._waiting or (live.notes(), copy.deepcopy(live.state()))
+        self._looked_at = time.monotonic()
+
+    def _n_sealed(self) -> int:
+        if not (files := campaign_files(self._folder)):
+            return 0
+        last = open_traces(files[-1])
+        return last.origin.provenance.get("first_trace", 0) + len(last)
+
+    def _stamps(self) -> list[int]:
+        return [stamp(path) for path in campaign_files(self._folder)]
+
+    def _write(self, test: dict[str, Any], state: State) -> None:
+        try:
+            CheckpointFile(self._path).write(
+                RECORD, {"test": test, "stamps": self._stamps()}, state
+            )
+            self._n_saved = test["n_traces"]
+        except (InputError, OSError) as error:
+            log.warning("The live test was not saved: %s", error)

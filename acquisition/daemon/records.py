@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...errors import InputError, Notice, notices
-from ...traces.staging import staged_file
-from ..campaigns.folder import remove_unfinished
+from ...runtime.output import staged_file
+from ..capture.folder import remove_unfinished
 
 FORMAT = 1
 NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9_-])?")
@@ -24,7 +24,7 @@ Verdict = Literal["leak", "not_detected", "inconclusive"]
 Settings = dict[str, dict[str, Any]]
 
 
-class Record(BaseModel):
+class CampaignRecord(BaseModel):
     """A campaign's `campaign.json`. `settings` holds all of its config but the bench.
 
     `settled` is false from the start of a run until the figures match the sealed stores again.
@@ -97,7 +97,7 @@ class DataFolder:
     def checkpoint(self, name: str) -> Path:
         return self._inside(name, "live.h5")
 
-    def save(self, record: Record) -> None:
+    def save(self, record: CampaignRecord) -> None:
         _write(self._inside(record.name, "campaign.json"), record.model_dump(mode="json"))
 
     def save_view(self, name: str, view: dict[str, Any]) -> None:
@@ -111,7 +111,7 @@ class DataFolder:
         except InputError:
             return {}
 
-    def load(self) -> tuple[list[Record], list[Notice]]:
+    def load(self) -> tuple[list[CampaignRecord], list[Notice]]:
         """Return the campaigns in the order of their submission. One bad file stops no other."""
         records, warnings = [], []
         for folder in sorted(self._campaigns.iterdir()):
@@ -123,10 +123,10 @@ class DataFolder:
                 warnings.append(notices.campaign_left_out(error))
         return sorted(records, key=lambda record: record.number), warnings
 
-    def _load(self, name: str) -> Record:
+    def _load(self, name: str) -> CampaignRecord:
         path = self._inside(name, "campaign.json")
         try:
-            record = Record.model_validate(_read(path) | {"name": name})
+            record = CampaignRecord.model_validate(_read(path) | {"name": name})
         except ValidationError as error:
             raise InputError(
                 f"{path} has no valid '{error.errors()[0]['loc'][0]}'. Restore it from a copy."

@@ -14,15 +14,14 @@ from ...analysis import ttest
 from ...analysis.detection.ttest.rules import TTestSettings
 from ...errors import InputError, Notice, notices
 from ...traces import Batch, Scale, TraceSet, open_traces
-from ...traces.batches import batch_rows
 from ...traces.store import campaign_files
-from ...traces.views.basic import View
-from ..campaign import capture
-from ..campaigns.handover import Progress
-from ..campaigns.retries import Tally
+from ...traces.traceset import batch_rows
+from ...traces.views.selection import TraceView
+from ..capture.acquirer import RetryCounts
+from ..capture.campaign import capture
+from ..capture.handover import Progress
 from ..config import CaptureConfig
-from .live import LiveTest
-from .saved_live import SavedLiveTest
+from .live import LiveTest, SavedLiveTest
 
 SECONDS_BETWEEN_VIEWS = 1.0
 VIEWS_IN_RATE = 30
@@ -30,7 +29,7 @@ TRACE_POINTS = 500
 
 
 @dataclass(frozen=True)
-class Plan:
+class DaemonPlan:
     """What to capture, and what to test while doing so."""
 
     config: CaptureConfig
@@ -41,7 +40,7 @@ class _GivenUpError(Exception):
     pass
 
 
-class _UntilGivenUp(View):
+class _UntilGivenUp(TraceView):
     """Lets a long pass end at its next batch."""
 
     def __init__(self, source: TraceSet, give_up: Callable[[], bool]) -> None:
@@ -54,10 +53,10 @@ class _UntilGivenUp(View):
         return super()._samples(rows, window)
 
 
-class Run:
+class DaemonRun:
     """The capture's threads write these figures, each in one assignment, and requests read them."""
 
-    def __init__(self, plan: Plan, folder: Path, checkpoint: Path) -> None:
+    def __init__(self, plan: DaemonPlan, folder: Path, checkpoint: Path) -> None:
         self.plan, self.folder = plan, folder
         self._saved = SavedLiveTest(checkpoint, folder)
         self.n_traces = self.retries = 0
@@ -85,7 +84,9 @@ class Run:
             last = open_traces(files[-1])
             recorded = last.origin.provenance
             self.n_traces = recorded.get("first_trace", 0) + len(last)
-            self.retries = max(self.retries, Tally(recorded.get("retries"), self.n_traces).total)
+            self.retries = max(
+                self.retries, RetryCounts(recorded.get("retries"), self.n_traces).total
+            )
             self.modelled = last.origin.target.modelled
             # After a kill, the stores know more than the campaign's record.
             self._warn(tuple(Notice(**each) for each in recorded.get("warnings", ())))

@@ -1,16 +1,53 @@
 """The queue: which campaign has the bench, and what pausing, resuming and cancelling mean."""
 
+import errno
 import logging
+import shutil
 import threading
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, Self
 
-from ...errors import BenchError, InputError
-from .full_disk import SECONDS_BETWEEN_LOOKS, FullDisk
-from .records import DataFolder, Record, Settings, State
-from .run import Plan, Run
+from ...errors import BenchError, InputError, Notice, notices
+from ...traces.store import SEAL_BYTES
+from .records import CampaignRecord, DataFolder, Settings, State
+from .run import DaemonPlan, DaemonRun
+
+SECONDS_BETWEEN_LOOKS = 5.0
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+@dataclass(frozen=True)
+class FullDisk:
+    """It ends when the folder has `wanted` bytes free: a whole store more than when it filled."""
+
+    folder: Path
+    wanted: int
+
+    @classmethod
+    def behind(cls, error: BaseException | None, folder: Path) -> Self | None:
+        """Return the full disk that caused an error, if one did."""
+        while error and not (isinstance(error, OSError) and error.errno in NO_ROOM):
+            error = error.__cause__ or error.__context__
+        return cls(folder, _free(folder) + SEAL_BYTES) if error else None
+
+    @property
+    def is_over(self) -> bool:
+        return _free(self.folder) >= self.wanted
+
+    @property
+    def notice(self) -> Notice:
+        return notices.disk_full(self.folder, SEAL_BYTES)
+
+
+def _free(folder: Path) -> int:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free
+    return 0
+
 
 log = logging.getLogger("leakgauge.daemon")
 
@@ -33,7 +70,7 @@ class Bench(Protocol):
         """Return the settings of a submitted config, or refuse it."""
         ...
 
-    def plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> DaemonPlan:
         """Join settings to the bench, or refuse them."""
         ...
 
@@ -50,8 +87,8 @@ class Scheduler:
         self._closing = False
         self._active: str | None = None
         # The last run is kept, so that a pause does not cost a second pass over the stores.
-        self._run: Run | None = None
-        self._shown: Run | None = None
+        self._run: DaemonRun | None = None
+        self._shown: DaemonRun | None = None
         self._full: FullDisk | None = None
 
     def __contains__(self, name: str) -> bool:
@@ -71,7 +108,7 @@ class Scheduler:
             name = name or next(each for each in unused if not self._data.has(each))
             self._data.require_new(name)
             self._records.pop(name, None)  # Its folder was moved away.
-            record = Record(
+            record = CampaignRecord(
                 name=name,
                 number=number,
                 submitted=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -130,7 +167,7 @@ class Scheduler:
         while record := self._wait_for_turn():
             self._finish(record.name, self._take_turn(record))
 
-    def _wait_for_turn(self) -> Record | None:
+    def _wait_for_turn(self) -> CampaignRecord | None:
         with self._changed:
             while not self._closing:
                 due = [each for each in self._records.values() if _is_due(each)]
@@ -145,7 +182,7 @@ class Scheduler:
                 self._changed.wait(SECONDS_BETWEEN_LOOKS if self._full else None)
         return None
 
-    def _take_turn(self, record: Record) -> dict[str, Any]:
+    def _take_turn(self, record: CampaignRecord) -> dict[str, Any]:
         """Return the changes to the record. All but a full disk fails this campaign alone."""
         changes: dict[str, Any] = {}
         try:
@@ -171,20 +208,20 @@ class Scheduler:
             changes |= {"state": "failed", "error": f"{type(error).__name__}: {error}. {advice}"}
         return {"settled": True} | changes
 
-    def _start(self, record: Record) -> Run:
+    def _start(self, record: CampaignRecord) -> DaemonRun:
         with self._changed:
             now = self._records[record.name]
             state = "running" if now.state == "queued" else now.state
             self._keep(now.model_copy(update={"state": state, "settled": False}))
         plan, folder = self._bench.plan(record.settings), self._data.traces(record.name)
         if self._run is None or (self._run.plan, self._run.folder) != (plan, folder):
-            self._run = Run(plan, folder, self._data.checkpoint(record.name))
+            self._run = DaemonRun(plan, folder, self._data.checkpoint(record.name))
         self._run.n_traces, self._run.retries = record.n_traces, record.retries
         self._run.warnings = record.warnings
         self._shown = self._run
         return self._run
 
-    def _capture(self, run: Run, name: str) -> dict[str, Any]:
+    def _capture(self, run: DaemonRun, name: str) -> dict[str, Any]:
         record = self._records[name]
         if record.state != "running" or self._stop.is_set():
             return {}
@@ -215,7 +252,7 @@ class Scheduler:
                 log.error("%s: %s", name, record.error)
             self._active = self._shown = None
 
-    def _keep(self, record: Record) -> None:
+    def _keep(self, record: CampaignRecord) -> None:
         """Nothing is promised to a user before it is on the disk."""
         self._data.save(record)
         before = self._records.get(record.name)
@@ -224,7 +261,7 @@ class Scheduler:
         self._records[record.name] = record
         self._changed.notify_all()
 
-    def _describe(self, record: Record) -> dict[str, Any]:
+    def _describe(self, record: CampaignRecord) -> dict[str, Any]:
         run = self._shown if record.name == self._active else None
         record = record.model_copy(update=_figures(record, run))
         facts = record.model_dump(mode="json", exclude={"settings", "settled", "number"})
@@ -238,11 +275,11 @@ class Scheduler:
         }
 
 
-def _is_due(record: Record) -> bool:
+def _is_due(record: CampaignRecord) -> bool:
     return record.state in ("queued", "running") or not record.settled
 
 
-def _figures(record: Record, run: Run | None) -> dict[str, Any]:
+def _figures(record: CampaignRecord, run: DaemonRun | None) -> dict[str, Any]:
     if run is None:
         return {}
     figures = {

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from ..section import Section
+from ...runtime.sections import Section
 
 LONGEST_TIMEOUT = 86_400
 ANY_USB = "usb"  # As an address: the only device of its kind that is plugged in.

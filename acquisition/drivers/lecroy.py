@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import BenchError, InputError
-from ...traces import buffers
+from ...runtime import threads
 from ...traces.formats import wavedesc
-from ..instruments import LinkError, Segments, Settings
+from ..instruments import LinkError, Segments, Settings, missed_trigger
 from .config import ScopeConfig
 from .visa import VisaLink
-from .waiting import missed_trigger
 
 NEW_ACQUISITION = 1  # A bit of INR, which reading clears.
 LONGEST_WAIT = 1.0  # Seconds for which one WAIT makes the scope deaf to commands.
@@ -153,7 +152,7 @@ class LeCroy:
                 f"{source} announces {descriptor.size:,} bytes, which is too much to hold. "
                 "Lower scope.seconds_per_division or scope.sample_rate."
             )
-        room = buffers.empty((descriptor.size + TERMINATOR_ROOM,), np.dtype(np.uint8)).data
+        room = threads.empty((descriptor.size + TERMINATOR_ROOM,), np.dtype(np.uint8)).data
         room[: len(block)] = block
         size = len(block) + self._link.read_into(room[len(block) :], descriptor.size - len(block))
         whole: Any = room[:size].toreadonly()

@@ -31,7 +31,7 @@ class Channel:
 
 
 @dataclass
-class Panel:
+class FrontPanel:
     """The settings that shape an acquisition. At power-on they frame the model's trace exactly."""
 
     channels: dict[str, Channel] = field(
@@ -44,7 +44,7 @@ class Panel:
     sequence_length: int = 2
 
     @classmethod
-    def framing(cls, n_samples: int) -> "Panel":
+    def framing(cls, n_samples: int) -> "FrontPanel":
         """Return the settings whose screen starts at the trigger, and just holds the signal."""
         base = next(each for each in TIME_BASES if round(10 * each * SAMPLE_RATE) >= n_samples)
         return cls(seconds_per_division=base, trigger_delay=-5 * base)
@@ -67,7 +67,7 @@ class Panel:
 class Acquisition:
     """The segments of one arming, under the settings of that moment."""
 
-    def __init__(self, panel: Panel, capacity: int) -> None:
+    def __init__(self, panel: FrontPanel, capacity: int) -> None:
         self._panel, self.capacity = panel, capacity
         self._codes = self._idle(PROBE_CHANNEL, capacity)
         self._times = np.zeros(capacity)

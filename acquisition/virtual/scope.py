@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from . import digitiser
-from .digitiser import Acquisition, Panel
-from .faults import Faults
+from .config import InjectedFaults
+from .digitiser import Acquisition, FrontPanel
 
 MOST_SEGMENTS = 15_000
 MEMORY_SAMPLES = 32_000_000
@@ -42,8 +42,8 @@ class _CommandError(Exception):
 class VirtualScope:
     """Runs remote commands from one thread while another triggers it."""
 
-    def __init__(self, faults: Faults | None = None, n_samples: int = 200) -> None:
-        self._faults, self._n_samples = faults or Faults(), n_samples
+    def __init__(self, faults: InjectedFaults | None = None, n_samples: int = 200) -> None:
+        self._faults, self._n_samples = faults or InjectedFaults(), n_samples
         self._changed = threading.Condition()
         self._off, self._back_at = False, 0.0
         self._power_on()
@@ -83,9 +83,9 @@ class VirtualScope:
             self._changed.notify_all()
 
     def _power_on(self) -> None:
-        self._panel = Panel.framing(self._n_samples)
+        self._panel = FrontPanel.framing(self._n_samples)
         self._armed: Acquisition | None = None
-        self._acquired = Acquisition(Panel(), 1)
+        self._acquired = Acquisition(FrontPanel(), 1)
         self._inr = self._cmr = 0
         self._headers, self._width, self._order = "SHORT", "WORD", "HI"
 

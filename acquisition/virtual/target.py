@@ -10,11 +10,11 @@ import numpy as np
 from ...ciphers import Cipher
 from ...errors import InputError
 from .. import protocol
-from ..campaigns.cipher import AES
+from ..cipher import AES
 from ..instruments import Ability, Hello, Request
 from ..protocol import Command, MalformedError, Status
-from .faults import Faults
-from .leakage.signal import Signal
+from .config import InjectedFaults
+from .signal import Signal
 
 MAX_INPUTS = 4096
 LINGER_SECONDS = 1.0
@@ -28,9 +28,9 @@ class VirtualTarget:
         model: Signal,
         trigger: Callable[[np.ndarray], None],
         cipher: Cipher = AES,
-        faults: Faults | None = None,
+        faults: InjectedFaults | None = None,
     ) -> None:
-        self._model, self._trigger, self._faults = model, trigger, faults or Faults()
+        self._model, self._trigger, self._faults = model, trigger, faults or InjectedFaults()
         self._busy = threading.Lock()
         output_bytes = cipher.column_bytes("ciphertext")
         self.hello = Hello(

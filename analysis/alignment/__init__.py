@@ -1,9 +1,8 @@
 """Filters and alignment, as lazy views of a trace set. See docs/alignment.md."""
 
-from .dropping import dropped_traces
 from .filters import Absolute, BandPass, Decimate, MovingAverage, RemoveMean
-from .plots import plot_alignment
-from .steps import Elastic, Static, process
+from .saving import plot_alignment
+from .steps import Elastic, Static, dropped_traces, process
 
 __all__ = [
     "Absolute",

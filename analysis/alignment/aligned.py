@@ -6,11 +6,11 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from ...runtime.threads import by_blocks
 from ...traces import TraceSet
 from ...traces.traceset import Column
-from ...traces.views.basic import View
-from ...traces.views.processed import Columns, Processed
-from .blocks import by_blocks
+from ...traces.views.history import Columns, Processed
+from ...traces.views.selection import TraceView
 from .calibration import mean_present, sample_rows
 from .filters import Filter, chain
 
@@ -39,7 +39,7 @@ class Aligner(Protocol):
         ...
 
 
-class Aligned(Processed):
+class AlignedTraces(Processed):
     """Traces on the time base of a reference.
 
     `fit` makes the aligner from a sample of guides (the filtered copies on which timing is
@@ -127,7 +127,7 @@ def read_rows(traces: TraceSet, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([traces.read(span, columns=()).samples for span in spans])
 
 
-def alignments(traces: TraceSet) -> list[Aligned]:
+def alignments(traces: TraceSet) -> list[AlignedTraces]:
     """Return the aligned views that a set is made of, earliest first. There may be none."""
-    earlier = alignments(traces.source) if isinstance(traces, View) else []
-    return [*earlier, traces] if isinstance(traces, Aligned) else earlier
+    earlier = alignments(traces.source) if isinstance(traces, TraceView) else []
+    return [*earlier, traces] if isinstance(traces, AlignedTraces) else earlier

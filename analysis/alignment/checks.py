@@ -8,10 +8,9 @@ import numpy as np
 from ...errors import Notice, notices
 from ...traces import TraceSet
 from ...traces.inputs.groups import group_labels
-from .aligned import POOR_QUALITY, Aligned
-from .calibration import spread
-from .methods.ambiguity import is_ambiguous
-from .methods.shifting import Shifter
+from .aligned import POOR_QUALITY, AlignedTraces
+from .calibration import is_ambiguous, spread
+from .shifting import Shifter
 
 # Chance alone gets this far in about one test of 10,000.
 ALARM_Z = 3.9
@@ -26,7 +25,7 @@ def labels_of(traces: TraceSet, rows: slice) -> np.ndarray | None:
     return group_labels(traces.column("group", rows))
 
 
-def review(view: Aligned, radius: int, *, may_warp: bool) -> Iterator[Notice]:
+def review(view: AlignedTraces, radius: int, *, may_warp: bool) -> Iterator[Notice]:
     """Judge an alignment by the sample of traces from which it was set up."""
     name, count, max_shift = view.name, len(view.sampled), radius * view.axis.step
     ambiguous = is_ambiguous(view.sample_leads)
@@ -50,7 +49,7 @@ def review(view: Aligned, radius: int, *, may_warp: bool) -> Iterator[Notice]:
     yield from _timing_leak(view)
 
 
-def _timing_leak(view: Aligned) -> Iterator[Notice]:
+def _timing_leak(view: AlignedTraces) -> Iterator[Notice]:
     labels = [labels_of(view.source, slice(row, row + 1)) for row in view.sampled.tolist()]
     if labels[0] is None:
         return

@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...errors import InputError, notices
+from ...runtime.threads import by_blocks
 from ...traces import Scale, TraceSet
-from ...traces.views.history import add_record
-from ...traces.views.processed import Columns, Processed
-from .blocks import by_blocks
+from ...traces.views.history import Columns, Processed, add_record
 
 Transform = Callable[[np.ndarray], np.ndarray]
 

@@ -11,12 +11,11 @@ from typing import Self
 
 import numpy as np
 
+from ...runtime.threads import by_blocks
 from .aligned import POOR_QUALITY
-from .blocks import by_blocks
-from .calibration import mean_present, spread, trusted
-from .methods.ambiguity import is_ambiguous
-from .methods.shifting import Shifter, inner_window
-from .methods.warping import Warper
+from .calibration import is_ambiguous, mean_present, spread, trusted
+from .shifting import Shifter, inner_window
+from .warping import Warper
 
 # Fewer traces cannot show what chance does.
 LEAST_TRACES = 8
@@ -33,7 +32,7 @@ COUNTED_SHARE = 0.95
 
 
 @dataclass(frozen=True)
-class Timing:
+class ObservedShifts:
     """What a sample shows of its shifts. `choices` is how many of the nearest are worth a try."""
 
     clear_share: float
@@ -74,7 +73,7 @@ def restrained(shifter: Shifter, sample: np.ndarray, *, keep_reference: bool) ->
     Traces that are in line stay, and where cycles look alike each goes to the nearest. A trace
     that clearly belongs elsewhere still goes there.
     """
-    timing = Timing.of(shifter, sample)
+    timing = ObservedShifts.of(shifter, sample)
     if timing.varies and not (timing.ambiguous and timing.choices > 1):
         return shifter
     home = _home(shifter, sample) if keep_reference else 0
@@ -147,7 +146,9 @@ def judge_warping(warper: Warper, sample: np.ndarray) -> tuple[bool, str]:
         if residual > MOST_RESIDUAL:
             return False, f"that removes only {share}"
     # Warping makes a sharp mean of mere noise too, but then no shift is borne out.
-    elif not any(Timing.of(each, sample).varies for each in _pieces(shifter, warper.fine.period)):
+    elif not any(
+        ObservedShifts.of(each, sample).varies for each in _pieces(shifter, warper.fine.period)
+    ):
         return False, "that would only follow the noise"
     if residual <= MOST_RESIDUAL:
         return True, f"that removes {share}"

@@ -1,7 +1,7 @@
 """The steps that align, and `process`, which chains them and the filters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -9,18 +9,79 @@ from typing import Any, ClassVar, get_args
 import numpy as np
 
 from ...errors import InputError, notices
+from ...runtime.progress import progress
 from ...traces import Scale, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
-from ...traces.traceset import length
+from ...traces.traceset import Column, length
+from ...traces.views import Subset
 from ...traces.views.history import add_record
-from .aligned import Aligned, Aligner, alignments, read_rows
+from ...traces.views.selection import BLOCK_ROWS, TraceView
+from .aligned import QUALITY, AlignedTraces, Aligner, alignments, read_rows
 from .calibration import UNKNOWN_PERIOD, clock_period, sample_rows
-from .checks import review
-from .dropping import WellAligned
+from .checks import labels_of, review, uneven_dropping
 from .filters import Filter
-from .methods.shifting import Metric, Shifter, inner_window
-from .methods.warping import Warper
 from .need import judge_warping, restrained
+from .shifting import Metric, Shifter, inner_window
+from .warping import Warper
+
+INPUT_TRACE = "input_trace"
+MOST_RECORDED = 1000
+
+
+class WellAligned(Subset):
+    """The traces of at least `min_quality`. The column `input_trace` says which those are."""
+
+    def __init__(self, source: TraceSet, min_quality: float) -> None:
+        sizes, lost = np.zeros((2, 3), np.int64)
+        earliest: list[int] = []
+
+        def masks() -> Iterator[np.ndarray]:
+            with progress("Scoring", len(source)) as advance:
+                for first in range(0, len(source), BLOCK_ROWS):
+                    rows = slice(first, first + BLOCK_ROWS)
+                    batch = source.read(rows, slice(0), columns=[QUALITY])
+                    poor = batch.columns[QUALITY] < min_quality
+                    earliest.extend(batch.indices[poor][: MOST_RECORDED - len(earliest)].tolist())
+                    if (labels := labels_of(source, rows)) is not None:
+                        sizes[:] += np.bincount(labels, minlength=3)
+                        lost[:] += np.bincount(labels[poor], minlength=3)
+                    advance(len(poor))
+                    yield ~poor
+
+        super().__init__(source, masks())
+        if not len(self):
+            raise InputError(
+                f"no trace of {self.name} reaches the quality {min_quality:g}. Lower "
+                "--min-quality (min_quality in a config), or leave it out to see the scores."
+            )
+        self.columns.setdefault(INPUT_TRACE, Column(np.dtype(np.int64)))
+        count = len(source) - len(self)
+        record = {"step": "drop", "min_quality": min_quality, "n_dropped": count}
+        warnings = []
+        if count:
+            warnings.append(
+                notices.traces_dropped(self.name, count, len(source), min_quality, earliest)
+            )
+            warnings += uneven_dropping(sizes[:2], lost[:2])
+        add_record(self, record | {"dropped": earliest}, warnings)
+
+    def dropped(self) -> Iterator[int]:
+        for number, block in enumerate(self._blocks):
+            rows = slice(number * BLOCK_ROWS, (number + 1) * BLOCK_ROWS)
+            indices = self.source.read(rows, slice(0), columns=()).indices
+            yield from indices[np.unpackbits(block, count=len(indices)) == 0].tolist()
+
+    def _column(self, name: str, rows: slice) -> np.ndarray:
+        return super()._column(name, rows) if name in self.source.columns else self._indices(rows)
+
+
+def dropped_traces(traces: TraceSet) -> list[int]:
+    """Return the input's indices of the traces that alignment left out of a set."""
+    earlier = dropped_traces(traces.source) if isinstance(traces, TraceView) else []
+    if not isinstance(traces, WellAligned):
+        return earlier
+    return sorted([*earlier, *traces.dropped()])
+
 
 # Interrupts are no shorter in a short trace, so that gets more than its share of room.
 SHORT_TRACE_SHIFT = 128
@@ -60,7 +121,7 @@ class Alignment(ABC):
             return self._fit(traces, sample, radius, reference, record)
 
         reference, named = self._reference(traces)
-        view = Aligned(traces, fit, self.guide, reference)
+        view = AlignedTraces(traces, fit, self.guide, reference)
         record["reference"] = named or f"mean of {len(view.sampled)} traces"
         record["median_quality"] = round(float(np.median(view.sample_quality)), 4)
         # Sets that were aligned apart differ for that alone, and this tells them apart.

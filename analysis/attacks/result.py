@@ -17,10 +17,10 @@ from ..figures import (
     new_plot,
     sample_label,
 )
-from ..results import Result, Subject, Verdict
+from ..results import Result, TraceSummary, Verdict
 from ..thresholds import t_threshold
+from .correlation import GuessScores
 from .experiments import DASHED, PALE, Experiments, draw_by_traces, draw_rank_axis, holds_from
-from .scores import Scores
 from .targets import KeyParts, Target
 
 NO_PROOF = "A failed attack is no proof of security."
@@ -36,7 +36,7 @@ class CpaResult(Result):
 
     title = "Correlation analysis"
 
-    _scores: Scores = field(repr=False)
+    _scores: GuessScores = field(repr=False)
     target: Target
     order: int
     alpha: float
@@ -277,7 +277,7 @@ class CpaResult(Result):
         return plot_ranks(self)
 
 
-def plot_correlations(result: CpaResult, subject: Subject) -> Plot:
+def plot_correlations(result: CpaResult, subject: TraceSummary) -> Plot:
     """At order 2, each sample shows the strongest pair that it is part of."""
     from matplotlib.lines import Line2D
 

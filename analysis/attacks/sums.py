@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from ..information.variables import BYTES, MODELS
-from ..moments import ClassMoments
-from ..products import CrossProducts
+from ..accumulators.class_moments import ClassMoments
+from ..accumulators.cross_products import CrossProducts
 from ..statistic import State, restored, state_of
+from ..variables import BYTES, MODELS
 from .convolution import CLASSES, TILE, convolve
 from .targets import XOR, Columns, KeyParts, Target
 

@@ -10,9 +10,8 @@ import numpy as np
 from ...ciphers.declaration import Cipher, Intermediate, KeyGuess, Recoding
 from ...errors import InputError, Notice, notices
 from ...traces import TraceSet
-from ...traces.inputs.grouping import without_fixed_input
-from ...traces.inputs.groups import column_pieces
-from ..information.variables import BYTES, INTERMEDIATES, MODELS, Variable, with_cipher
+from ...traces.inputs.groups import column_pieces, without_fixed_input
+from ..variables import BYTES, INTERMEDIATES, MODELS, Variable, with_cipher
 
 Columns = Mapping[str, np.ndarray]
 XOR = BYTES[:, np.newaxis] ^ BYTES

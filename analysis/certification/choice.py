@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ...traces import Batch, TraceSet
-from ..information.variables import Variable
-from ..results import Subject, require_signal
+from ..results import TraceSummary, require_signal
 from ..statistic import Curves, MomentStatistic
-from .moment_tests import Pooled, influence, log_chi2_tail, variance_of
-from .splits import set_aside
+from ..variables import Variable
+from .moment_tests import PooledPowerSums, influence, log_chi2_tail, variance_of
+from .profiling import set_aside
 
 ORDERS = 4
 # The chance that noise alone makes some sample stand out.
@@ -19,7 +19,7 @@ VALUES_AT_A_TIME = 1 << 16
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenSample:
     """`moment` is where the classes differ at `sample`, or None if noise could explain it.
 
     `unseen` is the moment and sample of a stronger difference, to which the family is blind.
@@ -31,10 +31,10 @@ class Choice:
     n_traces: int
 
 
-class Chooser(MomentStatistic[Choice]):
+class SampleChooser(MomentStatistic[ChosenSample]):
     """Reads only the traces that are set aside. The family can use the moments up to `visible`."""
 
-    stored_name = "Chooser"
+    stored_name = "SampleChooser"
 
     def __init__(self, variable: Variable, visible: int) -> None:
         self._variable, self._visible = variable, visible
@@ -68,13 +68,13 @@ class Chooser(MomentStatistic[Choice]):
             moments.moments(int(moments.counts.argmax()))  # It refuses what overflowed.
             for left in range(0, len(levels), step):
                 window = slice(left, left + step)
-                classes = Pooled.of([[(moments, label)] for label in present], window)
+                classes = PooledPowerSums.of([[(moments, label)] for label in present], window)
                 log_p[:, window] = [_differences(classes, order + 1) for order in range(ORDERS)]
         # Two values are described by their mean alone.
         log_p[1:, levels <= 2] = 0
         return {"log_p": log_p, "varies": levels > 1, "counts": moments.counts[:, np.newaxis]}
 
-    def conclude(self, curves: Curves, subject: Subject) -> Choice:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> ChosenSample:
         require_signal(curves["varies"], subject)
         log_p, n_traces = np.where(curves["varies"], curves["log_p"], 1), curves["counts"][:, 0]
         level = np.log(ALPHA / log_p.size)
@@ -83,7 +83,7 @@ class Chooser(MomentStatistic[Choice]):
         )
         order, sample = visible if log_p[visible] < level else best
         blind = log_p[best] < level and best != visible
-        return Choice(
+        return ChosenSample(
             sample=sample,
             moment=order + 1 if log_p[order, sample] < level else None,
             unseen=(best[0] + 1, subject.axis.positions()[best[1]]) if blind else None,
@@ -91,7 +91,7 @@ class Chooser(MomentStatistic[Choice]):
         )
 
 
-def _differences(classes: Pooled, order: int) -> np.ndarray:
+def _differences(classes: PooledPowerSums, order: int) -> np.ndarray:
     """Return ln p of an analysis of the variance of one moment between the classes."""
     m, counts = classes.m, classes.counts
     polynomial = influence(m, order)

@@ -11,16 +11,16 @@ import psutil
 from ...errors import InputError
 from ...runtime.settings import Option
 from ...traces import Batch, TraceSet
+from ..accumulators.class_moments import ClassMoments
 from ..declaration import AnalysisSettings, analysis
-from ..information.variables import ModelName, Variable, VariableName, open_labelled
-from ..moments import ClassMoments
-from ..results import Subject, frozen, require_signal
+from ..results import TraceSummary, frozen, require_signal
 from ..runner import WORKING_COPIES, run
 from ..statistic import Curves, State, Statistic, restored, state_of
 from ..thresholds import DEFAULT_ALPHA, Alpha
-from .moment_tests import HIGHEST, LEAST_TRACES, TESTED, Pooled, class_tests
+from ..variables import ModelName, Variable, VariableName, open_labelled
+from .moment_tests import HIGHEST, LEAST_TRACES, TESTED, PooledPowerSums, class_tests
+from .profiling import FoldBlocks
 from .result import CertifyResult, corrected
-from .splits import Blocks
 
 DEFAULT_FOLDS = 4
 MOST_FOLDS = 100
@@ -89,7 +89,7 @@ class Certification(Statistic[CertifyResult]):
     ) -> None:
         self._variable, self._family, self._alpha = variable, family, alpha
         least = LEAST_TRACES * variable.n_classes
-        self._blocks = Blocks.of(traces, int(folds), least)
+        self._blocks = FoldBlocks.of(traces, int(folds), least)
         self._moments: dict[int, ClassMoments] = {}
 
     @property
@@ -195,12 +195,12 @@ class Certification(Statistic[CertifyResult]):
         ends = [self._blocks.folds_at(stage)[-1].stop for stage in range(self._blocks.stages)]
         return counts.cumsum(axis=0)[np.subtract(ends, 1)]
 
-    def _pooled(self, stage: int, label: int, window: slice) -> Pooled:
+    def _pooled(self, stage: int, label: int, window: slice) -> PooledPowerSums:
         folds = [
             [(self._moments[block], label) for block in fold if block in self._moments]
             for fold in self._blocks.folds_at(stage)
         ]
-        return Pooled.of(folds, window)
+        return PooledPowerSums.of(folds, window)
 
     def _tests(self, stage: int, counts: np.ndarray, window: slice) -> np.ndarray:
         shape = TESTED[self._family], len(counts), window.stop - window.start
@@ -216,7 +216,7 @@ class Certification(Statistic[CertifyResult]):
             shapes[label] = pooled.mean, pooled.variance, *pooled.m[3:5]
         return shapes
 
-    def conclude(self, curves: Curves, subject: Subject) -> CertifyResult:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> CertifyResult:
         require_signal(curves["varies"], subject)
         lowest = np.fmin.reduce(curves["classes"][:, -1], axis=(0, 1))
         worst = int(np.nan_to_num(lowest, nan=1).argmin())

@@ -10,11 +10,11 @@ import numpy as np
 from ...errors import Notice, notices
 from .. import figures
 from ..figures import BLUE, GREY, ORANGE, VERMILION, Plot
-from ..information.snr_result import LEAST_FOR_OWN_VARIANCE
-from ..models.model import Model
-from ..models.pearson import PearsonTemplates
-from ..results import Result, Subject, json_number
-from .choice import Choice
+from ..metrics.models import ClassModel
+from ..metrics.pearson import PearsonTemplates
+from ..metrics.snr import LEAST_FOR_OWN_VARIANCE
+from ..results import Result, TraceSummary, json_number
+from .choice import ChosenSample
 from .moment_tests import LEAST_TRACES
 
 CONFIDENCE = 0.95
@@ -27,7 +27,7 @@ FAMILY_NAMES = {
 
 
 @dataclass(frozen=True)
-class Estimate:
+class InformationEstimate:
     """In bits, with 95% intervals, for models from about `profiling_traces` traces.
 
     If `outside` held-out traces are impossible in their model, the PI is minus infinity.
@@ -58,11 +58,11 @@ class InformationResult(Result):
 
     family: str
     variable: str
-    convergence: tuple[Estimate, ...] = field(repr=False)
-    choice: Choice | None = field(repr=False)
+    convergence: tuple[InformationEstimate, ...] = field(repr=False)
+    choice: ChosenSample | None = field(repr=False)
     counts: np.ndarray = field(repr=False)
-    fitted: Model = field(repr=False)
-    subject: Subject = field(repr=False)
+    fitted: ClassModel = field(repr=False)
+    subject: TraceSummary = field(repr=False)
 
     @property
     def sample(self) -> int:
@@ -147,7 +147,7 @@ class InformationResult(Result):
 
     def arrays(self) -> dict[str, Any]:
         """Return `counts`, and a dataset for each field of the `convergence`."""
-        names = (each.name for each in fields(Estimate))
+        names = (each.name for each in fields(InformationEstimate))
         arrays = {name: [getattr(each, name) for each in self.convergence] for name in names}
         return arrays | {"counts": self.counts}
 

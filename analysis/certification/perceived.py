@@ -13,14 +13,13 @@ from ...errors import InputError, notices
 from ...traces import Batch, TraceSet
 from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
-from ..information.variables import Variable, open_labelled
-from ..results import Subject, frozen
+from ..results import TraceSummary, frozen
 from ..runner import run
 from ..statistic import Curves, State, Statistic
-from .choice import ORDERS, Chooser
-from .estimates import CONFIDENCE, Estimate, InformationResult
-from .profiling import FAMILIES, Profile, Profiling
-from .splits import FOLDS, Deal, count_stages
+from ..variables import Variable, open_labelled
+from .choice import ORDERS, SampleChooser
+from .estimates import CONFIDENCE, InformationEstimate, InformationResult
+from .profiling import FAMILIES, FOLDS, ModelFitting, RandomFolds, StageModels, count_stages
 
 LEAST_TRACES = 100
 # The first stage has about this many traces a class, or more.
@@ -63,12 +62,14 @@ def information(
         )
     choice = None
     if usable.n_samples > 1:
-        (choice,) = run(usable, [Chooser(parsed, 2 if family == "gaussian" else ORDERS)])
+        (choice,) = run(usable, [SampleChooser(parsed, 2 if family == "gaussian" else ORDERS)])
         usable = Selection(usable, samples=slice(choice.sample, choice.sample + 1))
     least = max(LEAST_TRACES, LEAST_IN_CLASS * parsed.n_classes)
-    deal = Deal(count_stages(len(usable) - (choice.n_traces if choice else 0), least), bool(choice))
-    (profiles,) = run(usable, [Profiling(parsed, family, shares, deal)])
-    ((convergence, subject),) = run(usable, [Scoring(parsed, profiles, deal)])
+    deal = RandomFolds(
+        count_stages(len(usable) - (choice.n_traces if choice else 0), least), bool(choice)
+    )
+    (profiles,) = run(usable, [ModelFitting(parsed, family, shares, deal)])
+    ((convergence, subject),) = run(usable, [HeldOutScoring(parsed, profiles, deal)])
     last = profiles[-1]
     if last.coarse:
         subject = subject.warned(
@@ -91,13 +92,13 @@ def require_family(family: str, shares: int | None) -> None:
         raise InputError(f"a mixture cannot have {shares} shares. Give from 1 to {MOST_SHARES}.")
 
 
-class Scoring(Statistic[tuple[tuple[Estimate, ...], Subject]]):
+class HeldOutScoring(Statistic[tuple[tuple[InformationEstimate, ...], TraceSummary]]):
     """Scores each trace under the model that has not seen it, and under the one that has."""
 
-    stored_name = "Scoring"
+    stored_name = "HeldOutScoring"
     can_grow = False
 
-    def __init__(self, variable: Variable, profiles: list[Profile], deal: Deal) -> None:
+    def __init__(self, variable: Variable, profiles: list[StageModels], deal: RandomFolds) -> None:
         self._variable, self._profiles, self._deal = variable, profiles, deal
         # For each stage: the traces inside the support, and their sums of bits, of squared bits,
         # and of what having seen them adds.
@@ -133,7 +134,7 @@ class Scoring(Statistic[tuple[tuple[Estimate, ...], Subject]]):
                 gain = profile.whole.bits(leaks[inside], classes[inside]) - bits
                 self._sums[stage] += len(bits), bits.sum(), bits @ bits, gain[gain > -np.inf].sum()
 
-    def merge(self, other: "Scoring") -> None:
+    def merge(self, other: "HeldOutScoring") -> None:
         self._sums += other._sums
 
     @property
@@ -150,11 +151,13 @@ class Scoring(Statistic[tuple[tuple[Estimate, ...], Subject]]):
     def measure(self) -> Curves:
         return {"sums": self._sums[..., np.newaxis]}
 
-    def conclude(self, curves: Curves, subject: Subject) -> tuple[tuple[Estimate, ...], Subject]:
+    def conclude(
+        self, curves: Curves, subject: TraceSummary
+    ) -> tuple[tuple[InformationEstimate, ...], TraceSummary]:
         return tuple(map(_estimate, self._profiles, curves["sums"][..., 0])), subject
 
 
-def _estimate(profile: Profile, sums: np.ndarray) -> Estimate:
+def _estimate(profile: StageModels, sums: np.ndarray) -> InformationEstimate:
     n_traces, tail = int(profile.counts.sum()), (1 + CONFIDENCE) / 2
     outside, inside = n_traces - int(sums[0]), max(1, int(sums[0]))
     mean, square, gain = (sums[1:] / inside).tolist()
@@ -171,7 +174,7 @@ def _estimate(profile: Profile, sums: np.ndarray) -> Estimate:
     hi = profile.whole.hypothetical_information()
     jackknife = (FOLDS - 1) * np.var([each.hypothetical_information() for each in profile.without])
     hi_reach = float(special.stdtrit(FOLDS - 1, tail)) * math.sqrt(jackknife)
-    return Estimate(
+    return InformationEstimate(
         profiling_traces=n_traces * (FOLDS - 1) // FOLDS,
         pi=pi,
         pi_interval=(pi - reach, max(pi, min(entropy, pi + reach))),

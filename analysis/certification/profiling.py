@@ -2,25 +2,89 @@
 
 import copy
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from ...errors import InputError
 from ...traces import Batch, TraceSet
-from ..histograms import ClassHistograms
-from ..information.snr_result import LEAST_FOR_OWN_VARIANCE
-from ..information.variables import MODELS, Variable
-from ..models.histogram import Histogram, bulk
-from ..models.mixture import Mixture, weight_chances
-from ..models.model import Model
-from ..models.pearson import Pearson, PearsonTemplates
-from ..models.templates import Templates
-from ..moments import ClassMoments
-from ..results import Subject, require_signal
+from ..accumulators.class_moments import ClassMoments
+from ..accumulators.histograms import ClassHistograms
+from ..metrics.models import ClassModel, Histogram, Mixture, Templates, bulk, weight_chances
+from ..metrics.pearson import Pearson, PearsonTemplates
+from ..metrics.snr import LEAST_FOR_OWN_VARIANCE
+from ..results import TraceSummary, require_signal
+from ..runner.checksums import lots
 from ..statistic import Curves, State, Statistic, restored, state_of
-from .moment_tests import LEAST_TRACES, Pooled
-from .splits import FOLDS, Deal
+from ..variables import MODELS, Variable
+from .moment_tests import LEAST_TRACES, PooledPowerSums
+
+MOST_STAGES = 8
+# Of the PI. Its models are then trained on nine traces in ten.
+FOLDS = 10
+
+
+def count_stages(n_traces: int, least: int) -> int:
+    """Each stage has twice the traces of the one before, and the first has at least `least`."""
+    return min(MOST_STAGES, max(1, (n_traces // least).bit_length()))
+
+
+@dataclass(frozen=True)
+class FoldBlocks:
+    """Runs of consecutive traces, of which the equal folds of every stage can be put together.
+
+    A stage is the start of the set. Its folds are consecutive, so that a drift tells them apart.
+    """
+
+    span: range
+    folds: int
+    stages: int
+
+    @classmethod
+    def of(cls, traces: TraceSet, folds: int, least: int) -> Self:
+        return cls(traces.input_range(), folds, count_stages(len(traces), least))
+
+    def __len__(self) -> int:
+        return len(self._edges()) - 1
+
+    def find(self, indices: np.ndarray) -> np.ndarray:
+        """Return the block of each trace."""
+        edges = self._edges()
+        starts = self.span.start + edges[1:-1] * len(self.span) // edges[-1]
+        return np.searchsorted(starts, indices, "right")
+
+    def folds_at(self, stage: int) -> list[range]:
+        """Return the blocks in each fold."""
+        edges = np.searchsorted(self._edges(), np.arange(self.folds + 1) << stage)
+        return [range(*each) for each in pairwise(edges.tolist())]
+
+    def _edges(self) -> np.ndarray:
+        """In units of the first stage's folds."""
+        return np.unique(np.arange(self.folds + 1, dtype=np.int64) << np.c_[: self.stages])
+
+
+def set_aside(indices: np.ndarray) -> np.ndarray:
+    """Return which traces serve to choose the sample: one in four."""
+    return lots(indices) >> np.uint64(62) == 0
+
+
+@dataclass(frozen=True)
+class RandomFolds:
+    """Deals traces at random into FOLDS folds, and into stages that double in size."""
+
+    stages: int
+    sets_aside: bool
+
+    def __call__(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first stage that holds each trace (`stages` for none), and its fold."""
+        bits = lots(indices)
+        ticket = (bits & np.uint64((1 << self.stages - 1) - 1)).astype(np.float64)
+        stage = np.frexp(ticket)[1]
+        if self.sets_aside:
+            stage[set_aside(indices)] = self.stages
+        return stage, (bits >> np.uint64(MOST_STAGES)).astype(np.uint32) % FOLDS
+
 
 FAMILIES = ("gaussian", "pearson", "histogram", "mixture")
 BINS = 512
@@ -29,25 +93,27 @@ LEAST_BINS = 32
 
 
 @dataclass(frozen=True)
-class Profile:
+class StageModels:
     """One stage's models, of the classes with `counts`. `without[f]` has never seen fold f.
 
     `coarse` says that far-off traces have widened the bins behind them.
     """
 
     counts: np.ndarray
-    whole: Model
-    without: list[Model]
+    whole: ClassModel
+    without: list[ClassModel]
     coarse: bool
 
 
-class Profiling(Statistic[list[Profile]]):
+class ModelFitting(Statistic[list[StageModels]]):
     """For traces of one sample. Its state is the moments, or histograms, of each stage and fold."""
 
-    stored_name = "Profiling"
+    stored_name = "ModelFitting"
     can_grow = False
 
-    def __init__(self, variable: Variable, family: str, shares: int | None, deal: Deal) -> None:
+    def __init__(
+        self, variable: Variable, family: str, shares: int | None, deal: RandomFolds
+    ) -> None:
         self._variable, self._family, self._shares, self._deal = variable, family, shares, deal
         self._binned = family in ("histogram", "mixture")
         self._shape = deal.stages, FOLDS, variable.n_classes
@@ -84,7 +150,7 @@ class Profiling(Statistic[list[Profile]]):
             rows, whole = stage < self._deal.stages, batch.samples.dtype.kind != "f"
             self._bins(whole).add(leaks[rows], (cells * self._shape[2] + classes)[rows])
 
-    def merge(self, other: "Profiling") -> None:
+    def merge(self, other: "ModelFitting") -> None:
         for ours, theirs in zip(self._moments, other._moments, strict=True):
             ours.merge(theirs)
         if other._histograms:
@@ -117,7 +183,7 @@ class Profiling(Statistic[list[Profile]]):
     def measure(self) -> Curves:
         """Each array has stages x folds x classes first. A stage includes those before it."""
         sets = [[(moments, label)] for moments in self._moments for label in range(self._shape[2])]
-        pooled = Pooled.of(sets, slice(1))
+        pooled = PooledPowerSums.of(sets, slice(1))
         curves = {
             "sums": pooled.sums.reshape(*self._shape, -1, 1).cumsum(axis=0),
             "mean": pooled.mean,
@@ -131,7 +197,7 @@ class Profiling(Statistic[list[Profile]]):
             curves["coarse"] = np.array([body.stop - body.start < LEAST_BINS and not exact])
         return curves
 
-    def conclude(self, curves: Curves, subject: Subject) -> list[Profile]:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> list[StageModels]:
         require_signal(curves["variance"] > 0, subject)
         curves = {name: values[..., 0] for name, values in curves.items()}
         counts = curves["sums"][..., 0].sum(axis=1).astype(np.int64)
@@ -144,12 +210,12 @@ class Profiling(Statistic[list[Profile]]):
             )
         return [self._profile(curves, *each) for each in enumerate(counts)]
 
-    def _profile(self, curves: Curves, stage: int, counts: np.ndarray) -> Profile:
+    def _profile(self, curves: Curves, stage: int, counts: np.ndarray) -> StageModels:
         present = np.flatnonzero(counts)
         priors = counts[present] / counts.sum()
         folds = curves["bins" if self._binned else "sums"][stage][:, present]
 
-        def fit(seen: np.ndarray) -> Model:
+        def fit(seen: np.ndarray) -> ClassModel:
             if self._family == "histogram":
                 return Histogram.fit(priors, curves["edges"], seen)
             if self._family == "mixture":
@@ -160,7 +226,7 @@ class Profiling(Statistic[list[Profile]]):
             return templates if self._family == "gaussian" else _pearson(templates, *shape)
 
         without = [fit(np.delete(folds, fold, axis=0).sum(axis=0)) for fold in range(FOLDS)]
-        return Profile(counts, fit(folds.sum(axis=0)), without, bool(curves.get("coarse")))
+        return StageModels(counts, fit(folds.sum(axis=0)), without, bool(curves.get("coarse")))
 
     def _chances(self, labels: np.ndarray) -> np.ndarray:
         assert self._shares

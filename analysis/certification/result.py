@@ -12,8 +12,8 @@ from ...errors import Notice, notices
 from ...errors.wording import plural
 from .. import figures
 from ..figures import VERMILION, Axes, Plot
-from ..models.pearson import Pearson
-from ..results import Result, Subject
+from ..metrics.pearson import Pearson
+from ..results import Result, TraceSummary
 from .moment_tests import LEAST_TRACES
 
 NAMES = ("mean", "variance", "skewness", "kurtosis", "moment 5", "moment 6")
@@ -67,7 +67,7 @@ class CertifyResult(Result):
     sample_history: np.ndarray = field(repr=False)
     class_history: np.ndarray = field(repr=False)
     class_moments: np.ndarray = field(repr=False)
-    subject: Subject = field(repr=False)
+    subject: TraceSummary = field(repr=False)
 
     @cached_property
     def moments(self) -> tuple[MomentResult, ...]:

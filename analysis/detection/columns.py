@@ -11,9 +11,9 @@ from typing import Annotated
 import numpy as np
 
 from ...errors import InputError, Notice, notices
+from ...runtime import threads
 from ...runtime.settings import Option
-from ...traces import buffers
-from ...traces.threads import in_threads, thread_count
+from ...runtime.threads import in_threads, thread_count
 from ...traces.traceset import SampleAxis
 from ...traces.views import parse_range
 from ...traces.views.sums import require_width, short_sum, sum_type
@@ -26,7 +26,7 @@ VALUES_A_TASK = 1 << 18
 
 
 @dataclass(frozen=True)
-class Columns:
+class TestedColumns:
     """`axis` is that of the traces, and `asked` counts from the start of the input as given."""
 
     axis: SampleAxis
@@ -73,7 +73,7 @@ class Columns:
         made = {1: samples}
         for width in self._recipes:
             shape = len(samples), -(-samples.shape[1] // width)
-            made[width] = buffers.empty(shape, sum_type(samples.dtype, width))
+            made[width] = threads.empty(shape, sum_type(samples.dtype, width))
 
         def add_rows(first: int) -> None:
             from ...traces.views.sum_loop import add_up

@@ -12,10 +12,10 @@ import numpy as np
 from numba import njit
 from scipy import special
 
+from ...runtime.threads import in_threads, thread_count
 from ...traces import TraceSet
 from ...traces.inputs.groups import count_groups, is_two_sets, labelled_indices
-from ...traces.threads import in_threads, thread_count
-from ..moments.class_moments import in_a_kernel_type, split
+from ..accumulators.class_moments import in_a_kernel_type, split
 
 N_BLOCKS = 16
 # Kolmogorov's statistic, which a random order exceeds once in 1,000 times.
@@ -34,7 +34,7 @@ kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[report
 
 
 @dataclass(frozen=True)
-class Schedule:
+class GroupSchedule:
     """How two groups that are not interleaved lie in time.
 
     `apart` is the furthest that one group's progress is ahead of the other's, from 0 to 1, and
@@ -122,7 +122,7 @@ class Scatter(NamedTuple):
 
 
 def scatter(
-    schedule: Schedule, counts: np.ndarray, sums: np.ndarray, tested: np.ndarray, n_looks: int
+    schedule: GroupSchedule, counts: np.ndarray, sums: np.ndarray, tested: np.ndarray, n_looks: int
 ) -> Scatter:
     """Judge the blocks' means and mean squares. `n_looks` such calls share the CHANCE."""
     chance = CHANCE / (2 * n_looks)
@@ -134,7 +134,7 @@ def scatter(
 
 
 def _scatter(
-    schedule: Schedule, counts: np.ndarray, sums: np.ndarray, squares: np.ndarray,
+    schedule: GroupSchedule, counts: np.ndarray, sums: np.ndarray, squares: np.ndarray,
     tested: np.ndarray, chance: float,
 ) -> Scatter:  # fmt: skip
     """An analysis of variance of one score, between the blocks of each group."""

@@ -15,10 +15,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numba import njit
 
+from ...runtime.threads import in_threads, one_blas_thread
 from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels
-from ...traces.threads import in_threads, one_blas_thread
-from ..results import Subject
+from ..results import TraceSummary
 from ..statistic import Curves, State, Statistic
 from .ttest.scores import z_scores
 
@@ -32,7 +32,7 @@ Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
-class Standard:
+class SampleStandards:
     """Each sample's mean and standard deviation, roughly, over both groups."""
 
     centres: np.ndarray
@@ -47,7 +47,7 @@ class Standard:
 class _Sums(Statistic[Outcome]):
     """A statistic of all samples at once, whose parts merge by addition."""
 
-    def __init__(self, standard: Standard) -> None:
+    def __init__(self, standard: SampleStandards) -> None:
         self._standard, self._sums = standard, State()
 
     @property
@@ -98,7 +98,7 @@ class TupleScreen(_Sums[np.ndarray]):
 
     stored_name = "TupleScreen"
 
-    def __init__(self, standard: Standard, size: int, known: np.ndarray) -> None:
+    def __init__(self, standard: SampleStandards, size: int, known: np.ndarray) -> None:
         super().__init__(standard)
         self._size, self._known, n = size, known, len(known)
         firsts = range(0, n - NEAR, NEAR)
@@ -145,7 +145,7 @@ class TupleScreen(_Sums[np.ndarray]):
         with one_blas_thread():
             in_threads(lambda task: task(), tasks)
 
-    def conclude(self, curves: Curves, subject: Subject) -> np.ndarray:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> np.ndarray:
         picked = []
         for hidden in [self._known] + [np.zeros_like(self._known)] * bool(self._known.any()):
             best = (self._pairs if self._size == 2 else self._triples)(curves, ~hidden)
@@ -190,7 +190,7 @@ class TupleTest(_Sums[np.ndarray]):
 
     stored_name = "TupleTest"
 
-    def __init__(self, standard: Standard, tuples: np.ndarray) -> None:
+    def __init__(self, standard: SampleStandards, tuples: np.ndarray) -> None:
         super().__init__(standard)
         self._tuples = tuples
 
@@ -204,7 +204,7 @@ class TupleTest(_Sums[np.ndarray]):
             rows = np.flatnonzero(groups == group)
             _add_powers(batch.samples, rows, self._standard.centres, self._tuples, own)
 
-    def conclude(self, curves: Curves, subject: Subject) -> np.ndarray:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> np.ndarray:
         return z_scores([curves["powers"]])[0, 0]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import Notice, notices
 from ...errors.wording import listed
 from ...traces.traceset import USUAL_GROUPS
-from ..results import Result, Subject, Verdict, json_number
+from ..results import Result, TraceSummary, Verdict, json_number
 
 Explanation = Literal["drift_explains", "duplicates_explain"]
 
@@ -21,7 +21,7 @@ LEAST_TRACES = 100
 
 
 @dataclass(frozen=True)
-class Faults:
+class CaptureFaults:
     """What is known of a capture that can fake a difference. `copies` is as in `HealthResult`."""
 
     interleaved: bool = True
@@ -51,12 +51,12 @@ class Faults:
 
 
 @dataclass(frozen=True, eq=False)
-class Detection(Result):
+class DetectionResult(Result):
     """The result of a test of two groups, which have `n_traces` traces."""
 
     n_traces: tuple[int, int] = field(kw_only=True)
-    subject: Subject = field(repr=False, kw_only=True)
-    faults: Faults = field(default=Faults(), repr=False, kw_only=True)
+    subject: TraceSummary = field(repr=False, kw_only=True)
+    faults: CaptureFaults = field(default=CaptureFaults(), repr=False, kw_only=True)
 
     @property
     @abstractmethod
@@ -130,7 +130,7 @@ class Detection(Result):
 
 
 @dataclass(frozen=True, eq=False)
-class SingleTest(Detection):
+class ThresholdResult(DetectionResult):
     """The result of a test with one `threshold`, which noise crosses with probability `alpha`.
 
     `drift` is how many times that could enlarge each sample's t. `test_name` follows "found by".

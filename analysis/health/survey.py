@@ -4,13 +4,17 @@ Each kept set is "those with the lowest value of something", so it is bounded, a
 the traces were split or merged. A trace's lot depends on its index and group alone.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...traces.threads import for_kernel, in_threads, thread_count
+from ...runtime.threads import for_kernel, in_threads, thread_count
+from ...traces.views.selection import ranges_of
+from ..results import TraceSummary
 from .scan import HASH, KEY, LEVEL, LINE, LOT, N_FIELDS, SPAN, scan
 
 SAMPLES_A_LINE, MOST_LINES = 512, 16
@@ -56,7 +60,7 @@ def groups_of(records: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Survey:
+class HealthSurvey:
     """The state, as named arrays. The fields of `heads` and `records` are in scan.py.
 
     `limits` bounds each of SETS. `traces` are those of the lowest lots, with their own records in
@@ -91,7 +95,7 @@ class Survey:
             self._add_step(samples[:step], indices[:step], labels[:step])
             samples, indices, labels = samples[step:], indices[step:], labels[step:]
 
-    def merge(self, later: "Survey") -> None:
+    def merge(self, later: "HealthSurvey") -> None:
         """Add all that `later` has seen, and leave it as it is."""
         if later.counts.any():
             self._follow(later)
@@ -141,7 +145,7 @@ class Survey:
         if len(records) > MOST_RECORDS:
             self.prune()
 
-    def _follow(self, later: "Survey | _Scanned") -> None:
+    def _follow(self, later: "HealthSurvey | _Scanned") -> None:
         """Take in the totals and what depends on the order, with the seam between the ranges."""
         (last_key, last_hash), (key, hashed) = self.ends[1], later.ends[0]
         started = self.counts.any()
@@ -209,3 +213,78 @@ def _scanned(
         np.array(ends).T, repeats[:n_repeats], n_repeats,
         int(np.count_nonzero(groups[1:] != groups[:-1])),
     )  # fmt: skip
+
+
+RANGES_NAMED = 8
+
+
+class HealthEvidence:
+    """`first` is where the survey's window starts among the subject's samples.
+
+    `separate` says that each group is a set of its own, and `emulated` that no bench was involved.
+    """
+
+    def __init__(
+        self,
+        survey: HealthSurvey,
+        subject: TraceSummary,
+        first: int,
+        *,
+        separate: bool,
+        emulated: bool,
+    ) -> None:
+        self.survey, self.subject, self.first = survey, subject, first
+        self.separate, self.emulated = separate, emulated
+        self.n_traces = int(survey.counts.sum())
+
+    @property
+    def identical(self) -> bool:
+        """Whether nothing that was read tells two traces apart."""
+        traces, repeating = self.survey.traces, self.survey.n_repeats == self.n_traces - 1 > 0
+        return repeating and bool((traces == traces[0]).all())
+
+    @cached_property
+    def drawn(self) -> np.ndarray:
+        """The records of traces spread evenly over the set, in their order."""
+        records = self.survey.lowest(LOT)[0]
+        return records.take(records[:, KEY].argsort(), axis=0)
+
+    @cached_property
+    def drawn_groups(self) -> list[np.ndarray]:
+        """The same for each group."""
+        groups = groups_of(self.drawn)
+        return [self.drawn.compress(groups == group, axis=0) for group in (0, 1)]
+
+    @cached_property
+    def trace_groups(self) -> list[np.ndarray]:
+        """The kept traces of each group, in their order."""
+        order = self.survey.kept[:, KEY].argsort()
+        groups = groups_of(self.survey.kept)[order]
+        return [self.survey.traces[order[groups == group]] for group in (0, 1)]
+
+    @cached_property
+    def line_groups(self) -> list[np.ndarray]:
+        """Of those traces, the samples that were read of every trace."""
+        n_samples = self.survey.n_samples
+        read = (line_starts(n_samples)[:, np.newaxis] + np.arange(LINE)).reshape(-1)
+        columns = np.flatnonzero(np.isin(kept_samples(n_samples), read, kind="table"))
+        return [traces[:, columns].astype(np.float64) for traces in self.trace_groups]
+
+    def place(self, column: int) -> str:
+        """Name a column of the kept traces as its user counts it."""
+        sample = int(kept_samples(self.survey.n_samples)[column])
+        return self.subject.axis.describe(self.first + sample)
+
+    def named(self, keys: np.ndarray) -> str:
+        """Name traces as their user counts them."""
+        if not self.separate:
+            return _listed(keys // 2)
+        parts = ((keys[keys % 2 == group] // 2, group) for group in (0, 1))
+        return " and ".join(f"{_listed(each)} of group {n}" for each, n in parts if len(each))
+
+
+def _listed(indices: Iterable[int]) -> str:
+    ranges = ranges_of(indices)
+    words = [f"{each[0]}-{each[-1]}" if len(each) > 1 else f"{each[0]}" for each in ranges]
+    more = sum(map(len, ranges[RANGES_NAMED:]))
+    return ", ".join(words[:RANGES_NAMED]) + (f" and {more:,} more" if more else "")

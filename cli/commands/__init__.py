@@ -1,12 +1,10 @@
 """The commands: parse, call the library, print. Only the one that runs is imported.
 
-Each is the function of its name in the module of its name, whose docstring adds to its `--help`.
-An analysis needs no such module.
+Each is the function of its name, whose docstring adds to its `--help`.
 """
 
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 
 from ...analysis.registry import ANALYSES
 
@@ -29,9 +27,19 @@ COMMANDS = {
     "compare": "Set masked ciphers' cycles, random bytes and code size against their shares.",
     "emulate": "Emulate machine code, test its leakage, and name the instructions that leak.",
 }
+# An analysis that is not here gets the command that analyses.py makes of its declaration.
+MODULES = {
+    "evaluate": ("evaluate", "configs"),
+    "bench": ("capture", "bench", "daemon"),
+    "traces": ("info", "plot", "convert", "align"),
+    "bounds": ("plan", "certify", "bound"),
+    "verify": ("verify",),
+    "firmware": ("build", "compare"),
+    "emulate": ("emulate",),
+}
 
 
 def command_named(name: str) -> Callable[..., None]:
-    if find_spec(f".{name}", __name__):
-        return getattr(import_module(f".{name}", __name__), name)
+    for module in (module for module, names in MODULES.items() if name in names):
+        return getattr(import_module(f".{module}", __name__), name)
     return import_module(".analyses", __name__).command_for(name)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...analysis.declaration import analysis_named
-from ...analysis.detection.two_groups import TwoGroupSettings
+from ...analysis.detection.groups import TwoGroupSettings
 from ...analysis.registry import result_name
 from ...evaluation.findings import Findings
 from ...evaluation.inputs import GroupSettings, ReadSettings, SummedReadSettings

@@ -7,8 +7,8 @@ from ... import evaluation
 from ...analysis.detection.ttest.rules import WhichT
 from ...analysis.thresholds import DEFAULT_ALPHA, Alpha
 from ...traces import convert
+from ...traces.conversion import require_output
 from ...traces.views import parse_range
-from ...traces.writing.conversion import require_output
 from ..flags import ReportFlags, RunFlags, Scheduler
 
 

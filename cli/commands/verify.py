@@ -142,7 +142,7 @@ def verify(
 def _load(subject: str, flags: GadgetFlags) -> "tuple[Gadget | Circuit | str, int | None]":
     """Return a gadget and its order, a circuit, or the name of a first-order scheme."""
     from ... import masking
-    from ...firmware.first_order import VARIANTS
+    from ...firmware.schemes.first_order import VARIANTS
     from ...masking.circuit import CIRCUITS
     from ...masking.gadgets import GADGETS
     from ...traces.formats.text import reading_text

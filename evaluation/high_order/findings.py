@@ -1,21 +1,41 @@
-"""What the three steps showed, and what none of them can."""
+"""Runs the three steps, and says what they showed and what none of them can."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...analysis.information.bounds.operations import Operations
-from ...analysis.information.bounds.result import readable
+import tomli_w
+
+from ...acquisition.virtual.firmware import Firmware
+from ...analysis import regress
+from ...analysis.bounds.masking import Operations
+from ...analysis.bounds.result import readable
 from ...errors import Notice, notices
 from ...errors.wording import listed, numbered
+from ..config.schema import HighOrderConfig, RecordConfig
 from ..findings import EMULATED, Findings
-from .config import HighOrderConfig
-from .detection import SHARES, Detection, reduced_order, worst
-from .noisy import Case
-from .probing import Check
+from ..report import require_room, write_report
+from .steps import (
+    SHARES,
+    WORD,
+    CountedEstimate,
+    GadgetCheck,
+    ReducedTest,
+    bounds,
+    check_gadgets,
+    detect,
+    known_shares,
+    limit,
+    operation_counts,
+    reduced_order,
+    worst,
+)
 
 if TYPE_CHECKING:
     from ...analysis.figures import Plot
+
+# What the three steps showed, and what none of them can.
 
 CONJECTURE = (
     f"That these gadgets compose securely at {SHARES} shares is a conjecture, on which every "
@@ -41,17 +61,17 @@ class HighOrder(Findings):
     """
 
     settings: HighOrderConfig
-    checks: tuple[Check, ...]
-    detections: tuple[Detection, ...]
+    checks: tuple[GadgetCheck, ...]
+    detections: tuple[ReducedTest, ...]
     operations: Mapping[str, Operations]
-    cases: tuple[Case, ...] = ()
+    cases: tuple[CountedEstimate, ...] = ()
 
     @property
-    def worst(self) -> Detection:
+    def worst(self) -> ReducedTest:
         return worst(self.detections)
 
     @property
-    def contrast(self) -> Detection | None:
+    def contrast(self) -> ReducedTest | None:
         """The same version as the worst, under a model that keeps its order."""
         same = (each for each in self.detections if each.version == self.worst.version)
         return next((each for each in same if each.factor == 1 and self.worst.drops), None)
@@ -70,7 +90,7 @@ class HighOrder(Findings):
         return reduced_order(self.detections)[0]
 
     @property
-    def _broken(self) -> list[Check]:
+    def _broken(self) -> list[GadgetCheck]:
         return [each for each in self.checks if each.claimed and each.secure is False]
 
     @property
@@ -224,3 +244,33 @@ class HighOrder(Findings):
         plots = {name: result.plot() for name, result in results.items() if result}
         plots |= {"measurements": self.limit.plot()} if self.limit else {}
         return plots | (self.bound.plots("bound") if self.bound else {})
+
+
+def evaluate_high_order(
+    config: HighOrderConfig, folder: Path, *, overwrite: bool, record: RecordConfig | None = None
+) -> HighOrder:
+    """Do what `evaluate` does for a config with the section `[high_order]`."""
+    require_room(folder, (), overwrite=overwrite)
+    firmware = Firmware(config.firmware)  # First, since the compiler may be missing.
+    checks, detections = check_gadgets(config.verified_shares), detect(config)
+    profiled, counts = known_shares(firmware, config), operation_counts(firmware)
+    regression = regress(profiled, WORD, alpha=config.alpha)
+    findings = HighOrder(
+        {"ttest": worst(detections).ttest, "regression": regression},
+        profile_traces=profiled,
+        folder=folder,
+        settings=config,
+        checks=checks,
+        detections=detections,
+        operations=counts,
+    )
+    if regression.significant and findings.security_order is not None:
+        cases = bounds(regression.bit_snr, (SHARES - 1, findings.security_order), counts)
+        own = [each.bound for each in cases if each.counts == "code"]
+        least = limit(profiled, findings.security_order, counts["code"])
+        findings = replace(findings, cases=cases, limit=least).with_results(bound=own[-1])
+    stated = record.model_dump(exclude_defaults=True) if record else {}
+    sections = {"high_order": config.model_dump()} | ({"record": stated} if stated else {})
+    repeat = tomli_w.dumps(sections)
+    write_report(findings, folder, config=repeat, overwrite=overwrite, **stated)
+    return findings

@@ -1,13 +1,53 @@
-"""Bare Cortex-M4 firmware that serves a masked cipher over SimpleSerial. Not run on hardware."""
+"""What serves a masked cipher on each board. None of it has been run on hardware.
+
+A bare Cortex-M4 speaks SimpleSerial, and the BeagleBone runs a Linux agent. The ELF for the
+paper's ARM7 is for the emulator alone.
+
+"""
 
 from pathlib import Path
 
 from ...ciphers import CIPHERS
-from ..generated import Generated
-from ..project import Project
+from ...errors import require_extra
+from ..generated import GeneratedCipher
 from ..sources import packaged, packaged_folder
-from ..toolchain import CORTEX_M4, Cpu
-from .images import flash_image, intel_hex
+from ..toolchain import ARM7, CORTEX_A8, CORTEX_M4, Cpu, SourceProject
+
+_DATA, _END, _UPPER_ADDRESS = 0, 1, 4
+_RECORD_BYTES = 16
+
+
+def flash_image(elf: Path) -> tuple[int, bytes]:
+    """Return the address of the first byte that `elf` loads, and all bytes from there."""
+    elffile = require_extra("elftools.elf.elffile", "firmware")
+    with elf.open("rb") as file:
+        segments = elffile.ELFFile(file).iter_segments("PT_LOAD")
+        pieces = sorted((each["p_paddr"], each.data()) for each in segments if each["p_filesz"])
+    start, image = pieces[0][0], b""
+    for address, data in pieces:
+        image = image.ljust(address - start, b"\0") + data
+    return start, image
+
+
+def intel_hex(start: int, image: bytes) -> str:
+    """Return `image` as Intel HEX. `start` is a multiple of 16.
+
+    >>> intel_hex(0x0800_0000, b"ab").split()
+    [':020000040800F2', ':0200000061623B', ':00000001FF']
+    """
+    records = []
+    for offset in range(0, len(image), _RECORD_BYTES):
+        upper, lower = divmod(start + offset, 1 << 16)
+        if not offset or not lower:
+            records.append(_record(_UPPER_ADDRESS, 0, upper.to_bytes(2)))
+        records.append(_record(_DATA, lower, image[offset : offset + _RECORD_BYTES]))
+    return "".join([*records, _record(_END, 0, b"")])
+
+
+def _record(kind: int, address: int, data: bytes) -> str:
+    body = bytes([len(data), *address.to_bytes(2), kind, *data])
+    return f":{body.hex().upper()}{-sum(body) & 0xFF:02X}\n"
+
 
 BOARDS = ("stm32f4", "sam4c", "qemu")
 OUTPUTS = ELF, _HEX, _BIN = "firmware.elf", "firmware.hex", "firmware.bin"
@@ -16,10 +56,10 @@ OUTPUTS = ELF, _HEX, _BIN = "firmware.elf", "firmware.hex", "firmware.bin"
 _CPU = Cpu(CORTEX_M4.triple, ("-mcpu=cortex-m4", "-mfloat-abi=soft", "-mthumb"))
 
 
-class BoardProject(Project):
+class BoardProject(SourceProject):
     """A cipher with the server and one of `BOARDS`. It also makes the images for the flash."""
 
-    def __init__(self, cipher: Generated, board: str) -> None:
+    def __init__(self, cipher: GeneratedCipher, board: str) -> None:
         algorithm = CIPHERS[cipher.interface.algorithm]
         sources = {
             **packaged_folder("boards/server"),
@@ -42,3 +82,15 @@ class BoardProject(Project):
         (folder / _HEX).write_text(intel_hex(start, image), encoding="ascii", newline="\n")
         (folder / _BIN).write_bytes(image)
         return elf
+
+
+def beaglebone_project(cipher: GeneratedCipher) -> SourceProject:
+    name = f'#define FIRMWARE "{cipher.name}, profile {cipher.profile}"\n'
+    sources = {**packaged_folder("boards/beaglebone"), **cipher.files, "firmware.h": name}
+    return SourceProject("agent.elf", CORTEX_A8, sources)
+
+
+def arm7_project(cipher: GeneratedCipher) -> SourceProject:
+    """Return the cipher with a start, and a `masked_random` to stand in for."""
+    sources = {**cipher.files, "arm7.c": packaged("templates/arm/arm7.c")}
+    return SourceProject("firmware.elf", ARM7, sources)

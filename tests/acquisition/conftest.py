@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition import CaptureConfig, VirtualBench
-from leakgauge.acquisition.campaigns.run import Run
-from leakgauge.acquisition.virtual.listener import Listener
+from leakgauge.acquisition.capture.campaign import CampaignRun
+from leakgauge.acquisition.virtual_bench import Listener
 from leakgauge.ciphers import aes
 
 OURS = ("virtual bench", "leakgauge-watch", "leakgauge-store")
@@ -93,9 +93,9 @@ def fault(monkeypatch):
 
     Calls count from 0 at the end of the trial. With `lasting`, all later ones are replaced too.
     """
-    begun, record = [], Run.record
+    begun, record = [], CampaignRun.record
     monkeypatch.setattr(
-        Run, "record", lambda *words, **keys: (begun.append(1), record(*words, **keys))
+        CampaignRun, "record", lambda *words, **keys: (begun.append(1), record(*words, **keys))
     )
 
     def inject(owner, name, call, act, *, lasting=False):

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition import CaptureConfig, capture
-from leakgauge.acquisition.campaigns.inputs import Inputs
-from leakgauge.acquisition.campaigns.taking import layout
+from leakgauge.acquisition.capture import connection
+from leakgauge.acquisition.capture.inputs import CampaignInputs
 from leakgauge.acquisition.drivers.lecroy import LeCroy
 from leakgauge.acquisition.virtual import scope as virtual_scope
 from leakgauge.acquisition.virtual import target as virtual_target
 from leakgauge.errors import InputError
-from leakgauge.traces.progress import show_progress
+from leakgauge.runtime.progress import show_progress
 from leakgauge.traces.traceset import Scale
 
 
@@ -41,7 +41,7 @@ def test_every_trace_is_stored_with_its_own_input(
     assert stored.traces.shape == (traces, 200)
     assert labels_match(stored)
     key, fixed = bytes.fromhex(config.campaign.key), bytes.fromhex(config.campaign.fixed_plaintext)
-    for name, expected in Inputs(5, key, fixed).columns(0, traces).items():
+    for name, expected in CampaignInputs(5, key, fixed).columns(0, traces).items():
         assert np.array_equal(getattr(stored, name), expected)
 
 
@@ -119,7 +119,7 @@ def test_a_profiling_set_has_no_masks_no_groups_and_no_repeats(quiet, folder, lo
 
 
 def test_batches_are_bounded_in_bytes(quiet, folder, monkeypatch, acquisitions):
-    monkeypatch.setattr(layout, "BATCH_BYTES", 60_000)
+    monkeypatch.setattr(connection, "BATCH_BYTES", 60_000)
     capture(quiet(scope={"seconds_per_division": 100e-9, "bits": 16}), folder)
     assert acquisitions[-7:] == [(30, 1000)] * 6 + [(20, 1000)]
     assert max(acquisitions) == (30, 1000)

@@ -7,7 +7,7 @@ import pytest
 
 from leakgauge.acquisition.instruments import Request
 from leakgauge.acquisition.virtual.config import VirtualConfig
-from leakgauge.acquisition.virtual.leakage.signal import make_signal
+from leakgauge.acquisition.virtual.signal import make_signal
 from leakgauge.ciphers import aes
 
 

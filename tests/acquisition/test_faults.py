@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition import CaptureConfig, capture
-from leakgauge.acquisition.campaigns import retries
-from leakgauge.acquisition.campaigns.inputs import Inputs
+from leakgauge.acquisition.capture import acquirer
+from leakgauge.acquisition.capture.inputs import CampaignInputs
 from leakgauge.acquisition.drivers.lecroy import LeCroy
 from leakgauge.acquisition.instruments import Ability
 from leakgauge.acquisition.virtual import target as virtual_target
-from leakgauge.acquisition.virtual.digitiser import Panel
+from leakgauge.acquisition.virtual.digitiser import FrontPanel
 from leakgauge.acquisition.virtual.scope import VirtualScope
 from leakgauge.acquisition.virtual.target import VirtualTarget
 from leakgauge.errors import BenchError
@@ -25,7 +25,7 @@ HASTY = {"timeout": 0.5}
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.005)
+    monkeypatch.setattr(acquirer, "FIRST_WAIT", 0.005)
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def survives(quiet, folder, load, labels_match):
         result, stored = capture(config, folder), load(folder)
         assert len(stored.traces) == result.n_traces == config.campaign.traces
         assert labels_match(stored)
-        inputs = Inputs.of(config.campaign, 16, 16).columns(0, result.n_traces)
+        inputs = CampaignInputs.of(config.campaign, 16, 16).columns(0, result.n_traces)
         assert np.array_equal(stored.plaintext, inputs["plaintext"])
         assert stored.provenance["retries"]["total"] == result.retries
         return result
@@ -221,7 +221,7 @@ def test_waits_double_up_to_a_limit_and_long_ones_are_reported(caplog, monkeypat
     class Halt:
         sleep = (waits := []).append
 
-    patience = retries.Patience(Halt, attempts=4, seconds=3600)
+    patience = acquirer.RetryLimit(Halt, attempts=4, seconds=3600)
     for _ in range(14):
         patience.fail(BenchError("no scope."), back_off=True)
     assert Halt.waits == pytest.approx([0, *(0.05 * 2**step for step in range(10)), 30, 30, 30])
@@ -243,7 +243,7 @@ def test_faults_that_favour_one_group_give_a_warning(survives, fault, rng, codes
 
 @pytest.mark.parametrize(("chances", "warned"), [((0.05, 0.05), False), ((0.1, 0.0), True)])
 def test_whole_batches_lost_to_one_groups_triggers_are_told_from_even_loss(rng, chances, warned):
-    groups, tally = rng.integers(0, 2, 10_000), retries.Tally()
+    groups, tally = rng.integers(0, 2, 10_000), acquirer.RetryCounts()
     for start in range(0, len(groups), 5):
         batch = groups[start : start + 5]
         while (rng.random(5) < np.take(chances, batch)).any():
@@ -297,8 +297,8 @@ def test_a_target_that_comes_back_as_another_is_not_measured(quiet, folder, faul
 def test_segments_of_another_length_than_asked_do_not_drift(
     survives, folder, load, monkeypatch, length
 ):
-    monkeypatch.setattr(Panel, "n_samples", length)
-    monkeypatch.setattr(Panel, "first_sample", 0)
+    monkeypatch.setattr(FrontPanel, "n_samples", length)
+    monkeypatch.setattr(FrontPanel, "first_sample", 0)
     survives(scope={"seconds_per_division": 20e-9})
     assert load(folder).traces.shape == (200, length)
 

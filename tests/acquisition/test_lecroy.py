@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
+from leakgauge.acquisition import virtual_bench
 from leakgauge.acquisition.drivers.config import ScopeConfig, TargetConfig
 from leakgauge.acquisition.drivers.lecroy import LeCroy
 from leakgauge.acquisition.drivers.tcp_target import TcpTarget
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual import vicp
-from leakgauge.acquisition.virtual.bench import LOOPBACK_HOSTS, listen_for_vicp
-from leakgauge.acquisition.virtual.digitiser import Acquisition, Panel
+from leakgauge.acquisition.virtual.digitiser import Acquisition, FrontPanel
+from leakgauge.acquisition.virtual_bench import LOOPBACK_HOSTS, listen_for_vicp
 from leakgauge.errors import BenchError
 
 
@@ -32,7 +32,7 @@ def answering(replies):
     def execute(message):
         return next((reply for query, reply in replies.items() if query in message), b"")
 
-    return lambda connection: vicp.serve_vicp(connection, execute)
+    return lambda connection: virtual_bench.serve_vicp(connection, execute)
 
 
 def serving(waveform):
@@ -41,7 +41,7 @@ def serving(waveform):
 
 def payload(codes):
     """Return the bytes, from WAVEDESC on, of one segment of 8-bit codes."""
-    head = bytearray(Acquisition(Panel(), 1).blocks("C1", 1, "<")["DESC"])
+    head = bytearray(Acquisition(FrontPanel(), 1).blocks("C1", 1, "<")["DESC"])
     for offset, value in {60: len(codes), 116: len(codes), 128: len(codes) - 1, 144: 1}.items():
         struct.pack_into("<i", head, offset, value)
     return bytes(head) + codes
@@ -190,7 +190,7 @@ def test_a_refused_connection_says_so(connect):
     with socket.socket() as deaf:
         for host in reversed(LOOPBACK_HOSTS):
             try:
-                deaf.bind((host, vicp.PORT))
+                deaf.bind((host, virtual_bench.PORT))
                 break
             except OSError:
                 continue

@@ -10,7 +10,7 @@ import pytest
 from leakgauge.acquisition.drivers.config import TargetConfig
 from leakgauge.acquisition.drivers.tcp_target import TcpTarget, split_address
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.leakage.model import LeakageModel
+from leakgauge.acquisition.virtual.signal import LeakageModel
 from leakgauge.acquisition.virtual.target import VirtualTarget
 from leakgauge.ciphers import aes
 from leakgauge.errors import BenchError

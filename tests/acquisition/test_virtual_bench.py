@@ -7,10 +7,10 @@ import pytest
 import pyvisa
 
 from leakgauge.acquisition import CaptureConfig, VirtualBench, capture
+from leakgauge.acquisition import virtual_bench as bench_module
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual import bench as bench_module
-from leakgauge.acquisition.virtual.leakage.model import LEAKS, SHAPE, LeakageModel, codes_per_bit
 from leakgauge.acquisition.virtual.scope import VirtualScope
+from leakgauge.acquisition.virtual.signal import LEAKS, SHAPE, LeakageModel, codes_per_bit
 from leakgauge.ciphers import aes
 from leakgauge.errors import BenchError, InputError
 

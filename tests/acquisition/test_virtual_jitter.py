@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
-from leakgauge.acquisition.campaigns.cipher import AES
+from leakgauge.acquisition.cipher import AES
 from leakgauge.acquisition.instruments import Request
 from leakgauge.acquisition.virtual.config import VirtualConfig
-from leakgauge.acquisition.virtual.leakage.jitter import Jitter, Pulses
-from leakgauge.acquisition.virtual.leakage.masked import MaskedCipher
-from leakgauge.acquisition.virtual.leakage.model import LeakageModel
-from leakgauge.acquisition.virtual.leakage.probe import Probe
-from leakgauge.acquisition.virtual.leakage.signal import make_signal
+from leakgauge.acquisition.virtual.jitter import Jitter, JitteredPulses
+from leakgauge.acquisition.virtual.signal import (
+    LeakageModel,
+    MaskedCipher,
+    ModelledProbe,
+    make_signal,
+)
 from leakgauge.analysis import ttest
 from leakgauge.ciphers import aes
 from leakgauge.traces import open_traces
@@ -23,7 +25,7 @@ def request(output, count, masks_off=False):
 
 def marked_times(trigger=0, drift=0, interrupts=0):
     """Return where the first and the last cycle of a device lie, against where they are due."""
-    pulses = Pulses(Jitter(trigger, drift, interrupts, 8), 100, 1, SEED(1).spawn(2))
+    pulses = JitteredPulses(Jitter(trigger, drift, interrupts, 8), 100, 1, SEED(1).spawn(2))
     levels, traces = np.zeros((2000, 100)), np.zeros((2000, pulses.n_samples), np.float32)
     levels[:, 0], levels[:, -1] = 1e4, -1e4
     pulses.add(traces, levels, 1, masks_off=False)
@@ -65,7 +67,7 @@ def test_jittered_traces_are_the_same_however_they_are_batched():
 @pytest.mark.parametrize("noise", [0, 0.5, 40, 1e6])
 @pytest.mark.parametrize("shares", [1, 4, 32])
 def test_the_probe_never_clips(shares, noise, jitter):
-    probe = Probe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
+    probe = ModelledProbe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
     for output, masks_off in ((0, False), (255, False), (255, True)):
         assert np.abs(probe.run(request(output, 50, masks_off))[1]).max() < 126
 
@@ -73,7 +75,7 @@ def test_the_probe_never_clips(shares, noise, jitter):
 @pytest.mark.parametrize("jitter", [None, Jitter(0, 0, 0, 4)])
 @pytest.mark.parametrize(("shares", "noise"), [(2, 0), (3, 0), (3, 0.1), (4, 0), (4, 0.3)])
 def test_rounding_the_probes_signal_invents_no_lower_order(shares, noise, jitter):
-    probe = Probe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
+    probe = ModelledProbe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
     codes = np.vstack([np.rint(probe.run(request(x, 3000))[1]) for x in (0, 255)])
     traces = open_traces(codes.astype(np.int8), groups=np.repeat([0, 1], 3000))
     assert ttest(traces).leak_order == shares

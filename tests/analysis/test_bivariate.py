@@ -11,7 +11,7 @@ from scalib.metrics import MTtest
 from scipy import stats
 
 from leakgauge.analysis import TTest, ttest
-from leakgauge.analysis.detection.pairs.statistic import Bivariate, bivariate
+from leakgauge.analysis.detection.bivariate import Bivariate, bivariate
 from leakgauge.analysis.figures import VERMILION
 from leakgauge.analysis.runner import run
 from leakgauge.errors import InputError

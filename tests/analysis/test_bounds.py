@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import bound, snr
-from leakgauge.analysis.information.bounds.conversion import profile
-from leakgauge.analysis.information.bounds.encoding import log2_information
-from leakgauge.analysis.information.bounds.operations import Operations
-from leakgauge.analysis.information.variables import Variable
+from leakgauge.analysis.bounds.conversion import profile
+from leakgauge.analysis.bounds.masking import Operations
+from leakgauge.analysis.bounds.sharing import log2_encoding_information
+from leakgauge.analysis.variables import Variable
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 
@@ -33,7 +33,7 @@ PAPERS_SNR = 0.05 / 32
     ],
 )
 def test_the_encodings_information_equals_the_reference_values(shares, spread, bits):
-    assert 2 ** log2_information(shares, spread**2) / bits == pytest.approx(1, abs=1e-10)
+    assert 2 ** log2_encoding_information(shares, spread**2) / bits == pytest.approx(1, abs=1e-10)
 
 
 def plain_integral(shares, variance, digits):
@@ -62,7 +62,7 @@ def plain_integral(shares, variance, digits):
     [(1, 1e9), (3, 0.03), (5, 1), (5, 1.001), (7, 1e8), (21, 4), (32, 256), (64, 15)],
 )
 def test_the_encodings_information_equals_mpmaths(shares, variance):
-    assert log2_information(shares, variance) == pytest.approx(
+    assert log2_encoding_information(shares, variance) == pytest.approx(
         plain_integral(shares, variance, 90), abs=1e-7
     )
 
@@ -70,14 +70,16 @@ def test_the_encodings_information_equals_mpmaths(shares, variance):
 @pytest.mark.slow
 @pytest.mark.parametrize(("shares", "variance"), [(128, 30), (256, 1.5), (256, 100)])
 def test_the_widest_encodings_equal_mpmaths(shares, variance):
-    assert log2_information(shares, variance) == pytest.approx(
+    assert log2_encoding_information(shares, variance) == pytest.approx(
         plain_integral(shares, variance, 220), abs=1e-7
     )
 
 
 @pytest.mark.parametrize("shares", [1, 2, 9, 32])
 def test_more_noise_never_gives_more_information(shares):
-    bits = [log2_information(shares, variance) for variance in np.geomspace(1e-3, 1e14, 60)]
+    bits = [
+        log2_encoding_information(shares, variance) for variance in np.geomspace(1e-3, 1e14, 60)
+    ]
     assert bits[0] == 0
     assert (np.diff(bits) <= 0).all()
 
@@ -114,7 +116,7 @@ def test_the_three_adversaries_give_the_reference_figures(cipher, tuples, bits):
 
 
 def test_the_information_plot_marks_each_order():
-    plots = bound(PAPERS_SNR, shares=32, method="exact").plots()
+    plots = bound(PAPERS_SNR, shares=32, method="exact").plots("bound")
     lines = plots["exact-information"].axes[0].lines
     marks = [line.get_ydata()[0] for line in lines if line.get_marker() == "o"]
     assert marks[:2] == pytest.approx([-55.08, -27.21], abs=0.005)

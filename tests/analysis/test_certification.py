@@ -10,11 +10,11 @@ from scipy import special, stats
 
 from leakgauge.analysis.certification import certify
 from leakgauge.analysis.certification.cross_validation import Certification
-from leakgauge.analysis.certification.normality import kurtosis_test
+from leakgauge.analysis.certification.moment_tests import kurtosis_test
 from leakgauge.analysis.figures import as_png
-from leakgauge.analysis.information.variables import Variable
-from leakgauge.analysis.results import Subject
+from leakgauge.analysis.results import TraceSummary
 from leakgauge.analysis.runner import run
+from leakgauge.analysis.variables import Variable
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 
@@ -174,7 +174,7 @@ def test_batches_merges_and_windows_change_nothing(rng):
     for at, start in enumerate(rng.permutation(np.arange(0, len(traces), 333)).tolist()):
         halves[at % 2].add(traces.read(slice(start, start + 333)))
     halves[0].merge(halves[1])
-    merged = halves[0].conclude(halves[0].measure(), Subject.of(traces))
+    merged = halves[0].conclude(halves[0].measure(), TraceSummary.of(traces))
     whole, windowed = (run(traces, [settings], memory=memory)[0] for memory in (None, 1))
     for other in (merged, windowed):
         assert other.sample == whole.sample == 3

@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis import chi2, ttest
-from leakgauge.analysis.detection.contingency.statistic import ChiSquared
-from leakgauge.analysis.detection.contingency.tables import compare, log10_tail
+from leakgauge.analysis.detection.chi2 import ChiSquared, compare, log10_tail
 from leakgauge.analysis.runner import run
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces

@@ -6,10 +6,10 @@ from scipy import stats
 
 from leakgauge.analysis import TTest, bound, snr
 from leakgauge.analysis.figures import as_png
-from leakgauge.analysis.information.snr import Snr
-from leakgauge.analysis.information.variables import Variable
-from leakgauge.analysis.models.templates import Templates
+from leakgauge.analysis.metrics.models import Templates
+from leakgauge.analysis.metrics.snr import Snr
 from leakgauge.analysis.runner import run
+from leakgauge.analysis.variables import Variable
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces

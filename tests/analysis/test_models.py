@@ -7,12 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.integrate import quad
 
-from leakgauge.analysis.histograms import ClassHistograms
-from leakgauge.analysis.models.histogram import Histogram
-from leakgauge.analysis.models.mixture import Mixture, weight_chances
-from leakgauge.analysis.models.model import panels
-from leakgauge.analysis.models.pearson import Pearson, PearsonTemplates, next_moment
-from leakgauge.analysis.models.templates import Templates
+from leakgauge.analysis.accumulators.histograms import ClassHistograms
+from leakgauge.analysis.metrics.models import Histogram, Mixture, Templates, panels, weight_chances
+from leakgauge.analysis.metrics.pearson import Pearson, PearsonTemplates, next_moment
 from leakgauge.errors import InputError
 
 HALVES = np.full(2, 0.5)

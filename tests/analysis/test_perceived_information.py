@@ -7,11 +7,10 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis.certification import information
-from leakgauge.analysis.certification.profiling import Profiling
-from leakgauge.analysis.certification.splits import Deal, set_aside
-from leakgauge.analysis.information.variables import Variable
+from leakgauge.analysis.certification.profiling import ModelFitting, RandomFolds, set_aside
+from leakgauge.analysis.variables import Variable
 from leakgauge.errors import InputError
-from leakgauge.traces import batches, open_traces
+from leakgauge.traces import open_traces, traceset
 
 # Two shares of a bit under noise 1.
 MI, GAUSSIAN_PI, GAUSSIAN_HI = 0.049091574, 0.046846462, 0.039684132
@@ -180,13 +179,13 @@ def test_a_far_off_trace_is_reported_where_it_blurs_the_bins(rng):
 def test_batches_and_merges_change_nothing(rng, monkeypatch):
     samples, labels = masked(rng, 2, 1, 3_000, 2)
     whole = of_bit(samples, labels, family="histogram")
-    monkeypatch.setattr(batches, "MOST_ROWS", 701)
+    monkeypatch.setattr(traceset, "MOST_ROWS", 701)
     split = of_bit(samples, labels, family="histogram")
     for ours, theirs in zip(split.convergence, whole.convergence, strict=True):
         assert (ours.pi_inside, ours.hi) == pytest.approx((theirs.pi_inside, theirs.hi))
 
     traces = labelled(samples[:, 1], labels)
-    settings = Profiling(Variable.parse("v", "bit:0"), "histogram", None, Deal(3, True))
+    settings = ModelFitting(Variable.parse("v", "bit:0"), "histogram", None, RandomFolds(3, True))
     one, first, second = (settings.fresh() for _ in range(3))
     for statistic, rows in [(one, slice(None)), (first, slice(9)), (second, slice(9, None))]:
         statistic.add(traces.read(rows))

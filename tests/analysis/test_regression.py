@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis.figures import as_png
-from leakgauge.analysis.information.variables import Variable
-from leakgauge.analysis.regression.statistic import Regression, regress
+from leakgauge.analysis.metrics.regression import Regression, regress
 from leakgauge.analysis.runner import run
+from leakgauge.analysis.variables import Variable
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces, write_store

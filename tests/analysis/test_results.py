@@ -6,7 +6,7 @@ import pytest
 
 from leakgauge.analysis import results, ttest
 from leakgauge.errors import InputError
-from leakgauge.traces.deferring import DeferringFile
+from leakgauge.runtime.output import DeferringFile
 
 
 @pytest.mark.parametrize("room", [0, 5_000, 100_000])

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 from scalib.metrics import SNR
 
-from leakgauge.analysis import snr
-from leakgauge.analysis.information import variables
-from leakgauge.analysis.information.snr import Snr
-from leakgauge.analysis.information.variables import Variable
-from leakgauge.analysis.moments import ClassMoments
+from leakgauge.analysis import snr, variables
+from leakgauge.analysis.accumulators.class_moments import ClassMoments
+from leakgauge.analysis.metrics.snr import Snr
 from leakgauge.analysis.runner import run
+from leakgauge.analysis.variables import Variable
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
-from leakgauge.traces import batches, open_traces, write_store
+from leakgauge.traces import open_traces, traceset, write_store
 
 
 def leaky(rng, n_traces=6_000, n_samples=37, dtype="int16"):
@@ -115,7 +114,7 @@ def test_the_threshold_counts_every_byte_and_sample(rng):
 def test_windows_and_joined_batches_change_nothing(rng, monkeypatch):
     traces, settings = with_values(*leaky(rng)), Snr(Variable("v", 0, "weight", 4), 1e-5)
     (whole,) = run(traces, [settings])
-    monkeypatch.setattr(batches, "MOST_ROWS", 37)
+    monkeypatch.setattr(traceset, "MOST_ROWS", 37)
     (pieces,) = run(traces, [settings], memory=36_000)
     for one, other in zip(whole.variables, pieces.variables, strict=True):
         np.testing.assert_allclose(one.curve, other.curve, rtol=1e-6)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis import bivariate, regress, snr, ttest
-from leakgauge.analysis.detection.two_groups import open_grouped
+from leakgauge.analysis.detection.groups import open_grouped
 from leakgauge.ciphers import aes
 from leakgauge.evaluation import load_config
 from leakgauge.traces import open_traces, write_store

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import snr
-from leakgauge.emulation.lowering.leakage import MODELS
+from leakgauge.emulation.arch.arm.leakage import MODELS
 from leakgauge.evaluation import emulate
-from leakgauge.evaluation.emulating import subjects
-from leakgauge.firmware import beaglebone, neon, registry
+from leakgauge.evaluation.emulation import subjects
+from leakgauge.firmware import boards, registry
+from leakgauge.firmware.schemes import neon_aes
 from leakgauge.traces import open_traces
 
 SECRET = '{ name = "x", role = "secret", shares = 2 }'
@@ -445,7 +446,7 @@ def test_a_bad_flag_gets_one_message(flags, words, leakgauge):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     """The hardened AES, but with a sharing that its own rotation overwrites, and back."""
-    project = beaglebone.project(neon.generate("neon-aes-4", "hardened"))
+    project = boards.beaglebone_project(neon_aes.generate("neon-aes-4", "hardened"))
     files = project.files
     flaw = "    vext.8 d0, d0, d0, #2 @ the planted flaw\n    vext.8 d0, d0, d0, #6 @ undone\n"
     assert files["masked_aes.S"].count("sub_bytes:\n") == 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes
-from leakgauge.cli.suggesting import with_command
+from leakgauge.cli.output import with_command
 from leakgauge.errors import Advice
 
 

@@ -3,7 +3,7 @@ from inspect import signature
 
 import pytest
 
-from leakgauge.evaluation.configuring.config import FilesConfig
+from leakgauge.evaluation.config.schema import FilesConfig
 from leakgauge.evaluation.inputs import SummedReadSettings
 from leakgauge.traces import open_traces
 

@@ -6,7 +6,7 @@ from scipy import stats
 from leakgauge.analysis import ttest
 from leakgauge.errors import InputError
 from leakgauge.evaluation import load_config
-from leakgauge.evaluation.configuring.submissions import OperatorsBench
+from leakgauge.evaluation.config.submissions import OperatorsBench
 
 WORDS = "ttest", "t.npy", "--groups", "g.npy"
 
@@ -96,9 +96,9 @@ def test_a_wrong_key_is_named_before_any_capture(setting):
         load_config("demo", [f"ttest.{setting}"])
 
 
-def test_the_daemon_refuses_a_rule_that_it_would_not_apply():
-    with pytest.raises(InputError, match=r"ttest\.min_effect"):
-        OperatorsBench(load_config("demo", ["ttest.min_effect=0.01"]))
+def test_the_daemon_refuses_a_test_that_it_would_not_run():
+    with pytest.raises(InputError, match="chi2"):
+        OperatorsBench(load_config("demo", ["chi2.alpha=0.01"]))
 
 
 @pytest.mark.usefixtures("undrawn", "spread")

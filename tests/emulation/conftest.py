@@ -9,9 +9,9 @@ from unicorn.unicorn_py3.unicorn import uclib
 
 from leakgauge.emulation.elf import read_elf
 from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.program import ReplayProgram
 from leakgauge.emulation.recording import record
 from leakgauge.emulation.replay.interpreter import STAYED
-from leakgauge.emulation.replay.program import Program
 from leakgauge.firmware.toolchain import compile_elf
 
 NAMES = [*(f"r{n}" for n in range(15)), *(f"d{n}" for n in range(32))]
@@ -66,7 +66,7 @@ def require_same_as_unicorn():
     def compare(image, function, *inputs):
         first = [int(each[0]) if each.ndim == 1 else each[0].tobytes() for each in inputs]
         recording = record(Machine(image), function, *first)
-        program = Program(recording, ["weight", "distance", "bus", "coupling"])
+        program = ReplayProgram(recording, ["weight", "distance", "bus", "coupling"])
         rows = [each.reshape(len(each), -1).view(np.uint8) for each in inputs]
         done = program.run(
             [*rows, None],

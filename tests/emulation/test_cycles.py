@@ -2,7 +2,7 @@ import pytest
 
 from leakgauge.emulation.cycles import arm7, cortex_m4
 from leakgauge.emulation.machine import Machine
-from leakgauge.emulation.recording import StandIn, record
+from leakgauge.emulation.recording import RandomStandIn, record
 from leakgauge.errors import InputError
 from leakgauge.firmware import toolchain
 
@@ -58,7 +58,7 @@ def machine(tmp_path_factory):
 
 
 def test_each_step_costs_what_the_manual_gives_for_the_slower_case(machine):
-    run = record(machine, "timed", bytes(32), 0, stand_ins=[StandIn("fill", None)])
+    run = record(machine, "timed", bytes(32), 0, stand_ins=[RandomStandIn("fill", None)])
     assert cortex_m4(run, 80).tolist() == [cycles for _, cycles in STEPS]
     assert (run.n_instructions, run.stack_bytes) == (len(STEPS) - 1, 16 + 64)
     assert any(run.buffers[0][4:16]) and not any(run.buffers[0][16:])
@@ -102,7 +102,7 @@ def test_each_arm7_step_costs_at_least_what_the_paper_charges(tmp_path):
     source = SOURCE.replace(".thumb", ".arm").replace("vmov s0, r0", "uxtb r0, r0")
     (tmp_path / "a.S").write_text(source.format("\n    ".join(text for text, _ in ARM7_STEPS)))
     machine = Machine(toolchain.compile_elf(tmp_path, ["a.S"], tmp_path / "a.elf", entry="timed"))
-    run = record(machine, "timed", bytes(32), 0, stand_ins=[StandIn("fill", None)])
+    run = record(machine, "timed", bytes(32), 0, stand_ins=[RandomStandIn("fill", None)])
     assert arm7(run, 10).tolist() == [cycles for _, cycles in ARM7_STEPS]
     with pytest.raises(InputError, match="does not cover 'uxtb r0, r0'"):
         arm7(record(machine, "floating"), 0)

@@ -7,8 +7,8 @@ import re
 import numpy as np
 import pytest
 
-from leakgauge.emulation.lowering import LOWERINGS
-from leakgauge.emulation.lowering.decoding import CONDITIONS
+from leakgauge.emulation.arch.arm import LOWERINGS
+from leakgauge.emulation.arch.arm.decoding import CONDITIONS
 from leakgauge.firmware.toolchain import Cpu
 
 CORTEX_A15 = Cpu("arm-linux-gnueabihf", ("-mcpu=cortex-a15", "-mfpu=neon", "-mfloat-abi=hard"))

@@ -7,15 +7,15 @@ from scipy import stats
 
 from leakgauge.acquisition.virtual.firmware import Firmware
 from leakgauge.ciphers import aes
+from leakgauge.emulation.arch.arm import LOWERINGS
 from leakgauge.emulation.arguments import Argument
 from leakgauge.emulation.calls import Call, Replay
 from leakgauge.emulation.elf import read_elf
 from leakgauge.emulation.leakage_traces import EmulatedTraces
-from leakgauge.emulation.lowering import LOWERINGS
-from leakgauge.emulation.recording import StandIn
+from leakgauge.emulation.recording import RandomStandIn
 from leakgauge.emulation.replay.draws import add_noise, stream
 from leakgauge.errors import InputError
-from leakgauge.firmware import m4, neon
+from leakgauge.firmware.schemes import m4_ciphers, neon_aes
 from leakgauge.firmware.toolchain import CORTEX_A8, CORTEX_M4, compile_elf
 
 WORKLOAD = Path(__file__).with_name("workload.c").read_text()
@@ -49,8 +49,8 @@ def test_compiled_c_replays_as_unicorn_runs_it(
     ("name", "profile"),
     [
         pytest.param(name, profile, marks=() if (name, profile) in QUICK else pytest.mark.slow)
-        for name in neon.VARIANTS
-        for profile in neon.PROFILES
+        for name in neon_aes.VARIANTS
+        for profile in neon_aes.PROFILES
     ],
 )
 def test_shipped_firmware_replays_as_unicorn_runs_it(name, profile, require_same_as_unicorn, rng):
@@ -130,7 +130,7 @@ def noisy(compiled):
             for (int i = 0; i < 4; i++) x[i] ^= r[i] + draw();
         }"""
     arguments = Argument("x", "secret", 4, 2, 2), Argument("r", "random", 4, 4)
-    call = Call(compiled(source, ".c", "f"), "f", arguments, stand_ins=(StandIn("rnd"),))
+    call = Call(compiled(source, ".c", "f"), "f", arguments, stand_ins=(RandomStandIn("rnd"),))
     return lambda seed: EmulatedTraces(
         Replay(call, ["weight"], seed), 1000, {"x": bytes(8)}, noise=2
     )
@@ -225,12 +225,12 @@ def test_the_comparison_with_unicorn_can_fail(compiled, require_same_as_unicorn,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", m4.VARIANTS)
+@pytest.mark.parametrize("name", m4_ciphers.VARIANTS)
 @pytest.mark.parametrize(("shares", "whole"), [(32, False), (2, True)])
 def test_cortex_m4_firmware_replays_as_unicorn_runs_it(
     name, shares, whole, require_same_as_unicorn, tmp_path, rng
 ):
-    cipher = m4.generate(name, shares=shares)
+    cipher = m4_ciphers.generate(name, shares=shares)
     generator = """static unsigned state = 1;
         void masked_random(unsigned *words, unsigned bytes) {
             for (; bytes; bytes -= 4) *words++ = state = state * 2654435761u + 1; }"""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import bound
-from leakgauge.analysis.information.bounds.operations import Operations
+from leakgauge.analysis.bounds.masking import Operations
 from leakgauge.ciphers import aes
 from leakgauge.errors import Notice
 from leakgauge.evaluation import evaluate, load_config, workflow
@@ -160,9 +160,9 @@ def test_a_fault_of_the_profile_alone_is_no_caveat_of_the_pass(evaluated):
     findings = evaluated(None, 4)
     clipping = [Notice("clipping", "It clips.")]
     profile = replace(findings.snr, subject=findings.snr.subject.warned(clipping))
-    assert "clipping" in codes(doubted := replace(findings, snr=profile))
+    assert "clipping" in codes(doubted := findings.with_results(snr=profile))
     assert doubted.caveats == ()
-    assert replace(findings, ttest=findings.ttest.warned(clipping)).caveats == ("clipping",)
+    assert findings.with_results(ttest=findings.ttest.warned(clipping)).caveats == ("clipping",)
 
 
 def test_the_lowest_possible_figure_reads_as_one_measurement(evaluated, rng):

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from leakgauge.evaluation import BuildResult, build, compare
-from leakgauge.evaluation.comparing import workflow
-from leakgauge.evaluation.comparing.comparison import FILES
+from leakgauge.evaluation import BuildResult, build, compare, comparison
+from leakgauge.evaluation.comparison import FILES
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,7 @@ def builds(monkeypatch, neon):
             flaw="It leaks." if profile == "original" else None,
         )
 
-    monkeypatch.setattr(workflow, "build", answer)
+    monkeypatch.setattr(comparison, "build", answer)
     return asked
 
 

@@ -6,11 +6,9 @@ import pytest
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
 from leakgauge.evaluation import emulate
-from leakgauge.evaluation.first_order import attack_layers, verify_layer
-from leakgauge.evaluation.first_order.column import intermediates
+from leakgauge.evaluation.first_order import attack_layers, intermediates, verify_layer
 from leakgauge.firmware import registry
-from leakgauge.firmware.first_order import PROFILES, VARIANTS, generate
-from leakgauge.firmware.first_order.schemes import RSM_MASKS
+from leakgauge.firmware.schemes.first_order import PROFILES, RSM_MASKS, VARIANTS, generate
 
 PAIRS = list(itertools.product(VARIANTS, PROFILES))
 FLAWED = [("sp-aes", "original"), ("rsm1-aes", "original"), ("rsm1-aes", "algorithm-3")]

@@ -1,21 +1,19 @@
 import json
 import tomllib
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from leakgauge.analysis import bound
-from leakgauge.analysis.figures import Plot
 from leakgauge.errors import InputError
-from leakgauge.evaluation.configuring.loading import validated
-from leakgauge.evaluation.high_order.config import HighOrderConfig
-from leakgauge.evaluation.high_order.detection import reduced_order
-from leakgauge.evaluation.high_order.probing import Check, check_gadgets, firmware_gadgets
-from leakgauge.evaluation.high_order.workflow import evaluate_high_order
-from leakgauge.firmware import m4
-from leakgauge.firmware.m4 import cipher as generator
+from leakgauge.evaluation.config.loading import validated
+from leakgauge.evaluation.config.schema import HighOrderConfig
+from leakgauge.evaluation.high_order.findings import evaluate_high_order
+from leakgauge.evaluation.high_order.steps import GadgetCheck, check_gadgets, reduced_order
+from leakgauge.firmware.schemes import m4_ciphers
+from leakgauge.firmware.schemes import m4_ciphers as generator
+from leakgauge.firmware.schemes.m4_ciphers import firmware_gadgets
 from leakgauge.masking import parallel_refresh, verify
 
 SMALL = HighOrderConfig(
@@ -31,8 +29,7 @@ SMALL = HighOrderConfig(
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Plot, "png", lambda _: b"png")
-        patch.setattr(Plot, "savefig", lambda _, path: Path(path).write_bytes(b"pdf"))
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
         return evaluate_high_order(SMALL, tmp_path_factory.mktemp("m4"), overwrite=False)
 
 
@@ -76,7 +73,7 @@ def test_regression_on_the_emulated_code_finds_equal_weights_and_the_papers_snr(
 
 def test_the_bounds_are_those_of_the_command_for_our_counts_and_the_papers(found):
     counts = {
-        "code": {"operations": m4.generate("m4-fantomas-32").operations},
+        "code": {"operations": m4_ciphers.generate("m4-fantomas-32").operations},
         "paper": {"cipher": "fantomas"},
     }
     cases = [(order, name) for order in (31, 15) for name in counts]
@@ -134,7 +131,7 @@ def test_a_model_that_shows_nothing_of_4_shares_borrows_no_factor_from_another(l
 
 def test_an_insecure_gadget_fails_the_evaluation(found, leaking):
     verdict = verify(parallel_refresh(5), "sni")
-    weak = Check("refresh", 5, "sni", True, verdict, str(verdict))
+    weak = GadgetCheck("refresh", 5, "sni", True, verdict, str(verdict))
     other = replace(found, detections=leaking((4, 4)), checks=(weak,))
     assert (other.verdict, other.security_order) == ("leak", None)
     assert "refresh with 5 shares is not SNI" in other.sentences[0]
@@ -162,11 +159,11 @@ def test_the_and_is_ni_but_from_4_shares_not_sni(found):
     assert found.checks[-1].to_json()["witness"]["probes"]
 
 
-@pytest.mark.parametrize("shares", m4.SHARES)
+@pytest.mark.parametrize("shares", m4_ciphers.SHARES)
 def test_the_gadgets_verified_are_those_that_the_firmware_is_made_of(shares, monkeypatch):
     used, macros = {}, generator._macros
     monkeypatch.setattr(generator, "_macros", lambda own, cpu: used.update(own) or macros(own, cpu))
-    m4.generate("m4-fantomas-32", shares=shares)
+    m4_ciphers.generate("m4-fantomas-32", shares=shares)
     assert used == firmware_gadgets(shares)
 
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from leakgauge.evaluation import load_config
-from leakgauge.evaluation.configuring.keys import anchor_paths
-from leakgauge.evaluation.configuring.loading import packaged_configs
+from leakgauge.evaluation.config.loading import anchor_paths, packaged_configs
 
 
 @pytest.mark.parametrize("name", packaged_configs())

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.instruments import Request
-from leakgauge.acquisition.virtual.firmware import Firmware
-from leakgauge.acquisition.virtual.leakage.emulated import EmulatedDevice
+from leakgauge.acquisition.virtual.firmware import EmulatedDevice, Firmware
 from leakgauge.ciphers import aes, fantomas
 from leakgauge.emulation.calls import Replay
 from leakgauge.evaluation import emulate
-from leakgauge.evaluation.emulating.subjects import open_subject
+from leakgauge.evaluation.emulation.subjects import open_subject
 
 AES, FANTOMAS = "m4-aes-32", "m4-fantomas-32"
 REDUCED = [{"shares": 2}, {"shares": 4}, {"random_bits": 2}, {"random_bits": 4}]

@@ -3,7 +3,7 @@ import pytest
 from leakgauge.acquisition import capture
 from leakgauge.analysis import ttest
 from leakgauge.evaluation import load_config
-from leakgauge.evaluation.report.writer import FILES
+from leakgauge.evaluation.report import FILES
 
 SMALL = (
     *("cipher=fantomas", "verified_shares=[2]", "reduced_shares=[4]", "random_bits=[]"),

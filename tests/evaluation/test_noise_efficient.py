@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition import capture
-from leakgauge.acquisition.virtual.leakage.model import FIRST_LEAK, LEAKS
+from leakgauge.acquisition.virtual.signal import FIRST_LEAK, LEAKS
 from leakgauge.analysis import ttest
 from leakgauge.evaluation import load_config
 from leakgauge.traces import open_traces

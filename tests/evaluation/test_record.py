@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from leakgauge.errors import InputError
-from leakgauge.evaluation.report.record import Record
+from leakgauge.evaluation.report import ReportRecord
 from leakgauge.traces import open_traces
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -29,7 +29,7 @@ def recorded(leakgauge, *words):
 
 
 def record_of(traces):
-    return Record.of({"Tested": traces})
+    return ReportRecord.of({"Tested": traces})
 
 
 def test_sha256sum_accepts_the_inputs_until_one_changes(leakgauge, files, system_program):

@@ -4,8 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from leakgauge.evaluation import Findings, evaluate, load_config
-from leakgauge.evaluation.report import writer
+from leakgauge.evaluation import Findings, evaluate, load_config, report
 from leakgauge.traces import open_traces, write_store
 
 # These few samples hold the first S-box. The bound takes most of its time over the others.
@@ -21,7 +20,7 @@ def settings(*pairs):
 def unshown(undrawn, monkeypatch):
     """A report without figures, and with an empty page: those two are most of its time."""
     monkeypatch.setattr(Findings, "plots", lambda _: {})
-    monkeypatch.setattr(writer, "_page", lambda *_: "")
+    monkeypatch.setattr(report, "_page", lambda *_: "")
 
 
 def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
@@ -34,7 +33,7 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
     assert len(open_traces(folder / "traces")) == 200_000
     written = [path for path in folder.rglob("*.*") if "traces" not in path.parent.name]
     assert all(path.stat().st_size for path in written)
-    assert {path.relative_to(folder).as_posix() for path in written} <= set(writer.FILES)
+    assert {path.relative_to(folder).as_posix() for path in written} <= set(report.FILES)
     assert {"repeat.toml", "ttest.h5", "snr.h5", "ttest.pdf"} <= {path.name for path in written}
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert re.findall(r"<h[12]>(.*)</h", page) == [
@@ -104,7 +103,7 @@ def test_ctrl_c_in_the_report_leaves_the_traces_and_no_part_of_it(leakgauge, tmp
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(writer, "_page", interrupt)
+    monkeypatch.setattr(report, "_page", interrupt)
     assert leakgauge("evaluate", "demo", "-o", "out", *settings(*SHORT)).status == 130
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         "profile-traces",

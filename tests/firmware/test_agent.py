@@ -11,7 +11,7 @@ from leakgauge.ciphers import aes
 from leakgauge.emulation.elf import read_elf
 from leakgauge.errors import BenchError
 from leakgauge.evaluation import build
-from leakgauge.firmware import neon
+from leakgauge.firmware.schemes import neon_aes
 from leakgauge.firmware.toolchain import COMPILERS, CORTEX_A8
 
 # Key, input and output: FIPS 197 B and C.1, SP 800-38A, and AESAVS's GFSbox.
@@ -50,7 +50,7 @@ def encrypts_rightly(target, plaintexts, key=KEY, **flags):
 
 @pytest.fixture(scope="module")
 def cipher_random():
-    return neon.generate("neon-aes-4").random_bytes
+    return neon_aes.generate("neon-aes-4").random_bytes
 
 
 @pytest.fixture
@@ -68,8 +68,8 @@ def spy(start_agent, agent_elf, cipher_random):
     return watch
 
 
-@pytest.mark.parametrize("profile", neon.PROFILES)
-@pytest.mark.parametrize("name", neon.VARIANTS)
+@pytest.mark.parametrize("profile", neon_aes.PROFILES)
+@pytest.mark.parametrize("name", neon_aes.VARIANTS)
 def test_every_firmware_encrypts_rightly_with_one_pulse_an_input(
     name, profile, start_agent, agent_elf, rng
 ):

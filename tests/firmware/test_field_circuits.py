@@ -10,16 +10,23 @@ import pytest
 
 from leakgauge.ciphers import aes, present
 from leakgauge.emulation.machine import Machine
+from leakgauge.emulation.program import ReplayProgram
 from leakgauge.emulation.recording import record
-from leakgauge.emulation.replay.program import Program
 from leakgauge.errors import InputError
-from leakgauge.evaluation.masked_circuits import CPUS, EmulatedCircuit
-from leakgauge.firmware.arm.polynomial import MULTIPLICATIONS, masked_circuit
+from leakgauge.evaluation.costing import CPUS, EmulatedCircuit
+from leakgauge.firmware.schemes.arm.field_circuits import masked_circuit
+from leakgauge.firmware.schemes.arm.field_code import MULTIPLICATIONS
 from leakgauge.firmware.toolchain import compile_elf
-from leakgauge.masking.fields import Field, FieldCircuit, field_inputs
-from leakgauge.masking.fields.sboxes import f_after_g, kim_hong_lim, rivain_prouff
+from leakgauge.masking.fields import (
+    Field,
+    FieldCircuit,
+    f_after_g,
+    field_inputs,
+    kim_hong_lim,
+    rivain_prouff,
+)
 from leakgauge.masking.gadgets import cprr, isw_multiply, isw_refresh
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 from ..emulation.convention import clobbered
 
@@ -134,7 +141,7 @@ def test_the_machine_code_computes_every_sum_of_the_verified_graphs(shares, rng)
     arguments = random_arguments(machine, rng)
     run = record(Machine(machine.image), "masked", *arguments)
     seeds = np.zeros((1, 8), np.uint8)
-    replayed = Program(run, ()).run([None] * 4, slice(0, 0), seeds=seeds, history=True)
+    replayed = ReplayProgram(run, ()).run([None] * 4, slice(0, 0), seeds=seeds, history=True)
     held = set(replayed.history[:, :15].ravel().tolist())
 
     _, given, randoms = (np.frombuffer(each, np.uint8).reshape(-1, 4) for each in arguments)
@@ -145,7 +152,9 @@ def test_the_machine_code_computes_every_sum_of_the_verified_graphs(shares, rng)
         drawn, randoms = np.split(randoms, [gadget.random_values])
         met = sorted(pairs, key=lambda pair: pair[::-1]) if in_loops else pairs
         drawn = drawn.reshape(len(pairs), -1, 4)[[met.index(p) for p in pairs]].reshape(-1, 4)
-        xors = tuple(at for at, each in enumerate(gadget.operations) if each.kind is Kind.XOR)
+        xors = tuple(
+            at for at, each in enumerate(gadget.operations) if each.kind is OperationKind.XOR
+        )
         with_sums = replace(gadget, outputs={**gadget.outputs, "sums": xors})
         result, values = with_sums.evaluate(*inputs, randoms=drawn)
         sums.update(values.astype(np.uint8).view("<u4").ravel().tolist())

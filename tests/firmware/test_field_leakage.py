@@ -4,9 +4,8 @@ import pytest
 
 from leakgauge.evaluation import emulate
 from leakgauge.firmware import registry
-from leakgauge.firmware.arm.polynomial import ciphers, circuits
-from leakgauge.masking.fields import Field, FieldCircuit, field_inputs
-from leakgauge.masking.fields.sboxes import rivain_prouff
+from leakgauge.firmware.schemes.arm import field_circuits, polynomial
+from leakgauge.masking.fields import Field, FieldCircuit, field_inputs, rivain_prouff
 
 FIRST_ORDER = {"shares": 2, "leakage": "weight", "orders": [1], "fixed": "zeros"}
 
@@ -25,10 +24,10 @@ def first_chain():
 
 @pytest.mark.parametrize("count", [4000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_a_missing_refresh_is_found_in_the_product_that_needed_it(count, monkeypatch):
-    monkeypatch.setattr(ciphers, "rivain_prouff", first_chain)
+    monkeypatch.setattr(polynomial, "rivain_prouff", first_chain)
     assert emulate("rp-aes", count=count, **FIRST_ORDER).verdict == "not_detected"
 
-    monkeypatch.setattr(circuits, "with_needed_refreshes", lambda circuit: circuit)
+    monkeypatch.setattr(field_circuits, "with_needed_refreshes", lambda circuit: circuit)
     found = emulate("rp-aes", count=count, **FIRST_ORDER)
     assert found.leak_order == 1
     assert {culprit.entry.function for culprit in found.culprits} == {"sbox_multiply"}

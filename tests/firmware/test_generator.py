@@ -4,9 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from leakgauge.firmware.generator import Block, Step, fold_complements, gadget_macro, write_block
-from leakgauge.firmware.generator.allocation import allocate
-from leakgauge.firmware.generator.scheduling import schedule
+from leakgauge.firmware.codegen import Block, Step, fold_complements, gadget_macro, write_block
+from leakgauge.firmware.codegen.allocation import allocate, schedule
 from leakgauge.masking.circuit import CIRCUITS, Circuit, Gate, built_in_circuit, parse_circuit
 from leakgauge.masking.gadgets import isw_and, neon_and, parallel_and, parallel_refresh
 

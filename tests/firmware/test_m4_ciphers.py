@@ -5,19 +5,20 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes, fantomas
+from leakgauge.emulation.arguments import PackedArgument
 from leakgauge.emulation.machine import Machine
-from leakgauge.emulation.packed import PackedArgument
 from leakgauge.emulation.recording import record
-from leakgauge.firmware import m4, toolchain
-from leakgauge.firmware.generator import count_operations, plan_block
-from leakgauge.firmware.generator.gadgets import circuit_block
-from leakgauge.firmware.m4.instructions import REGISTERS, Thumb
+from leakgauge.firmware import toolchain
+from leakgauge.firmware.codegen import count_operations, plan_block
+from leakgauge.firmware.codegen.gadgets import circuit_block
+from leakgauge.firmware.isa.thumb2 import REGISTERS, Thumb
+from leakgauge.firmware.schemes import m4_ciphers
 from leakgauge.masking import parallel_and, parallel_refresh, parse_circuit, verify
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 from ..emulation.convention import clobbered
 
-VERSIONS = [*((shares, None) for shares in m4.SHARES), (32, 2), (32, 4)]
+VERSIONS = [*((shares, None) for shares in m4_ciphers.SHARES), (32, 2), (32, 4)]
 KEY_ROOM = bytes(13 * 512)
 
 # A xorshift generator that counts what it gives, and spoils every register that it may.
@@ -66,7 +67,7 @@ class Cipher:
 def built(tmp_path_factory):
     @functools.cache
     def once(name, shares, random_bits, compiler):
-        code = m4.generate(name, shares=shares, random_bits=random_bits)
+        code = m4_ciphers.generate(name, shares=shares, random_bits=random_bits)
         return Cipher(code, tmp_path_factory.mktemp("m4"), compiler)
 
     def build(name, shares=32, random_bits=None, compiler="zig"):
@@ -227,15 +228,17 @@ def graph_values(gadget, inputs, randoms):
     words, inputs = [], iter(inputs)
     for operation in gadget.operations:
         operands = [words[position] for position in operation.operands]
-        if operation.kind is Kind.ROTATE:
+        if operation.kind is OperationKind.ROTATE:
             words.append(np.roll(operands[0], -operation.amount))
         elif operands:
             words.append(
-                (np.bitwise_xor if operation.kind is Kind.XOR else np.bitwise_and)(*operands)
+                (np.bitwise_xor if operation.kind is OperationKind.XOR else np.bitwise_and)(
+                    *operands
+                )
             )
         else:
-            words.append(next(inputs if operation.kind is Kind.INPUT else randoms))
-    hidden = Kind.INPUT, Kind.ROTATE
+            words.append(next(inputs if operation.kind is OperationKind.INPUT else randoms))
+    hidden = OperationKind.INPUT, OperationKind.ROTATE
     return [
         w.tolist() for w, o in zip(words, gadget.operations, strict=True) if o.kind not in hidden
     ]
@@ -243,7 +246,7 @@ def graph_values(gadget, inputs, randoms):
 
 @pytest.mark.parametrize(("shares", "iterations"), [(2, 1), (4, 1), (8, 3), (16, 5), (32, 11)])
 def test_each_macro_writes_its_graphs_values_in_their_order(shares, iterations, rng):
-    source = m4.generate("m4-fantomas-32", shares=shares).files["masked_cipher.S"]
+    source = m4_ciphers.generate("m4-fantomas-32", shares=shares).files["masked_cipher.S"]
     gadgets = {"and": parallel_and(shares), "refresh": parallel_refresh(shares, [1] * iterations)}
     for (name, gadget), notion in zip(gadgets.items(), ("ni", "sni"), strict=True):
         inputs = rng.integers(0, 1 << 60, (len(gadget.inputs), shares))
@@ -254,7 +257,7 @@ def test_each_macro_writes_its_graphs_values_in_their_order(shares, iterations, 
 
 
 def test_every_gate_has_its_comment_and_every_and_a_refreshed_operand():
-    source = m4.generate("m4-aes-32").files["masked_cipher.S"]
+    source = m4_ciphers.generate("m4-aes-32").files["masked_cipher.S"]
     ands = re.findall(r"^ +masked_and .*@ p\d+ = \w+ & (\w+)$", source, re.MULTILINE)
     refreshed = re.findall(r"^ +masked_refresh .*@ (\w+) = refresh\(\w+\)$", source, re.MULTILINE)
     assert sorted(ands) == sorted(refreshed)

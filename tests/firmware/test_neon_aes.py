@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
-from leakgauge.firmware.neon import PROFILES, VARIANTS, generate
+from leakgauge.firmware.schemes.neon_aes import PROFILES, VARIANTS, generate
 from leakgauge.firmware.toolchain import CORTEX_A8, Cpu, compile_elf
 from leakgauge.masking.gadgets import neon_and, neon_refresh
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 from ..emulation.convention import clobbered
 
@@ -292,9 +292,9 @@ def test_each_macro_gives_the_shares_that_its_graph_gives(firmware, rng):
         words = iter(firmware.shares_of(random).swapaxes(0, 1))
         alike = np.frombuffer(broadcasts, "<u2")[None, : firmware.code.blocks]
         randoms = [
-            next(words) if operation.kind is Kind.RANDOM else alike
+            next(words) if operation.kind is OperationKind.RANDOM else alike
             for operation in gadget.operations
-            if operation.kind in (Kind.RANDOM, Kind.BROADCAST)
+            if operation.kind in (OperationKind.RANDOM, OperationKind.BROADCAST)
         ]
         inputs = firmware.shares_of(given).swapaxes(0, 1)[: len(gadget.inputs)]
         [expected] = gadget.evaluate(*inputs, randoms=np.concatenate(randoms))

@@ -10,12 +10,12 @@ import pytest
 import ziglang
 from elftools.elf.elffile import ELFFile
 
-from leakgauge.firmware.neon import PROFILES, VARIANTS, generate
+from leakgauge.firmware.schemes.neon_aes import PROFILES, VARIANTS, generate
 from leakgauge.firmware.toolchain import CORTEX_A8
 from leakgauge.masking.circuit import parse_circuit
 from leakgauge.masking.composition import find_flaws
 from leakgauge.masking.gadgets import neon_and, neon_refresh
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 BUILDS = [(name, profile) for name in VARIANTS for profile in PROFILES]
 
@@ -39,7 +39,7 @@ def test_each_macro_makes_the_verified_values_and_only_hardened_moves_any(code, 
         waiting = {
             position: (step.kind, step.operands, step.amount)
             for position, step in enumerate(gadget.operations)
-            if step.kind is not Kind.INPUT
+            if step.kind is not OperationKind.INPUT
         }
         for text in body.strip().splitlines():
             mnemonic, rest = text.partition("@")[0].split(maxsplit=1)
@@ -50,16 +50,16 @@ def test_each_macro_makes_the_verified_values_and_only_hardened_moves_any(code, 
             if mnemonic == "vext.8":
                 assert sources[0] == sources[1]
                 amount = int(rest.partition("#")[2]) / (2 * code.blocks)
-                made = (Kind.ROTATE, (holds[sources[0]],), amount)
+                made = (OperationKind.ROTATE, (holds[sources[0]],), amount)
             elif mnemonic.startswith("vld1"):
-                made = (Kind.BROADCAST if "[]" in rest else Kind.RANDOM, (), 0)
+                made = (OperationKind.BROADCAST if "[]" in rest else OperationKind.RANDOM, (), 0)
                 target = f"q{int(target[1:]) // 2}" if sources else target
             else:
-                kind = {"veor": Kind.XOR, "vand": Kind.AND}[mnemonic]
+                kind = {"veor": OperationKind.XOR, "vand": OperationKind.AND}[mnemonic]
                 made = (kind, tuple(holds[source] for source in sources), 0)
             position = next(position for position, step in waiting.items() if step == made)
             early = code.profile == "hardened" and gadget.operations[position].name[0] in "rs"
-            assert position == min(waiting) or (early and made[0] is not Kind.XOR)
+            assert position == min(waiting) or (early and made[0] is not OperationKind.XOR)
             holds[target] = position
             del waiting[position]
         assert not waiting
@@ -133,7 +133,7 @@ def test_cpp_sees_the_functions_under_their_c_names():
 
 def test_another_process_generates_the_same_code():
     program = (
-        "from leakgauge.firmware.neon import generate;"
+        "from leakgauge.firmware.schemes.neon_aes import generate;"
         "print(ascii(generate('neon-aes-4x2').files), end='')"
     )
     environment = os.environ | {"PYTHONHASHSEED": "7"}

@@ -18,7 +18,7 @@ from capstone import CS_ARCH_ARM, CS_MODE_ARM, Cs
 
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
-from leakgauge.firmware.neon import VARIANTS, generate
+from leakgauge.firmware.schemes.neon_aes import VARIANTS, generate
 from leakgauge.firmware.toolchain import compile_elf
 
 IN_LANE = {"vshl.i8", "vshr.u8", "vrev16.8", "vsri.8", "vbit", "vbif"}

@@ -59,7 +59,9 @@ FAILED = 2**32 - 1
 def elf(tmp_path_factory):
     folder = tmp_path_factory.mktemp("randomness")
     for name in MODULE:
-        package = "leakgauge.firmware" if "chacha" in name else "leakgauge.firmware.beaglebone"
+        package = (
+            "leakgauge.firmware" if "chacha" in name else "leakgauge.firmware.boards.beaglebone"
+        )
         source = resources.files(package) / name
         (folder / name).write_bytes(source.read_bytes())
     (folder / "user.c").write_text(USER)

@@ -5,7 +5,7 @@ from importlib import import_module
 import typer
 
 from leakgauge.cli.app import build_app
-from leakgauge.evaluation.configuring.loading import all_keys
+from leakgauge.evaluation.config.loading import all_keys
 
 
 def test_the_manual_names_every_config_key_command_and_flag(root):
@@ -18,7 +18,7 @@ def test_the_manual_names_every_config_key_command_and_flag(root):
 
 
 def test_links_in_the_manual_lead_to_files_and_headings_that_exist(root):
-    for page in [root / "README.md", *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]:
+    for page in [*root.glob("*.md"), *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]:
         text = page.read_text(encoding="utf-8")
         for link, heading in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", text):
             target = page.parent / link if link else page

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from leakgauge.masking import verify
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
@@ -23,23 +23,23 @@ class BruteForce:
         for operation in gadget.operations:
             x, y = [*(words[operand] for operand in operation.operands), None, None][:2]
             match operation.kind:
-                case Kind.INPUT:
+                case OperationKind.INPUT:
                     words.append([next(shares) for _ in lanes])
-                case Kind.RANDOM:
+                case OperationKind.RANDOM:
                     words.append([next(randoms) for _ in lanes])
-                case Kind.BROADCAST:
+                case OperationKind.BROADCAST:
                     words.append([next(randoms)] * gadget.lanes)
-                case Kind.ROTATE:
+                case OperationKind.ROTATE:
                     words.append(x[operation.amount :] + x[: operation.amount])
-                case Kind.XOR:
+                case OperationKind.XOR:
                     words.append([x[i] ^ y[i] for i in lanes])
-                case Kind.AND:
+                case OperationKind.AND:
                     words.append([x[i] & y[i] for i in lanes])
 
         packed = gadget.lanes > 1
         self.internal, self.outputs = {}, {}
         for operation, word in zip(gadget.operations, words, strict=True):
-            indexed = packed and operation.kind is not Kind.BROADCAST
+            indexed = packed and operation.kind is not OperationKind.BROADCAST
             for i in lanes:
                 self.internal[operation.name + f"[{i}]" * indexed] = word[i]
         for name, positions in gadget.outputs.items():

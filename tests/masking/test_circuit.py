@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers.aes import SBOX
-from leakgauge.masking.circuit import CIRCUITS, built_in_circuit, parse_circuit
-from leakgauge.masking.linear import linear_circuit
+from leakgauge.masking.circuit import CIRCUITS, built_in_circuit, linear_circuit, parse_circuit
 
 
 @pytest.mark.parametrize("name", [name for name in CIRCUITS if name.startswith("aes")])

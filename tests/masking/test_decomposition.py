@@ -3,8 +3,8 @@ import pytest
 
 from leakgauge.ciphers import aes, present
 from leakgauge.errors import InputError
-from leakgauge.masking.decomposition import METHODS, SBox, decompose, methods
-from leakgauge.masking.decomposition.crv import CPRR_CHAINS
+from leakgauge.masking import decomposition
+from leakgauge.masking.decomposition import CPRR_CHAINS, METHODS, SBox, decompose
 from leakgauge.masking.fields import Field, missing_refreshes
 
 # S1 of FIPS 46-3, for the inputs 0 to 63.
@@ -90,7 +90,9 @@ def test_the_chains_give_the_classes_of_table_8(bits, classes):
 
 
 def test_a_wrong_circuit_is_never_returned(monkeypatch):
-    monkeypatch.setitem(methods._SEARCHES, "crv", lambda x, box, random: x.element * x.element)
+    monkeypatch.setitem(
+        decomposition._SEARCHES, "crv", lambda x, box, random: x.element * x.element
+    )
     with pytest.raises(RuntimeError, match="differs from its table"):
         decompose(SBox.of(present.SBOX), "crv")
 

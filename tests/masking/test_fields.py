@@ -7,11 +7,13 @@ from leakgauge.masking.fields import (
     Field,
     FieldCircuit,
     algebraic_degree,
+    f_after_g,
     field_inputs,
+    kim_hong_lim,
     missing_refreshes,
+    rivain_prouff,
     with_needed_refreshes,
 )
-from leakgauge.masking.fields.sboxes import f_after_g, kim_hong_lim, rivain_prouff
 
 NIBBLES = Field(4)
 SQUARE, CUBE = NIBBLES.power_table(2), NIBBLES.power_table(3)

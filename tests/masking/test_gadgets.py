@@ -3,7 +3,7 @@ import pytest
 
 from leakgauge.errors import InputError
 from leakgauge.masking.gadgets import GADGETS, neon_and, neon_refresh, parallel_and
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 
 def share_counts(name):
@@ -13,7 +13,7 @@ def share_counts(name):
 
 
 def terms(gadget):
-    sums = [operation for operation in gadget.operations if operation.kind is Kind.XOR]
+    sums = [operation for operation in gadget.operations if operation.kind is OperationKind.XOR]
     positions = [sums[0].operands[0], *(operation.operands[1] for operation in sums)]
     return " ".join(gadget.operations[position].name for position in positions)
 

@@ -5,7 +5,7 @@ import pytest
 
 from leakgauge.masking import Tracer
 from leakgauge.masking.gadgets import GADGETS
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 SLOW = pytest.mark.slow
 
@@ -26,10 +26,10 @@ def rewired(gadget, changes, *, packed):
         operation = gadget.operations[position]
         kind, amount = operation.kind, operation.amount
         sources = [changes.get((position, side), p) for side, p in enumerate(operation.operands)]
-        if not packed and kind is Kind.ROTATE:
+        if not packed and kind is OperationKind.ROTATE:
             return word(sources[0], (lane + amount) % lanes)
-        if not packed and kind is Kind.BROADCAST:
-            kind, lane = Kind.RANDOM, 0
+        if not packed and kind is OperationKind.BROADCAST:
+            kind, lane = OperationKind.RANDOM, 0
         if (position, lane) not in words:
             operands = [word(source, lane) for source in sources]
             words[position, lane] = tracer.record(
@@ -50,7 +50,7 @@ def mutants(gadget):
 
     def terms(position):
         for side, operand in enumerate(operations[position].operands):
-            if operations[operand].kind is Kind.XOR:
+            if operations[operand].kind is OperationKind.XOR:
                 yield from terms(operand)
             else:
                 yield (position, side), operand
@@ -61,9 +61,9 @@ def mutants(gadget):
 
     def is_random(position):
         operation = operations[position]
-        if operation.kind is Kind.ROTATE:
+        if operation.kind is OperationKind.ROTATE:
             return is_random(operation.operands[0])
-        return operation.kind in (Kind.RANDOM, Kind.BROADCAST)
+        return operation.kind in (OperationKind.RANDOM, OperationKind.BROADCAST)
 
     for old, new in permutations(filter(is_random, range(len(operations))), 2):
         changes = {

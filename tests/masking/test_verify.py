@@ -13,10 +13,10 @@ from leakgauge.masking import (
     parallel_and,
     parallel_refresh,
     parse_gadget,
+    probes,
     verify,
 )
-from leakgauge.masking.graph import Kind
-from leakgauge.masking.verifier import search
+from leakgauge.masking.graph import OperationKind
 
 
 def secure_at(make, notion, share_counts):
@@ -84,10 +84,14 @@ def random_gadget(rng):
 
     for i in range(rng.integers(4)):
         if len(inputs) == 2 and rng.random() < 0.8:
-            plain.append(tracer.record(Kind.AND, f"p{i}", pick(inputs[0]), pick(inputs[1])))
+            plain.append(
+                tracer.record(OperationKind.AND, f"p{i}", pick(inputs[0]), pick(inputs[1]))
+            )
         elif rng.random() < 0.3:
             plain.append(
-                tracer.record(pick([Kind.AND, Kind.XOR]), f"p{i}", pick(plain), pick(plain))
+                tracer.record(
+                    pick([OperationKind.AND, OperationKind.XOR]), f"p{i}", pick(plain), pick(plain)
+                )
             )
 
     def output_share():
@@ -114,7 +118,7 @@ def test_small_random_gadgets_get_brute_forces_verdict(count, rng, checked_verdi
 
 @pytest.mark.parametrize("limit", ["MAX_TABLE_WORK", "MAX_LISTED_SUMS"])
 def test_verdicts_do_not_depend_on_the_size_of_tables(limit, monkeypatch, rng, checked_verdicts):
-    monkeypatch.setattr(search, limit, 2)
+    monkeypatch.setattr(probes, limit, 2)
     for _ in range(100):
         checked_verdicts(random_gadget(rng))
 
@@ -130,7 +134,7 @@ def test_a_random_in_a_product_is_undecided():
 
 
 def test_a_search_that_runs_out_of_steps_is_undecided(monkeypatch):
-    monkeypatch.setattr(search, "MAX_STEPS", 100_000)
+    monkeypatch.setattr(probes, "MAX_STEPS", 100_000)
     with pytest.raises(UndecidedError, match="too large"):
         verify(neon_and(8), "sni")
 

@@ -4,7 +4,7 @@ import pytest
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 from leakgauge.traces.inputs import groups
-from leakgauge.traces.views import subset
+from leakgauge.traces.views import selection
 
 N = 200
 SAMPLES = np.arange(N * 3).reshape(N, 3)
@@ -20,8 +20,8 @@ def fixed_where(labels, other=RANDOM):
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(groups, "LABELS_AT_A_TIME", 32)
-    monkeypatch.setattr(subset, "BLOCK_ROWS", 16)
-    monkeypatch.setattr(subset, "PIECE_BYTES", 200)
+    monkeypatch.setattr(selection, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(selection, "PIECE_BYTES", 200)
 
 
 @pytest.mark.parametrize(

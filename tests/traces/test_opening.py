@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from leakgauge.errors import InputError
-from leakgauge.traces import Scale, batches, open_traces, write_store
-from leakgauge.traces.formats import unpacking
+from leakgauge.traces import Scale, open_traces, traceset, write_store
+from leakgauge.traces.formats import lazy
 
 SAMPLES = np.random.default_rng(0).integers(-500, 500, (23, 70), dtype=np.int16)
 PLAINTEXT = np.random.default_rng(1).integers(0, 256, (23, 16), dtype=np.uint8)
@@ -69,7 +69,7 @@ def test_windows_of_npy_files_are_read_right(order, shape, tmp_path, rng):
 
 
 def test_a_large_compressed_array_goes_through_a_temporary_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(unpacking, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(lazy, "IN_MEMORY_BYTES", 100)
     np.savez_compressed(tmp_path / "a.npz", **ARRAYS)
     np.testing.assert_array_equal(open_traces(tmp_path / "a.npz").read().samples, SAMPLES)
 
@@ -108,13 +108,13 @@ def test_files_given_in_another_order_are_warned_of_and_twice_refused(numbered):
     size=st.integers(1, 900),
 )
 def test_views_give_the_same_data_under_any_split(first, left, width, size, numbered, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_BYTES", size)
-    monkeypatch.setattr(batches, "LEAST_ROWS", 1)
+    monkeypatch.setattr(traceset, "BATCH_BYTES", size)
+    monkeypatch.setattr(traceset, "LEAST_ROWS", 1)
     traces = open_traces(
         numbered, groups=GROUPS, traces=slice(first, None), samples=slice(left, None), sum=width
     )
     seen = []
-    batches.feed(traces, seen.append, readers=2)
+    traceset.feed(traces, seen.append, readers=2)
     sums = [SAMPLES[first:, at : at + width].sum(axis=1) for at in range(left, 70, width)]
     np.testing.assert_array_equal(np.concatenate([b.samples for b in seen]), np.transpose(sums))
     np.testing.assert_array_equal(

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from leakgauge.traces import progress as module
+from leakgauge.runtime import progress as module
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge.errors import InputError
-from leakgauge.traces import Scale, batches, convert, open_traces, store, write_store
-from leakgauge.traces.formats.hdf5.fletcher import checksum_matches
+from leakgauge.traces import Scale, convert, open_traces, store, traceset, write_store
+from leakgauge.traces.formats.fletcher import checksum_matches
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_campaign_is_sealed_by_size_and_a_missing_store_is_noticed(tmp_path, m
 
 def test_convert_streams_a_selection_with_its_columns_and_scale(saved, tmp_path, monkeypatch):
     path, samples, columns = saved
-    monkeypatch.setattr(batches, "BATCH_BYTES", 3_000)
+    monkeypatch.setattr(traceset, "BATCH_BYTES", 3_000)
     text = np.array([f"run {row} é" for row in range(300)])
     convert(open_traces(path, columns={"note": text}, traces=slice(9, 290)), tmp_path / "b.h5")
     copy = open_traces(tmp_path / "b.h5")
@@ -204,7 +204,7 @@ def test_the_open_store_is_sealed_before_the_disk_is_full(tmp_path, monkeypatch)
 
 def test_converting_a_set_takes_far_less_memory_than_the_set(tmp_path, monkeypatch):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.int8, (4_000, 10_000))[-1] = 7
-    monkeypatch.setattr(batches, "BATCH_BYTES", 1_000_000)
+    monkeypatch.setattr(traceset, "BATCH_BYTES", 1_000_000)
     traces = open_traces(tmp_path / "a.npy")
     tracemalloc.start()
     try:

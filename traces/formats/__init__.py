@@ -10,7 +10,7 @@ from .contents import Contents, ReadOptions
 from .hdf5 import read_hdf5
 from .lazy import corrupted, reading
 from .numpy_files import read_npy, read_npz
-from .text.decoding import as_text, is_text
+from .text import as_text, is_text
 from .text.samples import read_text
 from .text.table import read_text_column
 from .trs import is_trs, read_trs

@@ -15,7 +15,7 @@ from ..traceset import Scale
 from .contents import Contents
 from .lazy import FirstRows, LazyArray, PlainFile, corrupted, is_vector, reading
 from .numpy_files import UnreadableArray, open_zip, parse_npy, zipped_npy
-from .text.decoding import as_text
+from .text import as_text
 
 PROJECT, SEGMENT = "[Trace Management]", "[Trace Config]"
 COLUMNS = {"textin": "plaintext", "textout": "ciphertext", "keylist": "key", "knownkey": "key"}

@@ -18,19 +18,21 @@ import numpy as np
 from ..traceset import Scale
 from .contents import Contents, ReadOptions, choose_channel
 from .lazy import (
-    Converted,
+    PIECE_BYTES,
+    ByteSource,
+    ConvertedArray,
     FileArray,
     LazyArray,
     PlainFile,
     Reshaped,
-    Source,
     Transposed,
+    Unpacked,
     corrupted,
     is_vector,
     reading,
+    require_plausible,
     whole,
 )
-from .unpacking import PIECE_BYTES, Unpacked, require_plausible
 
 V4_TYPES = ["f8", "f4", "i4", "i2", "u2", "u1"]
 # How v5 stores numbers, and what MATLAB's classes are: it packs whole doubles into fewer bytes.
@@ -172,7 +174,7 @@ class _Elements:
         return data
 
 
-def _variable(parts: _Elements, source: Source, name: str = "") -> Variables:
+def _variable(parts: _Elements, source: ByteSource, name: str = "") -> Variables:
     """Return a real matrix by its name, or those in a struct as `struct/field`."""
     flags = parts.numbers()[0] if parts.remain() else 0
     kind = flags & 0xFF
@@ -193,12 +195,12 @@ def _variable(parts: _Elements, source: Source, name: str = "") -> Variables:
     dtype = np.dtype(parts.order + STORED[stored])
     array: LazyArray = FileArray(source, dtype, tuple(shape[::-1]), start)
     if STORED[stored] != CLASSES[kind]:
-        array = Converted(array, np.dtype(CLASSES[kind]))
+        array = ConvertedArray(array, np.dtype(CLASSES[kind]))
     # MATLAB's own bookkeeping is a matrix without a name.
     return {name: Transposed(array) if len(shape) == 2 else array} if name else {}
 
 
-def _fields(parts: _Elements, source: Source, name: str) -> Variables:
+def _fields(parts: _Elements, source: ByteSource, name: str) -> Variables:
     width, names = max(1, parts.numbers()[0]), parts.data()
     arrays: Variables = {}
     for at in range(0, len(names), width):

@@ -15,8 +15,18 @@ import numpy as np
 
 from ...errors import InputError
 from .contents import Contents
-from .lazy import FileArray, LazyArray, PlainFile, Source, Transposed, corrupted, reading
-from .unpacking import PIECE_BYTES, Unpacked, require_plausible
+from .lazy import (
+    PIECE_BYTES,
+    ByteSource,
+    FileArray,
+    LazyArray,
+    PlainFile,
+    Transposed,
+    Unpacked,
+    corrupted,
+    reading,
+    require_plausible,
+)
 
 PICKLED = (
     "holds pickled Python objects, which are never loaded since they can run code; traces of "
@@ -46,7 +56,7 @@ def read_npz(path: Path) -> Contents:
     return Contents(path, arrays, unreadable=unreadable)
 
 
-def parse_npy(file: Any, source: Source, size: int, name: str) -> tuple[LazyArray, int | None]:
+def parse_npy(file: Any, source: ByteSource, size: int, name: str) -> tuple[LazyArray, int | None]:
     """Return the array, and how many of its rows are whole if `size` bytes do not hold all."""
     try:
         with warnings.catch_warnings():

@@ -8,9 +8,9 @@ import numpy as np
 from ...errors import InputError, Notice, notices
 from ..arrays import ArrayTraces, as_column
 from ..formats.contents import Contents, ReadOptions, choose_channel
-from ..formats.lazy import Bytes, LazyArray, Reshaped, Transposed, is_vector
+from ..formats.lazy import FieldArray, LazyArray, Reshaped, Transposed, is_vector
 from ..names import names_a_column, names_traces, usual_column
-from ..traceset import Gap, Origin, TraceSet
+from ..traceset import MissingTraces, TraceOrigin, TraceSet
 
 # Byte arrays no wider than this, beside a wider array, are inputs, outputs or masks.
 WIDEST_BYTE_COLUMN = 64
@@ -21,12 +21,14 @@ def trace_set_of(contents: Contents, options: ReadOptions) -> TraceSet:
     samples, columns, transposed, notices = _orient(contents, name, options.transpose)
     notices = (*contents.notices, *notices, *_misfits(contents, columns, samples.shape[0]))
     columns |= _fields(contents, columns, options)
-    origin = Origin(str(path), (path, *contents.beside), contents.provenance, notices)
+    origin = TraceOrigin(str(path), (path, *contents.beside), contents.provenance, notices)
     traces = ArrayTraces(origin, samples, columns, contents.scale)
     if contents.whole_rows is not None:
         held = 0 if transposed else contents.whole_rows
         counts = f"it holds {held:,} whole traces of {len(traces):,}"
-        traces.gaps = (Gap(held, len(traces), f"{path} is truncated{contents.doubt}: {counts}"),)
+        traces.gaps = (
+            MissingTraces(held, len(traces), f"{path} is truncated{contents.doubt}: {counts}"),
+        )
     return traces
 
 
@@ -79,7 +81,7 @@ def _fields(
                 f"--field {name}={offset}:{length} ends at byte {offset + length}, but the data "
                 f"field of {contents.path} has {width} bytes. Write it as NAME=OFFSET:LENGTH."
             )
-        cut[usual_column(name) or name] = Bytes(data, offset, length)
+        cut[usual_column(name) or name] = FieldArray(data, offset, length)
     return cut
 
 

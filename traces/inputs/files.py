@@ -1,22 +1,204 @@
 """Opens files and folders as one trace set, without keeping them open."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, notices
-from ..formats import read_traces
+from ...errors import InputError, Notice, notices
+from ..formats import SUFFIXES, format_of, read_traces
 from ..formats.chipwhisperer import project_in
 from ..formats.contents import ReadOptions
-from ..names import natural_order
+from ..formats.text.samples import holds_numbers
+from ..names import names_a_column, names_traces, natural_order, usual_column
 from ..traceset import TraceSet
 from ..views import Concatenation, Selection
 from .columns import with_columns
 from .datasets import trace_set_of
-from .folders import list_folder
-from .paths import Companions, companions, expand, of_one_channel
 from .unfinished import unfinished_campaigns
+
+# Turns files, folders and globs into one list of files, in natural order.
+
+# How LeCroy (with its maths traces), Tektronix and scripts name the file of a channel.
+CHANNEL = re.compile(
+    r"^(?:C([1-8])|([FMZ][1-8]))(?=\D.*\d{5}\.|\d{5}\.)|(?i:CH([1-8])\.\w+$|^ch([1-8])[_ -])"
+)
+BESIDE = re.compile(r"(.+)\.([^\W\d][\w-]*)\.npy")
+
+Companions = dict[Path, dict[str, Path]]
+
+
+def expand(names: Iterable[str | Path], *, skip: Collection[Path]) -> list[Path]:
+    """Return the files and folders that `names` stand for, without the column files in `skip`."""
+    found: list[Path] = []
+    for name in names:
+        path = Path(name).expanduser()
+        if not str(name):
+            raise InputError("the name of the traces is empty. Give a file, a folder or a glob.")
+        # Windows' shells leave globs to the program. A real name wins over a pattern.
+        matches = [path] if os.path.exists(path) else glob.glob(str(path), recursive=True)  # noqa: PTH110, PTH207
+        if not matches:
+            cause = "matches no file" if glob.has_magic(str(name)) else "does not exist"
+            raise InputError(f"{name} {cause}. Check the path; the current folder is {Path.cwd()}.")
+        found += map(Path, matches)
+    _require_distinct(found)
+    return sorted(without(found, skip) or found, key=natural_order)
+
+
+def without(paths: list[Path], skip: Collection[Path]) -> list[Path]:
+    names, real = {path.name for path in skip}, {path.resolve() for path in skip}
+    return [path for path in paths if path.name not in names or path.resolve() not in real]
+
+
+def _require_distinct(paths: list[Path]) -> None:
+    folders = {path.resolve() for path in paths if path.is_dir()}
+    seen = set()
+    for path in paths:
+        real = path.resolve()
+        if str(real) in seen or (real.parent in folders and real not in folders):
+            raise InputError(f"{path} is given twice, and its traces would count twice. Drop one.")
+        seen.add(str(real))
+
+
+def of_one_channel(paths: list[Path], options: ReadOptions) -> tuple[list[Path], ReadOptions]:
+    """Where a scope saved a file for each channel, keep one channel's: they must never mix."""
+    matches = [CHANNEL.search(path.name) for path in paths]
+    channels = [match and match[match.lastindex or 0] for match in matches]
+    present = sorted({channel for channel in channels if channel})
+    if str(options.channel) in present:
+        kept = [
+            path for path, each in zip(paths, channels, strict=True) if each == str(options.channel)
+        ]
+        return kept, replace(options, channel=None)
+    if len(present) > 1:
+        raise InputError(
+            f"{paths[0]} and the files beside it are of the channels {', '.join(present)}. "
+            "Choose one with --channel, or with a glob."
+        )
+    return paths, options
+
+
+def companions(paths: list[Path]) -> tuple[list[Path], Companions]:
+    """Find each trace file's own column files, and return the paths that are none of them.
+
+    `run.npy` may have `run.group.npy`, and `traces_3.npy` may have `plaintext_3.npy`.
+    """
+    found: Companions = {}
+    for folder, inside in groupby(paths, key=lambda path: path.parent):
+        names = {path.name: path for path in inside}
+        numbered = {
+            _stem_and_number(name)[1]: name
+            for name in names
+            if names_traces(_stem_and_number(name)[0])
+        }
+        with suppress(OSError):
+            for name in os.listdir(folder):  # noqa: PTH208
+                stem, number = _stem_and_number(name)
+                if (match := BESIDE.fullmatch(name)) and f"{match[1]}.npy" in names:
+                    found.setdefault(names[f"{match[1]}.npy"], {})[match[2]] = folder / name
+                elif number and number in numbered and names_a_column(stem):
+                    column = usual_column(stem) or stem
+                    found.setdefault(names[numbered[number]], {})[column] = folder / name
+    taken = {file for columns in found.values() for file in columns.values()}
+    return [path for path in paths if path not in taken], found
+
+
+def _stem_and_number(name: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(\D+?)[_ -]?(\d+)\.\w+", name)
+    return (match[1], match[2]) if match else ("", "")
+
+
+# Which files of a folder are its traces, and which are columns. The rest is named in a warning.
+
+NOTES = re.compile(r"readme|licen[cs]e|notes?\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
+# Time axes, and our own results.
+NO_TRACES = re.compile(r"(times?|t|timestamps?|time_?axis)\.\w+|(ttest|snr)\.h5", re.IGNORECASE)
+STORE = re.compile(r"\d{6,}\.h5")
+
+
+@dataclass(frozen=True)
+class FolderListing:
+    traces: list[Path]
+    companions: Companions
+    columns: dict[str, list[Path]]
+    notices: list[Notice]
+
+
+def list_folder(folder: Path, options: ReadOptions, *, skip: Collection[Path]) -> FolderListing:
+    try:
+        entries = [path for path in folder.iterdir() if path.name[0] != "."]
+    except OSError as error:
+        raise InputError(
+            f"cannot list {folder}: {error.strerror}. Check its permissions."
+        ) from error
+    entries.sort(key=natural_order)
+    inner = {path for path in entries if path.is_dir()}
+    files = [path for path in entries if not NOTES.match(path.name) and path not in inner]
+    columns: dict[str, list[Path]] = {}
+    others = []
+    for path in without(files, skip) or files:
+        if names_a_column(path.stem):
+            columns.setdefault(usual_column(path.stem) or path.stem, []).append(path)
+        else:
+            others.append(path)
+    others, beside = companions(others)
+
+    candidates = [path for path in others if not NO_TRACES.fullmatch(path.name)] or others
+    # Whatever lies beside a campaign's stores, such as a converted copy, is not more of it.
+    candidates = [path for path in candidates if STORE.fullmatch(path.name)] or candidates
+    suffixes = _trace_suffixes(candidates, raw=bool(options.dtype or options.length))
+    traces = [path for path in candidates if path.suffix.lower() in suffixes]
+    if not traces:
+        hint = "For raw samples, give --dtype and --length."
+        if inner:
+            hint = f"Did you mean a folder inside it, such as {max(inner)}?"
+        raise InputError(f"{folder} holds no trace files. {hint}")
+    warnings = [*_missing_numbers(traces), *_odd_ones(folder, traces)]
+    if left := sorted(path.name for path in {*others, *inner} - set(traces)):
+        warnings.append(notices.files_left_out(folder, left))
+    return FolderListing(traces, beside, columns, warnings)
+
+
+def _trace_suffixes(files: list[Path], *, raw: bool) -> set[str]:
+    """One sound file vouches for its suffix, so that a damaged one is refused and not skipped."""
+    binary = {path.suffix.lower() for path in files} & (set() if raw else SUFFIXES)
+    text = set()
+    for path in files:
+        suffix = path.suffix.lower()
+        if suffix in binary or suffix in text:
+            continue
+        kind = format_of(path)
+        if kind == "text" and holds_numbers(path):
+            text.add(suffix)
+        elif (kind or raw) and kind not in ("text", "project"):
+            binary.add(suffix)
+    # Beside binary traces, a text of numbers is a log or a list of labels.
+    return binary or text
+
+
+def _odd_ones(folder: Path, files: list[Path]) -> list[Notice]:
+    """A mean trace, or a converted copy, would add traces that were never measured."""
+    patterns = [re.sub(r"\d+", "0", path.name.lower()) for path in files]
+    usual, count = Counter(patterns).most_common(1)[0]
+    odd = [path.name for path, each in zip(files, patterns, strict=True) if each != usual]
+    return [notices.unlike_files(folder, odd)] if odd and count >= 2 else []
+
+
+def _missing_numbers(files: list[Path]) -> list[Notice]:
+    """A campaign numbers its stores from 0 with none left out."""
+    if not STORE.fullmatch(files[0].name):
+        return []
+    missing = next((at for at, path in enumerate(files) if int(path.stem) != at), None)
+    if missing is None:
+        return []
+    return [notices.missing_store(files[0].with_name(f"{missing:06d}.h5"))]
+
 
 # Beyond this many files, each is opened again when it is read, so that memory stays flat.
 FILES_REMEMBERED = 1_000

@@ -1,6 +1,9 @@
 """The two groups that a detection test compares: 0 is fixed, and 1 is random."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +12,8 @@ from ...errors import InputError, notices
 from ..formats.lazy import Key
 from ..names import GROUP_WORDS
 from ..traceset import TraceSet
-from ..views import Concatenation, WithColumns
-from ..views.basic import View
+from ..views import Concatenation, Selection, Subset, WithColumns
+from ..views.selection import TraceView
 
 LABELS_AT_A_TIME = 1 << 18
 
@@ -111,7 +114,7 @@ class TwoSets(Concatenation):
 
 def is_two_sets(traces: TraceSet) -> bool:
     """Whether each group is a set of its own, beneath any views."""
-    while isinstance(traces, View):
+    while isinstance(traces, TraceView):
         traces = traces.source
     return isinstance(traces, TwoSets)
 
@@ -137,3 +140,164 @@ def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:
         for label, part in enumerate((first, second))
     ]
     return TwoSets(f"{first.name} against {second.name}", parts)
+
+
+# Groups that are found in a column: by the input that repeats, or by two of its values.
+
+INPUTS = ("plaintext", "key")
+# A value rarer than this is a chance repeat, and no fixed group.
+LEAST_SHARE = 0.02
+CANDIDATES = 3
+FIRST_TRACES = 1 << 16
+
+
+def _labelled(traces: TraceSet, column: str, value: np.ndarray) -> ComputedLabels:
+    """1 where a column is not `value`, and 0 where it is."""
+    return ComputedLabels(traces, [column], partial(_differs, value))
+
+
+def _differs(value: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:
+    [values] = columns.values()
+    return (~_equal(values, value)).view(np.uint8)
+
+
+def _equal(values: np.ndarray, value: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        values = np.char.strip(as_text(values))
+    return (values.reshape(len(values), -1) == value).all(axis=1)
+
+
+def find_groups(traces: TraceSet, column: str | None = None) -> TraceSet:
+    """Make group 0 of the traces that share one plaintext or key, where the others all differ."""
+    names = [name for name in INPUTS if name in traces.columns] or ["data"]
+    names = [column] if column else [name for name in names if name in traces.columns]
+    if not names:
+        raise InputError(
+            f"--groups auto needs a plaintext or a key, and {traces.name} has neither. "
+            "Give one with --column plaintext=FILE or --field, or name a column: auto:COLUMN."
+        )
+    repeats = {name: _repeats(traces, name) for name in names}
+    found = {name: each for name, each in repeats.items() if _is_fixed_group(each, len(traces))}
+    if not found:
+        seen = "; ".join(
+            f"the commonest {name}s come {', '.join(f'{count:,}' for _, count in each)} times"
+            for name, each in repeats.items()
+        )
+        raise InputError(
+            f"--groups auto finds no one input that repeats among others that do not: in the "
+            f"{len(traces):,} traces of {traces.name}, {seen}. Give the groups in a file."
+        )
+    labels = {name: _labelled(traces, name, each[0][0]) for name, each in found.items()}
+    name, *others = labels
+    for other in others:
+        if not _same(labels[name], labels[other]):
+            raise InputError(
+                f"in {traces.name} one {name} repeats, and so does one {other}, in other traces. "
+                f"Choose with --groups auto:{name} or --groups auto:{other}."
+            )
+    (value, count), (_, second) = found[name][:2]
+    rest = len(traces) - count
+    grouped = WithColumns(traces, {"group": labels[name]})
+    grouped.warn(
+        notices.groups_found(name, _shown(value), count, rest, both_fixed=rest == second > 1)
+    )
+    return grouped
+
+
+def _repeats(traces: TraceSet, name: str) -> list[tuple[np.ndarray, int]]:
+    """Return a column's commonest values with their counts, without keeping the column."""
+    if traces.require_column(name).dtype.kind not in "biuf":
+        raise InputError(f"column '{name}' holds text. Pick its groups with --groups {name}=A,B.")
+    votes: Counter[bytes] = Counter()
+    for _, values in column_pieces(traces, name):
+        rows = np.ascontiguousarray(values.reshape(len(values), -1))
+        distinct, counts = np.unique(rows.view(f"V{rows[0].nbytes}"), return_counts=True)
+        votes.update(
+            {distinct[at].tobytes(): counts[at] for at in np.argsort(-counts)[:CANDIDATES]}
+        )
+    dtype = traces.columns[name].dtype
+    candidates = [np.frombuffer(value, dtype) for value, _ in votes.most_common(CANDIDATES)]
+    totals = np.zeros(len(candidates), int)
+    for _, values in column_pieces(traces, name):
+        totals += [np.count_nonzero(_equal(values, value)) for value in candidates]
+    return sorted(zip(candidates, totals.tolist(), strict=True), key=lambda pair: -pair[1])
+
+
+def _is_fixed_group(repeats: list[tuple[np.ndarray, int]], total: int) -> bool:
+    if len(repeats) < 2 or repeats[0][1] < max(2, LEAST_SHARE * total):
+        return False
+    first, second = repeats[0][1], repeats[1][1]
+    # Just two values are a test of fixed against fixed.
+    return second <= max(1, first / 10) or first + second == total
+
+
+def _same(one: ComputedLabels, other: ComputedLabels) -> bool:
+    pieces = (slice(at, at + LABELS_AT_A_TIME) for at in range(0, one.shape[0], LABELS_AT_A_TIME))
+    return all(np.array_equal(one[rows], other[rows]) for rows in pieces)
+
+
+def _shown(value: np.ndarray) -> str:
+    is_bytes = len(value) > 1 and np.isin(value, np.arange(256)).all()
+    return (
+        value.astype(np.uint8).tobytes().hex() if is_bytes else " ".join(map(str, value.tolist()))
+    )
+
+
+def without_fixed_input(traces: TraceSet, names: Sequence[str]) -> TraceSet:
+    """Leave out the traces of a fixed group, which all have one value in the columns `names`."""
+    start = Selection(traces, slice(min(len(traces), FIRST_TRACES)))
+    repeats = {name: _repeats(start, name) for name in names}
+    if not _is_fixed_group(repeats[names[0]], len(start)):
+        return traces
+
+    def varying() -> Iterator[np.ndarray]:
+        for pieces in zip(*(column_pieces(traces, name) for name in names), strict=True):
+            same = [
+                _equal(values, repeats[name][0][0])
+                for name, (_, values) in zip(names, pieces, strict=True)
+            ]
+            yield ~np.logical_and.reduce(same)
+
+    subset = Subset(traces, varying())
+    if len(traces) - len(subset) < max(2, LEAST_SHARE * len(traces)):
+        return traces
+    subset.warn(notices.fixed_group_left_out(names[0], len(traces) - len(subset), len(subset)))
+    return subset
+
+
+def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:
+    """Keep the traces whose `group` is one of two values, as groups 0 and 1."""
+    values = [_parse(traces, text) for text in (first, second)]
+    counts = np.zeros(2, int)
+
+    def kept(column: np.ndarray) -> np.ndarray:
+        matches = np.array([_equal(column, value) for value in values])
+        counts[:] += matches.sum(axis=1)
+        return matches[0] | matches[1]
+
+    subset = Subset(traces, (kept(column) for _, column in column_pieces(traces, "group")))
+    if not counts.all() or counts.sum() != len(subset):
+        present = np.unique(as_text(traces.column("group", slice(1_000))))[:10]
+        raise InputError(
+            f"the groups of {traces.name} have {counts[0]:,} traces with {first} and {counts[1]:,} "
+            f"with {second}. Pick two different values that occur, such as {', '.join(present)}."
+        )
+    grouped = WithColumns(subset, {"group": _labelled(subset, "group", values[0])})
+    grouped.warn(
+        notices.groups_picked(first, second, counts[0], counts[1], len(traces) - len(subset))
+    )
+    return grouped
+
+
+def _parse(traces: TraceSet, text: str) -> np.ndarray:
+    column, text = traces.columns["group"], text.strip()
+    if column.dtype.kind not in "biuf":
+        return np.array([text])
+    width, digits = int(np.prod(column.shape)), text.lower().removeprefix("0x")
+    if (width > 1 or digits != text.lower()) and re.fullmatch(f"[0-9a-f]{{1,{2 * width}}}", digits):
+        return np.frombuffer(bytes.fromhex(digits.zfill(2 * width)), np.uint8)
+    if width == 1 and re.fullmatch(r"[+-]?[0-9]{1,18}(\.[0-9]+)?", text):
+        kind = column.dtype if column.dtype.kind == "f" else None
+        return np.array([float(text) if "." in text else int(text)], kind)
+    wanted = f"{width} bytes in hex" if width > 1 else "numbers"
+    raise InputError(f"'{text}' cannot be a group of {traces.name}. Its values are {wanted}.")

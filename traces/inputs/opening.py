@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,39 @@ from numpy.typing import ArrayLike
 from ...errors import InputError
 from ..arrays import ArrayTraces, in_memory
 from ..formats.contents import ReadOptions
-from ..traceset import ALL, Origin, Scale, TraceSet
+from ..traceset import ALL, Scale, TraceOrigin, TraceSet
 from ..views import SampleSums, Selection
-from ..views.cutting import places
 from ..views.history import recall
-from ..views.skipping import Skip, Skipping, skipped_ranges
+from ..views.selection import Skip, Skipping, skipped_ranges
 from .columns import ColumnSource, with_columns, with_key
 from .files import Given, open_files
-from .grouping import find_groups, pick_groups
+from .groups import find_groups, pick_groups
 from .unfinished import accept_unfinished
+
+
+def places(source: TraceSet, traces: slice, samples: slice) -> tuple[slice, slice]:
+    """Return the rows and the columns of `source` that have these indices in its input."""
+    rows = _places(source, traces, "traces", source.input_range(), len(source), source.row_from)
+    whole, positions = range(source.axis.start, source.axis.stop), source.axis.positions()
+    return rows, _places(
+        source, samples, "samples", whole, len(positions), lambda at: bisect_left(positions, at)
+    )
+
+
+def _places(
+    source: TraceSet, span: slice, unit: str, held: range, count: int, place: Callable[[int], int]
+) -> slice:
+    if held == range(count):
+        return span
+    start, stop, step = span.indices(held.stop)
+    first, end = place(start), place(stop)
+    if step != 1 or first >= end:
+        raise InputError(
+            f"{unit}={span} selects no consecutive {unit} of {source.name}, which was cut to "
+            f"{held.start}:{held.stop}. Count from the start of the input, as results do."
+        )
+    return slice(first, end)
+
 
 TraceSource = TraceSet | str | Path | Iterable[str | Path] | ArrayLike
 
@@ -126,7 +151,9 @@ def _open(source: Any, options: ReadOptions, given: Given) -> TraceSet:
             return open_files(source, options, given)
     _require_no_file_options(replace(options, transpose=False), "the traces are an array")
     array = in_memory(source, "the array of traces")
-    return ArrayTraces(Origin("the array"), array.T if options.transpose else array, {}, Scale())
+    return ArrayTraces(
+        TraceOrigin("the array"), array.T if options.transpose else array, {}, Scale()
+    )
 
 
 def _require_no_file_options(options: ReadOptions, cause: str) -> None:

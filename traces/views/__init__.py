@@ -1,6 +1,5 @@
 """Lazy trace sets made of other trace sets."""
 
-from .basic import Selection, WithColumns, parse_range
 from .concatenation import Concatenation
-from .subset import Subset
+from .selection import Selection, Subset, WithColumns, parse_range
 from .sums import SampleSums

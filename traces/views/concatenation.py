@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import InputError, Notice, notices
-from .. import buffers
-from ..progress import progress
-from ..traceset import Column, Gap, Origin, Scale, TraceSet, length, shifted
-from .basic import Selection
+from ...runtime import threads
+from ...runtime.progress import progress
+from ..traceset import Column, MissingTraces, Scale, TraceOrigin, TraceSet, length, shifted
 from .history import recall, recalled_notices, steps
+from .selection import Selection
 
 
 class Concatenation(TraceSet):
@@ -38,14 +38,17 @@ class Concatenation(TraceSet):
                     warnings.setdefault(notice.code, notice)
                     counts[notice.code] += 1
                 self._starts.append(start + len(part))
-                gaps += [Gap(start + gap.start, start + gap.stop, gap.cause) for gap in part.gaps]
+                gaps += [
+                    MissingTraces(start + gap.start, start + gap.stop, gap.cause)
+                    for gap in part.gaps
+                ]
                 files += part.origin.files
                 uncut = part.source if isinstance(part, Selection) else part
                 self.longest = max(self.longest, uncut.axis.stop)
                 seen |= set(part.columns)
                 advance(1)
         self.n_traces, self.gaps = self._starts[-1], tuple(gaps)
-        self.origin = Origin(name, tuple(files), first.origin.provenance)
+        self.origin = TraceOrigin(name, tuple(files), first.origin.provenance)
         for code, notice in warnings.items():
             more = f" ({counts[code] - 1:,} more like this.)" if counts[code] > 1 else ""
             self.warn(replace(notice, message=notice.message + more))
@@ -115,7 +118,7 @@ class Concatenation(TraceSet):
             if len(values) == length(rows):
                 return values
             if joined is None:
-                joined = buffers.empty((length(rows), length(window)), self.dtype)
+                joined = threads.empty((length(rows), length(window)), self.dtype)
             joined[place] = values
         assert joined is not None
         return joined

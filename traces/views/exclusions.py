@@ -5,10 +5,9 @@ from typing import Any
 
 from ..traceset import TraceSet
 from . import Selection
-from .basic import View
 from .concatenation import Concatenation
 from .history import records
-from .skipping import Skipping, written
+from .selection import Skipping, TraceView, written
 
 
 def copies(traces: TraceSet) -> list[Mapping[str, Any]]:
@@ -24,7 +23,7 @@ def left_out(traces: TraceSet) -> Iterator[str]:
         return
     if isinstance(traces, Concatenation) and traces.axis.stop < traces.longest:
         yield f"samples {traces.axis.stop}:{traces.longest}"
-    if not isinstance(traces, View):
+    if not isinstance(traces, TraceView):
         # Files that are opened on demand keep all their traces, and the first speaks for all.
         # A store's last record includes what the stores before it left out.
         match copies(traces):

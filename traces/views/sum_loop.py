@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from ..threads import for_kernel
+from ...runtime.threads import for_kernel
 
 kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 

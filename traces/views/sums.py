@@ -6,10 +6,10 @@ import numpy as np
 
 from ...errors import InputError, Notice, notices
 from ..traceset import SampleAxis, Scale, TraceSet, length, shifted
-from .basic import PIECE_BYTES, View
+from .selection import PIECE_BYTES, TraceView
 
 
-class SampleSums(View):
+class SampleSums(TraceView):
     """Each `width` adjacent samples added up. What is left at the end makes a shorter sum."""
 
     def __init__(self, source: TraceSet, width: int) -> None:

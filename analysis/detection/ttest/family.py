@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from ....runtime.progress import progress
+from ....runtime.threads import in_threads, one_blas_thread
 from ....traces import Batch, TraceSet
 from ....traces.inputs.groups import count_groups, group_labels
-from ....traces.progress import progress
-from ....traces.threads import in_threads, one_blas_thread
 from ....traces.traceset import SampleAxis
-from ...moments.fenced_sums import N_ZONES, add_fenced
-from ...results import Subject
+from ...accumulators.fenced_sums import N_ZONES, add_fenced
+from ...results import TraceSummary
 from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
 from .. import drift
-from ..columns import Columns
-from . import halves, pairs
+from ..columns import TestedColumns
+from . import accumulation, pairs
 from .cleaning import Cleaning
-from .pilot import LEAST_SAMPLED, Pilot, Sample, pilot_sizes
-from .scores import Scores, furthest, zone_z
+from .pilot import LEAST_SAMPLED, Pilot, PilotTraces, pilot_sizes
+from .scores import ZScores, furthest, zone_z
 from .steadying import BLOCK_TRACES, block_starts
 
 SCALE = 4
@@ -30,7 +30,7 @@ NO_FENCES = np.array([[0.0], [1.0], [1.0]])
 
 
 @dataclass
-class Layer:
+class SumLayer:
     """What the pilot settled for the sums of one width, at one stage of cleaning.
 
     `fences` are a kernel's, and `least` is the variance in their unit below which a column is
@@ -46,25 +46,25 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class FamilyScores:
+class FurtherScores:
     """The scores of all `tests`, whose pilot had `n_pilot` traces.
 
     `can_be_steadied` says that they were not, though a drift would call for it.
     """
 
     tests: tuple[str, ...]
-    scores: tuple[Scores, ...]
+    scores: tuple[ZScores, ...]
     n_pilot: int
     can_be_steadied: bool
 
 
-class Family(Statistic[FamilyScores]):
+class FurtherTests(Statistic[FurtherScores]):
     """Scores the `tests` at orders 1 to `highest`. `widths` are those of the literature's t.
 
     Its state is sums about fixed centres, so parts merge by addition.
     """
 
-    stored_name = "Family"
+    stored_name = "FurtherTests"
     catches_up = True
 
     def __init__(
@@ -80,8 +80,8 @@ class Family(Statistic[FamilyScores]):
         self._highest, self._n_classes = highest, 4 if halved else 2
         self._asked, self._excluded = widths, excluded
         self._sizes, self._schedule, self._checked = [0, 0], None, None
-        self._columns = Columns(SampleAxis(0, 0))
-        self._layers: list[Layer] = []
+        self._columns = TestedColumns(SampleAxis(0, 0))
+        self._layers: list[SumLayer] = []
         self._cleaning, self._drifts, self._block_step = Cleaning(), False, BLOCK_TRACES
         self._sums: State = {}
 
@@ -110,7 +110,7 @@ class Family(Statistic[FamilyScores]):
     def check(self, traces: TraceSet) -> None:
         if traces is not self._checked:
             self._sizes = pilot_sizes(count_groups(traces), traces.n_samples, whole=self._drifts)
-            self._schedule = drift.Schedule.of(traces)
+            self._schedule = drift.GroupSchedule.of(traces)
             # A specific test may keep only one trace in many.
             sparseness = 1 if self._schedule else round(len(traces.input_range()) / len(traces))
             self._checked, self._block_step = traces, BLOCK_TRACES * max(1, sparseness)
@@ -144,15 +144,15 @@ class Family(Statistic[FamilyScores]):
         if first:
             groups = np.concatenate([group_labels(each.columns["group"]) for each in first])
             starts = block_starts(np.arange(len(groups)), BLOCK_TRACES)
-            self._fit(Sample(np.concatenate([each.samples for each in first]), groups, starts))
+            self._fit(PilotTraces(np.concatenate([each.samples for each in first]), groups, starts))
 
     def _place(self, axis: SampleAxis) -> None:
         widths, n_samples = set(self._asked), len(axis.positions())
         if "sums" in self._tests:
             widths |= {SCALE**power for power in range(32) if SCALE**power < SCALE * n_samples}
-        self._columns = Columns(axis, tuple(sorted(widths)), self._excluded)
+        self._columns = TestedColumns(axis, tuple(sorted(widths)), self._excluded)
 
-    def _fit(self, sample: Sample) -> None:
+    def _fit(self, sample: PilotTraces) -> None:
         self._cleaning, stages = Cleaning.fitted(
             sample,
             self._columns,
@@ -161,7 +161,7 @@ class Family(Statistic[FamilyScores]):
             drifts=self._drifts,
         )
         self._layers = [
-            Layer(width, stage, fences.for_kernel(), least)
+            SumLayer(width, stage, fences.for_kernel(), least)
             for stage, each in enumerate(stages)
             for width, fences, least in zip(self._columns.widths, *each, strict=True)
         ]
@@ -200,7 +200,7 @@ class Family(Statistic[FamilyScores]):
         for samples in self._cleaning.stages(batch.samples, starts, self._columns.kept):
             yield from self._columns.sums(samples)
 
-    def _placed(self) -> Iterator[tuple[Layer, SampleAxis, np.ndarray]]:
+    def _placed(self) -> Iterator[tuple[SumLayer, SampleAxis, np.ndarray]]:
         """Yield each layer with its axis, and the columns that count."""
         for layer in self._layers:
             axis, span = self._columns.parts[self._columns.widths.index(layer.width)]
@@ -219,7 +219,7 @@ class Family(Statistic[FamilyScores]):
     def add(self, batch: Batch) -> None:
         groups, n_classes = group_labels(batch.columns["group"]), self._n_classes
         counts = self._total("classes/counts", (n_classes,))
-        classes = halves.classes_of(groups, counts)
+        classes = accumulation.classes_of(groups, counts)
         counts += np.bincount(classes, minlength=n_classes)
         blocks = self._schedule.blocks(groups, batch.indices) if self._schedule else None
         if blocks is not None:
@@ -239,8 +239,8 @@ class Family(Statistic[FamilyScores]):
                 products = pairs.products_of(values, layer.fences, layer.pairs)
                 drift.add_blocks(products, blocks, NO_FENCES.repeat(n_pairs, axis=1), sums)
 
-    def merge(self, other: "Family") -> None:
-        order = halves.continuing(self._total("classes/counts", (self._n_classes,)))
+    def merge(self, other: "FurtherTests") -> None:
+        order = accumulation.continuing(self._total("classes/counts", (self._n_classes,)))
         for name, sums in other._sums.items():
             total = self._total(name, sums.shape)
             total += sums[order] if name.startswith("classes/") else sums
@@ -257,14 +257,14 @@ class Family(Statistic[FamilyScores]):
             Cleaning.restored(part_of("cleaning", state)),
         )
         self._layers = []
-        while layer := restored(Layer, f"layer-{len(self._layers)}", state):
+        while layer := restored(SumLayer, f"layer-{len(self._layers)}", state):
             self._layers.append(layer)
 
     def measure(self) -> Curves:
         found, factors = [], self._drift_factors()
         for at, (layer, axis, tested) in enumerate(self._placed()):
             of_columns, of_pairs = (factors.get(f"{kind}-{at}") for kind in ("columns", "pairs"))
-            blank = Scores("", axis, np.empty(0), 0, 0, drift=of_columns, stage=layer.stage)
+            blank = ZScores("", axis, np.empty(0), 0, 0, drift=of_columns, stage=layer.stage)
             found += self._of_columns(blank, layer, tested, self._sums[f"classes/powers-{at}"])
             if layer.n_screened:
                 if of_columns is not None and of_pairs is not None:
@@ -278,12 +278,13 @@ class Family(Statistic[FamilyScores]):
         }
 
     def _of_columns(
-        self, blank: Scores, layer: Layer, tested: np.ndarray, sums: np.ndarray
-    ) -> Iterator[Scores]:
+        self, blank: ZScores, layer: SumLayer, tested: np.ndarray, sums: np.ndarray
+    ) -> Iterator[ZScores]:
         # Each test has at least the sums of four, and its threshold counts them at every order.
         among = int(self._columns.kept.sum()) // max(SCALE, *self._asked) * self._highest
         whole, *apart = (
-            zone_z(each, layer.least, among) * tested for each in halves.whole_and_halves(sums)
+            zone_z(each, layer.least, among) * tested
+            for each in accumulation.whole_and_halves(sums)
         )
         is_single = layer.width == 1 or (layer.width in self._asked and "sums" not in self._tests)
         plain = {"samples" if is_single else "sums": WHOLE, "trimmed": FENCED}
@@ -299,11 +300,11 @@ class Family(Statistic[FamilyScores]):
                     halves=np.array([furthest(each[own]) for each in apart]) if apart else None,
                 )
 
-    def _of_pairs(self, blank: Scores, layer: Layer, sums: np.ndarray | None) -> Scores:
+    def _of_pairs(self, blank: ZScores, layer: SumLayer, sums: np.ndarray | None) -> ZScores:
         z = np.zeros((1 if self._n_classes == 2 else 3, self._highest, layer.pairs.shape[1]))
         if sums is not None:
             z[:, 1] = [
-                pairs.pair_z(each, layer.n_screened) for each in halves.whole_and_halves(sums)
+                pairs.pair_z(each, layer.n_screened) for each in accumulation.whole_and_halves(sums)
             ]
         return replace(
             blank,
@@ -337,6 +338,6 @@ class Family(Statistic[FamilyScores]):
             for name, (stage, seen) in found.items()
         }
 
-    def conclude(self, curves: Curves, subject: Subject) -> FamilyScores:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> FurtherScores:
         could = "trimmed" in self._tests and self.is_interleaved and not curves["steadied"].all()
-        return FamilyScores(self._tests, tuple(curves["scores"]), sum(self._sizes), could)
+        return FurtherScores(self._tests, tuple(curves["scores"]), sum(self._sizes), could)

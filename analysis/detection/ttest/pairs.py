@@ -11,9 +11,9 @@ import numpy as np
 from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ....traces.threads import in_threads, thread_count
-from ...moments.class_moments import in_a_kernel_type, split
-from ...moments.fenced_sums import FARTHEST, N_ZONES
+from ....runtime.threads import in_threads, thread_count
+from ...accumulators.class_moments import in_a_kernel_type, split
+from ...accumulators.fenced_sums import FARTHEST, N_ZONES
 from .coarse_products import PANEL, TILE_COLUMNS, add_coarse_products
 from .scores import furthest, z_scores
 

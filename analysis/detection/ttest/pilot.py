@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....runtime.threads import in_threads
 from ....traces import Batch, TraceSet
-from ....traces.batches import feed
 from ....traces.inputs.groups import column_pieces, group_labels
-from ....traces.threads import in_threads
-from ...moments.fenced_sums import Fences
+from ....traces.traceset import feed
+from ...accumulators.fenced_sums import Fences
 from .pairs import MOST_FOR_ALL
 
 MOST_OF_A_GROUP = 50_000
@@ -30,7 +30,7 @@ SHARES = np.array([0, 0.02, 0.1, 0.25, 0.75, 0.9, 0.98, 1])
 Use = Callable[[Batch], object]
 
 
-class Sample(NamedTuple):
+class PilotTraces(NamedTuple):
     """Some traces with their groups. Stretches of neighbours in time begin at the `starts`."""
 
     values: np.ndarray
@@ -68,7 +68,7 @@ class Pilot:
     def __len__(self) -> int:
         return sum(map(len, self._rows))
 
-    def sample(self) -> Sample:
+    def sample(self) -> PilotTraces:
         """Return some hundreds of its traces, from all along it."""
         wanted = np.clip(SAMPLED_VALUES // self._traces.n_samples, LEAST_SAMPLED, MOST_SAMPLED)
         stretches = []
@@ -86,7 +86,7 @@ class Pilot:
             values[rows], groups[rows] = batch.samples, batch.columns["group"]
 
         self._feed(stretches, keep, 2)
-        return Sample(values, groups, np.unique(np.cumsum([0, *map(len, stretches)])))
+        return PilotTraces(values, groups, np.unique(np.cumsum([0, *map(len, stretches)])))
 
     def feed(self, use: Use) -> None:
         """Call `use` on all its traces, piece by piece."""

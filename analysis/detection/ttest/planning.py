@@ -10,18 +10,18 @@ import numpy as np
 from ....errors import InputError
 from ...thresholds import DEFAULT_ALPHA
 from ..verdicts import LEAST_TRACES
-from .formulas import delta_variance
 from .rules import (
     DEFAULT_POWER,
     FIRST_CALIBRATED,
     HIGHEST_ORDER,
     MOST_TRACES,
-    Rules,
     Tests,
+    VerdictRules,
     chosen_tests,
     parse_orders,
     require_effect,
 )
+from .scores import delta_variance
 from .wording import as_difference, as_percent
 
 MOST_SAMPLES = 10**12
@@ -101,7 +101,7 @@ def plan(
     (2531230, 0.0112)
     """
     tests, tested = chosen_tests(tests, threshold), parse_orders(orders)
-    rules = Rules(alpha, threshold=threshold, power=power, tests=tests, two_sets=two_sets)
+    rules = VerdictRules(alpha, threshold=threshold, power=power, tests=tests, two_sets=two_sets)
     if not 1 <= n_samples <= MOST_SAMPLES:
         raise InputError(f"a test cannot have {n_samples:,} samples. Give the length of a trace.")
 
@@ -124,7 +124,7 @@ def plan(
 
 
 def _on_gaussian_noise(
-    order: int, effect: float, rules: Rules, n_samples: int, limit: float
+    order: int, effect: float, rules: VerdictRules, n_samples: int, limit: float
 ) -> PlannedOrder:
     assumed = float(GAUSSIAN[2 * order] - GAUSSIAN[order] ** 2)
     true = float(delta_variance(GAUSSIAN, order)) if order >= FIRST_CALIBRATED else assumed

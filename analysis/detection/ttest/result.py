@@ -12,9 +12,9 @@ from ....errors import Notice
 from ...figures import Plot
 from ...results import frozen
 from . import wording
-from .family import FamilyScores
+from .family import FurtherScores
 from .plots import plot_curve, plot_means, plot_t
-from .scores import Scores, furthest
+from .scores import ZScores, furthest
 from .verdict import Evidence, TTestVerdict
 
 ROWS_AN_ORDER = 5
@@ -63,7 +63,7 @@ class TTestResult(TTestVerdict):
             "traces."
         )
 
-    def judged_by(self, family: FamilyScores) -> Self:
+    def judged_by(self, family: FurtherScores) -> Self:
         """Return the verdict of a whole family of tests, in place of that of single samples."""
         rules = replace(self.rules, tests=family.tests)
         return replace(self, rules=rules, scores=family.scores, n_pilot=family.n_pilot)
@@ -146,6 +146,6 @@ class TTestResult(TTestVerdict):
         return [[span.start, span.stop] for span in self.excluded]
 
 
-def _joined(ours: Scores, theirs: Scores) -> Scores:
+def _joined(ours: ZScores, theirs: ZScores) -> ZScores:
     assert ours.halves is None and ours.pairs is None, "only the bare test's results are joined"
     return replace(ours, z=furthest([ours.z, theirs.z]))

@@ -14,7 +14,7 @@ from ....errors.wording import listed
 from ....runtime.settings import Option, Settings
 from ...thresholds import DEFAULT_ALPHA, Alpha, false_alarm_rate, require_alpha, t_threshold
 from ..columns import Exclude, Widths, parse_widths
-from ..two_groups import TwoGroupSettings
+from ..groups import TwoGroupSettings
 from ..verdicts import LEAST_TRACES
 
 TESTS = ("samples", "sums", "trimmed", "pairs")
@@ -28,7 +28,7 @@ Kind = Literal["standard", "calibrated"]
 
 
 @dataclass(frozen=True)
-class Rules:
+class VerdictRules:
     """The arguments of `ttest` with these names. `counts` are always the two groups' sizes."""
 
     alpha: float = DEFAULT_ALPHA
@@ -144,7 +144,7 @@ def _span(piece: str, text: str) -> range:
 
 
 def _rule(name: str) -> Callable[[Any], object]:
-    return lambda value: Rules(**{name: value})
+    return lambda value: VerdictRules(**{name: value})
 
 
 Tests = Annotated[
@@ -207,9 +207,9 @@ class SampleTestSettings(Settings):
         return parse_orders(range(1, self.max_order + 1) if self.orders is None else self.orders)
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> VerdictRules:
         judging = self.alpha, self.statistic, self.threshold, self.min_effect, self.power
-        return Rules(*judging, two_sets=self.two_sets)
+        return VerdictRules(*judging, two_sets=self.two_sets)
 
 
 @dataclass(frozen=True, kw_only=True)

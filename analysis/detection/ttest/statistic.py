@@ -1,8 +1,8 @@
-"""The test of single samples, with the literature's t."""
+"""`ttest`, and its test of single samples with the literature's t."""
 
 import copy
-from collections.abc import Iterable, Iterator
-from dataclasses import astuple, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,21 +12,25 @@ from ....errors import InputError
 from ....runtime.settings import signature_of
 from ....traces import Batch, Scale, TraceSet
 from ....traces.arrays import ArrayTraces, in_memory
-from ....traces.batches import MOST_ROWS, feed
 from ....traces.inputs.columns import with_columns
 from ....traces.inputs.groups import count_groups, group_labels
-from ....traces.traceset import Origin, SampleAxis
+from ....traces.traceset import MOST_ROWS, SampleAxis, TraceOrigin, feed
 from ....traces.views.sums import summed_scale
-from ...moments import ClassMoments
-from ...results import Subject, frozen, require_signal
+from ...accumulators.class_moments import ClassMoments
+from ...declaration import analysis
+from ...results import TraceSummary, frozen, require_signal
 from ...statistic import Curves, State, Statistic
-from ..columns import Columns, parse_exclusions, parse_widths
-from ..two_groups import require_counts, require_groups
-from . import curve
-from .accumulation import KINDS, Accumulation
+from ..columns import TestedColumns, parse_exclusions, parse_widths
+from ..groups import require_counts, require_groups
+from . import accumulation
+from .accumulation import KINDS, TTestState
+from .checked_run import run_checked
+from .family import FurtherTests
 from .result import TTestResult
-from .rules import SampleTestSettings
-from .scores import Scores
+from .rules import TESTS, SampleTestSettings, TTestSettings, chosen_tests
+from .scores import ZScores
+
+# The test of single samples, with the literature's t.
 
 
 class TTest(Statistic[TTestResult]):
@@ -54,8 +58,8 @@ class TTest(Statistic[TTestResult]):
         chosen = SampleTestSettings(max_order=max_order, **keywords)
         self._orders, self._rules = chosen.tested_orders, chosen.rules
         self._widths, self._excluded = parse_widths(chosen.sum), parse_exclusions(chosen.exclude)
-        self._held = Accumulation(self._orders[-1], chosen.two_sets)
-        self._columns: Columns | None = None
+        self._held = TTestState(self._orders[-1], chosen.two_sets)
+        self._columns: TestedColumns | None = None
         self._n_samples = self._head_start = 0
 
     def update(self, samples: ArrayLike, groups: ArrayLike) -> None:
@@ -63,7 +67,7 @@ class TTest(Statistic[TTestResult]):
         values = in_memory(samples, "this batch")
         if values.ndim == 1 and np.size(groups) == 1:
             values = values[np.newaxis]
-        traces = ArrayTraces(Origin("this batch"), values, {}, Scale())
+        traces = ArrayTraces(TraceOrigin("this batch"), values, {}, Scale())
         if not len(traces) and not np.size(groups):
             return
         if not traces.n_samples:
@@ -80,7 +84,9 @@ class TTest(Statistic[TTestResult]):
 
     def result(self) -> TTestResult:
         """Return the result so far. More traces may be added afterwards."""
-        return self.conclude(self.measure(), Subject("the batches", self._layout().axis, Scale()))
+        return self.conclude(
+            self.measure(), TraceSummary("the batches", self._layout().axis, Scale())
+        )
 
     @property
     def highest(self) -> int:
@@ -121,13 +127,13 @@ class TTest(Statistic[TTestResult]):
 
     def check(self, traces: TraceSet) -> None:
         require_groups(traces, halved=self._held.halved)
-        self._n_samples, self._head_start = traces.n_samples, curve.head_start(traces)
+        self._n_samples, self._head_start = traces.n_samples, accumulation.head_start(traces)
         if self._is_placed:
             self._place(traces.axis, traces.name)
 
     def fresh(self) -> Self:
         fresh = copy.copy(self)
-        fresh._held = Accumulation(self._held.order, self._held.halved)
+        fresh._held = TTestState(self._held.order, self._held.halved)
         return fresh
 
     def add(self, batch: Batch) -> None:
@@ -147,7 +153,7 @@ class TTest(Statistic[TTestResult]):
         self._held.merge(other._held)
 
     def milestones(self, n_traces: int) -> Iterable[int]:
-        return curve.milestones(n_traces, self._n_samples, self._head_start)
+        return accumulation.milestones(n_traces, self._n_samples, self._head_start)
 
     def reached(self) -> None:
         """Add a point to the result's `curve`, for the traces so far."""
@@ -157,9 +163,9 @@ class TTest(Statistic[TTestResult]):
         require_counts(self._held.counts.tolist(), "the batches", self._held.halved)
         return self._held.measure(self._layout().tested, self._rules.statistic)
 
-    def conclude(self, curves: Curves, subject: Subject) -> TTestResult:
+    def conclude(self, curves: Curves, subject: TraceSummary) -> TTestResult:
         require_signal(curves["varies"], subject)
-        columns, rules = Columns(subject.axis, self._widths, self._excluded), self._rules
+        columns, rules = TestedColumns(subject.axis, self._widths, self._excluded), self._rules
         n0, n1 = curves["counts"][:, 0].tolist()
         rows = np.subtract(self._orders, 1)
         t = frozen(curves[rules.statistic][rows])
@@ -187,7 +193,7 @@ class TTest(Statistic[TTestResult]):
             ),
         )
 
-    def _scores(self, curves: Curves, columns: Columns) -> Iterator[Scores]:
+    def _scores(self, curves: Curves, columns: TestedColumns) -> Iterator[ZScores]:
         """A fixed threshold is a rule for the literature's t, and for each order by itself."""
         is_fixed = self._rules.threshold is not None
         z = curves[self._rules.statistic if is_fixed else "z"]
@@ -195,16 +201,18 @@ class TTest(Statistic[TTestResult]):
         for axis, span in columns.parts:
             n_places, looks = int(columns.tested[span].sum()), 1 if is_fixed else self.highest
             own = None if halves is None else halves[..., span]
-            yield Scores("samples", axis, z[:, span], n_places, looks, own)
+            yield ZScores("samples", axis, z[:, span], n_places, looks, own)
 
-    def _curve(self, curves: Curves, last_peaks: np.ndarray, n_tested: int) -> curve.Curve:
+    def _curve(
+        self, curves: Curves, last_peaks: np.ndarray, n_tested: int
+    ) -> accumulation.MaxTCurve:
         earlier, counts = curves["curve/counts"][..., 0], curves["counts"][:, 0]
         noted = curves["curve/peaks"].max(axis=-1)[:, KINDS.index(self._rules.statistic)]
         before_end = earlier.sum(axis=1) < counts.sum()
         points = np.vstack([earlier[before_end], counts])
         peaks = np.vstack([noted[before_end][:, np.subtract(self._orders, 1)], last_peaks])
         thresholds = [self._rules.t_limit(n_tested, each) for each in points.tolist()]
-        return curve.Curve.of(points, peaks.T, np.array(thresholds))
+        return accumulation.MaxTCurve.of(points, peaks.T, np.array(thresholds))
 
     @property
     def _is_placed(self) -> bool:
@@ -213,17 +221,17 @@ class TTest(Statistic[TTestResult]):
     def _seen(self) -> ClassMoments:
         return self._held.by_width()[0]
 
-    def _layout(self) -> Columns:
+    def _layout(self) -> TestedColumns:
         n_samples = self._seen().pivots.shape[1]
-        return self._columns or Columns(SampleAxis(0, n_samples))
+        return self._columns or TestedColumns(SampleAxis(0, n_samples))
 
-    def _place(self, axis: SampleAxis, name: str) -> Columns:
-        columns = Columns(axis, self._widths, self._excluded)
+    def _place(self, axis: SampleAxis, name: str) -> TestedColumns:
+        columns = TestedColumns(axis, self._widths, self._excluded)
         columns.require_fit(name)
         self._columns = columns
         return columns
 
-    def _placed_for(self, n_samples: int) -> Columns:
+    def _placed_for(self, n_samples: int) -> TestedColumns:
         columns = self._columns or self._place(SampleAxis(0, n_samples), "this batch")
         if n_samples != (earlier := len(columns.axis.positions())):
             raise InputError(
@@ -236,3 +244,52 @@ class TTest(Statistic[TTestResult]):
 def _median(values: np.ndarray) -> float:
     defined = values[np.isfinite(values)]
     return float(np.median(defined)) if len(defined) else np.nan
+
+
+@analysis(TTestSettings)
+def ttest(traces: TraceSet, settings: TTestSettings) -> TTestResult:
+    """Test whether two groups of traces differ, at each order up to `max_order`.
+
+    `groups` is an array, a file, a column (by default `group`) or a specific test such as
+    "sbox:3/bit:0". With `against`, `traces` is group 0 and `against` is group 1. `orders` picks
+    orders in place of `max_order`. Each exclusion is a `range`, a `slice` or "A:B".
+    Health checks share the read.
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(1)
+    >>> groups = rng.integers(0, 2, 5_000)
+    >>> samples = rng.normal(size=(5_000, 10))
+    >>> samples[groups == 1, 7] *= 1.5
+    >>> result = ttest(samples, groups)
+    >>> result.leak_order, result.evidence[0].samples, result.t.shape
+    (2, (7,), (4, 10))
+    >>> ttest(samples, groups, exclude="7:8").verdict
+    'not_detected'
+    """
+    tests = chosen_tests(settings.tests, settings.threshold)
+    test, family = statistics_for(settings)
+    result, found = run_checked(
+        traces, test, None if settings.threshold else family, only_for_drift=tests == ("samples",)
+    )
+    if found is None:
+        return result
+    if not any(each.n_places for each in found.scores):
+        raise InputError(
+            f"--tests {','.join(tests)} finds nothing to test in {result.subject.name}. Sums and "
+            "pairs need two samples or more, and pairs need order 2."
+        )
+    return result.judged_by(found)
+
+
+def statistics_for(
+    settings: TTestSettings, among: Sequence[str] = TESTS
+) -> tuple[TTest, FurtherTests]:
+    """Return the literature's t, and the chosen tests that are `among` these."""
+    test = TTest(**{each.name: getattr(settings, each.name) for each in fields(SampleTestSettings)})
+    return test, FurtherTests(
+        [each for each in chosen_tests(settings.tests, settings.threshold) if each in among],
+        test.highest,
+        halved=settings.two_sets,
+        widths=parse_widths(settings.sum),
+        excluded=parse_exclusions(settings.exclude),
+    )

@@ -11,8 +11,8 @@ import numpy as np
 from numba import njit
 from scipy import special
 
-from ....traces.threads import in_threads, thread_count
-from ...moments.class_moments import in_a_kernel_type
+from ....runtime.threads import in_threads, thread_count
+from ...accumulators.class_moments import in_a_kernel_type
 
 BLOCK_TRACES, LEAST_IN_BLOCK = 64, 8
 # In mean deviations: what lies further from a block's mean is left out of it.

@@ -11,12 +11,12 @@ from scipy import special
 
 from ....errors import notices
 from ...results import Verdict, json_number
-from ..columns import Columns
-from ..verdicts import LEAST_TRACES, Detection
-from .curve import Curve
+from ..columns import TestedColumns
+from ..verdicts import LEAST_TRACES, DetectionResult
+from .accumulation import MaxTCurve
 from .pairs import N_CHOSEN
-from .rules import Rules
-from .scores import Scores
+from .rules import VerdictRules
+from .scores import ZScores
 
 LISTED = 20
 # What crosses without trimming is listed again only if trimming makes it so many times stronger.
@@ -100,7 +100,7 @@ class Coverage(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TTestVerdict(Detection):
+class TTestVerdict(DetectionResult):
     """The numbers of a `TTestResult`.
 
     `t` is the literature's, orders x samples. With several `widths`, the sums of each follow those
@@ -118,10 +118,10 @@ class TTestVerdict(Detection):
     t_halves: np.ndarray | None = field(repr=False)
     means: np.ndarray = field(repr=False)
     spreads: np.ndarray = field(repr=False)
-    curve: Curve = field(repr=False)
-    columns: Columns = field(repr=False)
-    rules: Rules = field(repr=False)
-    scores: tuple[Scores, ...] = field(repr=False)
+    curve: MaxTCurve = field(repr=False)
+    columns: TestedColumns = field(repr=False)
+    rules: VerdictRules = field(repr=False)
+    scores: tuple[ZScores, ...] = field(repr=False)
     n_constant: int = field(repr=False)
     n_pilot: int = field(default=0, repr=False)
 
@@ -236,7 +236,7 @@ class TTestVerdict(Detection):
         widths = tuple(sorted({each.axis.step for each in own}))
         return Coverage(test, places, widths, limit, effect)
 
-    def _judged(self, scores: Scores) -> dict[Reason | None, np.ndarray]:
+    def _judged(self, scores: ZScores) -> dict[Reason | None, np.ndarray]:
         """Return where z crosses, by what keeps that from being a leak."""
         limit = self.rules.limit(self._chances[scores.test])
         left, doubted = _over(scores.z, limit), {}
@@ -266,7 +266,7 @@ class TTestVerdict(Detection):
         orders = range(1, self.tested[-1] + 1)
         return {order: [each for each in found if each.order == order] for order in orders}
 
-    def _found_in(self, scores: Scores) -> Iterator[Evidence]:
+    def _found_in(self, scores: ZScores) -> Iterator[Evidence]:
         beside = [each for each in self.scores if each.has_places_of(scores)]
         crossed = np.any([self._judged(each)[None] for each in beside], axis=0)
         is_news = np.ones(scores.z.shape, bool)
@@ -277,7 +277,7 @@ class TTestVerdict(Detection):
             yield from self._listed(scores, among & is_news, crossed, doubt)
 
     def _listed(
-        self, scores: Scores, among: np.ndarray, crossed: np.ndarray, doubt: Reason | None
+        self, scores: ZScores, among: np.ndarray, crossed: np.ndarray, doubt: Reason | None
     ) -> Iterator[Evidence]:
         axis, chances = scores.axis, self._chances[scores.test]
         for row in np.flatnonzero(among.any(axis=1)).tolist():

@@ -8,8 +8,8 @@ import pytest
 
 from leakgauge.acquisition.daemon.serving import serving
 from leakgauge.analysis import ttest
-from leakgauge.evaluation.configuring.config import Config
-from leakgauge.evaluation.configuring.submissions import OperatorsBench
+from leakgauge.evaluation.config.schema import Config
+from leakgauge.evaluation.config.submissions import OperatorsBench
 from leakgauge.traces import open_traces
 
 

@@ -5,7 +5,8 @@ import pytest
 from scipy import optimize, stats
 
 from leakgauge.acquisition.daemon.live import LiveTest, look_counts
-from leakgauge.acquisition.daemon.run import Plan, Run, envelope
+from leakgauge.acquisition.daemon.run import DaemonPlan, DaemonRun, envelope
+from leakgauge.analysis.detection.ttest.rules import TTestSettings
 from leakgauge.traces import Scale, write_store
 
 
@@ -13,8 +14,8 @@ def noise(rng, n_traces, n_samples=5):
     return rng.normal(size=(n_traces, n_samples)), rng.integers(0, 2, n_traces)
 
 
-def fed(samples, groups, *, wanted=None, orders=(1,), alpha=1e-5, batch=10**9):
-    live = LiveTest(orders, alpha, wanted or len(groups))
+def fed(samples, groups, *, wanted=None, orders=(1,), batch=10**9, **settings):
+    live = LiveTest(TTestSettings(orders=orders, **settings), wanted or len(groups))
     for start in range(0, len(groups), batch):
         live.add(samples[start : start + batch], groups[start : start + batch])
     return live
@@ -83,11 +84,15 @@ def test_glitches_hide_no_leak_from_the_looks(batch, rng):
     assert fed(samples, rng.permutation(groups), wanted=64_000, orders=(1, 2)).verdict is None
 
 
-def ended(folder, samples, groups, give_up=lambda: False):
+def ended(folder, samples, groups, give_up=lambda: False, **settings):
     with write_store(folder / "000000.h5", expected_traces=len(groups)) as append:
         append(samples, {"group": groups})
-    run = Run(Plan(None, (1, 2), 1e-5), folder, folder.with_name("live.h5"))
-    run.live = fed(samples, groups, orders=(1, 2))
+    run = DaemonRun(
+        DaemonPlan(None, TTestSettings(orders=(1, 2), **settings)),
+        folder,
+        folder.with_name("live.h5"),
+    )
+    run.live = fed(samples, groups, orders=(1, 2), **settings)
     assert run.conclude(give_up) != give_up()
     return run.live.to_json()
 
@@ -100,6 +105,28 @@ def test_a_campaign_ends_with_the_verdict_of_ttest(rng, tmp_path):
     assert (shown["leak_order"], shown["evidence"][0]["samples"]) == (2, [3, 30])
     assert ended(tmp_path / "b", samples, rng.permutation(groups))["verdict"] == "not_detected"
     assert ended(tmp_path / "c", samples, groups, lambda: True)["verdict"] is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "at_a_look", "at_the_end"),
+    [
+        ({}, "leak", "leak"),
+        ({"exclude": "2:3"}, None, "not_detected"),
+        ({"exclude": "2:3", "min_effect": 0.001}, None, "inconclusive"),
+        ({"tests": "pairs"}, None, "not_detected"),
+        ({"threshold": 4.5}, "leak", "leak"),
+        ({"threshold": 99}, None, "not_detected"),
+        ({"threshold": 0.1, "exclude": "2:3"}, None, "leak"),
+        ({"two_sets": True, "sum": "1,2", "statistic": "calibrated"}, "leak", "leak"),
+    ],
+)
+def test_the_looks_and_the_last_pass_follow_every_setting(
+    settings, at_a_look, at_the_end, rng, tmp_path
+):
+    samples, groups = noise(rng, 4000)
+    samples[:, 2] += 0.7 * groups
+    assert fed(samples, groups, orders=(1, 2), **settings).verdict == at_a_look
+    assert ended(tmp_path, samples, groups, **settings)["verdict"] == at_the_end
 
 
 def test_a_leak_that_came_and_went_does_not_pass(rng, tmp_path):

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition import VirtualBench, capture
+from leakgauge.acquisition.capture import acquirer
 from leakgauge.acquisition.daemon import records, run
 from leakgauge.acquisition.drivers import opening
 from leakgauge.acquisition.virtual.scope import VirtualScope
 from leakgauge.errors import BenchError, InputError
-from leakgauge.evaluation.configuring.config import Config
+from leakgauge.evaluation.config.schema import Config
 from leakgauge.traces import open_traces
 
 EACH_BATCH_SEALED = "store.seal_seconds = 0"
@@ -133,7 +134,7 @@ def test_a_bench_that_is_away_is_waited_for_at_the_start_and_in_mid_run(
 
     plugged, links = False, []
     monkeypatch.setattr(opening, "TcpTarget", while_plugged)
-    monkeypatch.setattr("leakgauge.acquisition.campaigns.retries.LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(acquirer, "LONGEST_WAIT", 0.01)
     with start({"virtual": {}, "campaign": {"retry_timeout": 0, "batch": 200}}) as user:
         user.submit("a", 10**9)
         user.submit("b", 500)

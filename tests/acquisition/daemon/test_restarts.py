@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from leakgauge.acquisition.daemon import run, saved_live, scheduler
+from leakgauge.acquisition.daemon import live, run, scheduler
 from leakgauge.acquisition.daemon.live import LiveTest
-from leakgauge.traces.deferring import DeferringFile
+from leakgauge.analysis.detection.ttest.rules import TTestSettings
+from leakgauge.runtime.output import DeferringFile
 
 
 @pytest.fixture
 def reread(monkeypatch):
     """The counts of stored traces that the live test reads, as against those that it is handed."""
-    counts, catch_up, take = [], run.Run.catch_up, run.Run._take
+    counts, catch_up, take = [], run.DaemonRun.catch_up, run.DaemonRun._take
 
     def counting(self, give_up):
         self._take = lambda batch, scale: (
@@ -26,7 +27,7 @@ def reread(monkeypatch):
         finally:
             del self._take
 
-    monkeypatch.setattr(run.Run, "catch_up", counting)
+    monkeypatch.setattr(run.DaemonRun, "catch_up", counting)
     return counts
 
 
@@ -59,8 +60,8 @@ def test_a_running_test_is_saved_only_with_sealed_traces(
     start, data, reread, monkeypatch, seal_seconds
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(saved_live, "SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(saved_live.SavedLiveTest, "save", lambda *_: None)  # As after a kill.
+        patch.setattr(live, "SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(live.SavedLiveTest, "save", lambda *_: None)  # As after a kill.
         patch.setattr("leakgauge.traces.store.SEAL_BYTES", 1 << 60)
         with start() as user:
             user.begin_endless("a", f"store.seal_seconds = {seal_seconds}")
@@ -74,7 +75,7 @@ def test_a_restored_test_is_the_one_that_never_stopped(rng):
     groups = rng.integers(0, 2, 5_000)
     samples = rng.normal(size=(5_000, 4)) + 0.5 * groups[:, None]
     for stop in (1_000, 1_500, 5_000):
-        whole, restored = (LiveTest((1, 2), 1e-5, 5_000) for _ in range(2))
+        whole, restored = (LiveTest(TTestSettings(orders=(1, 2)), 5_000) for _ in range(2))
         whole.add(samples[:stop], groups[:stop])
         state = {name: array.copy() for name, array in whole.state().items()}
         restored.restore(whole.notes(), state)

@@ -8,11 +8,10 @@ from pydantic import Field
 from leakgauge.acquisition.config import CampaignConfig
 from leakgauge.errors import InputError
 from leakgauge.evaluation import load_config
-from leakgauge.evaluation.configuring import submissions
-from leakgauge.evaluation.configuring.config import Config
-from leakgauge.evaluation.configuring.keys import all_keys
-from leakgauge.evaluation.configuring.loading import packaged_configs
-from leakgauge.evaluation.configuring.submissions import SUBMITTABLE, OperatorsBench
+from leakgauge.evaluation.config import submissions
+from leakgauge.evaluation.config.loading import all_keys, packaged_configs
+from leakgauge.evaluation.config.schema import Config
+from leakgauge.evaluation.config.submissions import SUBMITTABLE, OperatorsBench
 
 # Nothing here connects to this bench: only its config is used.
 REAL = {"scope": {"address": "192.0.2.7", "offset": 0.1}, "target": {"address": "192.0.2.8:7010"}}
@@ -46,7 +45,7 @@ def test_a_submission_overrides_the_operators_defaults_and_keeps_the_bench():
     plan = planned("scope.channel = 3\n[ttest]\norders = [2, 1]\nalpha = 1e-3", **REAL)
     scope = plan.config.scope
     assert (scope.address, scope.offset, scope.channel) == ("192.0.2.7", 0.1, 3)
-    assert (plan.orders, plan.alpha, plan.config.virtual) == ((1, 2), 1e-3, None)
+    assert (plan.test.tested_orders, plan.test.alpha, plan.config.virtual) == ((1, 2), 1e-3, None)
 
 
 def test_the_operators_own_file_may_be_submitted():
@@ -60,7 +59,7 @@ def test_a_campaign_keeps_its_settings_and_follows_the_bench_to_a_new_address():
     moved = REAL | {"scope": {"address": "192.0.2.9", "offset": 0.5}, "ttest": {"alpha": 0.1}}
     plan = OperatorsBench(Config(**moved)).plan(settings)
     scope = plan.config.scope
-    assert (scope.address, scope.offset, plan.alpha) == ("192.0.2.9", 0.1, 1e-5)
+    assert (scope.address, scope.offset, plan.test.alpha) == ("192.0.2.9", 0.1, 1e-5)
 
 
 def test_a_campaign_never_changes_between_a_real_and_a_modelled_bench():

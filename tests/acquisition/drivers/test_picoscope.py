@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from leakgauge.acquisition.drivers.picoscope.series import RANGES, SERIES
+from leakgauge.acquisition.drivers.picoscope import RANGES, SERIES
 from leakgauge.errors import BenchError, InputError
 
 from .modelled_picoscope import VOLTS

@@ -9,9 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge.acquisition.drivers.config import TargetConfig
-from leakgauge.acquisition.drivers.simpleserial.frames import FRAMINGS, FrameError, crc8
-from leakgauge.acquisition.drivers.simpleserial.port import SerialPort
-from leakgauge.acquisition.drivers.simpleserial.target import SimpleSerialTarget
+from leakgauge.acquisition.drivers.simpleserial import (
+    FRAMINGS,
+    FrameError,
+    SerialPort,
+    SimpleSerialTarget,
+    crc8,
+)
 from leakgauge.acquisition.instruments import Request
 from leakgauge.errors import BenchError
 

@@ -6,7 +6,7 @@ import pytest
 from leakgauge.analysis import ttest
 from leakgauge.analysis.alignment import Elastic, Static, process
 from leakgauge.evaluation import load_config
-from leakgauge.evaluation.configuring.processing import apply
+from leakgauge.evaluation.config.processing import apply
 from leakgauge.traces import open_traces
 
 METHODS = pytest.mark.parametrize("method", [Static, Elastic])

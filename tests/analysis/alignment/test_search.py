@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 
 from leakgauge.analysis.alignment.calibration import clock_period
-from leakgauge.analysis.alignment.methods.projection import read_along, running_medians
-from leakgauge.analysis.alignment.methods.search import cheapest_paths
+from leakgauge.analysis.alignment.projection import read_along, running_medians
+from leakgauge.analysis.alignment.search import cheapest_paths
 from leakgauge.analysis.alignment.steps import Elastic, Static, process
 from leakgauge.traces import open_traces
 

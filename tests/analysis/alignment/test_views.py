@@ -6,11 +6,10 @@ import pytest
 
 from leakgauge.analysis import ttest
 from leakgauge.analysis.alignment import filters
-from leakgauge.analysis.alignment.aligned import Aligned, alignments
+from leakgauge.analysis.alignment.aligned import AlignedTraces, alignments
 from leakgauge.analysis.alignment.calibration import sample_rows
-from leakgauge.analysis.alignment.dropping import dropped_traces
-from leakgauge.analysis.alignment.plots import plot_alignment
-from leakgauge.analysis.alignment.steps import Elastic, Static, process
+from leakgauge.analysis.alignment.saving import plot_alignment
+from leakgauge.analysis.alignment.steps import Elastic, Static, dropped_traces, process
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
 
@@ -63,9 +62,11 @@ def test_one_read_aligns_each_trace_once_through_other_views(shifted_copies, rng
     samples = shifted_copies(rng.integers(-9, 9, 50))
     samples[20] = 0
     view = process(open_traces(samples), [Static(min_quality=0.5), filters.Absolute()])
-    aligned, original = [], Aligned._process
+    aligned, original = [], AlignedTraces._process
     monkeypatch.setattr(
-        Aligned, "_process", lambda self, rows: aligned.append(len(rows)) or original(self, rows)
+        AlignedTraces,
+        "_process",
+        lambda self, rows: aligned.append(len(rows)) or original(self, rows),
     )
     batch = open_traces(view, traces=slice(10, 39), sum=2).read()
     assert {"quality", "shift"} <= set(batch.columns)

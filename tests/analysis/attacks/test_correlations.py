@@ -3,11 +3,10 @@ import pickle
 import numpy as np
 import pytest
 
-from leakgauge.analysis.attacks import Hypothesis, cpa
-from leakgauge.analysis.attacks.correlation import Cpa
-from leakgauge.analysis.attacks.second_order import SecondOrderCpa
-from leakgauge.analysis.attacks.targets import KeyParts
-from leakgauge.analysis.results import Subject
+from leakgauge.analysis.attacks.correlation import Cpa, SecondOrderCpa
+from leakgauge.analysis.attacks.cpa import cpa
+from leakgauge.analysis.attacks.targets import Hypothesis, KeyParts
+from leakgauge.analysis.results import TraceSummary
 from leakgauge.analysis.runner import run, running
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
@@ -128,7 +127,7 @@ def test_parts_that_travel_as_state_merge_to_the_whole(device, kind, variable):
         worker.add(traces.read(rows))
         arrived.restore(worker.state())
         total.merge(arrived)
-    merged = total.conclude(total.measure(), Subject.of(traces))
+    merged = total.conclude(total.measure(), TraceSummary.of(traces))
     np.testing.assert_allclose(merged.correlations, whole.correlations, atol=1e-5)
 
 

@@ -4,10 +4,11 @@ import h5py
 import numpy as np
 import pytest
 
-from leakgauge.analysis.attacks import Hypothesis, cpa
+from leakgauge.analysis.attacks.cpa import cpa
+from leakgauge.analysis.attacks.targets import Hypothesis
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
-from leakgauge.evaluation.report.writer import FILES
+from leakgauge.evaluation.report import FILES
 from leakgauge.traces import open_traces, write_store
 
 NO_PROOF = "no proof of security"

@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis import bound
-from leakgauge.analysis.information.bounds.best_attack import log2_approximated, simulated
-from leakgauge.analysis.information.bounds.sharing import variance_gain
+from leakgauge.analysis.bounds.sharing import log2_approximated, simulated, variance_gain
 from leakgauge.errors import InputError
 
 SNRS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import bound, cpa, snr
-from leakgauge.analysis.information.share import profile
-from leakgauge.analysis.information.variables import Variable
+from leakgauge.analysis.bounds.profile import passes
+from leakgauge.analysis.variables import Variable
 from leakgauge.ciphers import aes
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
@@ -112,7 +112,7 @@ def test_the_strongest_byte_counts_and_the_others_are_no_noise(rng):
 
 
 def test_a_leak_in_several_windows_adds_up(rng, monkeypatch):
-    monkeypatch.setattr(profile, "WINDOW", 12)
+    monkeypatch.setattr(passes, "WINDOW", 12)
     assert 0.1 < bounded(*planted("spread", 30_000, rng)[:2]).snr < 0.12
 
 
@@ -189,7 +189,7 @@ def test_a_leak_in_a_covariance_counts_wherever_it_is(first, second, bit, rng):
 
 
 def test_noise_that_windows_share_is_cancelled(rng, monkeypatch):
-    monkeypatch.setattr(profile, "WINDOW", 40)
+    monkeypatch.setattr(passes, "WINDOW", 40)
     values, step = rng.integers(0, 2, 20_000, np.uint8), np.repeat([0.2, 0], 40)
     samples = rng.normal(size=(20_000, 80)) + rng.normal(0, 3, (20_000, 1)) + np.outer(values, step)
     assert 1 < bounded(samples, values).profile.in_mean / (80 * 0.1**2 / 4) < 1.2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import TTest, ttest
-from leakgauge.analysis.detection.ttest.family import Family
+from leakgauge.analysis.detection.ttest.family import FurtherTests
 from leakgauge.analysis.runner import run
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
@@ -261,7 +261,7 @@ def test_the_type_and_the_unit_of_the_samples_do_not_matter(recode):
 
 def test_in_windows_each_has_its_own_sums_and_pairs():
     x, groups = planted(behind_glitches, 0)
-    tests = [TTest(), Family(["samples", "sums", "trimmed", "pairs"], 4)]
+    tests = [TTest(), FurtherTests(["samples", "sums", "trimmed", "pairs"], 4)]
     memory = 2 * 50 * sum(each.bytes_per_sample for each in tests)
     plain, family = run(open_traces(x, groups=groups), tests, memory=memory)
     result = plain.judged_by(family)

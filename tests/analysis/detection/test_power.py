@@ -1,10 +1,8 @@
-import inspect
-
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from leakgauge.analysis import TTest, plan, ttest
+from leakgauge.analysis import plan, ttest
 from leakgauge.errors import InputError, Notice
 from leakgauge.traces import write_store
 
@@ -123,12 +121,6 @@ def test_a_warning_does_not_repeat_the_verdict(count, settings, rng, tested):
     result = tested(rng.normal(size=(count, 3)) + shift, groups, **settings)
     (notice,) = result.warnings
     assert notice.message not in str(result) and "Inconclusive" not in notice.message
-
-
-def test_the_call_and_the_class_take_the_same_settings():
-    call, own = (inspect.signature(each).parameters for each in (ttest, TTest))
-    shared = {name: each.default for name, each in list(call.items())[4:]}
-    assert shared == {name: each.default for name, each in own.items()}
 
 
 def test_a_crossing_below_the_orders_asked_is_not_kept_quiet(rng, tested):

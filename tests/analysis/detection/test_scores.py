@@ -5,9 +5,9 @@ import pytest
 from scipy import signal, stats
 
 from leakgauge.analysis import ttest
+from leakgauge.analysis.accumulators.fenced_sums import add_fenced
 from leakgauge.analysis.detection.ttest.coarse_products import add_coarse_products
 from leakgauge.analysis.detection.ttest.pilot import fences_of
-from leakgauge.analysis.moments.fenced_sums import add_fenced
 
 NOISES = {
     "Gaussian": lambda rng, shape: rng.standard_normal(shape),

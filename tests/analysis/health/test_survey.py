@@ -5,14 +5,14 @@ import pytest
 
 from leakgauge.analysis.health import HealthChecks
 from leakgauge.analysis.health.scan import KEY, LEVEL, LINE, SPAN
-from leakgauge.analysis.health.survey import Survey, line_starts
-from leakgauge.analysis.results import Subject
+from leakgauge.analysis.health.survey import HealthSurvey, line_starts
+from leakgauge.analysis.results import TraceSummary
 from leakgauge.analysis.runner import run
 from leakgauge.traces import open_traces
 
 
 def surveyed(samples):
-    survey = Survey.empty(samples.shape[1], samples.dtype)
+    survey = HealthSurvey.empty(samples.shape[1], samples.dtype)
     survey.add(samples, np.arange(len(samples)), np.arange(len(samples), dtype=np.uint8) % 2)
     return survey
 
@@ -57,7 +57,7 @@ def test_any_split_and_merge_keeps_the_same_traces_and_warnings(rng):
         if name.endswith(("kept", "traces")):
             values, theirs = (each[np.lexsort(each.T)] for each in (values, theirs))
         np.testing.assert_array_equal(theirs, values, name)
-    one, other = (each.conclude(each.measure(), Subject.of(traces)) for each in (whole, total))
+    one, other = (each.conclude(each.measure(), TraceSummary.of(traces)) for each in (whole, total))
     assert [notice.code for notice in one.warnings] == ["outliers", "duplicates"]
     assert one == other
 

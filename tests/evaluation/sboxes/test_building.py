@@ -13,8 +13,7 @@ from leakgauge.ciphers import aes, present
 from leakgauge.emulation.elf import read_elf
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
-from leakgauge.evaluation import build_sbox
-from leakgauge.evaluation.sboxes import workflow
+from leakgauge.evaluation import build_sbox, sbox_build
 from leakgauge.masking.decomposition import METHODS, SBox, decompose
 
 TABLES = {4: present.SBOX, 8: aes.SBOX}
@@ -29,7 +28,7 @@ remembered = cache(decompose)
 @pytest.fixture(autouse=True)
 def _present(tmp_path, monkeypatch):
     (tmp_path / "present.txt").write_text("C 5 6 B 9 0 A D 3 E F 8 4 7 1 2\n")
-    monkeypatch.setattr(workflow, "decompose", remembered)
+    monkeypatch.setattr(sbox_build, "decompose", remembered)
 
 
 def called(elf, inputs, shares, random_bytes):
@@ -91,7 +90,7 @@ def test_each_method_is_right_as_machine_code(tmp_path, method, bits, shares):
 
 def test_wrong_machine_code_is_not_kept(tmp_path, monkeypatch):
     other = SBox.of([*present.SBOX[:15], 3])
-    monkeypatch.setattr(workflow, "decompose", lambda _, *a, **k: decompose(other, *a, **k))
+    monkeypatch.setattr(sbox_build, "decompose", lambda _, *a, **k: decompose(other, *a, **k))
     with pytest.raises(RuntimeError, match="at the input 15"):
         build_sbox(present.SBOX, tmp_path / "out")
     assert not (tmp_path / "out").exists()

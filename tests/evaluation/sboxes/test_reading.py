@@ -7,7 +7,7 @@ import pytest
 
 from leakgauge.ciphers import aes, present
 from leakgauge.errors import InputError
-from leakgauge.evaluation.sboxes.table import read_table
+from leakgauge.evaluation.sbox_table import read_table
 
 AES, PRESENT = aes.SBOX.tolist(), present.SBOX.tolist()
 # S1 as FIPS 46-3 prints it.

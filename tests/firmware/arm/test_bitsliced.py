@@ -8,13 +8,16 @@ import pytest
 from leakgauge.emulation.machine import Machine
 from leakgauge.evaluation import build
 from leakgauge.firmware import toolchain
-from leakgauge.firmware.arm.assembly import bit_permutation, constant, source_file
-from leakgauge.firmware.arm.bitsliced.ciphers import PROFILES, circuit_of
-from leakgauge.firmware.arm.bitsliced.gadgets import gadget_function
-from leakgauge.firmware.arm.bitsliced.pairing import as_probed, needed_refreshes, paired_stages
+from leakgauge.firmware.isa.arm import bit_permutation, constant, source_file
+from leakgauge.firmware.schemes.arm.bitsliced import PROFILES, circuit_of, gadget_function
+from leakgauge.firmware.schemes.arm.bitsliced_gates import (
+    as_probed,
+    needed_refreshes,
+    paired_stages,
+)
 from leakgauge.masking import isw_and, isw_refresh, parse_circuit
 from leakgauge.masking.composition import find_flaws
-from leakgauge.masking.graph import Kind
+from leakgauge.masking.graph import OperationKind
 
 from .cases import slow_but
 
@@ -67,12 +70,12 @@ def values_of_graph(gadget, offsets):
         for share, position in enumerate(positions)
     }
     for position, operation in enumerate(gadget.operations):
-        if operation.kind is Kind.INPUT:
+        if operation.kind is OperationKind.INPUT:
             formulas.append(places[position])
-        elif operation.kind is Kind.RANDOM:
+        elif operation.kind is OperationKind.RANDOM:
             formulas.append(drawn := drawn + 1)
         else:
-            mnemonic = {Kind.XOR: "eor", Kind.AND: "and"}[operation.kind]
+            mnemonic = {OperationKind.XOR: "eor", OperationKind.AND: "and"}[operation.kind]
             formulas.append((mnemonic, *(formulas[each] for each in operation.operands)))
     [outputs] = gadget.outputs.values()
     return set(formulas), {places[position]: formulas[position] for position in outputs}

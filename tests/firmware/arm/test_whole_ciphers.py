@@ -9,7 +9,7 @@ import pytest
 from leakgauge.acquisition.instruments import Request
 from leakgauge.ciphers import CIPHERS, aes, present
 from leakgauge.emulation.machine import Machine
-from leakgauge.emulation.recording import StandIn, record
+from leakgauge.emulation.recording import RandomStandIn, record
 from leakgauge.evaluation import build
 from leakgauge.firmware import registry
 
@@ -97,7 +97,7 @@ def test_each_of_the_16_sboxes_is_right_on_all_inputs(name, profile, board, shar
 def test_each_random_word_is_loaded_once_and_alone(name, profile, board, shares, elf):
     machine = seeded(elf(name, profile, board, shares))
     for function in ("masked_sbox_layer", "masked_remask"):
-        run = record(machine, function, ROOM, stand_ins=[StandIn("masked_random", None)])
+        run = record(machine, function, ROOM, stand_ins=[RandomStandIn("masked_random", None)])
         first = next(a for a in run.accesses if "[r12]" in run.instruction(a.step).operands)
         drawn = range(first.address, first.address + run.pool_bytes, 4)
         loads = [each for each in run.accesses if each.address & ~3 in drawn]

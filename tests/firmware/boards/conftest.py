@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 from leakgauge.acquisition.drivers.config import TargetConfig
-from leakgauge.acquisition.drivers.simpleserial.port import SerialPort
-from leakgauge.acquisition.drivers.simpleserial.target import SimpleSerialTarget
-from leakgauge.firmware import boards, m4
+from leakgauge.acquisition.drivers.simpleserial import SerialPort, SimpleSerialTarget
+from leakgauge.firmware import boards
+from leakgauge.firmware.schemes import m4_ciphers
 
 from .stand_in import CIPHER
 
@@ -26,7 +26,9 @@ def firmware_elf(tmp_path_factory):
 
     @functools.cache
     def build(board, name=None, *, edits=(), compiler="zig", **options):
-        project = boards.BoardProject(m4.generate(name, **options) if name else CIPHER, board)
+        project = boards.BoardProject(
+            m4_ciphers.generate(name, **options) if name else CIPHER, board
+        )
         for file, old, new in edits:
             assert project.files[file].count(old) == 1, (file, old)
             project.files[file] = project.files[file].replace(old, new)

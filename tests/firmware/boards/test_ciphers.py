@@ -6,7 +6,7 @@ import pytest
 
 from leakgauge.acquisition.instruments import Request
 from leakgauge.ciphers import aes, fantomas
-from leakgauge.firmware import m4
+from leakgauge.firmware.schemes import m4_ciphers
 
 from ...acquisition.drivers.conftest import plug_chipwhisperer, vendor_package  # noqa: F401
 from .modelled_sam4c import Sam4c
@@ -81,7 +81,7 @@ def test_a_modelled_chip_encrypts_with_fresh_words(board, chip_class, name, shar
     chip = chip_class(firmware_elf(board, name, shares=shares))
     output = connect(chip, timeout=120).encrypt(Request(BLOCKS[2:], KEY))
     assert np.array_equal(output, PLAIN[name](BLOCKS[2:], KEY))
-    assert 4 * chip.words_given > m4.generate(name, shares=shares).random_bytes
+    assert 4 * chip.words_given > m4_ciphers.generate(name, shares=shares).random_bytes
 
 
 class FlashedTarget:

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from leakgauge.firmware import first_order
+from leakgauge.firmware.schemes import first_order
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 
 from leakgauge.ciphers import aes
 from leakgauge.evaluation import build
-from leakgauge.evaluation.first_order.column import intermediates, mask_draws
-from leakgauge.firmware.first_order import PROFILES, VARIANTS, generate
+from leakgauge.evaluation.first_order import intermediates, mask_draws
+from leakgauge.firmware.schemes.first_order import PROFILES, VARIANTS, generate
 
 PAIRS = list(itertools.product(VARIANTS, PROFILES))
 FIPS_197 = "3925841d02dc09fbdc118597196a0b32", "69c4e0d86a7b0430d8cdb78070b4c55a"

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes
-from leakgauge.firmware.first_order import PROFILES
-from leakgauge.firmware.first_order.schemes import LAYERS, SCHEMES
+from leakgauge.firmware.schemes.first_order import LAYERS, PROFILES, SCHEMES
 
 ICARUS = ("iverilog", "vvp")
 MASKS = np.array(SCHEMES["rsm2-aes"].masks, np.uint8)

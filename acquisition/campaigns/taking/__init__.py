@@ -1,1 +1,0 @@
-"""Getting sound batches from a bench: the link, the checks, the trial and the means."""

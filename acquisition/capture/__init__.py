@@ -1,0 +1,1 @@
+"""A capture from start to end. campaign.py runs it, on batches that acquirer.py gets."""

@@ -1,0 +1,318 @@
+"""Takes a batch from a scope and a target, and passes it on only if its labels can be trusted."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...errors import BenchError, Notice, notices
+from ..instruments import LinkError, Request, Scope, Segments, Target, missed_trigger
+from .handover import StopSignal
+from .inputs import CampaignPlan, Columns
+
+# Finds a missed and an extra trigger, which cancel in the count, by the segments' time stamps.
+#
+# docs/faults.md says what each rule catches, and what none can.
+
+# How far the scope's clock and this computer's may disagree: in rate, and at any moment.
+CLOCK_DRIFT = 1e-3
+CLOCK_SLACK = 50e-6
+
+# A smaller batch is judged together with the gaps before it.
+RECENT_GAPS = 128
+FEWEST_GAPS = 16
+# Gaps have a floor if the 5th percentile is this close to the 25th.
+SHARP_FLOOR = 0.8
+# An extra trigger leaves at most half of the gap that it falls in.
+TOO_SHORT = 0.7
+# A gap is on the beat within so many median deviations, or this share of the median gap.
+BEAT_DEVIATIONS, LEAST_BEAT_SHARE, MOST_BEAT_SHARE = 12, 0.03, 0.25
+# What shows in this share of recent batches is the target's habit, and no sign of a fault.
+HABIT, HABIT_MEMORY = 0.25, 0.8
+
+
+@dataclass(frozen=True)
+class TriggerWindow:
+    """A request of `count` inputs. All its triggers came between these times of the host."""
+
+    count: int
+    sent: float
+    answered: float
+
+
+class StampCheck:
+    """Learns the target's rhythm from batch to batch. `is_irregular` says that it has none."""
+
+    def __init__(self) -> None:
+        self.is_irregular = False
+        self._recent = np.empty(0)
+        self._habits: dict[str, float] = {}
+
+    def fault(self, times: np.ndarray, windows: Sequence[TriggerWindow]) -> str | None:
+        """Say what is wrong with the stamps of a batch whose count is right, if anything."""
+        gaps = np.diff(times)
+        if not (np.isfinite(times).all() and (gaps > 0).all()):
+            return "they do not rise from one segment to the next"
+        ends = np.cumsum([window.count for window in windows])
+        if (segment := _first_outside(times, windows, ends)) is not None:
+            return f"segment {segment:,} was not triggered while its input was at the target"
+        # The gaps between requests are the host's doing.
+        places = np.delete(np.arange(len(gaps)), ends[:-1] - 1)
+        return self._out_of_rhythm(gaps[places], places + 1) if len(places) else None
+
+    def _out_of_rhythm(self, gaps: np.ndarray, segments: np.ndarray) -> str | None:
+        known = np.concatenate([self._recent, gaps])[-max(RECENT_GAPS, len(gaps)) :]
+        self._recent = known[-RECENT_GAPS:]
+        if len(known) < FEWEST_GAPS:
+            return None
+        floor, low, usual = np.quantile(known, [0.05, 0.25, 0.5])
+
+        def first(found: np.ndarray) -> str:
+            at = int(np.argmax(found))
+            return (
+                f"segment {segments[at]:,} came {gaps[at]:.3g} s after the one before, "
+                f"where {usual:.3g} s is usual"
+            )
+
+        self.is_irregular = bool(floor < SHARP_FLOOR * low)
+        if self.is_irregular:
+            return None
+        # An interrupt can only lengthen a gap.
+        if (short := gaps < TOO_SHORT * floor).any():
+            return first(short)
+        spread = max(BEAT_DEVIATIONS * np.median(np.abs(known - usual)), LEAST_BEAT_SHARE * usual)
+        if spread > MOST_BEAT_SHARE * usual:
+            return None
+        signs = {
+            "a beat left out": np.abs(gaps - 2 * usual) <= spread,
+            "off the beat": np.abs(gaps - usual) > spread,
+        }
+        rare = [found for sign, found in signs.items() if self._is_rare(sign, bool(found.any()))]
+        return first(rare[0]) if rare else None
+
+    def _is_rare(self, sign: str, seen: bool) -> bool:
+        share = self._habits.get(sign, 0.0)
+        self._habits[sign] = HABIT_MEMORY * share + (1 - HABIT_MEMORY) * seen
+        return seen and share < HABIT
+
+
+def _first_outside(
+    times: np.ndarray, windows: Sequence[TriggerWindow], ends: np.ndarray
+) -> int | None:
+    """Return the first segment for which no offset between the two clocks fits any longer.
+
+    This holds however irregular the target is. The host pauses between requests, so stamps that
+    are one place out cannot all lie within their own requests.
+    """
+    lowest, highest, before = -np.inf, np.inf, windows[0].sent
+    for window, end in zip(windows, ends.tolist(), strict=True):
+        start = end - window.count
+        drift = CLOCK_DRIFT * (window.answered - before)
+        lowest = max(lowest - drift, window.sent - times[start])
+        highest = min(highest + drift, window.answered - times[end - 1])
+        if lowest > highest + drift + CLOCK_SLACK:
+            return start
+        before = window.answered
+    return None
+
+
+# Pauses between requests, which the time stamps must show at the right segments.
+SHORT_PAUSE, LONGEST_PAUSE = 1e-3, 1.0
+# Where stamps say nothing within a request, more requests give them more pauses to show.
+IRREGULAR_REQUEST = 16
+# A scope is given this many times as long to finish as it has needed, and a little more.
+PATIENCE, LEAST_PATIENCE, FIRST_PATIENCE = 4, 0.01, 1.0
+
+
+class BatchError(BenchError):
+    """A batch that cannot be stored, on a link that still works.
+
+    `rows` are the inputs that failed, where it is known which.
+    """
+
+    def __init__(self, cause: str, message: str, rows: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.cause, self.rows = cause, rows
+
+
+class BatchTaker:
+    """Remembers how long the scope takes to finish, and the rhythm of the target."""
+
+    def __init__(self, plan: CampaignPlan, halt: StopSignal) -> None:
+        self._plan, self._halt = plan, halt
+        self._stamps = StampCheck() if plan.campaign.check_time_stamps else None
+        self._saw_stamps = self.is_unguarded = False
+        self._pauses = self._stamps is not None
+        self._tells_when_finished = True
+        self._usual_wait: float | None = None
+        self._last_count, self._n_impatient = 1, 0
+
+    @property
+    def has_stamps(self) -> bool:
+        """Whether the time stamps of every batch so far were checked."""
+        return self._saw_stamps and not self.is_unguarded
+
+    def take(
+        self, scope: Scope, target: Target, columns: Columns, numbers: np.ndarray | None
+    ) -> tuple[Segments, np.ndarray]:
+        """Return a segment and a ciphertext for each input. A trial's have no trace `numbers`."""
+        count, place = len(columns["plaintext"]), _place(numbers)
+        scope.arm()
+        replies, windows = self._send(scope, target, columns, place)
+        ciphertexts = np.concatenate(replies)
+        if cipher := self._plan.checked_by:
+            right = cipher.encrypt(columns["plaintext"], self._plan.key(columns, slice(None)))
+            _require_right(target, ciphertexts, right, numbers)
+        segments = self._read(scope, count)
+        if len(segments.samples) != count:
+            raise BatchError(
+                "segment_count",
+                f"{scope.name} returned {len(segments.samples):,} segments for the {count:,} "
+                f"inputs of {place}, so traces cannot be paired with inputs. Check the trigger "
+                "wire and level, and turn off the scope's sequence time-out.",
+            )
+        if count > 1:
+            self._check_stamps(scope, segments.trigger_times, windows, place)
+        if segments.samples.dtype.kind == "f" and not np.isfinite(segments.samples).all():
+            message = f"{scope.name} returned samples that are not finite. Check its range."
+            raise BatchError("waveform", message)
+        if segments.samples.flags.writeable:
+            # The driver may fill its buffer again while this batch waits to be stored.
+            segments = replace(segments, samples=segments.samples.copy())
+        return segments, ciphertexts
+
+    def encrypt_unseen(self, target: Target, columns: Columns) -> None:
+        """Run inputs with the scope unarmed."""
+        for start in range(0, len(columns["plaintext"]), target.hello.max_inputs):
+            target.encrypt(self._request(columns, slice(start, start + target.hello.max_inputs)))
+
+    def notices(self, scope: Scope) -> Iterator[Notice]:
+        if self.is_unguarded:
+            yield notices.time_stamps_unchecked(scope.name, turned_off=not self._stamps)
+
+    def _request(self, columns: Columns, rows: slice) -> Request:
+        self._halt.check()
+        return Request(
+            columns["plaintext"][rows],
+            self._plan.key(columns, rows),
+            masks_off=self._plan.masks_off,
+            masks=columns["masks"][rows] if "masks" in columns else None,
+            first_round=self._plan.campaign.first_round_only,
+        )
+
+    def _send(
+        self, scope: Scope, target: Target, columns: Columns, place: str
+    ) -> tuple[list[np.ndarray], list[TriggerWindow]]:
+        last, step = len(columns["plaintext"]) - 1, target.hello.max_inputs
+        if self._stamps and self._stamps.is_irregular:
+            step = min(step, IRREGULAR_REQUEST)
+        replies, windows = [], []
+
+        def send(rows: slice, pause: float) -> None:
+            request = self._request(columns, rows)
+            if windows and self._pauses:
+                # After a long request, the clocks may have drifted apart by more than the pause.
+                before = windows[-1]
+                pause += 4 * CLOCK_DRIFT * (before.answered - before.sent)
+                time.sleep(max(0, before.answered + pause - time.perf_counter()))
+            sent = time.perf_counter()
+            replies.append(target.encrypt(request))
+            windows.append(TriggerWindow(len(request.plaintexts), sent, time.perf_counter()))
+
+        for start in range(0, last, step):
+            send(slice(start, min(start + step, last)), SHORT_PAUSE)
+        # A stray trigger shifts the labels and leaves the count right. It shows in that the
+        # scope is full too early, so the last input waits until that has been ruled out.
+        if scope.has_finished():
+            raise BatchError(
+                "extra_trigger",
+                f"{scope.name} ended its acquisition of {place} before the last input was sent, "
+                "so traces cannot be paired with inputs. Check scope.trigger_source and "
+                "scope.trigger_level, and that the trigger line has one clean edge an encryption.",
+            )
+        # One pause is unlike all other gaps, or a whole batch could be one place out unseen.
+        each = min(((part.answered - part.sent) / part.count for part in windows), default=0)
+        send(slice(last, last + 1), min(LONGEST_PAUSE, 2 * (SHORT_PAUSE + each)))
+        return replies, windows
+
+    def _read(self, scope: Scope, count: int) -> Segments:
+        """A missed trigger would otherwise cost the whole of `scope.timeout` each time."""
+        finished = self._tells_when_finished and self._await(scope, count)
+        try:
+            segments = scope.read()
+        except LinkError:
+            raise
+        except BenchError as error:
+            raise BatchError("waveform" if finished else "missed_trigger", str(error)) from error
+        self._tells_when_finished = finished or self._usual_wait is not None
+        return segments
+
+    def _await(self, scope: Scope, count: int) -> bool:
+        patience = FIRST_PATIENCE
+        if self._usual_wait is not None:
+            expected = self._usual_wait * max(1, count / self._last_count)
+            # It doubles with each failure in a row, in case the scope has only become slower.
+            patience = (LEAST_PATIENCE + PATIENCE * expected) * 2 ** min(self._n_impatient, 30)
+        patience, started = min(patience, self._plan.scope_timeout), time.perf_counter()
+        while True:
+            waited = time.perf_counter() - started
+            if scope.has_finished():
+                self._usual_wait = max(waited, 0.9 * (self._usual_wait or 0))
+                self._last_count, self._n_impatient = count, 0
+                return True
+            if waited >= patience:
+                break
+            self._halt.sleep(min(0.1, SHORT_PAUSE + waited / 8))
+        if self._usual_wait is None:
+            return False  # Some scopes can only tell by being read.
+        self._n_impatient += 1
+        raise BatchError("missed_trigger", missed_trigger(scope.name, waited))
+
+    def _check_stamps(
+        self, scope: Scope, times: np.ndarray | None, windows: list[TriggerWindow], place: str
+    ) -> None:
+        self._saw_stamps = self._pauses = self._stamps is not None and times is not None
+        if self._stamps is None or times is None:
+            self.is_unguarded = True
+            return
+        times = np.asarray(times, float)
+        if times.shape != (sum(window.count for window in windows),):
+            why = "there is not one for each segment"
+        elif not (why := self._stamps.fault(times, windows)):
+            return
+        raise BatchError(
+            "time_stamps",
+            f"the time stamps of {place} from {scope.name} do not fit the inputs: {why}. A missed "
+            "and an extra trigger look like this. Check the trigger line; if the stamps "
+            "themselves are unsound, set campaign.check_time_stamps = false.",
+        )
+
+
+def _place(numbers: np.ndarray | None) -> str:
+    if numbers is None:
+        return "the trial"
+    first, last = numbers[0], numbers[-1]
+    return f"traces {first:,} to {last:,}" if last > first else f"trace {first:,}"
+
+
+def _require_right(
+    target: Target, returned: np.ndarray, right: np.ndarray, numbers: np.ndarray | None
+) -> None:
+    if returned.shape != right.shape:
+        raise BenchError(
+            f"{target.name} returns outputs of {returned.shape[1]} bytes, where the cipher has "
+            f"{right.shape[1]}. Check campaign.cipher, and the program on the target."
+        )
+    wrong = np.flatnonzero((returned != right).any(axis=1))
+    if wrong.size:
+        row = int(wrong[0])
+        raise BatchError(
+            "wrong_ciphertext",
+            f"{target.name} returned a wrong ciphertext for "
+            f"{_place(None if numbers is None else numbers[row : row + 1])}: "
+            f"{returned[row].tobytes().hex()}, not {right[row].tobytes().hex()} "
+            f"({wrong.size:,} of {len(right):,} in the batch are wrong). Check its program, its "
+            "supply and its clock. If it runs another cipher, see campaign.cipher.",
+            wrong,
+        )

@@ -1,0 +1,316 @@
+"""A capture from start to end: the folder, the bench, the trial and the long run."""
+
+import secrets
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...ciphers import Cipher
+from ...errors import BenchError, InputError, Notice, notices
+from ...runtime.output import require_free
+from ...runtime.progress import progress
+from ...traces.store import CampaignWriter, campaign_files
+from ...traces.target import TargetRecord
+from ...traces.traceset import Batch
+from ..cipher import load_cipher
+from ..config import CaptureConfig
+from ..virtual_bench import VirtualBench
+from . import folder as resuming
+from .acquirer import FIRST_ATTEMPTS, Acquirer, RetryCounts, RetryLimit
+from .connection import Connection, SampleLayout
+from .folder import SealedStores, held, read_sealed, remove_unfinished
+from .handover import BatchHandover, Progress, StoppedError, StopSignal
+from .inputs import Averager, CampaignPlan, mean_type, require_vectors
+from .trial import RangeWatch, Trial, adjusted_settings, lost_resolution, short_of_space, take_trial
+
+# One run of a campaign, be it the first or a resumed one: the trial, then the long run.
+
+# What casts doubt on the stored traces is recorded with them, and outlives the run that saw it.
+LASTING = {
+    *(notices.clipped.code, notices.flat_traces.code, notices.labels_at_risk.code),
+    *(notices.masks_averaged.code, notices.uneven_retries.code),
+}
+
+
+class CampaignRun:
+    """Call `prepare`, then `record`. Either raises StoppedError once `stop` is set."""
+
+    _connection: Connection
+    _plan: CampaignPlan
+    _acquirer: Acquirer
+    _layout: SampleLayout
+
+    def __init__(
+        self,
+        config: CaptureConfig,
+        folder: Path,
+        sealed: SealedStores | None,
+        wanted: int,
+        stop: threading.Event | None,
+    ) -> None:
+        self._config, self._folder, self._sealed, self._wanted = config, folder, sealed, wanted
+        self._halt = StopSignal(stop)
+        recorded = sealed.provenance if sealed else {}
+        self.stored, self.has_begun = sealed.n_traces if sealed else 0, False
+        self.tally = RetryCounts(recorded.get("retries"), self.stored)
+        target = TargetRecord.read(recorded.get("target"))
+        self.modelled = target.modelled if sealed else config.virtual is not None
+        self._range = RangeWatch(config.scope.driver)
+        self._notices: list[Notice] = []
+        self._earlier = [Notice(**each) for each in recorded.get("warnings", ())]
+
+    def prepare(
+        self,
+        connection: Connection,
+        cipher: Cipher,
+        on_trial: Callable[[Trial], object] | None,
+        *,
+        profiling: bool,
+    ) -> None:
+        """Connect, take the trial, and refuse a bench that the folder's traces are not from."""
+        self._connect(connection)
+        self._connection, self.modelled = connection, connection.described.modelled
+        plan = self._plan = CampaignPlan.of(
+            self._config, cipher, connection.target, profiling=profiling
+        )
+        if self._sealed:
+            resuming.require_same_bench(connection, plan, self._sealed, self._folder)
+        acquirer = self._acquirer = Acquirer(connection, plan, self.tally, self._halt)
+        single, taken = take_trial(acquirer)
+        if notices.labels_at_risk.among(self._earlier):
+            acquirer.distrust_batches()
+        raw = SampleLayout.of(taken[0])
+        self._layout = replace(raw, dtype=mean_type(raw.dtype, plan.campaign.repeats))
+        if self._sealed:
+            resuming.require_same_layout(self._layout, self._sealed, self._folder)
+
+        self._notices += [
+            *plan.notices(),
+            *adjusted_settings(self._config.scope, connection.applied),
+            *lost_resolution(single, taken[0]),
+        ]
+        trial = self._trial(np.concatenate([part.samples for part in taken]), taken[0].limits)
+        if on_trial:
+            on_trial(trial)
+
+    def record(self, watch: Callable[[Progress], bool] | None, *, overwrite: bool) -> None:
+        plan, scale = self._plan, self._layout.scale
+        averager = Averager(plan.campaign.repeats)
+        writer = CampaignWriter(
+            self._folder,
+            scale=scale,
+            provenance=self._provenance() | {"processing": averager.provenance()},
+            seal_seconds=self._config.store.seal_seconds,
+            overwrite=overwrite,
+            after=(self._sealed.n_files, self.stored) if self._sealed else None,
+            expected_traces=self._wanted,
+        )
+        taken, self.has_begun = self.stored, True
+        shots = range(taken * plan.campaign.repeats, self._wanted * plan.campaign.repeats)
+        task = "Profiling capture" if plan.masks_off else "Capture"
+        handover, before = BatchHandover(writer, watch, self._halt.event), self.tally.record()
+        try:
+            with progress(task, self._wanted - taken) as advance, handover:
+                while shots:
+                    segments, columns = self._acquirer.take(shots)
+                    shots = shots[len(segments.samples) :]
+                    self._range.update(segments.samples, segments.limits)
+                    samples, columns = averager.add(segments.samples, columns)
+                    if not len(samples):
+                        continue
+                    self.tally.settle(len(samples), columns.get("group"))
+                    indices, taken = np.arange(taken, taken + len(samples)), taken + len(samples)
+                    batch = Batch(samples, columns | plan.intermediates(columns), indices)
+                    warnings, retries = self.notices(), self.tally.record()
+                    lasting = [asdict(notice) for notice in warnings if notice.code in LASTING]
+                    stamped = self._acquirer.taker.has_stamps
+                    counts = taken, self._wanted, self.tally.total
+                    handover.put(
+                        Progress(batch, scale, *counts, warnings, self.modelled),
+                        {"retries": retries, "warnings": lasting, "time_stamps_checked": stamped},
+                    )
+                    advance(len(samples))
+        finally:
+            self.stored = writer.n_sealed
+            # Batches that were taken and then dropped count no more than a resumed run would.
+            self.tally = RetryCounts(handover.last_provenance.get("retries", before), self.stored)
+
+    def notices(self) -> tuple[Notice, ...]:
+        of_batches = self._acquirer.notices() if self.has_begun else ()
+        now = (*self._notices, *of_batches, *self._range.notices(), *self.tally.notices())
+        # The tally goes on from run to run, so it has the last word on the retries.
+        replaced = {notices.uneven_retries.code, *(notice.code for notice in now)}
+        return (*now, *(notice for notice in self._earlier if notice.code not in replaced))
+
+    def _connect(self, connection: Connection) -> None:
+        """A resumed campaign waits for its bench, which may be starting up after a power cut."""
+        patience = RetryLimit(self._halt, FIRST_ATTEMPTS, self._config.campaign.retry_timeout)
+        while not connection.is_open:
+            self._halt.check()
+            try:
+                connection.open()
+            except BenchError as error:
+                if not (self._sealed or connection.is_awaited):
+                    raise
+                patience.fail(error, back_off=True, endless=connection.is_awaited)
+
+    def _trial(self, samples: np.ndarray, limits: tuple[float, float]) -> Trial:
+        watch = RangeWatch(self._config.scope.driver)
+        watch.update(samples, limits)
+        columns, hello = self._plan.inputs.columns(0, 1), self._connection.target.hello
+        columns |= self._plan.intermediates(columns)
+        row = sum(values.nbytes for values in columns.values())
+        row += hello.output_bytes or hello.block_bytes
+        row += self._layout.n_samples * self._layout.dtype.itemsize
+        needed, free = row * (self._wanted - self.stored), shutil.disk_usage(self._folder).free
+        self._notices += short_of_space(needed, free, self._folder)
+        warnings = (*self._notices, *self._acquirer.notices(), *watch.notices())
+        return Trial(samples, self._layout.scale, limits, needed, free, warnings)
+
+    def _provenance(self) -> dict[str, Any]:
+        return {
+            "config": self._config.model_dump(mode="json"),
+            "instrument": self._connection.applied,
+            "target": self._connection.described.to_json(),
+            "masks": "off" if self._plan.masks_off else "on",
+            "wanted": self._wanted,
+            "output_checked": self._plan.checked_by is not None,
+        }
+
+
+SEED_BITS = 48  # Any JSON reader keeps this many.
+
+
+@dataclass(frozen=True)
+class CaptureResult:
+    """What a folder holds now. `modelled` says that the target called itself a model."""
+
+    n_traces: int
+    retries: int
+    seed: int
+    folder: Path
+    modelled: bool
+    warnings: tuple[Notice, ...]
+    complete: bool = True
+    retries_by_cause: dict[str, int] = field(default_factory=dict)
+    retries_by_group: tuple[int, ...] = (0, 0)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "n_traces": self.n_traces,
+            "complete": self.complete,
+            "retries": self.retries,
+            "retries_by_cause": self.retries_by_cause,
+            "retries_by_group": list(self.retries_by_group),
+            "seed": self.seed,
+            "folder": str(self.folder),
+            "modelled": self.modelled,
+        }
+
+
+def capture(
+    config: CaptureConfig,
+    folder: str | Path,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    profiling_traces: int | None = None,
+    watch: Callable[[Progress], bool] | None = None,
+    stop: threading.Event | None = None,
+    on_trial: Callable[[Trial], object] | None = None,
+    on_outage: Callable[[str | None], object] | None = None,
+) -> CaptureResult:
+    """Capture a campaign into `folder`, or with `resume`, the rest of the one that is there.
+
+    With `profiling_traces`, take that many traces of random inputs with the masks off instead.
+    `on_trial` is called before the long run. `watch` gets each stored batch in order, in another
+    thread. If it returns False, or `stop` is set, the capture ends with `complete` false.
+    With `on_outage`, a bench that cannot be reached is waited for without end: it gets the cause
+    at each attempt, and None once the bench is back.
+    However it ends, the batches taken until then stay, sealed.
+    """
+    if not isinstance(config, CaptureConfig):
+        raise InputError(
+            f"{config!r} is no CaptureConfig. Read a config with leakgauge.evaluation.load_config."
+        )
+    folder, profiling = Path(folder), profiling_traces is not None
+    wanted = config.campaign.traces if profiling_traces is None else profiling_traces
+    if wanted < 1:
+        raise InputError(f"a profiling set needs at least one trace, not {wanted}.")
+    if overwrite and resume:
+        raise InputError("--force replaces a campaign, and --resume goes on with it. Give one.")
+    require_free([folder / "000000.h5"], overwrite=True)
+    cipher = load_cipher(config.campaign.cipher)
+    with held(folder):
+        if not (overwrite or resume) and (earlier := campaign_files(folder)):
+            raise InputError(
+                f"{earlier[0]} exists. Go on with that campaign with --resume, choose another "
+                "output, or replace it with --force."
+            )
+        sealed = read_sealed(folder) if resume else None
+        if (seed := config.campaign.seed) is None:
+            seed = resuming.recorded_seed(sealed) if sealed else secrets.randbits(SEED_BITS)
+        campaign = config.campaign.model_copy(update={"seed": seed})
+        config = config.model_copy(update={"campaign": campaign})
+        if sealed:
+            resuming.require_same_config(config, sealed, folder, wanted=wanted, profiling=profiling)
+        if campaign.check_output and not (config.virtual and config.virtual.firmware):
+            # A vector of the wrong length is reported before the bench is touched.
+            require_vectors(campaign, cipher)
+        remove_unfinished(folder)
+        run = CampaignRun(config, folder, sealed, wanted, stop)
+        if run.stored < wanted:
+            with (
+                _saying_what_is_kept(run, folder),
+                suppress(StoppedError),
+                _connection(config, run.stored, on_outage) as connection,
+            ):
+                run.prepare(connection, cipher, on_trial, profiling=profiling)
+                run.record(watch, overwrite=overwrite)
+    return CaptureResult(
+        run.stored,
+        run.tally.total,
+        seed,
+        folder,
+        run.modelled,
+        run.notices(),
+        complete=run.stored == wanted,
+        retries_by_cause=dict(run.tally.by_cause),
+        retries_by_group=tuple(run.tally.by_group),
+    )
+
+
+@contextmanager
+def _connection(
+    config: CaptureConfig, stored: int, on_outage: Callable[[str | None], object] | None
+) -> Iterator[Connection]:
+    scope, target = config.scope, config.target
+    with ExitStack() as stack:
+        if config.virtual is not None:
+            bench = stack.enter_context(VirtualBench(config, first_trace=stored))
+            scope = scope.model_copy(update={"address": bench.scope_address})
+            target = target.model_copy(update={"address": bench.target_address})
+        connection = Connection(scope, target, on_outage)
+        stack.callback(connection.close)
+        yield connection
+
+
+@contextmanager
+def _saying_what_is_kept(run: CampaignRun, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (BenchError, InputError) as error:
+        if isinstance(error, InputError) and not run.has_begun:
+            raise
+        kept = (
+            f"The {run.stored:,} traces before that are sealed in {folder}; "
+            "go on from there with `capture --resume`."
+        )
+        kind = BenchError if isinstance(error, BenchError) else InputError
+        raise kind(f"{error} {kept if run.stored else 'No traces were stored.'}") from error

@@ -1,1 +1,0 @@
-"""PicoScopes in rapid-block mode, through picosdk. They have not been run on hardware."""

@@ -1,0 +1,289 @@
+"""Central moments of each class at each sample, in one pass and in any order of batches."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from ...errors import InputError
+from ...runtime.output import uninterrupted
+from ...runtime.threads import for_kernel, in_threads, thread_count
+from .bookkeeping import note_levels, sort_rows, sum_over_classes
+from .integer_sums import add_integer_rows, suits_integers
+from .power_sums import KernelBatch, add_rows, shift
+from .vector_loop import BLOCK_WIDTH, ROWS_AHEAD, TILE_SAMPLES, vector_loop
+
+# Below this many samples, a task costs more to hand to a thread than to do.
+LEAST_TASK = 1 << 17
+# Spare tasks keep the threads level when one shares its core with the reader.
+TASKS_PER_THREAD = 2
+# The short rows that a class needs for threads to be worth a merge, with each kernel.
+ROWS_FOR_A_MERGE, INTEGER_ROWS_FOR_A_MERGE = 64, 512
+LEAST_FOR_FLOAT32 = 32
+WINDOW_SAMPLES = 1 << 13
+# With fewer classes, each has rows enough in a batch for the general kernel to be as quick.
+LEAST_FOR_INTEGERS = 3
+# Beyond these, a variance's powers leave the range of float64.
+LARGEST_MOMENT = 1e290
+# The share of a variance that a difference of two can leave by rounding alone.
+ROUNDING = 1e-12
+
+
+@dataclass
+class ClassMoments:
+    """The state, as named arrays.
+
+    `counts` has one entry a class. `sums[k, p - 1]` is the sum of (x - pivots[k]) ** p over
+    class k, where the pivots stay near the means, unless the sums are exact without that. `levels`
+    holds the first three distinct values of each sample over all classes, and NaN while there are
+    fewer.
+    """
+
+    counts: np.ndarray
+    pivots: np.ndarray
+    sums: np.ndarray
+    levels: np.ndarray
+
+    @classmethod
+    def empty(cls, n_classes: int, n_samples: int, highest: int) -> Self:
+        """Make room for the moments up to `highest`, which is even or `for_means`."""
+        return cls(
+            np.zeros(n_classes, np.int64),
+            np.zeros((n_classes, n_samples)),
+            np.zeros((n_classes, highest, n_samples)),
+            np.full((3, n_samples), np.nan),
+        )
+
+    @staticmethod
+    def bytes_per_sample(n_classes: int, highest: int) -> int:
+        return 8 * (n_classes * (highest + 1) + 3)
+
+    @staticmethod
+    def for_means(samples: np.ndarray) -> int:
+        """Return the least `highest` that gives the means of such samples."""
+        return 1 if suits_integers(samples) else 2
+
+    def add(self, samples: np.ndarray, labels: np.ndarray) -> None:
+        """Add finite samples, each row to the class of its label.
+
+        Labels may have a column for each of several variables, which divide the classes among
+        them equally and in order. Each row then goes to one class of each.
+        """
+        n_classes, highest, n_samples = self.sums.shape
+        if samples.shape != (len(labels), n_samples):
+            raise InputError(
+                f"this batch has traces of {samples.shape[1]:,} samples, but earlier ones had "
+                f"{n_samples:,}. All traces must be equally long; cut them to a common window."
+            )
+        labels = np.array(labels.T, order="C", ndmin=2)
+        each, spare = divmod(n_classes, len(labels))
+        # The kernels check no bounds.
+        if labels.dtype != np.uint8 or spare or labels.max(initial=0) >= each:
+            raise IndexError(f"labels must be uint8, and below {each}")
+        if highest < self.for_means(samples):
+            raise TypeError("the general kernel needs room for the squares")
+        samples = in_a_kernel_type(samples)
+        threads = max(1, min(thread_count(), len(labels) * samples.size // LEAST_TASK))
+        tiles = -(-n_samples // TILE_SAMPLES)
+        least_rows = INTEGER_ROWS_FOR_A_MERGE if self._is_exact(samples) else ROWS_FOR_A_MERGE
+
+        def add_apart(rows: tuple[int, int]) -> "ClassMoments":
+            part = ClassMoments.empty(n_classes, n_samples, highest)
+            part._add_by_columns(samples[slice(*rows)], labels[:, slice(*rows)].copy(), 1)
+            return part
+
+        def add_variable(at: int) -> None:
+            # Only one of the threads may note the levels.
+            part = self.classes(at * each, (at + 1) * each)
+            part._add_by_columns(samples, labels[at : at + 1], 1, levels=not at)
+
+        # Half a batch in the sums would be a wrong result for whoever goes on after Ctrl-C.
+        with uninterrupted():
+            if threads == 1:
+                self._add_by_columns(samples, labels, 1)
+            elif len(labels) >= threads:
+                in_threads(add_variable, range(len(labels)))
+            elif tiles < 2 * threads and len(samples) > least_rows * n_classes * threads:
+                for part in in_threads(add_apart, split(len(samples), threads, 1)):
+                    self.merge(part)
+            else:
+                self._add_by_columns(samples, labels, min(tiles, TASKS_PER_THREAD * threads))
+
+    def _is_exact(self, samples: np.ndarray) -> bool:
+        n_classes, highest, _ = self.sums.shape
+        wanted = highest == 1 or (highest == 2 and n_classes >= LEAST_FOR_INTEGERS)
+        return wanted and suits_integers(samples)
+
+    def _add_by_columns(
+        self, samples: np.ndarray, labels: np.ndarray, tasks: int, *, levels: bool = True
+    ) -> None:
+        n_classes, highest, n_samples = self.sums.shape
+        rows, starts = sorted_rows(labels, n_classes)
+
+        def add_columns(columns: tuple[int, int]) -> None:
+            if self._is_exact(samples):
+                add_integer_rows(samples, rows * n_samples, starts, columns, self.pivots, self.sums)
+            else:
+                room = aligned((2, highest + 1, BLOCK_WIDTH))
+                state, tiles = (self.counts, self.pivots, self.sums), (*columns, TILE_SAMPLES)
+                add_rows(_describe(samples, highest), rows, starts, tiles, *state, room)
+            if levels:
+                note_levels(samples, rows[: len(samples)], *columns, self.levels)
+
+        in_threads(add_columns, split(n_samples, tasks, 32))
+        self.counts += np.diff(starts)
+
+    def classes(self, first: int, stop: int) -> "ClassMoments":
+        """Return a view of some classes, such as those of one variable."""
+        views = (array[first:stop] for array in (self.counts, self.pivots, self.sums))
+        return ClassMoments(*views, levels=self.levels)
+
+    def merge(self, other: "ClassMoments") -> None:
+        """Add all that `other` has seen, and leave it as it is."""
+        if other.sums.shape != self.sums.shape:
+            raise InputError(
+                f"cannot merge traces of {other.sums.shape[2]:,} samples into traces of "
+                f"{self.sums.shape[2]:,}. Both sides need the same samples and settings."
+            )
+        for label in np.flatnonzero(other.counts):
+            ours, theirs = self.counts[label], other.counts[label]
+            incoming, their_pivot = other.sums[label].copy(), other.pivots[label].copy()
+            if not ours:
+                self.pivots[label] = their_pivot
+            pivot, sums = self.pivots[label], self.sums[label]
+            apart = their_pivot - pivot
+            mean = pivot + (sums[0] + incoming[0] + theirs * apart) / (ours + theirs)
+            shift(ours, sums, 0, pivot - mean)
+            shift(theirs, incoming, 0, their_pivot - mean)
+            sums += incoming
+            pivot[:] = mean
+            self.counts[label] += theirs
+        seen = np.sort(np.concatenate([self.levels, other.levels]), axis=0)
+        seen[1:][seen[1:] == seen[:-1]] = np.nan
+        self.levels = np.sort(seen, axis=0)[:3].copy()
+
+    def windows(self) -> Iterator[tuple[slice, "ClassMoments"]]:
+        """Yield views of a few samples each, so that what is computed from them stays small."""
+        for left in range(0, self.pivots.shape[1], WINDOW_SAMPLES):
+            window = slice(left, left + WINDOW_SAMPLES)
+            views = (array[..., window] for array in (self.pivots, self.sums, self.levels))
+            yield window, ClassMoments(self.counts, *views)
+
+    def n_levels(self) -> np.ndarray:
+        """Return how many distinct values each sample took: 1, 2, or 3 for three and more."""
+        return np.isfinite(self.levels).sum(axis=0)
+
+    def mean_differences(self, label: int, base: int) -> np.ndarray:
+        """Return a class's means minus those of class `base`, with no digit lost to an offset."""
+        residues = [self.sums[each, 0] / self.counts[each] for each in (label, base)]
+        return (self.pivots[label] - self.pivots[base]) + (residues[0] - residues[1])
+
+    def sums_about_mean(self) -> np.ndarray:
+        """Return classes x powers x samples: sums of powers from 0 on, about the pooled mean."""
+        counts, apart = self.counts[:, np.newaxis], self.pivots - self.pivots[0]
+        apart -= (counts * apart + self.sums[:, 0]).sum(axis=0) / counts.sum()
+        sums = np.empty((len(counts), self.sums.shape[1] + 1, apart.shape[1]))
+        sums[:, 0], sums[:, 1:] = counts, self.sums
+        for count, own, by in zip(self.counts, sums, apart, strict=True):
+            shift(count, own[1:], 0, by)
+        return sums
+
+    def moments(self, label: int) -> np.ndarray:
+        """Return a class's mean in row 0, and its central moment p, over n, in row p - 1."""
+        count, moments = self.counts[label], self.sums[label].copy()
+        residue = moments[0] / count
+        shift(count, moments, 0, -residue)
+        moments /= count
+        moments[0] = self.pivots[label] + residue
+        moments[1] = np.maximum(moments[1], 0)
+        raw = self.sums[label, -1] / count
+        _require_range(
+            np.maximum(raw, moments[-1]), (moments[1] > 0) | (residue != 0), len(moments)
+        )
+        return moments
+
+    def signal_and_noise(self, total: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the variance of the class means and the mean of the class variances.
+
+        Without the squares, the second is what the first leaves of the `total` variance.
+        """
+        totals = np.zeros((3, self.pivots.shape[1]))
+        sum_over_classes(self.counts, self.pivots, self.sums, int(self.counts.argmax()), totals)
+        mean, square, noise = totals / self.counts.sum()
+        with np.errstate(over="ignore", invalid="ignore"):
+            signal = np.maximum(square - mean**2, 0)
+        if total is not None and self.sums.shape[1] == 1:
+            return signal, np.where(total - signal > ROUNDING * total, total - signal, 0)
+        _require_range(square + noise, self.n_levels() > 1, 2)
+        return signal, noise
+
+    def means_at(self, sample: int) -> np.ndarray:
+        """Return each class's mean at one sample, less that of the first class with traces."""
+        pivots, base = self.pivots[:, sample], int((self.counts > 0).argmax())
+        residues = self.sums[:, 0, sample] / np.maximum(self.counts, 1)
+        return (pivots - pivots[base]) + (residues - residues[base])
+
+    def variances_at(self, sample: int) -> np.ndarray:
+        residues, squares = self.sums[:, :2, sample].T / np.maximum(self.counts, 1)
+        return np.maximum(squares - residues**2, 0)
+
+
+def _require_range(moment: np.ndarray, varies: np.ndarray, order: int) -> None:
+    if not (moment < LARGEST_MOMENT).all() or (varies & (moment < 1 / LARGEST_MOMENT)).any():
+        raise InputError(
+            f"the samples are too large or too small for their moment {order} to be "
+            "computed. Check that the file's type was read right, or scale them towards 1."
+        )
+
+
+def sorted_rows(labels: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of each class of each variable in turn, and where each class starts.
+
+    Row 0 pads the end, for the vector loop to look ahead to.
+    """
+    padded = np.empty(labels.size + ROWS_AHEAD, np.intp)
+    rows, padded[labels.size :] = padded[: labels.size].reshape(labels.shape), 0
+    starts = np.zeros((len(labels), n_classes // len(labels) + 1), np.intp)
+    for at in range(len(labels)):
+        sort_rows(labels[at], rows[at], starts[at])
+    if len(labels) == 1:
+        return padded, starts[0]
+    starts += labels.shape[1] * np.arange(len(labels))[:, np.newaxis]
+    return padded, np.append(starts[:, :-1], labels.size)
+
+
+def in_a_kernel_type(samples: np.ndarray) -> np.ndarray:
+    dtype = samples.dtype.newbyteorder("=")
+    if dtype.kind not in "iu" and dtype != np.float32:
+        dtype = {np.bool_: np.uint8, np.float16: np.float32}.get(dtype.type, np.float64)
+    return for_kernel(samples, dtype)
+
+
+def _describe(samples: np.ndarray, highest: int) -> KernelBatch:
+    dtype, single, double = samples.dtype, np.dtype("f4"), np.dtype("f8")
+    # Short traces gain nothing from float32, and are the ones that come by the hundred million.
+    quick = np.can_cast(dtype, single) and samples.shape[1] >= LEAST_FOR_FLOAT32
+    return KernelBatch(
+        address=samples.ctypes.data,
+        row_bytes=samples.shape[1] * dtype.itemsize,
+        item_bytes=dtype.itemsize,
+        whole=dtype.kind != "f",
+        quick=vector_loop(dtype, single, highest) if quick else 0,
+        careful=vector_loop(dtype, double, highest),
+        mean=vector_loop(dtype, double, 2),
+    )
+
+
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Return float64 room that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    room = np.zeros(size + 8)
+    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+def split(size: int, parts: int, multiple: int) -> list[tuple[int, int]]:
+    edges = [size * part // parts // multiple * multiple for part in range(parts)]
+    return list(pairwise([*edges, size]))

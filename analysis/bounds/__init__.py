@@ -1,0 +1,4 @@
+"""How many measurements an attack on a masked implementation needs. See docs/bounds.md."""
+
+from .bound import bound
+from .result import BoundResult

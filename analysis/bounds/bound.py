@@ -1,0 +1,181 @@
+"""The one call behind `leakgauge bound`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from ...errors import InputError
+from ...runtime.settings import Option, Settings, documented
+from ..metrics.models import Templates
+from ..metrics.regression import RegressionResult
+from ..metrics.snr import SnrResult
+from . import conversion
+from .estimates import ExactBound, PowerBound
+from .fano import DEFAULT_LAYOUT, DEFAULT_SUCCESS, FanoBound, require_attack
+from .masking import HALVING, Operations, OrderRule, order_rule
+from .result import BoundResult, needs, require_target
+
+if TYPE_CHECKING:
+    from ..certification import InformationResult
+
+METHODS = "fano", "power", "exact"
+Bound = TypeVar("Bound", bound=BoundResult)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundSettings(Settings):
+    shares: Annotated[int, Option("The number of shares to bound.", "D", least=1)]
+    method: Annotated[
+        str, Option("fano, a limit that no attack beats; or a paper's: power or exact.", "NAME")
+    ] = "fano"
+    success: Annotated[
+        float | None, Option(f"The attack's chance of success. Default: {DEFAULT_SUCCESS}.", "P")
+    ] = None
+    layout: Annotated[
+        str | None,
+        Option("parallel (default): all shares leak in one sample. separate: one at a time.", "L"),
+    ] = None
+    security_order: Annotated[
+        int | None, Option("The order that is left. Default: D / 2 - 1, or D - 1 if exact.", "K")
+    ] = None
+    order_reduction: Annotated[
+        float | None, Option("Or the factor that reduces it, to D / F - 1.", "F")
+    ] = None
+    cipher: Annotated[str | None, Option("The cipher whose S-box's operations count.", "NAME")] = (
+        None
+    )
+    operations: Annotated[
+        str | None, Option("Or your own: L linear and N non-linear, repeated K times.", "K:L:N,...")
+    ] = None
+    target_bits: Annotated[
+        float | None,
+        Option("Also find the shares, or the noise, for 2^B measurements.", "B", require_target),
+    ] = None
+    regression: RegressionResult | None = None
+    information: "InformationResult | None" = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method not in METHODS:
+            raise InputError(f"'{self.method}' is not a method. Write fano, power or exact.")
+        if self.method != "fano" and (self.success, self.layout) != (None, None):
+            raise InputError(
+                f"the {self.method} method is an estimate, with no chance of success and no "
+                "layout. Choose the fano method, or leave them out."
+            )
+        require_attack(
+            DEFAULT_SUCCESS if self.success is None else self.success,
+            DEFAULT_LAYOUT if self.layout is None else self.layout,
+        )
+        self.order_rule()
+        if self.method == "exact" and self.shares > ExactBound.most_shares:
+            raise InputError(
+                f"the exact method takes up to {ExactBound.most_shares} shares, not {self.shares}. "
+                "Give fewer."
+            )
+        Operations.parse(self.cipher, self.operations)
+        if self.method == "power" and (self.cipher, self.operations) != (None, None):
+            raise InputError(
+                "the power method counts no operations, of a cipher or your own. Choose the fano "
+                "or the exact method, or leave them out."
+            )
+
+    def order_rule(self) -> OrderRule:
+        factor = 1 if self.method == "exact" else HALVING
+        given = self.security_order, self.order_reduction
+        return order_rule(self.shares, *given, default_factor=factor)
+
+
+@documented(BoundSettings)
+def bound(snr: float | SnrResult, **keywords: Any) -> BoundResult:
+    """Return a lower limit on the traces of any attack on `shares` shares, or a paper's estimate.
+
+    `snr` is **one share's**: a result of `snr` on unmasked traces, or a number, which stands for
+    one bit with Gaussian noise. The order is `security_order`, or `shares / order_reduction - 1`.
+
+    The `fano` method is the limit for finding a key bit with a chance of `success`, by default
+    0.9. The `layout` is `parallel`, with all shares in one sample, or `separate`. Given a result
+    of `snr`, it reads those traces again, for all their samples, bits and bytes.
+
+    >>> bound(0.1, shares=6).headline()
+    'Any attack on 6 shares needs at least 7,300 traces to find a key bit 90% of the time.'
+
+    The `power` estimate takes N = 1 / HI ** order (Grégoire et al., "Vectorizing Higher-Order
+    Masking", section 4.3). Like `fano`, it halves the order for `reduced` and `horizontal`.
+
+    >>> power = bound(0.004, shares=8, method="power")
+    >>> {name: round(bits, 2) for name, bits in power.log2_traces.items()}
+    {'ideal': 59.08, 'reduced': 25.32, 'horizontal': 22.06}
+
+    The `exact` estimate integrates the information of the encoding, by default at the full order,
+    and adds it up over the S-box of `cipher`, or over `operations` (Journault and Standaert, "Very
+    High Order Masking", section 4.3). A result of `snr` for more than one bit needs the
+    `regression` on the same variable, which finds the strongest bit.
+
+    >>> exact = bound(0.05 / 32, shares=32, method="exact", cipher="aes")
+    >>> {name: round(bits, 2) for name, bits in exact.log2_traces.items()}
+    {'one_tuple': 182.96, 'all_tuples': 172.8, 'averaging': 97.71}
+
+    With the `information` of the same variable, a PI above the templates' HI raises an estimate's
+    SNR, or one that was given.
+    With `target_bits`, the result's `needs` has the shares or the noise for 2 ** `target_bits`.
+    """
+    settings = BoundSettings(**keywords)
+    order_of, information = settings.order_rule(), settings.information
+    counts = Operations.parse(settings.cipher, settings.operations)
+    if isinstance(snr, SnrResult):
+        plain, templates = snr.snr, snr.templates
+    else:
+        plain, templates = conversion.given(snr).snr, Templates.of_one_bit(snr)
+
+    def share_by(convert: Callable[..., conversion.ShareSnr]) -> conversion.ShareSnr:
+        share = (
+            convert(snr, settings.regression)
+            if isinstance(snr, SnrResult)
+            else conversion.given(snr)
+        )
+        # A profile of all samples has already allowed for the noise's shape.
+        if not information or share.profile:
+            return share
+        return conversion.as_perceived(share, templates, information.at_least)
+
+    def facts(share: conversion.ShareSnr) -> dict[str, Any]:
+        return {
+            "snr": share.snr,
+            "shares": settings.shares,
+            "security_order": order_of(settings.shares),
+            "snr_source": share.source,
+            "obstacle": share.obstacle,
+            "inherited": share.notices,
+        }
+
+    if settings.method == "fano":
+        share = share_by(conversion.of_all_samples)
+        # The figure that leads takes in all that was said of the code.
+        lead = (
+            "ideal"
+            if (settings.security_order, settings.order_reduction) == (None, None)
+            else "reduced"
+        )
+        result = FanoBound(
+            success=settings.success or DEFAULT_SUCCESS,
+            layout=settings.layout or DEFAULT_LAYOUT,
+            lead="horizontal" if settings.cipher or settings.operations else lead,
+            operations=counts,
+            profile=share.profile,
+            **facts(share),
+        )
+    elif settings.method == "exact":
+        result = ExactBound(operations=counts, **facts(share_by(conversion.of_one_bit)))
+    else:
+        share = share_by(conversion.of_whole_variable)
+        templates = templates if share.snr == plain else templates.at_snr(share.snr)
+        result = PowerBound(templates=templates, **facts(share))
+    return aimed(result, order_of, settings.target_bits)
+
+
+def aimed(result: Bound, order_of: OrderRule, target_bits: float | None) -> Bound:
+    """Add what a target needs, where there is a target and a bound."""
+    if target_bits is None or result.obstacle:
+        return result
+    return replace(result, needs=needs(result, order_of, target_bits))

@@ -1,0 +1,264 @@
+"""What the methods' results have in common."""
+
+import math
+from abc import abstractmethod
+from bisect import bisect_left
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any, ClassVar
+
+from ...errors import InputError, Notice, notices
+from ...errors.wording import counted
+from ..results import Result, json_number
+from .conversion import HIGHEST_SNR, LOWEST_SNR
+from .masking import OrderRule
+
+SHARED_ASSUMPTIONS = (
+    "Up to the security order, the shares leak independently, each with the SNR that is stated.",
+    "The noise is Gaussian, and the leak lies in one sample. An attacker who combines samples, "
+    "aligns them better or has a better probe needs fewer measurements.",
+    "An attack needs the inverse of the information in measurements. That information is a "
+    "model's (HI), which can be less than what leaks: the figures are estimates, not proofs.",
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoundResult(Result):
+    """`snr` is one share's, and `snr_source` says how it was found.
+
+    Where that SNR cannot carry a bound, `obstacle` says why, and there are no figures.
+    """
+
+    title = "Measurement bound"
+    method: ClassVar[str]
+    most_shares: ClassVar[int]
+
+    snr: float
+    shares: int
+    security_order: int
+    snr_source: str = field(repr=False)
+    obstacle: str | None = field(default=None, repr=False)
+    inherited: tuple[Notice, ...] = field(default=(), repr=False)
+    needs: "Needs | None" = field(default=None, repr=False)
+
+    @property
+    def aim(self) -> str:
+        """How its figures are to be taken, to follow a count of traces."""
+        return f"by the {self.method} estimate"
+
+    @property
+    @abstractmethod
+    def hi(self) -> float | None:
+        """One share's hypothetical information, in bits."""
+
+    @property
+    @abstractmethod
+    def adversaries(self) -> dict[str, str]:
+        """Each key of `log2_traces`, in words."""
+
+    @property
+    @abstractmethod
+    def assumptions(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def log2_information(self, snr: float) -> dict[str, float]:
+        """log2 of what a measurement tells each adversary, were one share's SNR `snr`."""
+
+    def log2_traces_at(self, snr: float) -> dict[str, float]:
+        return {name: max(0.0, -bits) for name, bits in self.log2_information(snr).items()}
+
+    @cached_property
+    def log2_traces(self) -> dict[str, float] | None:
+        """log2 of the measurements that each adversary needs; None for no bound."""
+        return None if self.obstacle else self.log2_traces_at(self.snr)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        if self.obstacle or self.security_order:
+            return tuple(dict.fromkeys(self.inherited))
+        return (*dict.fromkeys(self.inherited), notices.order_zero())
+
+    def rows(self) -> list[tuple[str, str]]:
+        """Each adversary in words, with its figure."""
+        figures = (self.log2_traces or {}).items()
+        return [(self.adversaries[name], self.written(bits)) for name, bits in figures]
+
+    @staticmethod
+    def written(bits: float) -> str:
+        return power(bits, 2)
+
+    def headline(self) -> str:
+        if self.obstacle:
+            return f"No estimate by the {self.method} method: {self.obstacle}."
+        return (
+            f"The {self.method} method is a paper's estimate, which an attack can beat. Its traces "
+            f"for {counted(self.shares, 'share')}, at one share's SNR of {self.snr:.3g}:"
+        )
+
+    def sentence(self) -> str:
+        figures = (self.log2_traces or {}).items()
+        listed = ", ".join(f"{power(bits, 1)} ({self.adversaries[name]})" for name, bits in figures)
+        return f"{self.headline()} {listed}." if listed else self.headline()
+
+    def __str__(self) -> str:
+        if self.log2_traces is None:
+            return self.headline()
+        lines = [f"  {figure:<9} {adversary}" for adversary, figure in self.rows()]
+        needs = ["", str(self.needs)] if self.needs else []
+        return "\n".join([self.headline(), *lines, self.snr_source, *needs])
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            "snr": json_number(self.snr),
+            "snr_source": self.snr_source,
+            "hi": self.hi,
+            "shares": self.shares,
+            "security_order": self.security_order,
+            "log2_traces": self.log2_traces,
+            "needs": self.needs and self.needs.to_json(),
+        }
+
+    def sentences(self) -> list[str]:
+        return [self.sentence()]
+
+    def arrays(self) -> dict[str, Any]:
+        return {}
+
+
+def power(bits: float, digits: int) -> str:
+    """Write 2 ** `bits` measurements.
+
+    >>> power(59.081, 2), power(0, 2)
+    ('2^59.08', '1')
+    """
+    return f"2^{bits:.{digits}f}" if round(bits, digits) else "1"
+
+
+def readable(bits: float) -> str:
+    """Write a lower limit of 2 ** `bits` traces as a count to say aloud, never as more than it is.
+
+    >>> [readable(math.log2(count)) for count in (1, 83.6, 869, 7_328, 2.58e7, 3.54e14, 2**59.08)]
+    ['1', '84', '860', '7,300', '25 million', '350 trillion', '2^59']
+    """
+    if bits >= math.log2(1e15):
+        return f"2^{math.floor(bits)}"
+    # No attack takes part of a trace.
+    count = math.ceil(2**bits - 1e-6)
+    count -= count % 10 ** max(0, len(str(count)) - 2)
+    for size, word in ((10**12, "trillion"), (10**9, "billion"), (10**6, "million")):
+        if count >= size:
+            return f"{count / size:g} {word}"
+    return f"{count:,}"
+
+
+# The inverse question: how many shares, or how much noise, a target needs.
+
+# 2^-40 of the range of SNRs, in logarithms.
+SNR_BISECTIONS = 40
+
+
+@dataclass(frozen=True)
+class Need:
+    """Two ways to hold off one adversary. None stands for a way that cannot.
+
+    `shares` is the least count at the present SNR. `snr` is one share's highest at the present
+    count, which takes `noise_factor` times the present noise variance.
+    """
+
+    shares: int | None
+    snr: float | None
+    noise_factor: float | None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What 2^`target_bits` measurements take, against each adversary of `bound`."""
+
+    target_bits: float
+    each: dict[str, Need]
+    bound: BoundResult
+
+    def headline(self) -> str:
+        return f"What 2^{self.target_bits:g} traces take, {self.bound.aim}:"
+
+    def rows(self) -> dict[str, tuple[str, str]]:
+        """Each adversary's answer in shares, and its answer in noise."""
+        rows, kept = {}, counted(self.bound.shares, "share")
+        for name, need in self.each.items():
+            shares = f"no count up to {self.bound.most_shares} shares"
+            noise = f"no SNR down to {LOWEST_SNR:g} with {kept}"
+            if need.snr is not None:
+                noise = f"{kept} at one share's SNR of {need.snr:.3g}"
+                if math.isfinite(self.bound.snr):
+                    noise += f" ({need.noise_factor:.3g} times the noise variance)"
+            shares = counted(need.shares, "share") if need.shares else shares
+            rows[name] = f"{shares} at this SNR", noise
+        return rows
+
+    def __str__(self) -> str:
+        lines = [
+            f"  {name.replace('_', ' ') + ':':<12}{shares}, or {noise}"
+            for name, (shares, noise) in self.rows().items()
+        ]
+        return "\n".join([self.headline(), *lines])
+
+    def to_json(self) -> dict[str, Any]:
+        each = {name: asdict(need) for name, need in self.each.items()}
+        return {"target_bits": self.target_bits, **each}
+
+
+def require_target(bits: float) -> None:
+    if not 0 < bits <= 1_024:
+        raise InputError(
+            f"the target cannot be 2^{bits:g} measurements. Give its exponent, up to 1024: "
+            "64 for 2^64."
+        )
+
+
+def needs(bound: BoundResult, order_of: OrderRule, bits: float) -> Needs:
+    """`order_of` gives the security order of each share count that is tried."""
+    each = {}
+    for name in bound.adversaries:
+        rule = (lambda shares: shares - 1) if name == "ideal" else order_of
+        snr = _highest_snr(bound, name, bits)
+        factor = snr and json_number(bound.snr / snr)
+        each[name] = Need(_least_shares(bound, name, rule, bits), snr, factor)
+    return Needs(bits, each, bound)
+
+
+def _least_shares(bound: BoundResult, name: str, order_of: OrderRule, bits: float) -> int | None:
+    # A share that adds no order only adds leaks.
+    counts = sorted({order_of(count): count for count in range(bound.most_shares, 0, -1)}.values())
+
+    @cache
+    def bits_at(place: int) -> float:
+        tried = replace(bound, shares=counts[place], security_order=order_of(counts[place]))
+        return tried.log2_traces_at(bound.snr)[name]
+
+    # Large counts are slow to compute, so the search doubles its way up before it halves.
+    places = sorted(
+        {min(2**power, len(counts)) - 1 for power in range(len(counts).bit_length() + 1)}
+    )
+    high = next((place for place in places if bits_at(place) >= bits), None)
+    if high is None:
+        # Where each share also adds handlings, the traces peak, maybe between two of those.
+        best = max(places, key=bits_at)
+        around = range(best // 2, min(2 * best + 1, len(counts) - 1))
+        high = around.start + bisect_left(
+            around, True, key=lambda at: bits_at(at + 1) <= bits_at(at)
+        )
+    if bits_at(high) < bits:
+        return None
+    return counts[bisect_left(range(high), bits, key=bits_at)]
+
+
+def _highest_snr(bound: BoundResult, name: str, bits: float) -> float | None:
+    """Halving keeps an SNR that does reach the target, where a root finder may stop past it."""
+    good, bad = LOWEST_SNR, HIGHEST_SNR
+    if bound.log2_traces_at(good)[name] < bits:
+        return None
+    for _ in range(SNR_BISECTIONS):
+        middle = math.sqrt(good * bad)
+        good, bad = (middle, bad) if bound.log2_traces_at(middle)[name] >= bits else (good, middle)
+    return good

@@ -1,1 +1,0 @@
-"""The chi-squared test of whole distributions. See docs/chi2.md."""

@@ -1,0 +1,265 @@
+"""What the tests of two groups share: their settings, their groups, and their histograms."""
+
+import copy
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ...errors import InputError, notices
+from ...traces import Batch, TraceSet, open_traces
+from ...traces.inputs.columns import ColumnSource
+from ...traces.inputs.groups import (
+    LABELS_AT_A_TIME,
+    ComputedLabels,
+    as_two_groups,
+    count_groups,
+    group_labels,
+    without_fixed_input,
+)
+from ...traces.inputs.opening import TraceSource
+from ...traces.traceset import USUAL_GROUPS
+from ...traces.views import WithColumns
+from ...traces.views.selection import Subset
+from ..accumulators.histograms import ClassHistograms
+from ..declaration import AnalysisSettings
+from ..statistic import Outcome, State, Statistic, restored, state_of
+from ..thresholds import DEFAULT_ALPHA, Alpha
+from ..variables import INTERMEDIATES, Variable, with_cipher
+from .columns import Exclude, TestedColumns
+
+# Specific tests: two groups from a bit or a value of an intermediate, under a known key.
+
+SYNTAX = re.compile(r"(?P<variable>[^:/\\=]+:[0-9]+)(?:/(?P<model>[^/=]*))?(?:=(?P<values>.*))?")
+NUMBER = r"0x[0-9a-f]{1,2}|[0-9]{1,3}"
+FORMS = "Write it like sbox:3/bit:0, sbox:3=0x00 or sbox:3/weight=0-3,5-8."
+NEITHER = 2
+# A column this wide repeats by design, never by chance.
+LEAST_BLOCK = 8
+
+
+def is_specific(groups: str) -> bool:
+    """Whether `groups` starts with a variable, NAME:B, and is no file."""
+    name, colon, _ = groups.partition(":")
+    if name == "auto" or os.path.isfile(groups.partition("=")[0]):  # noqa: PTH113
+        return False
+    return bool(colon and name in INTERMEDIATES) or bool(SYNTAX.fullmatch(groups))
+
+
+@dataclass(frozen=True, eq=False)
+class SpecificGroups:
+    """`table` gives the group of each value of `variable`, or NEITHER."""
+
+    text: str
+    variable: Variable
+    table: np.ndarray
+    names: tuple[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = SYNTAX.fullmatch(text.strip())
+        if not match:
+            raise InputError(f"--groups {text} is not understood. {FORMS}")
+        variable = Variable.parse(match["variable"], match["model"] or "value")
+        if match["values"] is None and variable.n_classes > 2:
+            raise InputError(f"--groups {text} takes more than two values. {FORMS}")
+        sides = [side.strip() for side in (match["values"] or "0,1").lower().split(",")]
+        if len(sides) > 2 or match["values"] == "":
+            raise InputError(f"--groups {text} must name the values of one group or two. {FORMS}")
+        table = np.full(variable.n_classes, NEITHER if len(sides) == 2 else 1, np.uint8)
+        for group, side in enumerate(sides):
+            values = _values(side, variable, text)
+            if (table[values] == 0).any():
+                raise InputError(f"--groups {text} puts a value in both groups. Keep them apart.")
+            table[values] = group
+        subject = variable.label if variable.model == "value" else str(variable)
+        first, second = (*sides, f"not {sides[0]}")[:2]
+        subject = subject.removeprefix("the ")
+        return cls(text, variable, table, (f"{subject} is {first}", f"{subject} is {second}"))
+
+    def applied(self, traces: TraceSet) -> TraceSet:
+        """Return the traces of the two groups, with a column `group` that is computed as read."""
+        if (meant := with_cipher(self.text, traces)) != self.text:
+            return self.parse(meant).applied(traces)
+        variable = self.variable
+        traces = variable.usable(traces)
+        variable.check(traces)
+        if not variable.cipher and math.prod(traces.columns[variable.name].shape) >= LEAST_BLOCK:
+            traces = without_fixed_input(traces, variable.columns)
+        counts, labels = np.zeros(3, int), self._labels(traces)
+
+        def kept(first: int) -> np.ndarray:
+            piece = labels[first : first + LABELS_AT_A_TIME]
+            counts[:] += np.bincount(piece, minlength=3)
+            return piece != NEITHER
+
+        subset = Subset(traces, map(kept, range(0, len(traces), LABELS_AT_A_TIME)))
+        for name, count in zip(self.names, counts, strict=False):
+            if not count:
+                raise InputError(
+                    f"in none of the {len(traces):,} traces of {traces.name} {name}. A specific "
+                    "test needs random inputs: take more traces, or split by a bit."
+                )
+        used = subset if counts[NEITHER] else traces
+        grouped = WithColumns(used, {"group": self._labels(used)})
+        grouped.columns["group"] = replace(grouped.columns["group"], names=self.names)
+        grouped.warn(notices.specific_groups(self.names, counts.tolist(), counts[NEITHER]))
+        return grouped
+
+    def _labels(self, traces: TraceSet) -> ComputedLabels:
+        return ComputedLabels(traces, self.variable.columns, self._group_of)
+
+    def _group_of(self, columns: dict[str, np.ndarray]) -> np.ndarray:
+        return self.table.take(self.variable.classes(columns))
+
+
+def _values(side: str, variable: Variable, text: str) -> slice:
+    match, top = re.fullmatch(f"({NUMBER})(?:-({NUMBER}))?", side), variable.n_classes - 1
+    if match:
+        first, last = (int(end, 16 if "x" in end else 10) for end in match.groups(match[1]))
+        if first <= last <= top:
+            return slice(first, last + 1)
+    raise InputError(
+        f"'{side}' in --groups {text} is not a value of {variable}. Give a number from 0 to {top}, "
+        "in decimal or as 0x.., or a range A-B."
+    )
+
+
+# How the tests of two groups get their groups.
+
+# Every code of an 8-bit scope has a bin of its own.
+N_BINS = 256
+
+
+@dataclass(frozen=True)
+class TwoGroupSettings(AnalysisSettings):
+    """Those of a test of two groups, whose command also gets `--groups` and `--fail-on-leak`."""
+
+    groups: ColumnSource | None = None
+    against: TraceSource | None = field(default=None, kw_only=True)
+
+    def opened(self, source: TraceSource) -> TraceSet:
+        return open_grouped(source, self.groups, self.against)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThresholdSettings(TwoGroupSettings):
+    """Those of a test with one threshold."""
+
+    alpha: Alpha = DEFAULT_ALPHA
+    exclude: Exclude = ()
+
+
+def require_one_way(groups: object, against: object) -> None:
+    if groups is not None and against is not None:
+        raise InputError("`groups` and `against` both say what the groups are. Give one of them.")
+
+
+def open_grouped(
+    source: TraceSource, groups: ColumnSource | None, against: TraceSource | None = None
+) -> TraceSet:
+    """Open traces `against` others, or with `groups`: those of `open_traces`, or a specific test's.
+
+    >>> opened = open_traces([[0]] * 4, columns={"state": [2, 3, 5, 8]})
+    >>> grouped = open_grouped(opened, "state:0/bit:0")
+    >>> grouped.column("group").tolist(), grouped.group_names[1]
+    ([0, 1, 1, 0], 'bit 0 of state:0 is 1')
+    """
+    require_one_way(groups, against)
+    if against is not None:
+        return as_two_groups(open_traces(source), open_traces(against))
+    if isinstance(groups, TraceSet) or sum(size > 1 for size in getattr(groups, "shape", ())) > 1:
+        raise InputError(
+            "`groups` takes one label a trace. If that is a second set, give it as `against=`."
+        )
+    if not isinstance(groups, str) or not is_specific(groups):
+        return open_traces(source, groups=groups)
+    opened = open_traces(source)
+    if groups.partition("=")[0] in opened.columns:
+        return open_traces(opened, groups=groups)
+    return SpecificGroups.parse(groups).applied(opened)
+
+
+def require_groups(traces: TraceSet, *, halved: bool = False) -> None:
+    source = traces.require_column("group").source
+    name = traces.name + (f" with {source}" if source else "")
+    require_counts(count_groups(traces), name, halved, traces.group_names)
+
+
+def require_counts(
+    counts: Iterable[int], name: str, halved: bool, names: tuple[str, str] = USUAL_GROUPS
+) -> None:
+    for group, count in enumerate(counts):
+        if count < 2 * (1 + halved):
+            size = {0: "is empty", 1: "has only one trace"}.get(count, f"has only {count} traces")
+            raise InputError(
+                f"group {group} ({names[group]}) of {name} {size}. A test needs "
+                f"at least two traces in each {'half of a ' * halved}group; check the labels and "
+                "the range of traces."
+            )
+
+
+class HistogramTest(Statistic[Outcome]):
+    """A statistic whose state is each group's histogram at each sample.
+
+    A subclass adds `measure`, which reads `_seen()`, and `conclude`. In `measure`, `_kept` is
+    false at the samples that are excluded.
+    """
+
+    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
+        self._alpha, self._excluded = alpha, excluded
+        self._histograms: ClassHistograms | None = None
+        self._kept: np.ndarray | bool = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("group",)
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return ClassHistograms.bytes_per_sample(2, N_BINS)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"bins": N_BINS}
+
+    def check(self, traces: TraceSet) -> None:
+        require_groups(traces)
+        TestedColumns(traces.axis, asked=self._excluded).require_fit(traces.name)
+
+    def prepare(self, window: TraceSet) -> None:
+        self._kept = TestedColumns(window.axis, asked=self._excluded).kept
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._histograms = None
+        return fresh
+
+    def add(self, batch: Batch) -> None:
+        samples, labels = batch.samples, group_labels(batch.columns["group"])
+        self._histograms_for(samples.shape[1], samples.dtype.kind != "f").add(samples, labels)
+
+    def merge(self, other: Self) -> None:
+        """Add all that another, on the same samples, has seen."""
+        if theirs := other._histograms:
+            self._histograms_for(theirs.counts.shape[1], theirs.whole).merge(theirs)
+
+    def _histograms_for(self, n_samples: int, whole: bool) -> ClassHistograms:
+        if self._histograms is None:
+            self._histograms = ClassHistograms.empty(2, n_samples, N_BINS, whole=whole)
+        return self._histograms
+
+    def state(self) -> State:
+        return state_of("histograms", self._histograms)
+
+    def restore(self, state: State) -> None:
+        self._histograms = restored(ClassHistograms, "histograms", state)
+
+    def _seen(self) -> ClassHistograms:
+        if self._histograms is None:
+            raise InputError("there is no result before any traces.")
+        return self._histograms

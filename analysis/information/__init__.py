@@ -1,1 +1,0 @@
-"""How much a leak tells, and how many measurements an attack would need."""

@@ -1,1 +1,0 @@
-"""A first look at a trace set, before any test."""

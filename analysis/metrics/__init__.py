@@ -1,0 +1,1 @@
+"""How much a known variable leaks: its SNR, the weights of its bits, and models of its classes."""

@@ -1,0 +1,330 @@
+"""Linear regression of each sample on the bits of a known variable, in one pass.
+
+It is the profiling step of Journault and Standaert ("Very high order masking", section 4.3).
+"""
+
+import math
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from ...errors import InputError, Notice, notices
+from ...errors.wording import counted
+from ...traces import Batch, TraceSet
+from .. import figures
+from ..accumulators.cross_products import CrossProducts
+from ..declaration import AnalysisSettings, analysis
+from ..figures import BLUE, GREY, Plot
+from ..results import Result, TraceSummary, frozen, json_number, require_signal
+from ..runner import run
+from ..statistic import Curves, State, Statistic, restored, state_of
+from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
+from ..variables import Variable, VariableName, open_labelled
+
+# What a regression on bits found: their weights, the noise, and whose SNR it is.
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionResult(Result):
+    """`curve` is the word's SNR at each sample, and `all_coefficients` is bits x samples.
+
+    The rest is of the sample with the highest SNR, which is column `best` of both. Bit 0 is the
+    lowest bit of the first byte, and weights are in the samples' own unit. A bit that was left out
+    has the weight 0, with an infinite standard error.
+    """
+
+    title = "Linear regression"
+
+    curve: np.ndarray = field(repr=False)
+    all_coefficients: np.ndarray = field(repr=False)
+    standard_errors: np.ndarray = field(repr=False)
+    intercept: float
+    noise_variance: float
+    threshold: float
+    variable: str
+    n_traces: int
+    constant_bits: tuple[int, ...]
+    collinear_bits: tuple[int, ...]
+    best: int = field(repr=False)
+    subject: TraceSummary = field(repr=False)
+
+    @property
+    def snr(self) -> float:
+        """The highest SNR, of all the bits together."""
+        return max(0.0, float(self.curve[self.best]))
+
+    @property
+    def n_bits(self) -> int:
+        """How many bits were fitted."""
+        return len(self.standard_errors) - len(self.constant_bits) - len(self.collinear_bits)
+
+    @property
+    def bit_snr(self) -> float:
+        """One bit's SNR, on average: one share's, where each bit is a share."""
+        return self.snr / self.n_bits
+
+    @property
+    def sample(self) -> int:
+        """Where the SNR is highest, counted from the start of the input as given."""
+        return self.subject.axis.positions()[self.best]
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """Each bit's weight at that sample."""
+        return self.all_coefficients[:, self.best]
+
+    @property
+    def significant(self) -> bool:
+        return float(self.curve[self.best]) > self.threshold
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        warnings = list(self.subject.warnings)
+        if not self.significant:
+            warnings.append(notices.regression_not_significant(self.variable, self.snr))
+        if self.constant_bits:
+            warnings.append(notices.constant_bits(self.variable, self.constant_bits))
+        if self.collinear_bits:
+            warnings.append(notices.collinear_bits(self.variable, self.collinear_bits))
+        return tuple(warnings)
+
+    def __str__(self) -> str:
+        place = self.subject.axis.describe(self.best)
+        bits = f"{counted(self.n_bits, 'bit')} of {self.variable}"
+        found = f"Regression on {bits} gives the word an SNR of {self.snr:.3g} at {place}"
+        if not self.significant:
+            return f"{found}, which noise alone could give (threshold {self.threshold:.3g})."
+        lines = [
+            f"{found}; one bit's is {self.bit_snr:.3g} on average.",
+            f"Noise alone would keep the word's under {self.threshold:.3g}. The noise variance "
+            f"there is {self.noise_variance:.4g}, and the weights, as stored, are:",
+        ]
+        for first in range(0, len(self.coefficients), 8):
+            weights, errors = (
+                each[first : first + 8] for each in (self.coefficients, self.standard_errors)
+            )
+            cells = [
+                f"{weight:9.3g}" if error < math.inf else f"{'-':>9}"
+                for weight, error in zip(weights, errors, strict=True)
+            ]
+            largest = (
+                f"  ± {errors[errors < math.inf].max():.2g}" if errors.min() < math.inf else ""
+            )
+            lines.append(
+                f"  bits {f'{first}-{first + len(cells) - 1}':<7} {' '.join(cells)}{largest}"
+            )
+        return "\n".join(lines)
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "variable": self.variable,
+            "snr": json_number(self.snr),
+            "bit_snr": json_number(self.bit_snr),
+            "sample": self.sample,
+            "threshold": json_number(self.threshold),
+            "significant": self.significant,
+            "coefficients": self.coefficients.tolist(),
+            "standard_errors": [json_number(error) for error in self.standard_errors],
+            "intercept": self.intercept,
+            "noise_variance": self.noise_variance,
+            "constant_bits": list(self.constant_bits),
+            "collinear_bits": list(self.collinear_bits),
+            "n_traces": self.n_traces,
+        }
+
+    def arrays(self) -> dict[str, Any]:
+        """Return the datasets `snr`, `coefficients`, `standard_errors` and `samples`."""
+        arrays = {
+            "snr": self.curve,
+            "coefficients": self.all_coefficients,
+            "standard_errors": self.standard_errors,
+            "samples": self.subject.axis.positions(),
+        }
+        return arrays
+
+    def explanation(self) -> str:
+        return "Each sample is fitted as a constant, a weight for each bit, and noise."
+
+    def plot(self) -> Plot:
+        """Return a matplotlib figure of the SNR at each sample, and of the weights at the best."""
+        return plot_regression(self)
+
+
+def plot_regression(result: RegressionResult) -> Plot:
+    plot, (above, below) = figures.new_plot(2, row_inches=2.5, sharex=False)
+    axis, scale = result.subject.axis, result.subject.scale
+    figures.draw_snr(above, axis, result.curve, result.threshold)
+    above.set(xlabel=figures.sample_label(axis, scale), ylabel=f"SNR of {result.n_bits} bits")
+
+    used = np.isfinite(result.standard_errors)
+    weights, errors = result.coefficients[used], result.standard_errors[used]
+    below.axhline(0, color=GREY, linewidth=0.9)
+    style = {"fmt": "o", "markersize": 4, "color": BLUE}
+    label = f"at {axis.describe(result.best)}, ± 2 standard errors"
+    bars = 2 * abs(scale.gain) * errors
+    below.errorbar(np.flatnonzero(used), scale.gain * weights, bars, label=label, **style)
+    if not used.all():
+        unused = np.flatnonzero(~used)
+        below.plot(unused, 0 * unused, "x", color=GREY, label="constant or collinear")
+    below.set(xlabel=f"bit of {result.variable}".replace("$", r"\$"))
+    below.set(ylabel=f"weight ({figures.amplitude_unit(scale)})")
+    below.locator_params(axis="x", integer=True)
+    figures.legend_above(below)
+    return plot
+
+
+# A share of a variance that is left unexplained by rounding alone, of a bit and of a sample.
+COLLINEAR, NOISE_FREE = 1e-10, 1e-12
+
+
+@dataclass(frozen=True)
+class RegressionSettings(AnalysisSettings):
+    variable: VariableName
+    _: KW_ONLY
+    alpha: Alpha = DEFAULT_ALPHA
+
+
+@analysis(RegressionSettings)
+def regress(traces: TraceSet, settings: RegressionSettings) -> RegressionResult:
+    """Fit each sample as a constant, plus a weight for each bit of `variable`, plus noise.
+
+    `variable` is that of `snr`: one byte, or a run of bytes such as `masks:0-3`.
+    The SNR is the variance of the fitted part over that of the noise, less what fitting noise
+    adds. A leak that is not linear in the bits counts as noise.
+
+    >>> rng = np.random.default_rng(1)
+    >>> share = rng.integers(0, 256, 20_000, np.uint8)
+    >>> samples = rng.normal(size=(20_000, 3)) + np.outer(share & 3, [0, 1, 0])
+    >>> result = regress(samples, share)
+    >>> result.sample, result.coefficients[:2].round(1).tolist()
+    (1, [1.0, 2.0])
+    """
+    opened, variable = open_labelled(traces, settings.variable)
+    parsed = Variable.parse_run(variable, "value", opened)
+    return run(parsed.usable(opened), [Regression(parsed, settings.alpha)])[0]
+
+
+class Regression(Statistic[RegressionResult]):
+    """Its state is the products of the bits with the bits, and with the samples."""
+
+    stored_name = "Regression"
+
+    def __init__(self, variable: Variable, alpha: float) -> None:
+        self._variable, self._alpha = variable, alpha
+        self._n_bits = variable.width * variable.n_bytes
+        self._products: CrossProducts | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._variable.columns
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return CrossProducts.bytes_per_column(self._n_bits)
+
+    def check(self, traces: TraceSet) -> None:
+        self._variable.check(traces)
+        if len(traces) < 2 * self._n_bits:
+            raise InputError(
+                f"{traces.name} has {len(traces):,} traces, too few to fit the {self._n_bits} bits "
+                f"of {self._variable.label}. Take at least {2 * self._n_bits}, or fewer bytes."
+            )
+
+    def fresh(self) -> Self:
+        return type(self)(self._variable, self._alpha)
+
+    def add(self, batch: Batch) -> None:
+        bits = self._variable.bits(batch.columns)
+        self._products_for(self._n_bits + batch.samples.shape[1]).add(bits, batch.samples)
+
+    def merge(self, other: "Regression") -> None:
+        """Add all that another, with the same variable and samples, has seen."""
+        if other._variable != self._variable:
+            raise InputError("cannot merge regressions on different variables. Make both alike.")
+        if other._products is not None:
+            self._products_for(len(other._products.pivots)).merge(other._products)
+
+    def _products_for(self, n_columns: int) -> CrossProducts:
+        self._products = self._products or CrossProducts.of_leading(self._n_bits, n_columns)
+        return self._products
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._variable.settings
+
+    def state(self) -> State:
+        return state_of("products", self._products)
+
+    def restore(self, state: State) -> None:
+        self._products = restored(CrossProducts, "products", state)
+
+    def measure(self) -> Curves:
+        if self._products is None:
+            raise InputError("there is no result before any traces. Add a batch first.")
+        products, n_bits = self._products, self._n_bits
+        variances, means = products.variances()[n_bits:], products.means()
+        among, with_samples = np.hsplit(products.covariances(slice(0, n_bits)), [n_bits])
+        inverse = independent_inverse(among)
+        weights = inverse @ with_samples
+        fitted = np.einsum("ij,ij->j", weights, with_samples)
+        return {
+            "weights": weights,
+            "intercepts": means[n_bits:] - means[:n_bits] @ weights,
+            "fitted": fitted,
+            "residual": np.where(
+                variances - fitted > NOISE_FREE * variances, variances - fitted, 0
+            ),
+            "varies": variances > 0,
+            "bit_variances": among.diagonal()[:, np.newaxis].copy(),
+            "inflation": inverse.diagonal()[:, np.newaxis].copy(),
+            "count": products.count.reshape(1),
+        }
+
+    def conclude(self, curves: Curves, subject: TraceSummary) -> RegressionResult:
+        require_signal(curves["varies"], subject)
+        n_traces, inflation = int(curves["count"][0]), curves["inflation"][:, 0]
+        used, constant = inflation > 0, curves["bit_variances"][:, 0] <= 0
+        if not (n_used := int(used.sum())):
+            raise InputError(
+                f"{self._variable.label} has one value in all traces of {subject.name}, so there "
+                "is nothing to fit. Use random inputs, or another variable."
+            )
+        degrees = n_traces - n_used - 1
+
+        def unbiased(ratio: np.ndarray | float) -> np.ndarray:
+            # ratio * degrees / n_used follows a non-central F distribution; this inverts its mean.
+            return np.asarray((ratio * (degrees - 2) - n_used) / n_traces)
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = curves["fitted"] / curves["residual"]
+        curve = np.where(curves["varies"], unbiased(ratios), unbiased(0))
+        by_chance = snr_threshold(self._alpha, len(curve), n_classes=n_used + 1, n_traces=n_traces)
+        best = int(np.where(curves["varies"], curve, -np.inf).argmax())
+        noise = float(curves["residual"][best]) * n_traces / degrees
+        return RegressionResult(
+            curve=frozen(curve),
+            all_coefficients=frozen(curves["weights"]),
+            standard_errors=frozen(np.where(used, np.sqrt(noise * inflation / n_traces), np.inf)),
+            intercept=float(curves["intercepts"][best]),
+            noise_variance=noise,
+            threshold=float(unbiased(by_chance)),
+            variable=self._variable.label,
+            n_traces=n_traces,
+            constant_bits=tuple(np.flatnonzero(constant).tolist()),
+            collinear_bits=tuple(np.flatnonzero(~used & ~constant).tolist()),
+            best=best,
+            subject=subject,
+        )
+
+
+def independent_inverse(covariances: np.ndarray) -> np.ndarray:
+    """Invert among the bits that vary and are no linear function of earlier ones. The rest is 0."""
+    rest, used = covariances.copy(), np.zeros(len(covariances), bool)
+    for bit, variance in enumerate(covariances.diagonal()):
+        if variance > 0 and rest[bit, bit] > COLLINEAR * variance:
+            used[bit] = True
+            rest[bit:, bit:] -= np.outer(rest[bit:, bit], rest[bit, bit:] / rest[bit, bit])
+    inverse = np.zeros_like(covariances)
+    inverse[np.ix_(used, used)] = np.linalg.inv(covariances[np.ix_(used, used)])
+    return inverse

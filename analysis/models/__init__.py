@@ -1,1 +1,0 @@
-"""Leakage models of one sample: a density for each class."""

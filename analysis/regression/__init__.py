@@ -1,1 +1,0 @@
-"""Linear regression on the bits of a known variable. See docs/regression.md."""

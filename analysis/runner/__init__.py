@@ -1,0 +1,207 @@
+"""The one loop over traces: it feeds any number of statistics from one read."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from ...errors import InputError
+from ...runtime.progress import progress
+from ...traces import TraceSet
+from ...traces.views import Selection
+from ..results import TraceSummary
+from ..statistic import Curves, Statistic
+from .blanks import unfilled_end
+from .checkpoint_file import CheckpointFile
+from .cluster import Cluster, PassJob, connected
+from .resuming import SavedPass, ends, in_turns
+from .tally import Fingerprint, PassState
+
+# A merge, or the result, can take about as much room as the state again.
+WORKING_COPIES = 2
+
+
+@dataclass(frozen=True)
+class _Setting:
+    checkpoint: CheckpointFile | None = None
+    cluster: Cluster | None = None
+    # For each numbered pass, the extra ones after it. An inner block counts on in the same list.
+    extras: list[int] = field(default_factory=lambda: [0])
+
+    def next_pass(self, *, extra: bool) -> tuple[int, int]:
+        """Return how many numbered passes came before, and which extra one this is, from 1."""
+        if extra:
+            self.extras[-1] += 1
+            return len(self.extras) - 1, self.extras[-1]
+        self.extras.append(0)
+        return len(self.extras) - 2, 0
+
+
+_setting: ContextVar[_Setting | None] = ContextVar("where passes run", default=None)
+
+
+@contextmanager
+def running(
+    *, checkpoint: str | Path | None = None, scheduler: str | None = None
+) -> Iterator[None]:
+    """Keep the analyses inside this block in a `checkpoint` file, or run them on a Dask cluster.
+
+    The same block, run again, goes on where it stopped, also if traces were added since.
+    A checkpoint of other traces or options is refused. `scheduler` is the address of a scheduler,
+    whose workers must see the traces' files under the same paths. An inner block keeps what it
+    does not set itself. See docs/large-campaigns.md.
+    """
+    setting = _setting.get() or _Setting()
+    with ExitStack() as stack:
+        if checkpoint is not None:
+            setting = _Setting(CheckpointFile(Path(checkpoint).expanduser()), setting.cluster)
+        if scheduler is not None:
+            setting = replace(setting, cluster=stack.enter_context(connected(scheduler)))
+        stack.callback(_setting.reset, _setting.set(setting))
+        yield
+
+
+def run(
+    traces: TraceSet,
+    statistics: Sequence[Statistic[Any]],
+    *,
+    memory: int | None = None,
+    extra: bool = False,
+) -> list[Any]:
+    """Return each statistic's result on `traces`. The statistics given serve as settings only.
+
+    If their state would not fit in `memory` bytes (half of what is available), the samples are
+    done in windows, one pass each. A statistic of pairs of samples is refused instead.
+    An `extra` pass is one that depends on what others found. It takes no number in a checkpoint.
+    """
+    for statistic in statistics:
+        statistic.check(traces)
+    setting = _setting.get() or _Setting()
+    cluster, saved, ordered = setting.cluster, None, traces
+    memory = memory or psutil.virtual_memory().available // 2
+    memory = min(memory, (cluster and cluster.memory()) or memory)
+    width = min(_window_width(traces, statistics, memory), traces.n_samples)
+    if setting.checkpoint:
+        numbers = setting.next_pass(extra=extra)
+        saved = SavedPass(setting.checkpoint, numbers, traces, statistics, width)
+        width, ordered = saved.width, in_turns(traces, saved.turns)
+        # Milestones must follow the order of reading, or windows begun apart would differ in them.
+        for statistic in statistics if ordered is not traces else ():
+            statistic.check(ordered)
+    lefts, windows = range(0, traces.n_samples, width), []
+    for number, left in enumerate(lefts):
+        window = Selection(ordered, samples=slice(left, min(left + width, traces.n_samples)))
+        task = "Analysing" + (f" window {number + 1} of {len(lefts)}" if len(lefts) > 1 else "")
+        job = PassJob(window, [each.fresh() for each in statistics], fingerprinted=bool(saved))
+        windows.append(_one_pass(job, task, cluster, saved, number))
+    subject = TraceSummary.of(traces).warned(
+        [*unfilled_end(traces), *(saved.notices if saved else ())]
+    )
+    return [
+        statistic.conclude(_join(parts), subject)
+        for statistic, *parts in zip(statistics, *windows, strict=True)
+    ]
+
+
+def _window_width(traces: TraceSet, statistics: Sequence[Statistic[Any]], memory: int) -> int:
+    per_sample = WORKING_COPIES * sum(statistic.bytes_per_sample for statistic in statistics)
+
+    def needed(n_samples: int) -> int:
+        return n_samples * per_sample + sum(each.bytes_for_pairs(n_samples) for each in statistics)
+
+    width = traces.n_samples
+    if needed(width) > max(memory, width * per_sample):
+        most, step = max(1, bisect_right(range(width), memory, key=needed) - 1), traces.axis.step
+        raise InputError(
+            f"the {width:,} samples of {traces.name}, which this test must see together, need "
+            f"{needed(width) / 1e6:,.0f} MB of memory, and {memory / 1e6:,.0f} MB can be spared. "
+            "Choose a window of at most "
+            f"{most * step:,} samples with --samples A:B, or add neighbours with "
+            f"--sum {-(-width // most) * step}."
+        )
+    return max(1, memory // per_sample)
+
+
+def _one_pass(
+    job: PassJob, task: str, cluster: Cluster | None, saved: SavedPass | None, window: int
+) -> list[Curves]:
+    total = len(job.traces)
+    milestones = [sorted(set(each.milestones(total)) - {0}) for each in job.statistics]
+    tally = PassState(job.statistics, milestones, fingerprinted=job.fingerprinted)
+    lacking = []
+    if saved:
+        reread = partial(_reread, job.traces, cluster=cluster)
+        lacking = saved.resume(window, job.traces, tally, reread)
+    for statistic in tally.statistics:
+        statistic.prepare(job.traces)
+    job = replace(job, statistics=[each.fresh() for each in tally.statistics])
+    if lacking:
+        behind = PassJob(job.traces, [job.statistics[at] for at in lacking], fingerprinted=False)
+        caught_up = PassState(behind.statistics, [()] * len(lacking), fingerprinted=False)
+        _advance(behind, caught_up, [tally.done], "Catching up", cluster, lambda: None)
+        for at, statistic in zip(lacking, caught_up.statistics, strict=True):
+            tally.statistics[at] = statistic
+    stops = [stop for stop in (ends(saved.turns) if saved else [total]) if stop > tally.done]
+    try:
+        _advance(
+            job, tally, stops, task, cluster, lambda: saved and saved.save_if_due(window, tally)
+        )
+    except BaseException:
+        if saved:
+            saved.save_unfinished(window, tally)
+        raise
+    if saved:
+        saved.save_finished(window, tally)
+    return tally.measure()
+
+
+def _advance(
+    job: PassJob,
+    tally: PassState,
+    stops: list[int],
+    task: str,
+    cluster: Cluster | None,
+    after_step: Callable[[], object],
+) -> None:
+    """Bring `tally` to the last of the `stops`. No range that is read reaches over one."""
+    if not stops:
+        return
+    with progress(task, stops[-1] - tally.done) as advance:
+        shown = tally.done
+
+        def moved_on() -> None:
+            nonlocal shown
+            advance(tally.done - shown)
+            shown = tally.done
+            after_step()
+
+        if cluster:
+            ranges = cluster.ranges(job, tally.done, sorted(set(stops).union(*tally.milestones)))
+            with closing(cluster.parts(job, ranges)) as parts:
+                for part in parts:
+                    tally.merge(part)
+                    moved_on()
+        else:
+            for stop in stops:
+                tally.read(job.traces, stop, moved_on)
+
+
+def _reread(
+    traces: TraceSet, ranges: list[slice], cluster: Cluster | None
+) -> Iterator[Fingerprint]:
+    job = PassJob(traces, [], fingerprinted=True)
+    for part in cluster.parts(job, ranges) if cluster else map(job.part, ranges):
+        yield from part.segments
+
+
+def _join(parts: list[Curves]) -> Curves:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}

@@ -1,0 +1,197 @@
+"""Traces that were never captured. They fake a leak, or hide one."""
+
+import copy
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ...errors import InputError, Notice, notices
+from ...errors.wording import first_few
+from ...traces import Batch, TraceSet
+from ...traces.inputs.groups import group_labels, is_two_sets, labelled_indices
+from ...traces.views.selection import Subset
+from ..results import TraceSummary
+from ..statistic import Curves, State, Statistic
+
+# A shorter trace may be all zeros by chance.
+LEAST_BLANK_SAMPLES = 8
+# Under coarse noise a longer one may be too, but hardly this many in a row.
+RUN = 32
+
+
+def unfilled_end(traces: TraceSet) -> list[Notice]:
+    """A capture that stops early leaves the rest of its array zero, which drowns any leak."""
+
+    def is_blank(row: int) -> bool:
+        return not traces.read(slice(row, row + 1), columns=()).samples.any()
+
+    if traces.n_samples < LEAST_BLANK_SAMPLES or not is_blank(len(traces) - 1) or is_blank(0):
+        return []
+    rows = range(len(traces))
+    first = bisect_left(rows, True, key=lambda row: all(map(is_blank, rows[row : row + RUN])))
+    if len(rows[first:]) < RUN and any(map(is_blank, rows[:first][-RUN:])):
+        return []
+    index = traces.read(slice(first, first + 1), slice(0), columns=()).indices[0]
+    return [notices.blank_traces(traces.name, len(traces) - first, first=index)]
+
+
+# Runs of traces that were never filled in. They fake a leak, or drown one, so tests drop them.
+
+# A run's fields: its positions in the pass, its first and last index, and its traces of each group.
+START, STOP, FIRST, LAST, IN_GROUP = range(5)
+N_FIELDS, MOST_RUNS, RUNS_NAMED = 6, 4_096, 8
+# A run is no accident if the other blank traces of its groups make it this unlikely, anywhere.
+CHANCE, CHANCE_AT_END = 1e-6, 1e-2
+# A trace with no more levels than a byte has weights may come from a model with no noise.
+MODEL_LEVELS = 9
+
+
+@dataclass(frozen=True, eq=False)
+class BlankRuns:
+    """The `runs` that are to be left out. If `separate`, each group counts its own indices."""
+
+    runs: np.ndarray
+    separate: bool
+
+    def removed_from(self, traces: TraceSet) -> TraceSet:
+        def masks() -> Iterator[np.ndarray]:
+            for groups, indices in labelled_indices(traces):
+                kept = np.ones(len(indices), bool)
+                for run in self.runs:
+                    inside = (indices >= run[FIRST]) & (indices <= run[LAST])
+                    kept &= ~(inside & (run[IN_GROUP:] > 0)[groups])
+                yield kept
+
+        return Subset(traces, masks())
+
+    def notices(self, name: str) -> Iterator[Notice]:
+        if len(self.runs):
+            spans = [
+                f"{run[FIRST]}-{run[LAST]}" + f" of group {int(not run[IN_GROUP])}" * self.separate
+                for run in self.runs
+            ]
+            named = first_few(spans, RUNS_NAMED) + " runs" * (len(spans) > RUNS_NAMED)
+            yield notices.blank_traces(name, self.runs[:, IN_GROUP:].sum(), left_out=named)
+
+
+class BlankRunFinder(Statistic[BlankRuns]):
+    """Finds consecutive blank traces, beyond what the blank ones elsewhere explain.
+
+    Blank traces that are scattered through one group make no such run: they may be the leak.
+    """
+
+    stored_name = "BlankRunFinder"
+    catches_up = True
+
+    def __init__(self) -> None:
+        self._separate = False
+        self._restart()
+
+    def _restart(self) -> None:
+        # The traces of each group, and then its blank ones.
+        self._counts, self._runs = np.zeros((2, 2), np.int64), np.empty((0, N_FIELDS), np.int64)
+        self._noisy = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("group",)
+
+    @property
+    def bytes_per_sample(self) -> int:
+        return 0
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def check(self, traces: TraceSet) -> None:
+        self._separate = is_two_sets(traces)
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._restart()
+        return fresh
+
+    def add(self, batch: Batch) -> None:
+        groups, rows = group_labels(batch.columns["group"]), _blank_rows(batch.samples)
+        ones = np.count_nonzero(groups), np.count_nonzero(groups[rows])
+        counts = np.array([[len(groups) - ones[0], ones[0]], [len(rows) - ones[1], ones[1]]])
+        self._noisy = self._noisy or _has_noise(batch.samples)
+        indices, groups = batch.indices[rows], groups[rows]
+        self._follow(counts, np.stack([rows, rows + 1, indices, indices, 1 - groups, groups], 1))
+
+    def merge(self, other: "BlankRunFinder") -> None:
+        self._noisy |= other._noisy
+        self._follow(other._counts, other._runs.copy())
+
+    def _follow(self, counts: np.ndarray, runs: np.ndarray) -> None:
+        runs[:, [START, STOP]] += self._counts[0].sum()
+        self._counts = self._counts + counts
+        if not len(runs):
+            return
+        runs = np.concatenate([self._runs, runs])
+        apart = runs[1:, START] > runs[:-1, STOP]
+        if self._separate:
+            apart |= np.diff(runs[:, IN_GROUP] > 0)
+        firsts, lasts = (np.flatnonzero(np.r_[each]) for each in ((True, apart), (apart, True)))
+        joined = runs[firsts]
+        joined[:, [STOP, LAST]] = runs[lasts][:, [STOP, LAST]]
+        joined[:, IN_GROUP:] = np.add.reduceat(runs[:, IN_GROUP:], firsts)
+        # The first and the last may still grow. Of the others, the longest matter.
+        lengths = joined[:, STOP] - joined[:, START]
+        lengths[[0, -1]] = np.iinfo(np.int64).max
+        self._runs = joined[np.sort(np.argsort(-lengths, kind="stable")[:MOST_RUNS])]
+
+    def state(self) -> State:
+        return {"counts": self._counts, "runs": self._runs, "noisy": np.array([self._noisy])}
+
+    def restore(self, state: State) -> None:
+        self._counts, self._runs = state["counts"], state["runs"]
+        self._noisy = bool(state["noisy"][0])
+
+    def measure(self) -> Curves:
+        (total, blank), sizes = self._counts, self._runs[:, IN_GROUP:]
+        elsewhere = (blank - sizes + 1) / (total - sizes + 1)
+        # A capture that stops early leaves its blanks at the end, where even one is suspect.
+        chances = np.where(self._runs[:, STOP] == total.sum(), CHANCE_AT_END, CHANCE / total.sum())
+        unlikely = (sizes * np.log(elsewhere)).sum(axis=1) < np.log(chances)
+        runs = {tuple(run[FIRST:]) for run in self._runs[unlikely].tolist()}
+        whole = (sizes == total).any(axis=0) & (blank[::-1] == 0)
+        return {
+            "runs": np.array([runs], object),
+            "whole": whole[:, np.newaxis],
+            "noisy": np.array([self._noisy]),
+        }
+
+    def conclude(self, curves: Curves, subject: TraceSummary) -> BlankRuns:
+        # A trace is blank if it is so in every window of samples.
+        is_long = len(subject.axis.positions()) >= LEAST_BLANK_SAMPLES
+        # With no noise, one group can be flat because of the leak.
+        for group in np.flatnonzero(curves["whole"].all(axis=1) & is_long & curves["noisy"].any()):
+            raise InputError(
+                f"all traces of group {group} of {subject.name} are flat, as if never captured. "
+                "Check that its capture ran, and that the right file was given."
+            )
+        runs = [(0, 0, *run) for run in sorted(set.intersection(*curves["runs"]))]
+        return BlankRuns(np.array(runs, np.int64).reshape(-1, N_FIELDS), self._separate)
+
+
+def _blank_rows(samples: np.ndarray) -> np.ndarray:
+    """Return the traces that have one value throughout. A short one is blank only if that is 0."""
+    if samples.shape[1] < LEAST_BLANK_SAMPLES:
+        return np.flatnonzero(~samples.any(axis=1))
+    rows = np.flatnonzero(samples[:, 0] == samples[:, 1])
+    for width in (LEAST_BLANK_SAMPLES, None):
+        some = samples[rows, :width]
+        rows = rows[(some == some[:, :1]).all(axis=1)]
+    return rows
+
+
+def _has_noise(samples: np.ndarray) -> bool:
+    return any(
+        (np.count_nonzero(np.diff(np.sort(some)), axis=1) >= MODEL_LEVELS).any()
+        for some in (samples[:1], samples)
+    )

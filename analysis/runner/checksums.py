@@ -1,0 +1,52 @@
+"""A checksum of rows that adds up, so that it does not depend on how they were split into batches.
+
+It is part of the checkpoint's format, and must never change. It guards against accidents only.
+zlib's CRC would take as long as the t-test itself, where this loop of multiplies is vectorised.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+
+from ...runtime.threads import for_kernel
+
+MODULUS = 1 << 64
+
+
+def lots(indices: np.ndarray) -> np.ndarray:
+    """Return 64 bits for each index that look random, so that no pattern of inputs meets them."""
+    bits = (indices.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for by, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = (bits ^ bits >> np.uint64(by)) * np.uint64(factor)  # SplitMix64's mixer.
+    return bits
+
+
+def row_checksums(values: np.ndarray, first: int) -> np.ndarray:
+    """Return 64 bits for each row, from its bytes and its position, which count from `first`."""
+    if values.dtype.kind in "OSU":
+        # The width of a batch of text is that of its longest entry, so the padding must not count.
+        values = values if values.dtype.kind == "S" else np.char.encode(values.astype(str))
+    rows = for_kernel(values).reshape(len(values), -1).view(np.uint8)
+    sums = lots(np.arange(first, first + len(rows)))
+    _add_weighted_words(rows, _weights(rows.shape[1] // 4 + 1), sums)
+    return lots(sums)
+
+
+@lru_cache(maxsize=8)
+def _weights(count: int) -> np.ndarray:
+    return lots(np.arange(count)).astype(np.uint32) | np.uint32(1)
+
+
+@njit(nogil=True, cache=True)
+def _add_weighted_words(rows: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    whole = rows.shape[1] // 4
+    for row in range(len(rows)):
+        total = last = np.uint64(0)
+        if whole:
+            words = rows[row, : 4 * whole].view(np.uint32)
+            for j in range(whole):
+                total += np.uint64(words[j]) * np.uint64(weights[j])
+        for j in range(rows.shape[1] - 4 * whole):
+            last |= np.uint64(rows[row, 4 * whole + j]) << np.uint64(8 * j)
+        sums[row] += total + last * np.uint64(weights[whole])

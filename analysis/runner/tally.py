@@ -1,0 +1,225 @@
+"""The statistics of one pass, and how far they have come."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ...runtime import threads
+from ...runtime.output import uninterrupted
+from ...runtime.threads import thread_count
+from ...traces import Batch, TraceSet
+from ...traces.traceset import feed
+from ...traces.views import Selection
+from ..statistic import Curves, State, Statistic
+from .checksums import MODULUS, row_checksums
+
+
+@dataclass
+class Fingerprint:
+    """Checksums of the traces from `start` to `stop`, as the statistics saw them.
+
+    `probes` has pairs of a position and the checksum of that one trace: the set's first, those at
+    powers of two, and the segment's last.
+    """
+
+    start: int
+    stop: int
+    samples: int = 0
+    indices: int = 0
+    columns: dict[str, int] = field(default_factory=dict)
+    probes: list[tuple[int, int]] = field(default_factory=list)
+
+    @classmethod
+    def at(cls, position: int) -> Self:
+        return cls(position, position)
+
+    def add(self, batch: Batch) -> None:
+        """Take in the traces that follow. A batch without samples gives its labels alone."""
+        first, stop = self.stop, self.stop + len(batch.indices)
+        self.indices = _plus(self.indices, row_checksums(batch.indices.astype(np.int64), first))
+        for name, values in batch.columns.items():
+            self.columns[name] = _plus(self.columns.get(name, 0), row_checksums(values, first))
+        if batch.samples.size:
+            sums = row_checksums(batch.samples, first)
+            self.samples = _plus(self.samples, sums)
+            marks = [0, *(1 << power for power in range(stop.bit_length()))]
+            self.probes = [(at, value) for at, value in self.probes if at in marks]
+            wanted = sorted({stop - 1, *(at for at in marks if first <= at < stop)})
+            self.probes += [(at, int(sums[at - first])) for at in wanted]
+        self.stop = stop
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+def _plus(total: int, sums: np.ndarray) -> int:
+    return (total + int(sums.sum())) % MODULUS
+
+
+def probe(traces: TraceSet, position: int) -> int:
+    samples = traces.read(slice(position, position + 1), columns=()).samples
+    return int(row_checksums(samples, position)[0])
+
+
+def stamp(path: Path) -> int:
+    """Return a number that changes whenever a file is written to, but not if its folder moves."""
+    status = path.stat()
+    facts = ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return int.from_bytes(hashlib.sha256(facts.encode()).digest()[:8], "little")
+
+
+def stamps(traces: TraceSet) -> list[int]:
+    """Return the stamp of each file of samples, or none if files cannot vouch for the samples."""
+    # Columns are always read again, so their own files may grow.
+    of_columns = Counter({Path(each.source) for each in traces.columns.values() if each.source})
+    files = Counter(traces.origin.files) - of_columns
+    return [stamp(path) for path in files] if all(map(Path.is_file, files)) else []
+
+
+def differing_column(saved: Mapping[str, int], found: Mapping[str, int]) -> str | None:
+    return next((name for name in saved if saved[name] != found.get(name)), None)
+
+
+# Each batch passes over all of the state, so batches are joined until they are this share of it.
+STATE_SHARE = 0.2
+# One reader keeps about four cores busy, and each holds a batch in memory.
+MOST_READERS = 4
+
+
+@dataclass(frozen=True)
+class RangeStates:
+    """What a range of traces came to, elsewhere or earlier: a state for each statistic."""
+
+    stop: int
+    states: list[State]
+    segments: list[Fingerprint]
+
+
+class PassState:
+    """Holds the traces from `start` to `done`, and their `segments` if it is `fingerprinted`.
+
+    A milestone is noted only when the pass goes on from it, or is measured. A state that is saved
+    at the end of a set thus has no note that the grown set would not have.
+    """
+
+    def __init__(
+        self,
+        statistics: Sequence[Statistic[Any]],
+        milestones: Sequence[Sequence[int]],
+        *,
+        fingerprinted: bool,
+        start: int = 0,
+    ) -> None:
+        self.statistics = [each.fresh() for each in statistics]
+        self.milestones, self.fingerprinted, self.done = milestones, fingerprinted, start
+        self.segments: list[Fingerprint] = []
+        self._open: Fingerprint | None = None
+        # False while the statistics disagree on what they hold, and for good if one then raises.
+        self.whole = True
+
+    def add(self, batch: Batch) -> None:
+        done, stop = self.done, self.done + len(batch.samples)
+        with uninterrupted():
+            self.whole = False
+            for statistic, own in zip(self.statistics, self.milestones, strict=True):
+                for first, last in pairwise([done, *(m for m in own if done < m < stop), stop]):
+                    if first in own:
+                        statistic.reached()
+                    statistic.add(_rows(batch, slice(first - done, last - done)))
+            if self.fingerprinted:
+                if self._open is None:
+                    self._open = Fingerprint.at(done)
+                    self.segments.append(self._open)
+                self._open.add(batch)
+            self.done, self.whole = stop, True
+
+    def merge(self, part: RangeStates) -> None:
+        """Take in the range that follows, which has no milestone inside it."""
+        with uninterrupted():
+            self.whole = False
+            self._note()
+            for statistic, state in zip(self.statistics, part.states, strict=True):
+                later = statistic.fresh()
+                later.restore(state)
+                statistic.merge(later)
+            self.segments += part.segments
+            self.done, self.whole = part.stop, True
+
+    def restore(self, part: RangeStates) -> None:
+        for statistic, state in zip(self.statistics, part.states, strict=True):
+            if state:
+                statistic.restore(state)
+        self.segments, self.done = list(part.segments), part.stop
+
+    def end_segment(self) -> None:
+        self._open = None
+
+    def part(self) -> RangeStates:
+        self.end_segment()
+        with uninterrupted():  # A statistic may tidy its state first.
+            return RangeStates(
+                self.done, [each.state() for each in self.statistics], list(self.segments)
+            )
+
+    def measure(self) -> list[Curves]:
+        self._note()
+        return [statistic.measure() for statistic in self.statistics]
+
+    def _note(self) -> None:
+        for statistic, own in zip(self.statistics, self.milestones, strict=True):
+            if self.done in own:
+                statistic.reached()
+
+    def read(self, traces: TraceSet, stop: int, after_batch: Callable[[], object]) -> None:
+        """Go on through `traces` up to `stop`, on this machine."""
+        state = sum(statistic.bytes_per_sample for statistic in self.statistics)
+        least_rows, held = int(STATE_SHARE * state) // traces.dtype.itemsize, []
+
+        def hold(batch: Batch) -> None:
+            held.append(batch)
+            if sum(len(each.samples) for each in held) >= least_rows:
+                add_held()
+
+        def add_held() -> None:
+            batch = _joined(held)
+            held.clear()
+            self.add(batch)
+            after_batch()
+
+        readers = min(MOST_READERS, 1 + thread_count() // 4)
+        rest = Selection(traces, slice(self.done, stop))
+        feed(rest, hold, columns_of(self.statistics), readers=readers)
+        if held:
+            add_held()
+        self.end_segment()
+
+
+def columns_of(statistics: Sequence[Statistic[Any]]) -> list[str]:
+    return sorted({name for statistic in statistics for name in statistic.columns})
+
+
+def _rows(batch: Batch, rows: slice) -> Batch:
+    columns = {name: values[rows] for name, values in batch.columns.items()}
+    return Batch(batch.samples[rows], columns, batch.indices[rows])
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    parts = [batch.samples for batch in batches]
+    room = threads.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
+    return Batch(
+        np.concatenate(parts, out=room),
+        {
+            name: np.concatenate([batch.columns[name] for batch in batches])
+            for name in batches[0].columns
+        },
+        np.concatenate([batch.indices for batch in batches]),
+    )

@@ -1,0 +1,143 @@
+"""`certify`, `bound` and `plan`, which each take more or less than one analysis of traces."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ... import analysis
+from ...analysis.bounds.bound import BoundSettings
+from ...analysis.certification import certify as certify_model
+from ...analysis.certification import information
+from ...analysis.certification.cross_validation import CertifySettings
+from ...analysis.certification.perceived import require_family
+from ...analysis.detection.ttest import planning
+from ...analysis.detection.ttest.rules import (
+    DEFAULT_POWER,
+    Orders,
+    Power,
+    Tests,
+    Threshold,
+    TwoSets,
+)
+from ...analysis.thresholds import DEFAULT_ALPHA, Alpha
+from ...analysis.variables import Variable
+from ...errors import InputError
+from ...evaluation.findings import Findings
+from ...evaluation.inputs import SummedReadSettings
+from ...evaluation.profiling import profile_findings
+from ..flags import Json, ReportFlags, RunFlags, Traces
+from ..output import show
+
+PiFamily = Annotated[
+    str | None,
+    Option(metavar="F", help="Another for the PI and HI: gaussian, pearson, histogram or mixture."),
+]
+Shares = Annotated[int | None, Option(metavar="D", help="The shares in the mixture model.")]
+
+
+def certify(
+    traces: Traces,
+    *,
+    settings: CertifySettings,
+    pi_family: PiFamily = None,
+    shares: Shares = None,
+    reading: SummedReadSettings,
+    running: RunFlags,
+    report: ReportFlags,
+) -> None:
+    family = pi_family or settings.family
+    require_family(family, shares)
+    opened = reading.open(traces)
+    report.require_room(opened)
+    with running.applied():
+        verdict = certify_model(opened, **vars(settings))
+        estimate = information(
+            opened, settings.variable, settings.model, family=family, shares=shares
+        )
+    findings = Findings({"certification": verdict, "information": estimate}, traces=opened)
+    report.deliver(findings, verdict.to_json() | estimate.to_json())
+
+
+def bound(
+    traces: Annotated[
+        list[str] | None, Argument(metavar="[TRACES]...", help="Unmasked traces to profile.")
+    ] = None,
+    *,
+    settings: BoundSettings,
+    snr: Annotated[
+        float | None, Option(metavar="X", help="One share's SNR, in place of traces.")
+    ] = None,
+    word_snr: Annotated[
+        float | None, Option(metavar="X", help="The SNR of D one-bit shares in one word.")
+    ] = None,
+    variable: Annotated[str | None, Option(metavar="V", help="With TRACES: as for snr.")] = None,
+    model: Annotated[str | None, Option(metavar="M", help="With TRACES: as for snr.")] = None,
+    reading: SummedReadSettings,
+    running: RunFlags,
+    report: ReportFlags,
+) -> None:
+    snrs = [each for each in (snr, word_snr and word_snr / settings.shares) if each is not None]
+    if len(snrs) + bool(traces) != 1 or bool(traces) != bool(variable):
+        raise InputError(
+            "a bound needs exactly one source for its SNR. "
+            "Give --snr, or --word-snr, or TRACES with --variable."
+        )
+    if not traces and (model is not None or reading != SummedReadSettings()):
+        raise InputError(
+            "--model and the flags that read traces would be ignored, since the SNR is given. "
+            "Leave them out, or give TRACES with --variable in place of the SNR."
+        )
+    if not traces and running != RunFlags():
+        raise InputError(
+            "--checkpoint and --scheduler are for a pass over traces, and a bound from a given SNR "
+            "has none. Leave them out."
+        )
+    opened = reading.open(traces) if traces else None
+    report.require_room(opened)
+    found = Findings()
+    with running.applied():
+        if opened and variable:
+            parsed = Variable.parse(variable, "value" if model is None else model)
+            found = profile_findings(parsed.usable(opened), parsed, DEFAULT_ALPHA)
+        source = found.snr or snrs[0]
+        given = vars(settings) | {"regression": found.regression, "information": found.information}
+        result = analysis.bound(source, **given)
+        if settings.method != "fano" and report.output:  # An estimate never leads a report.
+            limit = analysis.bound(source, **given | {"method": "fano", "target_bits": None})
+            found = replace(found, limit=limit)
+    report.deliver(found.with_results(bound=result), result.to_json())
+
+
+def plan(
+    *,
+    samples: Annotated[
+        int, Option(metavar="N", help="The samples of a trace that are to be tested.")
+    ],
+    effect: Annotated[
+        float | None,
+        Option(metavar="E", help="Find the traces for this effect, in standard deviations."),
+    ] = None,
+    traces: Annotated[
+        int | None, Option(metavar="N", help="Find the effect for this many traces in all.")
+    ] = None,
+    orders: Orders = "1-4",
+    alpha: Alpha = DEFAULT_ALPHA,
+    power: Power = DEFAULT_POWER,
+    threshold: Threshold = None,
+    tests: Tests = None,
+    two_sets: TwoSets = False,
+    as_json: Json = False,
+) -> None:
+    result = planning.plan(
+        samples,
+        effect=effect,
+        n_traces=traces,
+        orders=orders or "",
+        alpha=alpha,
+        power=power,
+        threshold=threshold,
+        tests=tests,
+        two_sets=two_sets,
+    )
+    show(str(result), result.to_json(), (), as_json=as_json)

@@ -1,0 +1,55 @@
+"""ARM, Thumb-2 and NEON integer instructions, as micro-operations with their leakage."""
+
+from collections.abc import Sequence
+
+from ...replay.values import MicroOperation
+from . import arithmetic, transfers
+from . import arithmetic as fields
+from . import arithmetic as multiplies
+from . import neon as neon_bits
+from . import neon as neon_lanes
+from . import transfers as branches
+from .decoding import Instruction, UnsupportedError, number
+from .effects import Effects, Lowering
+from .leakage import count
+
+LOWERINGS: dict[str, Lowering] = (
+    arithmetic.DATA_PROCESSING
+    | multiplies.MULTIPLIES
+    | fields.BIT_FIELDS
+    | branches.BRANCHES
+    | transfers.TRANSFERS
+    | neon_bits.NEON_BITS
+    | neon_lanes.NEON_LANES
+)
+# What the recording puts in the place of a random function. The operand is the bytes taken.
+STAND_INS = RETURNS_RANDOM, FILLS_RANDOM = "(returns random)", "(fills random)"
+# What it puts between two calls.
+CALLS_AGAIN = "(calls again)"
+
+
+def effects_of(instruction: Instruction) -> Effects:
+    """Raises UnsupportedError for anything whose effect is not known in full."""
+    effects = Effects(instruction)
+    if instruction.name in STAND_INS:
+        size = number(instruction.operands[0])
+        branches.stand_in(effects, size, fills=instruction.name == FILLS_RANDOM)
+    elif instruction.name == CALLS_AGAIN:
+        branches.call_again(effects, instruction.operands)
+    elif instruction.name in LOWERINGS:
+        LOWERINGS[instruction.name](effects, instruction.operands)
+    else:
+        raise UnsupportedError
+    return effects
+
+
+def lower(
+    instruction: Instruction,
+    models: Sequence[str],
+    beside: Sequence[str] = (),
+    only: int | None = None,
+) -> list[MicroOperation]:
+    """Return its micro-operations, with those of `leakage.count`."""
+    effects = effects_of(instruction)
+    count(effects, () if instruction.name == CALLS_AGAIN else models, beside, only)
+    return effects.commit()

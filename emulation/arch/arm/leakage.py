@@ -1,0 +1,115 @@
+"""The leakage models. Each adds a count of bits to the one sample of an instruction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ....errors import InputError
+from ...replay import interpreter as op
+from ...replay.values import Value, ones
+from .effects import ADDRESS_BUS, D0, PC, Effects, N
+
+MODELS = ("weight", "distance", "bus", "address", "unequal", "coupling", "spread")
+# These count bits one by one. `unequal` counts the same bits, each with a weight of its own.
+PLAIN = MODELS[:4]
+LARGEST_SAMPLE = (1 << 15) - 1
+
+
+class LeakageTerm(NamedTuple):
+    """One thing that a model sees: a value, or the change to it from an `old` one in a `slot`."""
+
+    model: str
+    new: Value
+    old: Value | None = None
+    slot: int | None = None
+    bits: int = 64
+
+
+def terms(effects: Effects, models: Iterable[str]) -> list[LeakageTerm]:
+    return [term for model in models for term in _terms(effects, model)]
+
+
+def weighed(beside: Iterable[str]) -> list[str]:
+    """Return the models whose bits `unequal` counts, when it is chosen `beside` these."""
+    return [model for model in PLAIN if model in beside] or ["weight"]
+
+
+def unequal_of(models: Iterable[str]) -> str:
+    """Name `unequal` over the bits of these models only.
+
+    >>> narrowed(unequal_of(["weight", "bus"])), narrowed("unequal")
+    (['weight', 'bus'], [])
+    """
+    return f"unequal:{'+'.join(models)}"
+
+
+def narrowed(name: str) -> list[str]:
+    """Return the models in a name from `unequal_of`, and none for any other name."""
+    return name.partition(":")[2].split("+") if ":" in name else []
+
+
+def _terms(effects: Effects, model: str) -> Iterator[LeakageTerm]:
+    if model in ("weight", "coupling", "spread"):
+        yield from (LeakageTerm(model, value, bits=bits) for value, bits in effects.results)
+    elif model == "distance":
+        for slot, value in effects.written.items():
+            if slot < PC or D0 <= slot < N:
+                yield LeakageTerm(model, value, effects.state(slot), slot, 32 if slot < PC else 64)
+        yield from (LeakageTerm(model, new, old) for old, new in effects.overwritten)
+    else:
+        held: dict[int, Value] = {}
+        for slot, value in driven(effects, model):
+            if model == "address":
+                yield LeakageTerm(model, value)
+            yield LeakageTerm(model, value, held.get(slot) or effects.state(slot), slot)
+            held[slot] = value
+
+
+def driven(effects: Effects, model: str) -> list[tuple[int, Value]]:
+    """Return what an instruction puts on the buses that a model sees, in order."""
+    if model == "address":
+        return [(ADDRESS_BUS, each) for each in effects.addresses]
+    return effects.on_buses if model == "bus" else []
+
+
+def count(
+    effects: Effects, models: Sequence[str], beside: Sequence[str] = (), only: int | None = None
+) -> None:
+    """Add the models' counts to the sample, or `only` one of their terms, by its number."""
+    own = [model for model in models if model != "unequal"]
+    unequal = weighed([*models, *beside]) if "unequal" in models else []
+    plain, weighted = terms(effects, own), terms(effects, unequal)
+    room = LARGEST_SAMPLE // (2 if own else 1) // max(1, sum(each.bits for each in weighted))
+    n_planes = min(len(op.PLANES), room.bit_length() - 1)
+    for number, term in enumerate(plain + weighted):
+        old = term.old or effects.zero
+        if only not in (None, number):
+            continue
+        if number >= len(plain):
+            # Each term has other weights, so that no two cancel.
+            effects.count(old, term.new, op.WEIGH | n_planes << 8, 7 * number % 32)
+        elif term.model == "coupling":
+            effects.count(term.new >> 1, term.new & ones(term.bits - 1))
+        elif term.model == "spread":
+            effects.count(old, term.new, op.SPREAD | term.bits << 8)
+        else:
+            # Or a bit of an address that replaces a 1 would add as much as it takes.
+            for _ in range(2 if term.slot == ADDRESS_BUS else 1):
+                effects.count(old, term.new)
+    for model in own + unequal:
+        effects.written.update(driven(effects, model))
+
+
+def parse_models(models: str | Iterable[str]) -> tuple[str, ...]:
+    """Read the names of models, given as a list or between commas.
+
+    >>> parse_models("distance, weight")
+    ('weight', 'distance')
+    """
+    names = [name.strip() for name in (models.split(",") if isinstance(models, str) else models)]
+    for name in names or [""]:
+        if name not in MODELS:
+            raise InputError(
+                f"there is no leakage model '{name}'. Choose from {', '.join(MODELS)}, "
+                "with commas between several."
+            )
+    return tuple(name for name in MODELS if name in names)

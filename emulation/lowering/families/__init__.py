@@ -1,1 +1,0 @@
-"""The lowerings, a module for each family of instructions."""

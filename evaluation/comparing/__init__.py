@@ -1,1 +1,0 @@
-"""The costs of several firmware, side by side: the workflow behind `compare`."""

@@ -1,0 +1,158 @@
+"""What a config sent to the daemon may say. The bench itself is its operator's to describe."""
+
+import difflib
+import re
+import tomllib
+from typing import Any
+
+from ...acquisition import CaptureConfig
+from ...acquisition.config import USED_BY
+from ...acquisition.daemon.records import Settings
+from ...acquisition.daemon.run import DaemonPlan
+from ...analysis.detection.ttest.rules import TTestSettings
+from ...errors import InputError
+from ...runtime.sections import settings_in
+from ...runtime.settings import options_of
+from .loading import all_keys, validated
+from .schema import Config
+
+SOURCE = "the submitted config"
+BUILT_IN_NAME = re.compile(r"[\w-]+(\.\d+)?")
+# A key that is not listed is the operator's, so a new key is safe until someone has thought of it.
+SUBMITTABLE = {
+    "campaign": {
+        *("traces", "kind", "seed", "key", "fixed_plaintext", "second_plaintext"),
+        *("semi_fixed_round", "record_masks", "repeats", "warm_up", "batch", "first_round_only"),
+    },
+    "scope": {
+        *("channel", "bits", "volts_per_division", "offset", "seconds_per_division"),
+        *("sample_rate", "trigger_source", "trigger_level", "trigger_slope", "trigger_delay"),
+        *("samples", "presamples", "skip_samples", "gain_db", "samples_per_cycle"),
+        *("range_volts", "resolution"),
+    },
+    "store": {"seal_seconds"},
+    "ttest": set(options_of(TTestSettings)),
+    "virtual": {
+        *("shares", "noise", "seed", "jitter", "drift", "interrupts", "samples_per_cycle"),
+        *("missed_trigger", "extra_trigger", "wrong_ciphertext", "stall", "cut_connection"),
+        *("reboot", "short_segments", "firmware", "profile", "leakage"),
+    },
+}
+
+
+class OperatorsBench:
+    """The config given at the daemon's start. Its submittable keys are a submission's defaults.
+
+    A campaign keeps the settings that it was admitted with, and takes the rest from the config
+    of the day. So an instrument may move to another address, and no state file can name one.
+    """
+
+    def __init__(self, config: Config) -> None:
+        if config.input is not None:
+            raise InputError(
+                "the config has an [input] section, which reads files, and the daemon captures. "
+                "Give it the config of a bench."
+            )
+        # To pass these over would give a verdict other than the one asked for.
+        unheeded = [f"[{name}]" for name in config.further] + ["[[process]]"] * bool(config.process)
+        if unheeded:
+            raise InputError(
+                f"the config sets {unheeded[0]}, which the daemon's live test does not take. "
+                "Remove it here, and evaluate the campaign's traces with it afterwards."
+            )
+        self.modelled = config.virtual is not None
+        self._fields = dict(all_keys(type(config)))
+        self._model, self._values = type(config), config.model_dump(mode="json")
+        self._given = config.model_dump(
+            mode="json",
+            include={*CaptureConfig.model_fields, *SUBMITTABLE},
+            exclude_unset=True,
+            exclude_none=True,
+        )
+
+    def admit(self, text: str) -> Settings:
+        try:
+            table = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{SOURCE} is not valid TOML: {error}. Mend it.") from error
+        self._require_allowed(table)
+        asked = self._part(table, submittable=True)
+        config = self._validate(_merged(self._defaults(asked), asked), text)
+        return self._part(config.model_dump(mode="json", exclude_unset=True), submittable=True)
+
+    def plan(self, settings: Settings) -> DaemonPlan:
+        self._require_allowed(settings)
+        if self.modelled and "virtual" not in settings:
+            raise InputError(
+                "this campaign was submitted to a real bench, and the daemon now has a modelled "
+                "one. Start it with the real bench's config, and resume."
+            )
+        bench = self._part(self._given, submittable=False)
+        config = self._validate(_merged(bench, self._part(settings, submittable=True)), "")
+        return DaemonPlan(config, settings_in(config.ttest, TTestSettings))
+
+    def _defaults(self, asked: Settings) -> Settings:
+        """A submission cannot remove a key, so it gets no vector that its kind has no use for."""
+        if (kind := asked.get("campaign", {}).get("kind")) is None:
+            return self._given
+        given = self._given.get("campaign", {})
+        used = {key: value for key, value in given.items() if kind in USED_BY.get(key, (kind,))}
+        return self._given | {"campaign": used}
+
+    def _require_allowed(self, table: dict[str, Any]) -> None:
+        """This comes before validation, which may import a class or open a file."""
+        for section, keys in table.items():
+            if section == "virtual" and not self.modelled:
+                raise InputError(
+                    f"{SOURCE} has a [virtual] section, but this daemon's bench is a real one. "
+                    "Remove the section, or use a daemon with a modelled bench."
+                )
+            operators = self._values.get(section) or {}
+            is_table = isinstance(keys, dict) and isinstance(operators, dict)
+            if section not in self._values or not is_table:
+                raise InputError(
+                    f"{SOURCE} cannot have {section!r} there. Put each key under one of "
+                    f"{', '.join(f'[{each}]' for each in SUBMITTABLE)}, or remove it."
+                )
+            for key, value in keys.items():
+                # Repeating the operator's value changes nothing, and lets one file serve twice.
+                repeated = key in operators and operators[key] == value
+                if not repeated and (cause := self._objection(section, key, value)):
+                    raise InputError(f"{SOURCE} cannot set {section}.{key}: {cause}")
+
+    def _objection(self, section: str, key: str, value: Any) -> str | None:
+        field = self._fields.get(f"{section}.{key}")
+        if field is None:
+            allowed = [f"{name}.{each}" for name, keys in SUBMITTABLE.items() for each in keys]
+            near = difflib.get_close_matches(f"{section}.{key}", allowed, n=1, cutoff=0.75)
+            return "there is no such key. " + (f"Did you mean {near[0]}?" if near else "Remove it.")
+        fix = "Remove it, or ask the operator to put it in the daemon's own config."
+        marks = field.json_schema_extra
+        names = marks.get("names") if isinstance(marks, dict) else None
+        if names == "code":
+            if value is not None and not BUILT_IN_NAME.fullmatch(str(value)):
+                return f"a submission cannot name code to load. {fix}"
+        elif names:
+            return f"a submission cannot name a {names}. {fix}"
+        if key not in SUBMITTABLE.get(section, ()):
+            return f"it is not among the keys that a submission may set. {fix}"
+        return None
+
+    def _part(self, table: dict[str, Any], *, submittable: bool) -> Settings:
+        """Return what a submission could have said of `table`, or else the rest."""
+        return {
+            section: {
+                key: value
+                for key, value in keys.items()
+                if submittable == (self._objection(section, key, value) is None)
+            }
+            for section, keys in table.items()
+            if section in SUBMITTABLE or not submittable
+        }
+
+    def _validate(self, table: Settings, text: str) -> Config:
+        return validated(self._model, table, SOURCE, text)
+
+
+def _merged(below: Settings, above: Settings) -> Settings:
+    return {name: below.get(name, {}) | above.get(name, {}) for name in below | above}

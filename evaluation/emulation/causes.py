@@ -1,0 +1,157 @@
+"""Why a culprit leaks: the model, the values that met, and the calls that led there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...emulation.arch.arm.effects import ADDRESS_BUS, MEMORY_BUS
+from ...emulation.arch.arm.leakage import LeakageTerm, narrowed, weighed
+from ...emulation.calls import Replay
+from ...emulation.leakage_traces import EmulatedTraces
+from ...emulation.listing import Listing, ListingEntry, ValueOrigins
+from .culprits import Culprit, InputTest
+from .together import Probe
+
+# An instruction has several terms. So many traces tell which of them leaks, or a few if the leak
+# has a clear t in those.
+TRACES, FEW, CLEAR = 16_384, 1_024, 8
+MOST_EXPLAINED = 200
+BUSES = {MEMORY_BUS: "the memory bus", ADDRESS_BUS: "the address bus"}
+
+
+class ValueSource(NamedTuple):
+    """A value, and the instruction that made it. That is None for one that the caller left."""
+
+    value: str
+    entry: ListingEntry | None
+    in_first_call: bool  # It is left over, and the culprit lies in the second.
+
+    def __str__(self) -> str:
+        if not self.entry:
+            return f"{self.value}, as it was at the call"
+        place = self.entry.source or f"{self.entry.address:#x}"
+        call = " in the call before" * self.in_first_call
+        return f"{self.value}, from `{self.entry.instruction}` ({place}){call}"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What one instruction of a culprit leaks. `callers` has the innermost first."""
+
+    entry: ListingEntry
+    model: str
+    where: str
+    values: tuple[ValueSource, ...]
+    callers: tuple[ListingEntry, ...]
+
+    @property
+    def called_from(self) -> str:
+        return ", from ".join(
+            f"{each.function} ({each.source or hex(each.address)})" for each in self.callers
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "address": self.entry.address,
+            "model": self.model,
+            "where": self.where,
+            "values": [
+                {"value": each.value, "from": each.entry and asdict(each.entry)}
+                for each in self.values
+            ],
+            "callers": [asdict(each) for each in self.callers],
+        }
+
+
+class Causes:
+    """Explains the first of some culprits, when first asked: it takes more traces."""
+
+    def __init__(
+        self,
+        sets: Mapping[InputTest, EmulatedTraces],
+        listing: Listing,
+        culprits: Sequence[Culprit],
+    ) -> None:
+        self._sets, self._listing = sets, listing
+        self._replay = next(iter(sets.values())).replay
+        self._culprits = [each for each in culprits if each.trial][:MOST_EXPLAINED]
+        self._steps = sorted({probe.step for each in self._culprits for probe in each.probes})
+        self._read: dict[tuple[InputTest, int | None, int], np.ndarray] = {}
+        self._terms: dict[tuple[str, int | None], Replay] = {}
+        self._found: dict[Culprit, tuple[Cause, ...]] = {}
+
+    def of(self, culprit: Culprit) -> tuple[Cause, ...]:
+        """Return a cause for each of its instructions."""
+        if culprit not in self._found and culprit in self._culprits:
+            self._found[culprit] = tuple(self._cause(culprit, each) for each in culprit.probes)
+        return self._found.get(culprit, ())
+
+    @cached_property
+    def _origins(self) -> ValueOrigins:
+        return ValueOrigins(self._replay)
+
+    def _cause(self, culprit: Culprit, probe: Probe) -> Cause:
+        is_unequal = probe.model.startswith("unequal")
+        beside = narrowed(probe.model) or self._replay.models
+        models = weighed(beside) if is_unequal else probe.model.split(",")
+        terms, number = self._origins.terms(probe.step, models), 0
+        if len(terms) > 1:
+            number = max(range(len(terms)), key=lambda at: self._strength(culprit, probe, at))
+        second = self._replay.recording.second_call
+        values = tuple(
+            ValueSource(
+                value,
+                None if step is None else self._listing[step],
+                second is not None and step is not None and step < second < probe.step,
+            )
+            for term in terms[number : number + 1]
+            for value, step in self._origins.met(probe.step, term)
+        )
+        return Cause(
+            self._listing[probe.step],
+            "unequal" if is_unequal or not terms else terms[number].model,
+            _where(terms[number]) if terms else "",
+            values,
+            tuple(self._listing[step] for step in self._origins.callers(probe.step)),
+        )
+
+    def _strength(self, culprit: Culprit, probe: Probe, term: int) -> float:
+        """Return |z| of the culprit's product, with one term in the place of the whole probe."""
+        assert culprit.trial
+        fixed = culprit.trial.fixed
+        others = [*culprit.probes] if culprit.probes[1:] else [probe] * culprit.order
+        others.remove(probe)
+        count = len(self._sets[culprit.trial])
+        count = min(count, FEW if culprit.t**2 * FEW / count > CLEAR**2 else TRACES)
+        product = self._centred(fixed, probe, term, count)
+        for each in others:
+            product = product * self._centred(fixed, each, None, count)
+        groups = self._sets[InputTest(fixed, probe.model)].column("group", slice(0, len(product)))
+        signs = groups - groups.mean()
+        return abs(float(signs @ product)) / (float(product.std()) or 1)
+
+    def _centred(self, fixed: str, probe: Probe, term: int | None, count: int) -> np.ndarray:
+        if (key := (InputTest(fixed, probe.model), term, count)) not in self._read:
+            traces = self._sets[key[0]]
+            if (probe.model, term) not in self._terms:
+                self._terms[probe.model, term] = self._replay.under(probe.model.split(","), term)
+            replay = self._terms[probe.model, term]
+            window, parts = slice(0, self._steps[-1] + 1), []
+            for start in range(0, count, FEW):
+                rows = slice(start, min(start + FEW, count))
+                done = replay.run(traces.secrets(rows), rows, window, masks=traces.masks)
+                parts.append(done.samples[:, self._steps])
+            self._read[key] = np.vstack(parts)
+        values = self._read[key][:, self._steps.index(probe.step)]
+        return values - values.mean()
+
+
+def _where(term: LeakageTerm) -> str:
+    if term.old is None:
+        return "an address" if term.model == "address" else "a value"
+    if term.model == "distance":
+        return "an overwrite in memory" if term.slot is None else "an overwrite of a register"
+    return BUSES.get(term.slot or 0, "an operand bus")

@@ -1,0 +1,262 @@
+"""What `emulate` can be pointed at: the product's firmware, or a spec of a user's function."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import resources
+from os.path import expanduser
+from pathlib import Path
+
+import numpy as np
+
+from ...acquisition.config import TVLA_KEY, TVLA_PLAINTEXT
+from ...acquisition.virtual.firmware import Firmware
+from ...emulation.arguments import Argument
+from ...emulation.calls import Call
+from ...emulation.elf import ElfImage, read_elf
+from ...emulation.leakage_traces import Fixed
+from ...errors import InputError, Notice
+from ...firmware import registry, toolchain
+from ...traces.target import TargetRecord
+from ..config.loading import load_model
+from .spec import Spec, parse_hex
+
+EXAMPLES = ("example-flawed", "example-fixed")
+RANDOM = "random"
+PARTS = ("sbox",)
+MOST_PIECES = 4  # Of a long key, so many pieces are tried as the input.
+STUB = "__attribute__((weak)) void {}(void) {{ __builtin_trap(); }}\n"
+
+
+@dataclass(frozen=True)
+class CodeUnderTest:
+    """A call, the fixed inputs to try by default, and where its source is found."""
+
+    name: str
+    call: Call
+    inputs: Mapping[str, bytes]  # Of the secrets that vary, one after the other.
+    shares: int
+    is_packed: bool  # All shares of a value lie in one register, so one sample sees them all.
+    constants: Fixed = field(default_factory=dict)
+    texts: Mapping[str, str] = field(default_factory=dict)
+    folders: tuple[Path, ...] = ()
+    shares_apart: bool = False  # By design, no instruction sees two shares of a value.
+    notices: tuple[Notice, ...] = ()
+    spec: Spec | None = None
+    part: str | None = None  # What is run, if that is not all.
+    target: TargetRecord = field(default_factory=TargetRecord)
+
+    @property
+    def keys(self) -> list[str]:
+        """The secrets that have a value."""
+        secrets = (each for each in self.call.arguments if each.role == "secret")
+        return [each.name for each in secrets if not each.varies]
+
+    def varies_keys(self, fixed: Fixed | None) -> bool:
+        return any(name in (fixed or ()) for name in self.keys)
+
+    def fixed_inputs(self, names: Sequence[str]) -> dict[str, Fixed | None]:
+        """Return each fixed input's secrets, or None for random against random."""
+        return {name: self._secrets(name) for name in names or (*self.inputs, *self._key_inputs)}
+
+    @property
+    def _key_inputs(self) -> dict[str, Fixed]:
+        """A key is the same in both groups, and would leak unseen. In these it varies too."""
+        secrets = [each for each in self.call.arguments if each.role == "secret"]
+        return {"key-zeros": _zeros(secrets), "key-drawn": _drawn(secrets)} if self.keys else {}
+
+    def _secrets(self, name: str) -> Fixed | None:
+        if name == RANDOM:
+            return None
+        if name in self._key_inputs:
+            return self._key_inputs[name]
+        secrets = [each for each in self.call.arguments if each.varies]
+        content, size = self.inputs.get(name) or parse_hex(name), sum(each.size for each in secrets)
+        if content is None or len(content) != size:
+            names = ", ".join((*self.inputs, *self._key_inputs))
+            order = ", then ".join(each.name for each in secrets)
+            raise InputError(
+                f"'{name}' is no fixed input of {self.name}. Give {names}, "
+                f"{RANDOM}, or {size} bytes in hex ({order})."
+            )
+        ends = np.cumsum([each.size for each in secrets])
+        return {
+            each.name: content[end - each.size : end]
+            for each, end in zip(secrets, ends, strict=True)
+        }
+
+
+def open_subject(
+    source: str | Path,
+    *,
+    shares: int | None,
+    profile: str | None,
+    random_bits: int | None,
+    rounds: int | None,
+    part: str | None,
+    compiler: str,
+    elf: Path | None,
+    board: str | None = None,
+) -> CodeUnderTest:
+    if str(source) in registry.NAMES:
+        if part not in (None, *PARTS):
+            raise InputError(f"there is no part '{part}'. Choose from {', '.join(PARTS)}.")
+        if part and rounds is not None:
+            raise InputError("--part and --rounds both say what to run. Give one.")
+        firmware = Firmware(
+            str(source),
+            profile,
+            shares=shares,
+            random_bits=random_bits,
+            board=board,
+            compiler=compiler,
+            elf=elf,
+        )
+        return _own(firmware, part, 1 if rounds is None else rounds, elf)
+    path = Path(expanduser(source))  # noqa: PTH111
+    if str(source) in EXAMPLES and not path.is_file():
+        path = Path(str(resources.files("leakgauge.firmware") / "examples" / f"{source}.toml"))
+    if not path.is_file():
+        raise InputError(
+            f"{source} is neither a file nor a firmware "
+            f"({', '.join((*registry.NAMES, *EXAMPLES))}). Check the name."
+        )
+    if path.suffix.lower() in (".c", ".s", ".elf"):
+        key = f'elf = "{path.name}"' if path.suffix == ".elf" else f'sources = ["{path.name}"]'
+        raise InputError(
+            f"{source} is code, not a spec. Give a TOML file with {key}, the function and its "
+            "arguments; see docs/emulation.md."
+        )
+    own = {"shares": shares, "profile": profile, "random-bits": random_bits, "board": board}
+    for flag, value in (own | {"rounds": rounds, "part": part}).items():
+        if value is not None:
+            raise InputError(f"--{flag} is for the product's firmware, not {source}. Leave it out.")
+    return _described(path, compiler, elf)
+
+
+def _own(firmware: Firmware, part: str | None, rounds: int, elf: Path | None) -> CodeUnderTest:
+    cipher, algorithm = firmware.cipher, firmware.algorithm
+    key = bytes.fromhex(TVLA_KEY)[: algorithm.key_bytes]
+    apart = cipher.interface.shares_apart
+    sbox_inputs = {"zeros": 0, "zeros-out": algorithm.sbox_zero}
+    if part:
+        what, call, constants = "the S-boxes" if apart else "one S-box", firmware.sbox(), {}
+        largest, size = (1 << algorithm.sbox_bits) - 1, call.arguments[-1].size
+        inputs = {
+            name: bytes([0xFF // largest * value]) * size
+            for name, value in (sbox_inputs | {"ones": largest}).items()
+        }
+    else:
+        what = "round 1" if rounds == 1 else f"rounds 1 to {rounds}"
+        call, constants = firmware.encryption(key, rounds), {"key": key}
+        inputs = {
+            name: bytes(algorithm.plaintext_for(value, np.frombuffer(key, np.uint8)))
+            * cipher.blocks
+            for name, value in sbox_inputs.items()
+        }
+        inputs["tvla"] = bytes.fromhex(TVLA_PLAINTEXT)[: algorithm.block_bytes] * cipher.blocks
+    return CodeUnderTest(
+        f"{firmware.name}, {what}",
+        call,
+        inputs,
+        cipher.live_shares,
+        is_packed=not apart,
+        constants=constants,
+        texts={} if elf else firmware.cipher.files,
+        folders=(elf.parent,) if elf else (),
+        shares_apart=apart,
+        notices=cipher.notices,
+        part=what if part or call.until else None,
+        target=firmware.target,
+    )
+
+
+def _described(path: Path, compiler: str, elf: Path | None) -> CodeUnderTest:
+    spec = load_model(Spec, path)
+    elf = elf or (path.parent / expanduser(spec.elf) if spec.elf else None)  # noqa: PTH111
+    image = read_elf(elf) if elf else _compiled(spec, path.parent, compiler)
+    stand_ins = tuple(each.stand_in() for each in spec.random)
+    call = Call(image, spec.function, spec.arguments(), spec.until, spec.setup, stand_ins)
+    secrets = [each for each in call.arguments if each.varies]
+    inputs: dict[str, Fixed] = {
+        "zeros": _zeros(secrets),
+        "ones": {each.name: _filled(each, -1) for each in secrets},
+        "drawn": _drawn(secrets),
+    }
+    for name, values in _cancelling(call):
+        if values not in inputs.values():
+            inputs[name] = values
+    return CodeUnderTest(
+        f"{spec.function} in {image.name}",
+        call,
+        {name: b"".join(values.values()) for name, values in inputs.items()},
+        min(each.shares for each in call.arguments if each.role == "secret"),
+        spec.packed,
+        folders=(elf.parent, path.parent) if elf else (path.parent,),
+        spec=spec,
+        part=spec.until and f"the code before {spec.until}",
+    )
+
+
+def _zeros(secrets: Sequence[Argument]) -> Fixed:
+    return {each.name: bytes(each.size) for each in secrets}
+
+
+def _drawn(secrets: Sequence[Argument]) -> Fixed:
+    rows = slice(0, 1)
+    return {each.name: bytes(each.uniform(np.uint64(at), rows)) for at, each in enumerate(secrets)}
+
+
+def _filled(secret: Argument, *elements: int) -> bytes:
+    """Return a value that repeats these elements."""
+    modulus = secret.modulus or 1 << 8 * secret.width
+    own = np.array([each % modulus for each in elements], f"<u{secret.width}")
+    return np.resize(own, secret.count).tobytes()
+
+
+def _cancelling(call: Call) -> Iterator[tuple[str, Fixed]]:
+    """Yield the inputs that give zero with a known value, which some masks cannot hide."""
+    secrets = [each for each in call.arguments if each.varies]
+    size = min(each.size for each in secrets)
+    for known in call.arguments:
+        value = known.value or b""
+        for number, at in enumerate(range(0, len(value), size)[:MOST_PIECES]):
+            name = known.name + f"-{number + 1}" * bool(number)
+            equal, opposite = {}, {}
+            for each in secrets:
+                piece = value[at : at + each.size]
+                if known.width < each.width and known.count == 1:
+                    piece = piece.ljust(each.width, b"\0")
+                elements = np.frombuffer(
+                    (piece * each.size)[: each.size], f"<u{each.width}"
+                ).tolist()
+                equal[each.name] = _filled(each, *elements)
+                opposite[each.name] = _filled(each, *(-element for element in elements))
+            yield f"equal-{name}", equal
+            if any(each.modulus for each in secrets):
+                yield f"minus-{name}", opposite
+
+
+def _compiled(spec: Spec, folder: Path, compiler: str) -> ElfImage:
+    with tempfile.TemporaryDirectory(prefix="leakgauge-") as scratch:
+        build = partial(
+            toolchain.compile_elf,
+            folder,
+            output=Path(scratch, "function.elf"),
+            entry=spec.function,
+            compiler=compiler,
+            cpu=toolchain.CPUS[spec.cpu],
+            flags=spec.flags,
+        )
+        try:
+            built = build(spec.sources)
+        except InputError as error:
+            # A generator often lives in the board's code. It is never run, so any body will do.
+            names = {each.function for each in spec.random if each.function.isidentifier()}
+            if "undefined" not in str(error) or not any(name in str(error) for name in names):
+                raise
+            stubs = Path(scratch, "stand_ins.c")
+            stubs.write_text("".join(map(STUB.format, sorted(names))), encoding="utf-8")
+            built = build([*spec.sources, str(stubs)])
+        return read_elf(built.read_bytes(), ", ".join(spec.sources))

@@ -1,0 +1,336 @@
+"""Fixed against random on emulated machine code, for several fixed inputs."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ...analysis import TTest, TTestResult
+from ...analysis.detection.bivariate import Bivariate, BivariateResult
+from ...analysis.detection.ttest.rules import parse_orders
+from ...analysis.results import NoSignalError, frozen
+from ...analysis.runner import run
+from ...analysis.statistic import Statistic
+from ...analysis.thresholds import require_alpha
+from ...emulation.arch.arm.leakage import parse_models
+from ...emulation.calls import Replay
+from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, ResidualTraces
+from ...emulation.listing import Listing
+from ...errors import InputError, Notice, notices
+from ...traces import TraceSet
+from ...traces.views import SampleSums, Selection
+from . import culprits
+from .causes import Causes
+from .controls import Branch, check_call, explain, require_packed, undoes_key, with_second_call
+from .culprits import Culprit, InputTest
+from .findings import Emulation
+from .spec import AllowList, Claim, UsedAllowance
+from .subjects import CodeUnderTest, open_subject
+from .together import TupleCoverage, examine
+
+LEAST_TRACES, MOST_TRACES = 100, 10**12
+ORDERS = 1, 2, 3, 4
+# `coupling` is left out, as `spread` counts the same pairs of bits and all others.
+DEFAULT_MODELS = "weight", "distance", "bus", "address", "unequal", "spread"
+MASKS = {"on": True, "off": False, True: True, False: False}
+Result = TypeVar("Result", TTestResult, BivariateResult)
+
+
+def emulate(
+    source: str | Path,
+    *,
+    count: int = 100_000,
+    leakage: str | Iterable[str] | None = None,
+    noise: float = 0.0,
+    seed: int = 0,
+    masks: bool | str = True,
+    fixed: Sequence[str] = (),
+    orders: str | Iterable[int] | None = None,
+    alpha: float = 1e-5,
+    statistic: str = "standard",
+    bivariate: bool = False,
+    samples: slice = slice(None),
+    sum: int = 1,
+    rounds: int | None = None,
+    part: str | None = None,
+    shares: int | None = None,
+    random_bits: int | None = None,
+    profile: str | None = None,
+    board: str | None = None,
+    compiler: str = "zig",
+    elf: str | Path | None = None,
+    together: bool = True,
+) -> Emulation:
+    """Test a firmware, given by name, or the function that a spec describes, for leakage.
+
+    Each of the `fixed` inputs gets a test of `count` traces, with one sample an instruction, under
+    the sum of the models and under each alone. `alpha` holds for all together. The arguments are
+    the flags of `leakgauge emulate`. The result's `traces` is made anew whenever it is read.
+    Without `together`, only single instructions are tested, which may not cover the claim.
+    """
+    models = None if leakage is None else parse_models(leakage)
+    asked = None if orders is None else parse_orders(orders)
+    if masks not in MASKS:
+        raise InputError(f"--masks cannot be {masks!r}. Write on or off.")
+    masks = MASKS[masks]
+    # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
+    asked = asked and parse_orders(asked + (2,) * bivariate)
+    _require_settings(count, noise, seed)
+    require_alpha(alpha)
+    subject = open_subject(
+        source,
+        shares=shares,
+        profile=profile,
+        random_bits=random_bits,
+        board=board,
+        rounds=rounds,
+        part=part,
+        compiler=compiler,
+        elf=None if elf is None else Path(elf),
+    )
+    inputs = subject.fixed_inputs([fixed] if isinstance(fixed, str) else fixed)
+    models = models or tuple(
+        each for each in DEFAULT_MODELS if each != "spread" or not subject.is_packed
+    )
+    claim, spec = Claim.of(subject.shares, asked), subject.spec
+    replay, warnings = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
+    is_undone = False
+    if spec:
+        usual = [each for each in subject.fixed_inputs(()).values() if each]
+        warnings += [*check_call(replay, subject.name, usual), *_untested_keys(subject, inputs)]
+        if spec.packed:
+            require_packed(replay, subject.name)
+        if both := with_second_call(replay, spec.calls, masks):
+            is_undone = not spec.calls and undoes_key(replay, both, subject.keys)
+            replay = replay if is_undone else both
+    warnings += claim.doubts(subject.call.arguments if spec else (), count)
+    warnings += [notices.only_a_control()] * (not any(inputs.values()))
+    warnings += [notices.summed()] * (sum > 1)
+    listing = Listing(
+        subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
+    )
+    allowed = AllowList(spec.allow if spec else (), listing)
+    remainders = allowed.remainders(models, len(replay.recording.path))
+    sets = _sets(subject, replay, remainders, inputs, count, noise, masks)
+
+    # The firmware keeps its shares packed. Other code may take them apart once they are loaded.
+    most = 2 if subject.is_packed and not spec else 3
+    order = min(claim.order, most) if together and masks else 1
+    # Šidák's correction, once more, over all these tests.
+    each_alpha = -math.expm1(math.log1p(-alpha) / (len(sets) + len(inputs) * (order > 1)))
+    statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=statistic)]
+    statistics += [Bivariate(alpha=each_alpha)] if bivariate else []
+    window, results, branch = _test(sets, inputs, samples, sum, statistics, alpha)
+    singles = {trial: own[0] for trial, own in results.items()}
+    pairs = {trial: own[1] for trial, own in results.items() if bivariate}
+    found = [each for item in singles.items() for each in culprits.of_samples(listing, *item)]
+    found += [each for item in pairs.items() for each in culprits.of_pairs(listing, *item)]
+    if branch and branch.depends_on == "secret":
+        found.append(Culprit(listing[branch.step], 1, branch.t, branch.step, None))
+
+    covered = []
+    for name in inputs if order > 1 and results else ():
+        own = {
+            model: _summed(sets[InputTest(name, model)], window, sum)
+            for model in (*models, *remainders)
+        }
+        done, crossings = examine(own, order, each_alpha, lambda at: bool(allowed.entry_for(at)))
+        found += [each for one in crossings for each in culprits.of_crossing(listing, name, one)]
+        covered.append(done)
+    coverage = TupleCoverage.joined(covered or [TupleCoverage()])
+    # Without masks, the secret is in one share, and shows alone.
+    if results and masks and not subject.is_packed:
+        warnings += claim.shortfall(max(coverage.order, 1 + bivariate))
+
+    ranked, accepted, warnings = _sorted_out(found, warnings, allowed, claim)
+    worst = next((each.trial.fixed for each in ranked if each.trial), next(iter(inputs)))
+    # Of the leaks above the claim, the report shows the first few.
+    explained = [*ranked[: len([each for each in ranked if each.order <= claim.order]) + 3]]
+    explained += [culprit for each in accepted for culprit in each.culprits]
+
+    def by(part: str) -> dict[str, TTestResult]:
+        groups: dict[str, list[TTestResult]] = {}
+        for trial, result in singles.items():
+            groups.setdefault(getattr(trial, part), []).append(result)
+        return {name: _strongest(own, alpha) for name, own in groups.items()}
+
+    worst_set = next(each for trial, each in sets.items() if trial.fixed == worst)
+    return Emulation(
+        {
+            name: _strongest(each.values(), alpha)
+            for name, each in (("ttest", singles), ("bivariate", pairs))
+            if each
+        },
+        traces=Selection(worst_set, samples=window) if results else None,
+        notices=tuple(warnings),
+        subject=subject,
+        models=models,
+        listing=listing,
+        culprits=ranked,
+        causes=Causes(sets, listing, explained if sum == 1 else ()),
+        accepted=accepted,
+        second_call_undoes=is_undone,
+        claim=claim,
+        together=coverage,
+        recording=replay.recording,
+        by_input=by("fixed"),
+        by_model=by("leakage"),
+        branch=branch,
+        count=count,
+        noise=noise,
+    )
+
+
+def _sets(
+    subject: CodeUnderTest,
+    replay: Replay,
+    remainders: Sequence[str],
+    inputs: Mapping[str, Fixed | None],
+    count: int,
+    noise: float,
+    masks: bool,
+) -> dict[InputTest, EmulatedTraces]:
+    """Return each input's traces under the sum of the models, and then under each alone.
+
+    In a sum, one model's leak can cancel another's: an AND in place adds as much distance as it
+    takes weight. `unequal` is a sum already, and would drown the others.
+    """
+    summed = tuple(each for each in replay.models if each != "unequal") or replay.models
+    choices = dict.fromkeys([summed, *((each,) for each in (*replay.models, *remainders))])
+    replays = {own: replay if own == replay.models else replay.under(own) for own in choices}
+    kinds = {}
+    if {"weight", "spread"} <= {*replay.models}:
+        kinds["spread",] = partial(ResidualTraces, replays["weight",])
+    return {
+        InputTest(name, ",".join(own)): kinds.get(own, EmulatedTraces)(
+            replays[own],
+            count,
+            secrets,
+            noise=noise,
+            masks=masks,
+            constants={} if subject.varies_keys(secrets) else subject.constants,
+            name=subject.name,
+            provenance=_provenance(subject, own, noise, masks, replay.seed, name),
+        )
+        for own in replays
+        for name, secrets in inputs.items()
+    }
+
+
+def _untested_keys(subject: CodeUnderTest, inputs: Mapping[str, Fixed | None]) -> Iterator[Notice]:
+    if not any(map(subject.varies_keys, inputs.values())):
+        yield from map(notices.constant_secret, subject.keys)
+
+
+def _sorted_out(
+    found: Iterable[Culprit], raised: Sequence[Notice], allowed: AllowList, claim: Claim
+) -> tuple[tuple[Culprit, ...], tuple[UsedAllowance, ...], list[Notice]]:
+    """Return the culprits that stand, what the allow-list accepts, and the warnings that stand."""
+    # A branch ends the test, so no entry can make it pass.
+    judged = [(each, each.trial and allowed.entry_for(*each.probes)) for each in found]
+    standing = culprits.ranked(each for each, entry in judged if not entry)
+    failing = {each.entry.address for each in standing if each.order <= claim.order}
+    accepted, waived = [], {each.caveat for each in allowed.entries}
+    warnings = [each for each in raised if each.code not in waived]
+    for allowance in allowed.entries:
+        own = culprits.ranked(
+            each
+            for each, entry in judged
+            if entry is allowance and each.order <= claim.order
+            # What `unequal` shows there may be the leak that stands.
+            if each.entry.address not in failing or "unequal" not in each.probes[0].model
+        )
+        caveats = tuple(each for each in raised if each.code == allowance.caveat)
+        if own or caveats:
+            accepted.append(UsedAllowance(allowance, own, caveats))
+        else:
+            warnings.append(notices.allow_unused(allowance.name))
+    return standing, tuple(accepted), warnings
+
+
+def _require_settings(count: int, noise: float, seed: int) -> None:
+    if not LEAST_TRACES <= count <= MOST_TRACES:
+        raise InputError(
+            f"{count:,} traces are too {'few' if count < LEAST_TRACES else 'many'} for a test. "
+            f"Ask for {LEAST_TRACES} to {MOST_TRACES:,}."
+        )
+    if not 0 <= noise <= 1e6:
+        raise InputError(
+            f"the noise cannot be {noise}. Give a standard deviation, in bits' weights."
+        )
+    if seed < 0:
+        raise InputError(f"the seed cannot be {seed}. Give 0 or more.")
+
+
+def _test(
+    sets: Mapping[InputTest, EmulatedTraces],
+    inputs: Mapping[str, Fixed | None],
+    samples: slice,
+    width: int,
+    statistics: Sequence[Statistic[Any]],
+    alpha: float,
+) -> tuple[slice, dict[InputTest, list[Any]], Branch | None]:
+    """Test every set as far as all traces take the same path. Return the first branch, if any."""
+    first = next(iter(sets.values()))
+    axis, branch, results = Selection(first, samples=samples).axis, None, {}
+    window = slice(axis.start, axis.stop)
+    SampleSums(Selection(first, samples=window), width)  # It refuses a width that does not fit.
+    while window.stop > window.start:
+        for trial, each in sets.items():
+            try:
+                with suppress(NoSignalError):
+                    results[trial] = run(_summed(each, window, width), statistics)
+            except BranchError as error:
+                found = explain(error, each, inputs.values(), alpha)
+                # An earlier branch ends the test sooner, but a timing leak that was found stays.
+                if not branch or branch.depends_on != "secret" or found.depends_on == "secret":
+                    branch = found
+                window, results = slice(axis.start, error.step), {}
+                break
+        else:
+            break
+    if not results and not branch:
+        raise InputError(
+            f"no sample from {axis.start} to {axis.stop - 1} of {first.name} ever changes, so "
+            "there is nothing to test. Widen --samples, or choose another leakage model."
+        )
+    return window, results, branch
+
+
+def _summed(traces: EmulatedTraces, window: slice, width: int) -> TraceSet:
+    selected = Selection(traces, samples=window)
+    return SampleSums(selected, min(width, selected.n_samples)) if width > 1 else selected
+
+
+def _strongest(results: Iterable[Result], alpha: float) -> Result:
+    """Join the results of several tests: at each place, the t that lies furthest from zero."""
+    first, *others = results
+    if isinstance(first, TTestResult):
+        joined = reduce(TTestResult.joined, cast(list[TTestResult], others), first)
+        return cast(Result, replace(joined, alpha=alpha))
+    t = first.t
+    for other in others:
+        t = np.where(np.abs(other.t) > np.abs(t), other.t, t)
+    return replace(first, t=frozen(t), alpha=alpha)
+
+
+def _provenance(
+    subject: CodeUnderTest,
+    models: tuple[str, ...],
+    noise: float,
+    masks: bool,
+    seed: int,
+    fixed: str,
+) -> dict[str, Any]:
+    what = f"{subject.name}, {' and '.join(models)} leakage, noise {noise:g}"
+    return {
+        "target": subject.target.under_emulation(what, subject.shares).to_json(),
+        "emulation": {"leakage": list(models), "noise": noise, "seed": seed, "fixed": fixed},
+        "masks": "on" if masks else "off",
+        "processing": [],
+    }

@@ -1,1 +1,0 @@
-"""Masked code for any S-box: the workflow behind `build sbox`."""

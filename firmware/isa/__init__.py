@@ -1,0 +1,1 @@
+"""What the generator needs to know of each instruction set."""

@@ -1,0 +1,122 @@
+"""What the generator needs to know of NEON. A register holds all shares of 16 bits a block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...masking.graph import OperationKind
+from ..codegen import line
+
+LANE_BYTES = 2
+RANDOM_WORDS, RANDOM_BROADCASTS = "r2", "r3"
+
+# NEON has no 128-bit load with an offset, so the first spill slots each get a pointer.
+SLOT_POINTERS = ("sp", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12")
+
+
+@dataclass(frozen=True)
+class Neon:
+    """Lane `share * blocks + block` holds one share, so that one `vext` rotates every block's."""
+
+    shares: int
+    blocks: int
+
+    @property
+    def share_bytes(self) -> int:
+        return LANE_BYTES * self.blocks
+
+    @property
+    def word_bytes(self) -> int:
+        return self.share_bytes * self.shares
+
+    @property
+    def wide(self) -> bool:
+        return self.word_bytes == 16
+
+    @property
+    def registers(self) -> list[str]:
+        return [f"q{n}" for n in range(16)] if self.wide else [f"d{n}" for n in range(32)]
+
+    @property
+    def scratch(self) -> list[str]:
+        """The registers that gadgets work in."""
+        return self.registers[-2:]
+
+    def template(self, kind: OperationKind, amount: int = 0) -> str:
+        word_bits, share_bits = 8 * self.word_bytes, 8 * self.share_bytes
+        return {
+            OperationKind.XOR: "veor {out}, {0}, {1}",
+            OperationKind.AND: "vand {out}, {0}, {1}",
+            OperationKind.ROTATE: "vext.8 {out}, {0}, {0}, " + f"#{amount * self.share_bytes}",
+            OperationKind.RANDOM: "vld1.64 {{{out}}}, " + f"[{RANDOM_WORDS}:{word_bits}]!",
+            OperationKind.BROADCAST: f"vld1.{share_bits} "
+            + "{{{out}[]}}, "
+            + f"[{RANDOM_BROADCASTS}:{share_bits}]!",
+        }[kind]
+
+    def with_rotation(self, kind: OperationKind, amount: int) -> None:
+        """NEON has no barrel shifter."""
+
+    def complement(self) -> str:
+        return "veor {out}, {0}, {1}"
+
+    def ones(self) -> str:
+        return "first_share {out}"
+
+    def ones_macro(self) -> list[str]:
+        ones, zeros = self.scratch
+        return [
+            "@ Ones in share 0, and zeros in the others.",
+            line(".macro first_share out"),
+            line(f"vmov.i8 {ones}, #0xff"),
+            line(f"vmov.i8 {zeros}, #0"),
+            line(f"vext.8 \\out, {ones}, {zeros}, #{self.word_bytes - self.share_bytes}"),
+            line(".endm"),
+        ]
+
+    def zero(self) -> str:
+        return "vmov.i8 {out}, #0"
+
+    def wipe_macro(self, slots: int) -> list[str]:
+        stores = (text for slot in range(slots) for text in self.store(self.registers[0], slot))
+        return [
+            "@ Clears every NEON register and spill slot, to keep shares from the caller's data.",
+            line(".macro wipe_all"),
+            *(line(self.fill(self.zero(), f"q{number}", ())) for number in range(16)),
+            *map(line, stores),
+            line(".endm"),
+        ]
+
+    def fill(self, template: str, result: str, operands: Sequence[str]) -> str:
+        if "[]" in template:  # GNU as takes `{d28[], d29[]}`, but not `{q14[]}`.
+            result = "[], ".join(self._halves(result))
+        return template.format(*operands, out=result)
+
+    def move(self, target: str, source: str) -> str:
+        return f"vmov {target}, {source}"
+
+    def store(self, register: str, slot: int) -> list[str]:
+        return self._transfer("vst1.64", "vstr", register, slot)
+
+    def load(self, register: str, slot: int) -> list[str]:
+        return self._transfer("vld1.64", "vldr", register, slot)
+
+    def point_at_slots(self, slots: int) -> list[str]:
+        """Return the instructions that `store` and `load` rely on. Slot 0 is at sp."""
+        pointers = enumerate(SLOT_POINTERS[1:slots] if self.wide else (), 1)
+        return [f"add {name}, sp, #{slot * self.word_bytes}" for slot, name in pointers]
+
+    def span(self, registers: list[str]) -> str:
+        """Return adjacent registers as the list that `vldm` and `vstm` take."""
+        return f"{{{self._halves(registers[0])[0]}-{self._halves(registers[-1])[-1]}}}"
+
+    def _halves(self, register: str) -> list[str]:
+        number = int(register[1:])
+        return [f"d{2 * number}", f"d{2 * number + 1}"] if self.wide else [register]
+
+    def _transfer(self, whole: str, half: str, register: str, slot: int) -> list[str]:
+        if self.wide and slot < len(SLOT_POINTERS):
+            return [f"{whole} {{{register}}}, [{SLOT_POINTERS[slot]}:64]"]
+        return [
+            f"{half} {name}, [sp, #{slot * self.word_bytes + 8 * index}]"
+            for index, name in enumerate(self._halves(register))
+        ]

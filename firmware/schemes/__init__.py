@@ -1,0 +1,1 @@
+"""The masked ciphers. Each generates its sources, from the files in ../templates."""

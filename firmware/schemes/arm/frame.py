@@ -1,0 +1,190 @@
+"""What all the ciphers have in common: the rounds, the key, sharing, and the C interface.
+
+A scheme adds its layer of S-boxes, and what its linear layer does to one share.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ....ciphers import CIPHERS
+from ....errors import InputError
+from ...codegen import line, paragraphs
+from ...generated import CipherInterface, ElementLayout, GeneratedCipher
+from ...isa.arm import WORD_BITS, WORD_BYTES, constant, source_file, stack_bytes
+from ...sources import cipher_header, cipher_source, filled, refresh_key_source
+
+SHARES = range(2, 11)
+
+# The first match counts, so any label of a scheme's own belongs to the S-boxes.
+PARTS = {
+    **dict.fromkeys(("masked_encrypt", "masked_round", "linear_"), "linear"),
+    **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask", "refresh"), "randomness"),
+    "": "sbox",
+}
+
+_NOTES = (
+    "Compile masked_cipher.c and masked_cipher.S, for ARM state (ARMv4T) or for Thumb-2. A scheme "
+    "with tables looks them up at single shares, so it is for cores without a data cache."
+)
+_STATE = """\
+/* Each word of the state is the XOR of its shares. masked_cipher.c has the order of the bits. */
+typedef struct masked_state {
+    uint32_t words[MASKED_CIPHER_BLOCK_BYTES / 4][MASKED_CIPHER_SHARES];
+} masked_state;
+"""
+_SBOX = """\
+/* The 16 S-boxes by themselves, in place. */
+void masked_sbox_layer(masked_state *state);
+"""
+
+
+@dataclass(frozen=True)
+class SchemeCode:
+    """A scheme's own code, at one number of shares.
+
+    Bit b of the state's word w is bit `order[32 * w + b]` of a block, where bit n is bit n % 8 of
+    byte n // 8. Share s of word w lies at byte 4 * (shares * w + s).
+
+    `sbox` defines the function `sbox_layer`, with all that it calls and reads. That substitutes
+    the state at r0 in place, and may change r0 to r12. It loads each of its `random_words` once,
+    from r12 upwards. `linear` maps one share's words in place, in r0 and up, and may change r0 to
+    r9. `last_linear` takes its place in the last round, if that differs.
+    """
+
+    order: tuple[int, ...]
+    sbox: Sequence[str]
+    random_words: int
+    linear: Sequence[str]
+    last_linear: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class ArmScheme:
+    """A masked cipher. `layers` takes the shares and one of `profiles`, by default the first."""
+
+    name: str
+    algorithm: str
+    profiles: tuple[str, ...]
+    layers: Callable[[int, str], SchemeCode]
+
+    def generate(self, profile: str, shares: int = SHARES[0]) -> GeneratedCipher:
+        require_shares(self.name, shares)
+        layers, rounds = self.layers(shares, profile), CIPHERS[self.algorithm].rounds
+        # The plaintext is shared, and each round key refreshed.
+        remasking = (1 + rounds + 1) * len(layers.order) // WORD_BITS * (shares - 1)
+        interface = CipherInterface(
+            self.algorithm,
+            "masked",
+            rounds,
+            ElementLayout(WORD_BYTES),
+            layers.order,
+            random_function="masked_random",
+            refreshes_key=True,
+            sbox="masked_sbox_layer",
+            parts=PARTS,
+            counts_sharing=True,
+            shares_apart=True,
+        )
+        return GeneratedCipher(
+            self._files(layers, profile, shares),
+            self.name,
+            profile,
+            shares,
+            blocks=1,
+            random_bytes=WORD_BYTES * (rounds * layers.random_words + remasking),
+            interface=interface,
+            reduction=f"{shares} shares",
+        )
+
+    def _files(self, layers: SchemeCode, profile: str, shares: int) -> dict[str, str]:
+        algorithm, words = CIPHERS[self.algorithm], len(layers.order) // WORD_BITS
+        heading = f"{self.name}, profile {profile}: {algorithm.title} in {shares} Boolean shares."
+        linear = {
+            "linear_add_key": (),
+            "linear_layer": layers.linear,
+            "linear_last": layers.last_linear,
+        }
+        listings = {
+            "rounds_unrolled": _rounds(algorithm.rounds, layers),
+            "draw_bytes": constant("r1", WORD_BYTES * layers.random_words),
+            "linear_layers": paragraphs(
+                _share_by_share(name, body, words)
+                for name, body in linear.items()
+                if body is not None
+            ),
+            "sbox": layers.sbox,
+        }
+        fields = {
+            **{key: "\n".join(lines) for key, lines in listings.items()},
+            "shares": shares,
+            "words": words,
+            "draw_room": stack_bytes(layers.random_words),
+            "remask_room": stack_bytes(words * (shares - 1)),
+            "refresh_key": refresh_key_source(algorithm.rounds),
+        }
+        frame = filled("templates/arm/frame.S", fields)
+        sharing = filled("templates/arm/sharing.c", _places(layers.order))
+        texts = {"heading": heading, "notes": _NOTES, "state": _STATE, "more": _SBOX}
+        return {
+            "masked_cipher.S": source_file(f"{heading} See masked_cipher.h.", [frame]),
+            "masked_cipher.h": cipher_header(self.name, self.algorithm, shares, **texts),
+            "masked_cipher.c": cipher_source(self.algorithm, sharing),
+        }
+
+
+def require_shares(name: str, shares: int) -> None:
+    if shares not in SHARES:
+        raise InputError(f"{name} cannot have {shares} shares. Give {SHARES[0]} to {SHARES[-1]}.")
+
+
+def _rounds(rounds: int, layers: SchemeCode) -> list[str]:
+    lines = []
+    for number in range(1, rounds + 1):
+        differs = number == rounds and layers.last_linear is not None
+        lines += [
+            line("ldr r0, [sp]", f"round {number}"),
+            line("bl sbox_round"),
+            line("bl linear_last" if differs else "bl linear_layer"),
+            f"masked_round_{number}_done:",
+        ]
+    return lines
+
+
+def _share_by_share(name: str, body: Sequence[str], words: int) -> list[str]:
+    loads, stores = [], []
+    for word in range(words):
+        offset = f"#{word} * SHARING_BYTES"
+        loads.append(line(f"ldr r{word}, [r10, {offset}]", f"word {word} of the state"))
+        stores += [
+            line(f"ldr r9, [r11, {offset}]", f"word {word} of the round key"),
+            line(f"eor r{word}, r{word}, r9", "their sum"),
+            line(f"str r{word}, [r10, {offset}]", "their sum"),
+        ]
+    return [
+        line(f"function {name}"),
+        line("ldm sp, {r10, r11}"),
+        line("add r12, r11, #STATE_BYTES"),
+        line("str r12, [sp, #4]"),
+        line("add r12, r10, #SHARING_BYTES"),
+        "1:",
+        *loads,
+        *body,
+        *stores,
+        line("add r10, r10, #4", "the next share"),
+        line("add r11, r11, #4"),
+        line("cmp r10, r12"),
+        line("bne 1b"),
+        line("bx lr"),
+    ]
+
+
+def _places(order: Sequence[int]) -> dict[str, object]:
+    """Return the C table of the order, by bytes or nibbles if it keeps those together."""
+    step = next(
+        size
+        for size in (8, 4, 1)
+        if all(at == order[bit & -size] // size * size + bit % size for bit, at in enumerate(order))
+    )
+    rows = (order[first : first + WORD_BITS : step] for first in range(0, len(order), WORD_BITS))
+    places = "\n".join(f"    {{{', '.join(map(str, row))}}}," for row in rows)
+    return {"piece_bits": step, "places": places}

@@ -1,0 +1,322 @@
+"""Masked AES-128 and Fantomas* for the Cortex-M4, with the 32 shares of a bit in one word."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...ciphers import aes, fantomas
+from ...errors import InputError
+from ...masking.circuit import built_in_circuit, linear_circuit
+from ...masking.composition import every_second_operand, with_refreshes
+from ...masking.gadgets import parallel_and, parallel_refresh
+from ...masking.graph import Gadget, OperationKind
+from ..codegen import (
+    Block,
+    Step,
+    circuit_block,
+    count_operations,
+    gadget_macro,
+    line,
+    paragraphs,
+    plan_block,
+    split_xnors,
+    write_actions,
+)
+from ..codegen.allocation import allocate, on_demand
+from ..codegen.listing import AssemblyText
+from ..generated import BitLayout, CipherInterface, GeneratedCipher
+from ..isa.thumb2 import RANDOM_WORDS, REGISTERS, SCRATCH, WORD_BITS, WORD_BYTES, Thumb, transfer
+from ..sources import cipher_header, cipher_source, filled, refresh_key_source
+
+STATE_WORDS, SBOX_WORDS = 128, 8
+
+
+@dataclass(frozen=True)
+class Network:
+    """A round is 16 S-boxes, a linear map on each group of words, and a round key.
+
+    Word w holds bit `order[w]` of the block, and `word_of_bit` is the inverse in C. S-box i reads
+    the 8 words from 8 `sources[i]` on, and writes those from 8 i on. A group begins at each of
+    `groups`, and has a word every `stride`. The map takes bit i to `columns[i]`.
+    """
+
+    algorithm: str
+    title: str
+    rounds: int
+    order: tuple[int, ...]
+    word_of_bit: str
+    sbox: str
+    sources: tuple[int, ...]
+    linear: str
+    columns: tuple[int, ...]
+    groups: range
+    stride: int
+    mixes_last_round: bool
+
+
+def _mixed(bit: int) -> int:
+    """Return the column that MixColumns makes of one bit."""
+    row, once = bit // 8, 1 << bit % 8
+    twice = int(aes.DOUBLE[once])
+    images = enumerate((twice, once, once, twice ^ once), row)
+    return sum(image << 8 * (target % 4) for target, image in images)
+
+
+NETWORKS = {
+    "m4-aes-32": Network(
+        algorithm="aes",
+        title="AES-128",
+        rounds=10,
+        order=tuple(range(STATE_WORDS)),
+        word_of_bit="(bit)",
+        sbox="aes-sbox-32",
+        sources=tuple(map(int, aes.SHIFT_ROWS)),
+        linear="MixColumns on one column",
+        columns=tuple(map(_mixed, range(32))),
+        groups=range(0, STATE_WORDS, 32),
+        stride=1,
+        mixes_last_round=False,
+    ),
+    "m4-fantomas-32": Network(
+        algorithm="fantomas",
+        title="Fantomas*",
+        rounds=fantomas.ROUNDS,
+        order=tuple(16 * row + column for column in range(16) for row in range(fantomas.ROWS)),
+        word_of_bit="((bit) % 16 * 8 + (bit) / 16)",
+        sbox="fantomas-sbox",
+        sources=tuple(range(16)),
+        linear="The L-box on one row",
+        columns=fantomas.LBOX_COLUMNS,
+        groups=range(fantomas.ROWS),
+        stride=fantomas.ROWS,
+        mixes_last_round=True,
+    ),
+}
+
+
+OUTPUT, INPUT, KEY = REGISTERS[:3]
+
+
+def sbox_transfers(mnemonic: str, base: str, wires: Sequence[str]) -> list[str]:
+    """Move wire i between register i and word i. One word at a time, as a probe would see them."""
+    return [
+        line(transfer(mnemonic, REGISTERS[word], base, word), wire)
+        for word, wire in enumerate(wires)
+    ]
+
+
+def mix_layer(network: Network, cpu: Thumb) -> AssemblyText:
+    """Return the linear map on one group of words, with the addition of the round key."""
+    circuit = linear_circuit(network.linear, network.columns)
+    xor, stores, steps = cpu.template(OperationKind.XOR), [], []
+    for bit, (source, sum_) in enumerate(zip(circuit.inputs, circuit.outputs, strict=True)):
+        word, key, result = bit * network.stride, f"k{bit}", f"out{bit}"
+        stores.append(Step(transfer("str", "{0}", OUTPUT, word), f"{result}!", (result,), result))
+        steps += [
+            Step(transfer("ldr", "{out}", INPUT, word), source, comment=source),
+            Step(transfer("ldr", "{out}", KEY, word), key, comment=key),
+            Step(xor, result, (sum_, key), f"{result} = {sum_} ^ {key}"),
+        ]
+    for gate in circuit.gates:
+        steps.append(
+            Step(xor, gate.name, gate.operands, f"{gate.name} = {' ^ '.join(gate.operands)}")
+        )
+    # This layer takes a few cycles in a hundred, so no better order is searched for.
+    ordered = on_demand(Block({}, (*stores, *steps), {}))
+    return write_actions(allocate(Block({}, tuple(ordered), {}), REGISTERS[3:]), cpu)
+
+
+def sbox_calls(network: Network) -> list[str]:
+    return [
+        line(f"substitute {SBOX_WORDS * number}, {SBOX_WORDS * source}", f"S-box {number}")
+        for number, source in enumerate(network.sources)
+    ]
+
+
+def mix_calls(network: Network) -> list[str]:
+    return [line(f"mix_group {word}") for word in network.groups]
+
+
+def rounds(network: Network) -> list[str]:
+    lines = []
+    for number in range(1, network.rounds + 1):
+        mixes = number < network.rounds or network.mixes_last_round
+        lines += [
+            line("bl sbox_layer", f"round {number}"),
+            line("bl linear_layer") if mixes else line("add_round_key r6"),
+            f"masked_round_{number}_done:",
+        ]
+    return lines
+
+
+def stack_bytes(words: int) -> int:
+    """The stack stays aligned to 8 bytes."""
+    return WORD_BYTES * (words + words % 2)
+
+
+# Puts a masked cipher together from its network, the gadgets and the templates.
+#
+# The design is that of Journault and Standaert, "Very high order masking: efficient implementation
+# and security evaluation" (2017).
+
+VARIANTS = tuple(NETWORKS)
+PROFILES = ("paper",)
+SHARES = (2, 4, 8, 16, 32)
+RANDOM_BITS = (2, 4)
+
+# The paper counts the refreshes with the randomness.
+PARTS = {
+    **dict.fromkeys(("masked_sbox", "sbox_layer"), "sbox"),
+    **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask", "refresh_"), "randomness"),
+}
+
+_NOTES = "Compile masked_cipher.c and masked_cipher.S. No address depends on a secret."
+_SBOX = """\
+/* One S-box by itself, on the words of bits 0 to 7. */
+void masked_sbox(uint32_t output[8], const uint32_t input[8]);
+"""
+_CONSTANTS = """
+/* The round constants lie in the round keys. masked_expand_key takes leakgauge's own choice for
+ * Fantomas*, which has no published ones. This takes any others, by round and row. */
+void masked_expand_key_with(masked_key *shared, const uint8_t *key,
+                            const uint16_t constants[12][8]);
+"""
+
+
+def firmware_gadgets(shares: int) -> dict[str, Gadget]:
+    """Return the gadget for each kind of gate."""
+    offsets = [1] * _iterations(shares)
+    return {"and": parallel_and(shares), "refresh": parallel_refresh(shares, offsets)}
+
+
+def _iterations(shares: int) -> int:
+    return math.ceil((shares - 1) / 3)
+
+
+def generate(
+    name: str, profile: str = "paper", *, shares: int = 32, random_bits: int | None = None
+) -> GeneratedCipher:
+    """Return the sources of one of `VARIANTS`, in one of `PROFILES`.
+
+    `paper` refreshes an operand of every AND. Fewer `shares`, or only `random_bits` random bits in
+    each random word, give the reduced versions, whose leakage a test can still reach.
+
+    >>> generate("m4-fantomas-32").random_bytes // 4 == 12 * 16 * 11 * (8 + 11) + 13 * 128
+    True
+    """
+    _require_reduction(name, shares, random_bits)
+    network, gadgets = NETWORKS[name], firmware_gadgets(shares)
+    cpu = Thumb(shares, random_bits and (1 << random_bits) - 1)
+    circuit = split_xnors(built_in_circuit(network.sbox))
+    circuit = with_refreshes(circuit, every_second_operand(circuit))
+    sbox_words = sum(gadgets[g.kind].random_values for g in circuit.gates if g.kind in gadgets)
+    sbox_words //= shares
+
+    free = [register for register in REGISTERS if register not in (RANDOM_WORDS, *SCRATCH)]
+    actions = plan_block(circuit_block(circuit, REGISTERS[:SBOX_WORDS], cpu), free)
+    sbox, mix = write_actions(actions, cpu), mix_layer(network, cpu)
+    listings = {
+        "gadgets": _macros(gadgets, cpu),
+        "rounds_unrolled": rounds(network),
+        "sbox_calls": sbox_calls(network),
+        "mix_calls": mix_calls(network),
+        "sbox_inputs": sbox_transfers("ldr", "r8", circuit.inputs),
+        "sbox": sbox.lines,
+        "sbox_outputs": sbox_transfers("str", "r8", circuit.outputs),
+        "mix": mix.lines,
+    }
+    fields = {
+        **vars(network),
+        **{key: "\n".join(lines) for key, lines in listings.items()},
+        "heading": f"{name}, profile {profile}: {network.title} encryption in {shares} Boolean "
+        "shares, for the Cortex-M4.",
+        "version": _version(shares, random_bits),
+        "refresh_key": refresh_key_source(network.rounds),
+        "circuit": circuit.name,
+        "first_share": f"{cpu.first_share:#x}",
+        "sbox_random_bytes": WORD_BYTES * sbox_words,
+        "sbox_spill_bytes": stack_bytes(sbox.slots),
+        "sbox_draw_bytes": stack_bytes(sbox_words),
+        "mix_spill_bytes": stack_bytes(mix.slots),
+    }
+    words = sbox_words * len(network.sources) * network.rounds + STATE_WORDS * (network.rounds + 1)
+    interface = CipherInterface(
+        network.algorithm,
+        "masked",
+        network.rounds,
+        BitLayout(random_bits or shares, repeated=not random_bits),
+        network.order,
+        random_function="masked_random",
+        refreshes_key=True,
+        sbox="masked_sbox",
+        parts=PARTS,
+    )
+    return GeneratedCipher(
+        _files(name, shares, fields),
+        name,
+        profile,
+        shares,
+        blocks=1,
+        random_bytes=WORD_BYTES * words,
+        interface=interface,
+        random_bits=random_bits,
+        reduction=_reduction(shares, random_bits),
+        operations=count_operations(circuit, actions, _iterations(shares)),
+    )
+
+
+def _require_reduction(name: str, shares: int, random_bits: int | None) -> None:
+    if shares not in SHARES:
+        raise InputError(
+            f"{name} cannot have {shares} shares. Choose from {', '.join(map(str, SHARES))}."
+        )
+    if random_bits is not None and random_bits not in RANDOM_BITS:
+        raise InputError(f"--random-bits cannot be {random_bits}. Give 2 or 4, or leave it out.")
+    if random_bits and shares != WORD_BITS:
+        raise InputError(f"--random-bits is for 32 shares, not {shares}. Leave out one of the two.")
+
+
+def _reduction(shares: int, random_bits: int | None) -> str | None:
+    if random_bits:
+        return f"{random_bits} random bits a word"
+    return f"{shares} shares" if shares < WORD_BITS else None
+
+
+def _version(shares: int, random_bits: int | None) -> str:
+    if random_bits:
+        return f"Reduced, for evaluation only: a random word has just {random_bits} random bits."
+    if shares < WORD_BITS:
+        return (
+            f"Reduced, for evaluation only: a word repeats its shares {WORD_BITS // shares} times."
+        )
+    return "That the gadgets compose securely at 32 shares is a conjecture."
+
+
+def _macros(gadgets: dict[str, Gadget], cpu: Thumb) -> list[str]:
+    multiply, (head, *body, end) = (
+        gadget_macro(gate, gadget, SCRATCH, cpu) for gate, gadget in gadgets.items()
+    )
+    # r + r<1> covers one share more than r. With one bit less, a sharing keeps its live shares.
+    narrow = replace(cpu, random_mask=cpu.random_mask and cpu.random_mask - 1)
+    note = "@ The labels tell a profiler where each refresh begins and ends."
+    refresh = [note, head, "refresh_\\@:", *body, "masked_sbox_\\@:", end]
+    once = gadget_macro("refresh_once", parallel_refresh(cpu.shares), SCRATCH, narrow)
+    return paragraphs([cpu.random_macro(), multiply, refresh, once])
+
+
+def _files(name: str, shares: int, fields: dict[str, object]) -> dict[str, str]:
+    algorithm = NETWORKS[name].algorithm
+    header = cipher_header(
+        name,
+        algorithm,
+        shares,
+        heading=f"{fields['heading']} {fields['version']}",
+        notes=_NOTES,
+        state=filled("templates/m4/state.h", fields),
+        more=_SBOX + _CONSTANTS * (algorithm == "fantomas"),
+    )
+    return {
+        "masked_cipher.S": filled("templates/m4/masked_cipher.S", fields),
+        "masked_cipher.h": header,
+        "masked_cipher.c": cipher_source(algorithm, filled("templates/m4/sharing.c", fields)),
+    }

@@ -1,0 +1,84 @@
+"""The sections of a config, and how declared settings become one."""
+
+from collections.abc import Callable
+from dataclasses import MISSING
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    model_validator,
+)
+
+from .settings import Declared, Settings, options_of
+
+SEED_LIMIT = 2**63
+
+
+class Section(BaseModel):
+    """A table of a config. Unknown keys and numbers that are not finite are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+Chosen = TypeVar("Chosen", bound=Settings)
+
+
+def section_of(settings: type[Settings], *, without: tuple[str, ...] = ()) -> Any:
+    """Return a `Section` with a key for each option.
+
+    Whoever takes it `without` some has to check the rest against each other.
+    """
+    keys: dict[str, Any] = {
+        name: key_of(each) for name, each in options_of(settings).items() if name not in without
+    }
+
+    def fit_together(section: Section) -> Section:
+        settings_in(section, settings)
+        return section
+
+    checks: Any = {} if without else {"fit": model_validator(mode="after")(fit_together)}
+    name = settings.__name__.replace("Settings", "Config")
+    return create_model(name, __base__=Section, __validators__=checks, **keys)
+
+
+def settings_in(section: Section, settings: type[Chosen], **others: Any) -> Chosen:
+    """Return what a section says of `settings`, with `others` in place of its own."""
+    return settings(**section.model_dump(include=set(options_of(settings))) | others)
+
+
+def key_of(declaration: Declared) -> tuple[Any, Any]:
+    option, kind, default = declaration
+    written = _written_as(kind, is_path=option.is_path)
+
+    def checked(value: Any) -> Any:
+        if option.check and value is not None:
+            option.check(value)
+        return value
+
+    field = Field(
+        ... if default is MISSING else written(default),
+        ge=option.least,
+        description=option.help,
+        json_schema_extra={"names": "path"} if option.is_path else None,
+    )
+    return Annotated[kind, BeforeValidator(written), AfterValidator(checked)], field
+
+
+def _written_as(kind: Any, *, is_path: bool) -> Callable[[Any], Any]:
+    """Where a flag takes text with commas, TOML has numbers and lists too."""
+    kinds = [get_origin(each) or each for each in (kind, *get_args(kind))]
+
+    def written(value: Any) -> Any:
+        if value is None or isinstance(value, dict):
+            return value
+        parts = list(map(str, value if isinstance(value, list | tuple) else [value]))
+        if list in kinds:
+            return parts if is_path else [each for part in parts for each in part.split(",")]
+        return ",".join(parts) if str in kinds else value
+
+    return written

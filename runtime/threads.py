@@ -1,0 +1,117 @@
+"""The one pool in which kernels run, and room for their batches.
+
+Kernels release the GIL, so threads do. Numba's own pool aborts if two threads call it.
+"""
+
+import math
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import InputError
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+
+def thread_count() -> int:
+    """Return LEAKGAUGE_THREADS, or else the number of cores that this process may use."""
+    wanted = os.environ.get("LEAKGAUGE_THREADS")
+    if not wanted:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if not wanted.isdecimal() or int(wanted) < 1:
+        raise InputError(f"LEAKGAUGE_THREADS is '{wanted}'. Set it to 1 or more, or unset it.")
+    return int(wanted)
+
+
+def in_threads(work: Callable[[Task], Outcome], tasks: Sequence[Task]) -> list[Outcome]:
+    """Return `work(task)` for each task. No task is still running when this returns or raises."""
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    pool = _pool(thread_count(), os.getpid())
+    futures = [pool.submit(work, task) for task in tasks]
+    wait(futures)
+    return [future.result() for future in futures]
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For matrix products that run in this pool: BLAS's own threads would fight it for cores."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def for_kernel(values: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """Return an array in C order and read-only: Numba would compile again for each other kind."""
+    values = np.require(values, dtype, ["C", "A"]).view()
+    values.flags.writeable = False
+    return values
+
+
+@cache
+def _pool(size: int, _process: int) -> ThreadPoolExecutor:
+    # A forked child inherits its parent's pool, but none of the threads.
+    return ThreadPoolExecutor(size, thread_name_prefix="leakgauge-kernel")
+
+
+SMALLEST_KEPT = 1 << 22
+# Batches differ by a chunk or two; rounding their sizes up lets them share room.
+GRAIN = 1 << 22
+MOST_KEPT = 4
+
+_free: deque[np.ndarray] = deque(maxlen=MOST_KEPT)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `np.empty`. The room is offered again once the array and all its views are gone."""
+    count = math.prod(shape)
+    size = count * dtype.itemsize
+    if size < SMALLEST_KEPT:
+        return np.empty(shape, dtype)
+    room = _take(size)
+    if room is None:
+        room = np.empty((size // GRAIN + 2) * GRAIN, np.uint8)
+    # Through a memoryview, views lead back to this array, and not past it to the room.
+    array = np.frombuffer(room.data, dtype, count)
+    weakref.finalize(array, _free.append, room)
+    return array.reshape(shape)
+
+
+def _take(size: int) -> np.ndarray | None:
+    """Return free room of about this size. A batch and its sums differ much, and keep their own."""
+    with suppress(IndexError):  # Another thread may take the last.
+        for _ in range(len(_free)):
+            room = _free.pop()
+            if size <= len(room) <= 2 * size + 2 * GRAIN:
+                return room
+            _free.appendleft(room)
+    return None
+
+
+# A block and its working arrays should stay in a core's own cache.
+BLOCK_SAMPLES = 1 << 16
+
+
+def by_blocks(
+    work: Callable[..., tuple[np.ndarray, ...]], *arrays: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return `work(*arrays)`, worked out a few rows at a time. `work` must not read a trace set."""
+    n_rows, n_samples = arrays[0].shape
+    step = max(1, BLOCK_SAMPLES // n_samples)
+    blocks = [[each[first : first + step] for each in arrays] for first in range(0, n_rows, step)]
+    outcomes = in_threads(lambda block: work(*block), blocks)
+    return tuple(np.concatenate(parts) for parts in zip(*outcomes, strict=True))

@@ -1,0 +1,238 @@
+"""HDF5 files: the store, eShard's ETS, ASCAD's layouts, MATLAB v7.3, and plain datasets."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from ...errors import InputError, Notice, notices
+from ...runtime import threads
+from ..names import usual_column
+from ..store import CHECKPOINT_MARK, FORMAT
+from ..traceset import Scale
+from .contents import Contents
+from .lazy import Key, LazyArray, Transposed, corrupted, reading
+
+# HDF5 datasets of whole, checksummed rows, as the store writes them, read without the library.
+#
+# HDF5 is asked once where the chunks lie. After that a batch is a few plain reads, which release
+# the GIL, and our faster checksum.
+
+CHECKSUM_BYTES = 4
+# With smaller chunks, their list would be large and the library is as fast.
+LEAST_CHUNK_BYTES = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedChunks:
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunk_rows: int
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, path: Path, name: str, dataset: h5py.Dataset) -> Self | None:
+        """Return the dataset in this form, if it has it."""
+        chunks, dtype, handle = dataset.chunks, dataset.dtype, dataset.id
+        if not (
+            chunks
+            and chunks[1:] == dataset.shape[1:]
+            and math.prod(chunks) * dtype.itemsize >= LEAST_CHUNK_BYTES
+            and dataset.fletcher32
+            and handle.get_create_plist().get_nfilters() == 1
+            and dtype.kind in "iuf"
+            and handle.get_type() == h5py.h5t.py_create(dtype)
+            and not dataset.file.userblock_size
+            and hasattr(handle, "chunk_iter")
+        ):
+            return None
+        size = math.prod(chunks) * dtype.itemsize + CHECKSUM_BYTES
+        offsets = np.zeros(-(-len(dataset) // chunks[0]), np.int64)
+
+        def note(chunk: Any) -> None:
+            number = chunk.chunk_offset[0] // chunks[0]
+            if chunk.size == size and not chunk.filter_mask and number < len(offsets):
+                offsets[number] = chunk.byte_offset
+
+        handle.chunk_iter(note)
+        return cls(path, name, dataset.shape, dtype, chunks[0], offsets) if offsets.all() else None
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        from .fletcher import checksum_matches  # Numba takes a while to import.
+
+        rows, window = key if isinstance(key, tuple) else (key, None)
+        step, row = self.chunk_rows, self.shape[1:]
+        chunk_bytes = step * math.prod(row) * self.dtype.itemsize
+        numbers = range(rows.start // step, -(-rows.stop // step))
+        narrow = window is not None and window.stop - window.start < row[0]
+        # Whole rows are read in place: a chunk's checksum lies where the next chunk will begin.
+        size = (1 if narrow else len(numbers)) * chunk_bytes + CHECKSUM_BYTES
+        room = threads.empty((size,), np.dtype(np.uint8))
+        kept = values = room[:-CHECKSUM_BYTES].view(self.dtype).reshape(-1, *row)
+        if narrow:
+            kept = threads.empty((len(numbers) * step, *values[:, window].shape[1:]), self.dtype)
+        with reading(self.path) as file:
+            for at, number in enumerate(numbers):
+                chunk = room[0 if narrow else at * chunk_bytes :][: chunk_bytes + CHECKSUM_BYTES]
+                file.seek(self.offsets[number])
+                if file.readinto(chunk) != len(chunk) or not checksum_matches(chunk):
+                    span = f"{number * step}-{min((number + 1) * step, self.shape[0]) - 1}"
+                    raise corrupted(self.path, f"rows {span} of '{self.name}' fail their checksum")
+                if narrow:
+                    kept[at * step : (at + 1) * step] = values[:, window]
+        return kept[rows.start - numbers[0] * step : rows.stop - numbers[0] * step]
+
+
+MATLAB_NUMBERS = {"double", "single", "logical"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+@contextmanager
+def _open(path: Path, where: str = "") -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except InputError:
+        raise
+    except (BlockingIOError, PermissionError) as error:
+        raise InputError(
+            f"cannot read {path}: it is locked or protected. Close the program that writes it, "
+            "and check its permissions."
+        ) from error
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
+        raise corrupted(path, f"{where}{error}") from error
+
+
+@dataclass(frozen=True)
+class Hdf5Array:
+    """A dataset, or one `field` of a compound one."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    field: str | None = None
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        rows = key[0] if isinstance(key, tuple) else key
+        with _open(self.path, f"in rows {rows.start}-{rows.stop - 1} of '{self.name}', ") as file:
+            dataset: Any = file[self.name]
+            if not dataset.shape:
+                return np.asarray(dataset[()]).reshape(1)
+            if len(dataset) < rows.stop:
+                raise corrupted(self.path, f"'{self.name}' has become shorter since it was opened")
+            if self.field:
+                values = dataset.fields(self.field)[rows]
+                return values[:, key[1]] if isinstance(key, tuple) else values
+            return (dataset.asstr(errors="replace") if self.dtype.kind == "O" else dataset)[key]
+
+
+def read_hdf5(path: Path) -> Contents:
+    arrays: dict[str, LazyArray] = {}
+    unreadable: dict[str, str] = {}
+    beside: list[Path] = []
+
+    def visit(name: str, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset) or item.shape is None or name.startswith("#"):
+            return
+        if cause := _why_unreadable(item):
+            unreadable[name] = f"'{name}' in {path} {cause}."
+        else:
+            arrays.update(_arrays_of(path, name, item))
+            beside.extend(_files_behind(path, item))
+
+    with _open(path) as file:
+        if CHECKPOINT_MARK in file.attrs:
+            raise InputError(f"{path} is a checkpoint, not traces. Keep it in another folder.")
+        is_store = "leakgauge_format" in file.attrs
+        if is_store:
+            _require_known_format(path, file.attrs["leakgauge_format"])
+        file.visititems(visit)
+        if not is_store:
+            arrays.update(_set_wide_values(file, arrays))
+            notices, others = _left_out(unreadable), tuple(dict.fromkeys(beside))
+            return Contents(path, arrays, unreadable=unreadable, notices=notices, beside=others)
+        attributes: Any = file.attrs
+        interval = float(attributes["sample_interval"]) or None
+        scale = Scale(interval, float(attributes["gain"]), float(attributes["offset"]))
+        provenance = json.loads(attributes["provenance"])
+    if unreadable or "traces" not in arrays:
+        raise corrupted(path, "some of its datasets are missing")
+    if any(array.shape[0] != arrays["traces"].shape[0] for array in arrays.values()):
+        raise corrupted(path, "its columns and its traces differ in length")
+    return Contents(path, arrays, traces="traces", scale=scale, provenance=provenance)
+
+
+def _files_behind(path: Path, dataset: h5py.Dataset) -> list[Path]:
+    """Return the files in which a virtual or external dataset really lies."""
+    names = [each.file_name for each in dataset.virtual_sources()] if dataset.is_virtual else []
+    places = [path.parent / name for name in names]
+    places += [Path(name) for name, *_ in dataset.external or ()]
+    return [place for place in places if place.is_file()]
+
+
+def _require_known_format(path: Path, found: Any) -> None:
+    if found != FORMAT:
+        raise InputError(
+            f"{path} is a store of format {found}, and this leakgauge reads format {FORMAT}. "
+            "Upgrade leakgauge."
+        )
+
+
+def _why_unreadable(dataset: h5py.Dataset) -> str | None:
+    if dataset.dtype.kind == "O" and not h5py.check_string_dtype(dataset.dtype):
+        return "has rows of unequal length, or references. Save it as one array of numbers"
+    # HDF5 would fill what was never written with zeros, which would pass for traces.
+    if dataset.chunks:
+        needed = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
+        written = dataset.id.get_num_chunks() >= needed
+    else:
+        written = dataset.is_virtual or dataset.external or dataset.id.get_storage_size()
+    if not written and dataset.size:
+        return "was not written to its end. Check that the capture finished, and trim the dataset"
+    return None
+
+
+def _left_out(unreadable: dict[str, str]) -> tuple[Notice, ...]:
+    columns = filter(usual_column, unreadable)
+    return tuple(notices.column_left_out(name, error=unreadable[name]) for name in columns)
+
+
+def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyArray]:
+    shape, dtype = dataset.shape or (1,), dataset.dtype
+    if "MATLAB_class" in dataset.attrs:
+        kind = np.bytes_(dataset.attrs["MATLAB_class"]).decode()  # pyright: ignore
+        if kind not in MATLAB_NUMBERS or "MATLAB_empty" in dataset.attrs:
+            return {}
+        array = Hdf5Array(path, name, shape, dtype)
+        return {name: Transposed(array) if len(shape) == 2 else array}
+    if dtype.names:
+        return {
+            f"{name}{'/' if name.endswith('metadata') else '.'}{field}": Hdf5Array(
+                path, name, shape + kind.shape, kind.base, field
+            )
+            for field in dtype.names
+            if dataset.shape and not (kind := dtype[field]).hasobject
+        }
+    return {name: CheckedChunks.of(path, name, dataset) or Hdf5Array(path, name, shape, dtype)}
+
+
+def _set_wide_values(file: h5py.File, arrays: dict[str, LazyArray]) -> dict[str, LazyArray]:
+    """ETS keeps a value that all traces share, such as the key, as an attribute."""
+    if "metadata" not in file or "traces" not in arrays:
+        return {}
+    shared = {name: np.asarray(value) for name, value in file["metadata"].attrs.items()}
+    return {
+        f"metadata/{name}": np.broadcast_to(value, (arrays["traces"].shape[0], *value.shape))
+        for name, value in shared.items()
+        if value.dtype.kind in "biuf" and f"metadata/{name}" not in arrays
+    }

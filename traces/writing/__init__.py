@@ -1,1 +1,0 @@
-"""Writes a trace set in the formats of other tools, or as a store."""

@@ -1,8 +1,8 @@
-"""What the runner needs of a statistic."""
+"""What the runner needs of a statistic, and the usual ways to keep its state."""
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -14,7 +14,7 @@ from .accumulators.class_moments import ClassMoments
 from .results import TraceSummary
 
 Outcome = TypeVar("Outcome")
-Accumulator = TypeVar("Accumulator")
+Part = TypeVar("Part")
 Curves = dict[str, np.ndarray]
 State = dict[str, np.ndarray]
 
@@ -38,9 +38,9 @@ class Statistic(ABC, Generic[Outcome]):
     catches_up = False
 
     @property
-    @abstractmethod
     def columns(self) -> tuple[str, ...]:
         """The columns that `add` reads."""
+        return ("group",)
 
     @property
     @abstractmethod
@@ -99,13 +99,80 @@ class Statistic(ABC, Generic[Outcome]):
     @abstractmethod
     def conclude(self, curves: Curves, subject: TraceSummary) -> Outcome: ...
 
+    def _require_alike(self, other: "Statistic[Any]") -> None:
+        for name, value in self.settings.items():
+            if other.settings.get(name) != value:
+                raise InputError(f"cannot merge statistics that differ in {name}. Make both alike.")
 
-class MomentStatistic(Statistic[Outcome]):
+
+class AccumulatingStatistic(Statistic[Outcome]):
+    """A statistic whose state is named parts, each made when `add` first asks for it.
+
+    A part is an array, which merges by addition, or an accumulator: a dataclass of arrays and
+    numbers that has a `merge`.
+    """
+
+    # The class of each accumulator, by its name less any number at the end.
+    accumulators: ClassVar[dict[str, type]] = {}
+
+    def __init__(self) -> None:
+        self._parts: dict[str, Any] = {}
+
+    def _part(self, name: str, make: Callable[..., Part], *args: Any, **keywords: Any) -> Part:
+        if name not in self._parts:
+            self._parts[name] = make(*args, **keywords)
+        return self._parts[name]
+
+    def _total(self, name: str, shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+        return self._part(name, np.zeros, shape, dtype)
+
+    def _filled(self, name: str) -> Any:
+        if name not in self._parts:
+            raise InputError("there is no result before any traces. Add some first.")
+        return self._parts[name]
+
+    def fresh(self) -> Self:
+        fresh = copy.copy(self)
+        fresh._parts = {}
+        return fresh
+
+    def merge(self, other: Any) -> None:
+        self._require_alike(other)
+        for name, theirs in other._parts.items():
+            if name not in self._parts:
+                self._parts[name] = copy.deepcopy(theirs)
+            elif isinstance(theirs, np.ndarray):
+                self._parts[name] += theirs
+            else:
+                self._parts[name].merge(theirs)
+
+    def state(self) -> State:
+        state = {}
+        for name, part in self._parts.items():
+            state |= {name: part} if isinstance(part, np.ndarray) else state_of(name, part)
+        return state
+
+    def restore(self, state: State) -> None:
+        """Whatever else is under a `name/` is left for a subclass."""
+        self._parts = {}
+        for name in dict.fromkeys(key.partition("/")[0] for key in state):
+            if name in state:
+                self._parts[name] = state[name]
+            elif kind := self.accumulators.get(name.rstrip("0123456789")):
+                self._parts[name] = restored(kind, name, state)
+
+    def measure(self) -> Curves:
+        return self._parts
+
+
+class MomentStatistic(AccumulatingStatistic[Outcome]):
     """A statistic whose state is the moments of classes of traces."""
 
+    accumulators: ClassVar = {"moments": ClassMoments}
+
     def __init__(self, n_classes: int, highest: int) -> None:
+        super().__init__()
         self._n_classes, self._highest = n_classes, highest
-        self._moments: ClassMoments | None = None
 
     @abstractmethod
     def _classes(self, batch: Batch) -> np.ndarray:
@@ -115,40 +182,18 @@ class MomentStatistic(Statistic[Outcome]):
     def bytes_per_sample(self) -> int:
         return ClassMoments.bytes_per_sample(self._n_classes, self._highest)
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._moments = None
-        return fresh
-
-    def add(self, batch: Batch) -> None:
-        self._moments_for(batch.samples.shape[1]).add(batch.samples, self._classes(batch))
-
-    def merge(self, other: "MomentStatistic[Outcome]") -> None:
-        """Add all that another, with the same settings and samples, has seen."""
-        if (other._n_classes, other._highest) != (self._n_classes, self._highest):
-            raise InputError("cannot merge statistics of different orders. Make both alike.")
-        if other._moments is not None:
-            self._moments_for(other._moments.pivots.shape[1]).merge(other._moments)
-
     @property
     def settings(self) -> dict[str, Any]:
         return {"classes": self._n_classes, "highest moment": self._highest}
 
-    def state(self) -> State:
-        return state_of("moments", self._moments)
-
-    def restore(self, state: State) -> None:
-        self._moments = restored(ClassMoments, "moments", state)
+    def add(self, batch: Batch) -> None:
+        self._moments_for(batch.samples.shape[1]).add(batch.samples, self._classes(batch))
 
     def _moments_for(self, n_samples: int) -> ClassMoments:
-        if self._moments is None:
-            self._moments = ClassMoments.empty(self._n_classes, n_samples, self._highest)
-        return self._moments
+        return self._part("moments", ClassMoments.empty, self._n_classes, n_samples, self._highest)
 
     def _seen(self) -> ClassMoments:
-        if self._moments is None:
-            raise InputError("there is no result before any traces. Call `update` first.")
-        return self._moments
+        return self._filled("moments")
 
 
 def nested(name: str, state: State) -> State:
@@ -168,7 +213,7 @@ def state_of(name: str, accumulator: Any) -> State:
     return nested(name, {each: np.asarray(getattr(accumulator, each)) for each in names})
 
 
-def restored(kind: type[Accumulator], name: str, state: State) -> Accumulator | None:
+def restored(kind: type[Part], name: str, state: State) -> Part | None:
     """Undo `state_of`."""
     if not (arrays := part_of(name, state)):
         return None

@@ -1,12 +1,11 @@
 """What the tests of two groups share: their settings, their groups, and their histograms."""
 
-import copy
 import math
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from ...traces.views import WithColumns
 from ...traces.views.selection import Subset
 from ..accumulators.histograms import ClassHistograms
 from ..declaration import AnalysisSettings
-from ..statistic import Outcome, State, Statistic, restored, state_of
+from ..statistic import AccumulatingStatistic, Outcome
 from ..thresholds import DEFAULT_ALPHA, Alpha
 from ..variables import INTERMEDIATES, Variable, with_cipher
 from .columns import Exclude, TestedColumns
@@ -203,21 +202,19 @@ def require_counts(
             )
 
 
-class HistogramTest(Statistic[Outcome]):
+class HistogramTest(AccumulatingStatistic[Outcome]):
     """A statistic whose state is each group's histogram at each sample.
 
     A subclass adds `measure`, which reads `_seen()`, and `conclude`. In `measure`, `_kept` is
     false at the samples that are excluded.
     """
 
-    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
-        self._alpha, self._excluded = alpha, excluded
-        self._histograms: ClassHistograms | None = None
-        self._kept: np.ndarray | bool = True
+    accumulators: ClassVar = {"histograms": ClassHistograms}
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
+    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
+        super().__init__()
+        self._alpha, self._excluded = alpha, excluded
+        self._kept: np.ndarray | bool = True
 
     @property
     def bytes_per_sample(self) -> int:
@@ -234,32 +231,10 @@ class HistogramTest(Statistic[Outcome]):
     def prepare(self, window: TraceSet) -> None:
         self._kept = TestedColumns(window.axis, asked=self._excluded).kept
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._histograms = None
-        return fresh
-
     def add(self, batch: Batch) -> None:
-        samples, labels = batch.samples, group_labels(batch.columns["group"])
-        self._histograms_for(samples.shape[1], samples.dtype.kind != "f").add(samples, labels)
-
-    def merge(self, other: Self) -> None:
-        """Add all that another, on the same samples, has seen."""
-        if theirs := other._histograms:
-            self._histograms_for(theirs.counts.shape[1], theirs.whole).merge(theirs)
-
-    def _histograms_for(self, n_samples: int, whole: bool) -> ClassHistograms:
-        if self._histograms is None:
-            self._histograms = ClassHistograms.empty(2, n_samples, N_BINS, whole=whole)
-        return self._histograms
-
-    def state(self) -> State:
-        return state_of("histograms", self._histograms)
-
-    def restore(self, state: State) -> None:
-        self._histograms = restored(ClassHistograms, "histograms", state)
+        shape, whole = (2, batch.samples.shape[1], N_BINS), batch.samples.dtype.kind != "f"
+        histograms = self._part("histograms", ClassHistograms.empty, *shape, whole=whole)
+        histograms.add(batch.samples, group_labels(batch.columns["group"]))
 
     def _seen(self) -> ClassHistograms:
-        if self._histograms is None:
-            raise InputError("there is no result before any traces.")
-        return self._histograms
+        return self._filled("histograms")

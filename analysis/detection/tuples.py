@@ -5,12 +5,11 @@ only the tuples that were picked. Both work on samples that are centred and scal
 groups, so a tuple's mean product is the same in both unless its samples leak together.
 """
 
-import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -19,7 +18,7 @@ from ...runtime.threads import in_threads, one_blas_thread
 from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels
 from ..results import TraceSummary
-from ..statistic import Curves, State, Statistic
+from ..statistic import AccumulatingStatistic, Curves
 from .ttest.scores import z_scores
 
 N_PICKED, PICKED_A_SAMPLE = 1_024, 8
@@ -27,8 +26,6 @@ N_PICKED, PICKED_A_SAMPLE = 1_024, 8
 MOST_FOR_ALL, NEAR = 6_144, 256
 ROWS_IN_CACHE, ROWS_TURNED = 1_024, 64
 NO_SAMPLE = -1  # The third of a pair.
-
-Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -44,15 +41,12 @@ class SampleStandards:
         return values
 
 
-class _Sums(Statistic[Outcome]):
-    """A statistic of all samples at once, whose parts merge by addition."""
+class TupleStatistic(AccumulatingStatistic[np.ndarray]):
+    """A statistic of all samples at once, each centred and scaled by its `standard`."""
 
     def __init__(self, standard: SampleStandards) -> None:
-        self._standard, self._sums = standard, State()
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
+        super().__init__()
+        self._standard = standard
 
     @property
     def bytes_per_sample(self) -> int:
@@ -65,31 +59,8 @@ class _Sums(Statistic[Outcome]):
     def check(self, traces: TraceSet) -> None:
         traces.require_column("group")
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._sums = {}
-        return fresh
 
-    def _total(self, name: str, *shape: int, dtype: Any = np.float32) -> np.ndarray:
-        if name not in self._sums:
-            self._sums[name] = np.zeros(shape, dtype)
-        return self._sums[name]
-
-    def merge(self, other: Self) -> None:
-        for name, sums in other._sums.items():
-            self._total(name, *sums.shape, dtype=sums.dtype)[...] += sums
-
-    def state(self) -> State:
-        return self._sums
-
-    def restore(self, state: State) -> None:
-        self._sums = state
-
-    def measure(self) -> Curves:
-        return self._sums
-
-
-class TupleScreen(_Sums[np.ndarray]):
+class TupleScreen(TupleStatistic):
     """Gives the tuples of `size` samples, as rows of three, in which the groups differ most.
 
     Tuples with a sample that is `known` to leak would crowd out the others, so those get a list of
@@ -112,7 +83,7 @@ class TupleScreen(_Sums[np.ndarray]):
 
     def add(self, batch: Batch) -> None:
         groups = group_labels(batch.columns["group"])
-        counts, tasks = self._total("counts", 2, dtype=np.int64), []
+        counts, tasks = self._total("counts", (2,), np.int64), []
         counts += np.bincount(groups, minlength=2)
         values = [self._standard.of(batch.samples[groups == group]) for group in (0, 1)]
 
@@ -120,7 +91,7 @@ class TupleScreen(_Sums[np.ndarray]):
             total += x.T @ x
 
         for at, block in enumerate(self._blocks):
-            totals = self._total(f"pairs-{at}", 2, len(block), len(block))
+            totals = self._total(f"pairs-{at}", (2, len(block), len(block)), np.float32)
             tasks += [
                 partial(add_pairs, x[:, block.start : block.stop], total)
                 for x, total in zip(values, totals, strict=True)
@@ -138,10 +109,9 @@ class TupleScreen(_Sums[np.ndarray]):
                     else:
                         total += before @ (after * x[middle]).T
 
-            tasks += [
-                partial(add_triples, at, self._total(f"triples-{at}", at + 1, len(both) - at))
-                for at in range(len(both))
-            ]
+            for at in range(len(both)):
+                total = self._total(f"triples-{at}", (at + 1, len(both) - at), np.float32)
+                tasks.append(partial(add_triples, at, total))
         with one_blas_thread():
             in_threads(lambda task: task(), tasks)
 
@@ -185,7 +155,7 @@ def _best_of_rows(strength: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(np.arange(len(strength)), most), columns.reshape(-1)
 
 
-class TupleTest(_Sums[np.ndarray]):
+class TupleTest(TupleStatistic):
     """Gives each tuple's z, which compares the groups' mean products."""
 
     stored_name = "TupleTest"
@@ -199,7 +169,7 @@ class TupleTest(_Sums[np.ndarray]):
 
     def add(self, batch: Batch) -> None:
         groups = group_labels(batch.columns["group"])
-        sums = self._total("powers", 2, 3, len(self._tuples), dtype=np.float64)
+        sums = self._total("powers", (2, 3, len(self._tuples)))
         for group, own in enumerate(sums):
             rows = np.flatnonzero(groups == group)
             _add_powers(batch.samples, rows, self._standard.centres, self._tuples, own)

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
-from ..runtime.sections import SEED_LIMIT, Section
+from ..runtime.sections import SEED_LIMIT, Section, config_key
 from .drivers.config import ScopeConfig, TargetConfig
 from .virtual.config import VirtualConfig
 
@@ -28,50 +28,36 @@ USED_BY = {
 class CampaignConfig(Section):
     """Which inputs are sent, and how many."""
 
-    traces: int = Field(
-        default=100_000, ge=1, le=MOST_TRACES, description="Traces to take, over both groups."
-    )
-    kind: Kind = Field(default="fixed-vs-random", description="What the two groups are.")
-    seed: int | None = Field(
-        default=None,
+    traces: int = config_key(100_000, "Traces to take, over both groups.", ge=1, le=MOST_TRACES)
+    kind: Kind = config_key("fixed-vs-random", "What the two groups are.")
+    seed: int | None = config_key(
+        None,
+        "Seed of the inputs and their order. Drawn and recorded if left out.",
         ge=0,
         lt=SEED_LIMIT,
-        description="Seed of the inputs and their order. Drawn and recorded if left out.",
     )
-    key: str = Field(default=TVLA_KEY, description="The key, in hex; group 0's if keys vary.")
-    fixed_plaintext: str = Field(
-        default=TVLA_PLAINTEXT, description="The plaintext of the fixed group, in hex."
+    key: str = config_key(TVLA_KEY, "The key, in hex; group 0's if keys vary.")
+    fixed_plaintext: str = config_key(TVLA_PLAINTEXT, "The plaintext of the fixed group, in hex.")
+    second_plaintext: str = config_key(
+        TVLA_FIRST_RANDOM, "Group 1's plaintext in fixed-vs-fixed, in hex."
     )
-    second_plaintext: str = Field(
-        default=TVLA_FIRST_RANDOM, description="Group 1's plaintext in fixed-vs-fixed, in hex."
+    semi_fixed_round: int = config_key(5, "The AES round whose input is semi-fixed.", ge=1, le=10)
+    cipher: str | None = config_key(
+        None, "What the target computes, if no built-in cipher, as file.py:Class.", names="code"
     )
-    semi_fixed_round: int = Field(
-        default=5, ge=1, le=10, description="The AES round whose input is semi-fixed."
+    check_output: bool = config_key(True, "Check every output of the target.")
+    check_time_stamps: bool = config_key(True, "Check the segments' time stamps.")
+    record_masks: bool = config_key(
+        False, "Draw the masks here, send them to the target, and store them."
     )
-    cipher: str | None = Field(
-        default=None,
-        description="What the target computes, if no built-in cipher, as file.py:Class.",
-        json_schema_extra={"names": "code"},
+    repeats: int = config_key(1, "Encryptions of each input that are averaged.", ge=1, le=1_000_000)
+    warm_up: int = config_key(0, "Encryptions that are not recorded, after each connection.", ge=0)
+    batch: int = config_key(2000, "Most traces in one sequence of the scope.", ge=1, le=65_535)
+    first_round_only: bool = config_key(
+        False, "Have the target lower its trigger after the first round."
     )
-    check_output: bool = Field(default=True, description="Check every output of the target.")
-    check_time_stamps: bool = Field(default=True, description="Check the segments' time stamps.")
-    record_masks: bool = Field(
-        default=False, description="Draw the masks here, send them to the target, and store them."
-    )
-    repeats: int = Field(
-        default=1, ge=1, le=1_000_000, description="Encryptions of each input that are averaged."
-    )
-    warm_up: int = Field(
-        default=0, ge=0, description="Encryptions that are not recorded, after each connection."
-    )
-    batch: int = Field(
-        default=2000, ge=1, le=65_535, description="Most traces in one sequence of the scope."
-    )
-    first_round_only: bool = Field(
-        default=False, description="Have the target lower its trigger after the first round."
-    )
-    retry_timeout: float = Field(
-        default=600.0, ge=0, description="Seconds of unbroken failure after which to give up."
+    retry_timeout: float = config_key(
+        600.0, "Seconds of unbroken failure after which to give up.", ge=0
     )
 
     @model_validator(mode="before")
@@ -93,10 +79,7 @@ class CampaignConfig(Section):
     def _has_no_idle_key(self) -> Self:
         """A vector that went unused would test something else than its author believes."""
         for key, kinds in USED_BY.items():
-            if (
-                self.kind not in kinds
-                and getattr(self, key) != type(self).model_fields[key].default
-            ):
+            if self.kind not in kinds and key in self.given_keys():
                 raise ValueError(
                     f"a {self.kind} campaign has no use for campaign.{key}. Remove that key "
                     f"(--set campaign.{key}=unset), or set campaign.kind to {' or '.join(kinds)}."
@@ -107,20 +90,20 @@ class CampaignConfig(Section):
 class StoreConfig(Section):
     """How traces are saved."""
 
-    seal_seconds: float = Field(
-        default=60.0, ge=0, description="Seconds after which a store is sealed and the next begun."
+    seal_seconds: float = config_key(
+        60.0, "Seconds after which a store is sealed and the next begun.", ge=0
     )
 
 
 class CaptureConfig(Section):
     """Everything that a capture needs."""
 
-    campaign: CampaignConfig = Field(default=CampaignConfig(), description="The inputs.")
-    scope: ScopeConfig = Field(default=ScopeConfig(), description="The scope.")
-    target: TargetConfig = Field(default=TargetConfig(), description="The device under test.")
-    store: StoreConfig = Field(default=StoreConfig(), description="How traces are saved.")
-    virtual: VirtualConfig | None = Field(
-        default=None, description="If present, a modelled bench stands in for the instruments."
+    campaign: CampaignConfig = config_key(CampaignConfig(), "The inputs.")
+    scope: ScopeConfig = config_key(ScopeConfig(), "The scope.")
+    target: TargetConfig = config_key(TargetConfig(), "The device under test.")
+    store: StoreConfig = config_key(StoreConfig(), "How traces are saved.")
+    virtual: VirtualConfig | None = config_key(
+        None, "If present, a modelled bench stands in for the instruments."
     )
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import MISSING
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -23,6 +23,19 @@ class Section(BaseModel):
     """A table of a config. Unknown keys and numbers that are not finite are refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def given_keys(self) -> list[str]:
+        """Return the keys that differ from their defaults, so that a saved config loads again."""
+        fields = type(self).model_fields
+        return [key for key, field in fields.items() if getattr(self, key) != field.default]
+
+
+def config_key(
+    default: Any, description: str, *, names: Literal["path", "code"] | None = None, **limits: Any
+) -> Any:
+    """Declare a key of a `Section`. `names` marks one whose value leads to a file or to code."""
+    marks: Any = names and {"names": names}
+    return Field(default, description=description, json_schema_extra=marks, **limits)
 
 
 Chosen = TypeVar("Chosen", bound=Settings)
@@ -60,11 +73,9 @@ def key_of(declaration: Declared) -> tuple[Any, Any]:
             option.check(value)
         return value
 
-    field = Field(
-        ... if default is MISSING else written(default),
-        ge=option.least,
-        description=option.help,
-        json_schema_extra={"names": "path"} if option.is_path else None,
+    default = ... if default is MISSING else written(default)
+    field = config_key(
+        default, option.help, names="path" if option.is_path else None, ge=option.least
     )
     return Annotated[kind, BeforeValidator(written), AfterValidator(checked)], field
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import JsonValue, field_validator, model_validator
 
-from ...runtime.sections import Section
+from ...runtime.sections import Section, config_key
 
 LONGEST_TIMEOUT = 86_400
 ANY_USB = "usb"  # As an address: the only device of its kind that is plugged in.
@@ -29,20 +29,13 @@ class _Instrument(Section):
     keys_by_driver: ClassVar[Mapping[str, Collection[str]]]
 
     driver: str
-    options: dict[str, JsonValue] = Field(
-        default={},
-        description="Any keys, for a class of your own.",
-        json_schema_extra={"names": "code"},
+    options: dict[str, JsonValue] = config_key(
+        {}, "Any keys, for a class of your own.", names="code"
     )
 
     @property
     def names_a_class(self) -> bool:
         return ":" in self.driver
-
-    def given_keys(self) -> list[str]:
-        """Return the keys that differ from their defaults, so that a saved config loads again."""
-        fields = type(self).model_fields
-        return [key for key, field in fields.items() if getattr(self, key) != field.default]
 
     def refusal(self, taken: Collection[str]) -> str | None:
         """Say which key a driver that takes only `taken` would have to ignore, if any."""
@@ -85,65 +78,58 @@ class ScopeConfig(_Instrument):
         | {*_WINDOW_KEYS, *_ANALOGUE_KEYS},
     }
 
-    driver: str = Field(
-        default="lecroy",
-        description="lecroy, chipwhisperer, picoscope, or a class of your own as file.py:Class.",
-        json_schema_extra={"names": "code"},
+    driver: str = config_key(
+        "lecroy",
+        "lecroy, chipwhisperer, picoscope, or a class of your own as file.py:Class.",
+        names="code",
     )
-    address: str = Field(
-        default="",
-        description="Host name, IP address or VISA name; on USB, a serial number or 'usb'.",
+    address: str = config_key(
+        "", "Host name, IP address or VISA name; on USB, a serial number or 'usb'."
     )
-    channel: int = Field(default=1, ge=1, le=8, description="The channel of the probe.")
-    bits: Literal[8, 16] = Field(default=8, description="Bits transferred and stored a sample.")
-    volts_per_division: float | None = Field(default=None, gt=0, description="Vertical range.")
-    offset: float | None = Field(default=None, description="Vertical offset, in volts.")
-    coupling: Literal["D50", "D1M", "A1M"] | None = Field(
-        default=None, description="Input coupling: DC 50 ohm, DC 1 Mohm or AC 1 Mohm."
+    channel: int = config_key(1, "The channel of the probe.", ge=1, le=8)
+    bits: Literal[8, 16] = config_key(8, "Bits transferred and stored a sample.")
+    volts_per_division: float | None = config_key(None, "Vertical range.", gt=0)
+    offset: float | None = config_key(None, "Vertical offset, in volts.")
+    coupling: Literal["D50", "D1M", "A1M"] | None = config_key(
+        None, "Input coupling: DC 50 ohm, DC 1 Mohm or AC 1 Mohm."
     )
-    seconds_per_division: float | None = Field(
-        default=None, gt=0, description="Time base. A trace covers ten divisions."
+    seconds_per_division: float | None = config_key(
+        None, "Time base. A trace covers ten divisions.", gt=0
     )
-    sample_rate: float | None = Field(default=None, gt=0, description="Samples a second.")
-    trigger_source: TriggerSource | None = Field(
-        default=None, description="The input that the target's trigger pin is wired to."
+    sample_rate: float | None = config_key(None, "Samples a second.", gt=0)
+    trigger_source: TriggerSource | None = config_key(
+        None, "The input that the target's trigger pin is wired to."
     )
-    trigger_level: float | None = Field(default=None, description="Trigger level, in volts.")
-    trigger_slope: Literal["rising", "falling"] | None = Field(
-        default=None, description="The edge to trigger on."
+    trigger_level: float | None = config_key(None, "Trigger level, in volts.")
+    trigger_slope: Literal["rising", "falling"] | None = config_key(None, "The edge to trigger on.")
+    trigger_delay: float | None = config_key(
+        None, "Seconds from the middle of the trace to the trigger; negative looks later."
     )
-    trigger_delay: float | None = Field(
-        default=None,
-        description="Seconds from the middle of the trace to the trigger; negative looks later.",
+    samples: int | None = config_key(None, "Samples in a trace.", ge=1, lt=2**31)
+    presamples: int | None = config_key(
+        None, "How many of them come before the trigger.", ge=0, lt=2**31
     )
-    samples: int | None = Field(default=None, ge=1, lt=2**31, description="Samples in a trace.")
-    presamples: int | None = Field(
-        default=None, ge=0, lt=2**31, description="How many of them come before the trigger."
+    skip_samples: int | None = config_key(
+        None, "Samples to let pass after the trigger.", ge=0, lt=2**32
     )
-    skip_samples: int | None = Field(
-        default=None, ge=0, lt=2**32, description="Samples to let pass after the trigger."
+    gain_db: float | None = config_key(None, "A ChipWhisperer's gain, in dB.")
+    samples_per_cycle: int | None = config_key(
+        None, "A ChipWhisperer's samples in a cycle of target.clock.", ge=1
     )
-    gain_db: float | None = Field(default=None, description="A ChipWhisperer's gain, in dB.")
-    samples_per_cycle: int | None = Field(
-        default=None, ge=1, description="A ChipWhisperer's samples in a cycle of target.clock."
+    clock_source: Literal["chipwhisperer", "target"] | None = config_key(
+        None, "Which of the two makes the clock that sampling follows."
     )
-    clock_source: Literal["chipwhisperer", "target"] | None = Field(
-        default=None, description="Which of the two makes the clock that sampling follows."
+    series: Literal["ps2000a", "ps3000a", "ps4000a", "ps5000a", "ps6000", "ps6000a"] | None = (
+        config_key(None, "A PicoScope's series, by the name of its maker's driver.")
     )
-    series: Literal["ps2000a", "ps3000a", "ps4000a", "ps5000a", "ps6000", "ps6000a"] | None = Field(
-        default=None, description="A PicoScope's series, by the name of its maker's driver."
+    range_volts: float | None = config_key(
+        None, "A PicoScope's range: plus and minus this many volts.", gt=0
     )
-    range_volts: float | None = Field(
-        default=None, gt=0, description="A PicoScope's range: plus and minus this many volts."
+    resolution: Literal[8, 10, 12, 14, 15, 16] | None = config_key(
+        None, "Converter bits of a PicoScope that has a choice."
     )
-    resolution: Literal[8, 10, 12, 14, 15, 16] | None = Field(
-        default=None, description="Converter bits of a PicoScope that has a choice."
-    )
-    timeout: float = Field(
-        default=10.0,
-        gt=0,
-        le=LONGEST_TIMEOUT,
-        description="Seconds to wait for a reply, or for a sequence to end.",
+    timeout: float = config_key(
+        10.0, "Seconds to wait for a reply, or for a sequence to end.", gt=0, le=LONGEST_TIMEOUT
     )
 
     @model_validator(mode="after")
@@ -176,53 +162,44 @@ class TargetConfig(_Instrument):
         "chipwhisperer": {"address", "version", "baud", "hello", *_HELLO_KEYS, *BOARD_KEYS},
     }
 
-    driver: str = Field(
-        default="tcp",
-        description="tcp, simpleserial, chipwhisperer, or a class of your own as file.py:Class.",
-        json_schema_extra={"names": "code"},
+    driver: str = config_key(
+        "tcp",
+        "tcp, simpleserial, chipwhisperer, or a class of your own as file.py:Class.",
+        names="code",
     )
-    address: str = Field(
-        default="",
-        description="Where the target listens, as host:port; or a ChipWhisperer's serial number.",
+    address: str = config_key(
+        "", "Where the target listens, as host:port; or a ChipWhisperer's serial number."
     )
-    port: str = Field(
-        default="",
-        description="A serial port, such as COM3, /dev/ttyUSB0 or socket://127.0.0.1:5555.",
-        json_schema_extra={"names": "path"},
+    port: str = config_key(
+        "", "A serial port, such as COM3, /dev/ttyUSB0 or socket://127.0.0.1:5555.", names="path"
     )
-    version: Literal["1.1", "2.1"] = Field(default="2.1", description="SimpleSerial's version.")
-    baud: int | None = Field(
-        default=None, ge=1, lt=2**31, description="Bits a second. It follows from the version."
+    version: Literal["1.1", "2.1"] = config_key("2.1", "SimpleSerial's version.")
+    baud: int | None = config_key(
+        None, "Bits a second. It follows from the version.", ge=1, lt=2**31
     )
-    hello: bool = Field(
-        default=False, description="Ask what the program is. Firmware from `build` can answer."
+    hello: bool = config_key(False, "Ask what the program is. Firmware from `build` can answer.")
+    cipher: str = config_key("aes-128", "What a SimpleSerial target computes.")
+    block_bytes: int = config_key(16, "Its input length.", ge=1, le=249)
+    output_bytes: int | None = config_key(
+        None, "Its output length, if that is another.", ge=1, le=249
     )
-    cipher: str = Field(default="aes-128", description="What a SimpleSerial target computes.")
-    block_bytes: int = Field(default=16, ge=1, le=249, description="Its input length.")
-    output_bytes: int | None = Field(
-        default=None, ge=1, le=249, description="Its output length, if that is another."
+    key_bytes: int = config_key(16, "Its key length; 0 sends no key.", ge=0, le=249)
+    mask_bytes: int = config_key(0, "Bytes of masks that it takes with each input.", ge=0, le=248)
+    shares: int = config_key(1, "Its number of shares, for the record.", ge=1)
+    clock: float | None = config_key(
+        None, "The target's clock in Hz, which a ChipWhisperer makes.", gt=0
     )
-    key_bytes: int = Field(default=16, ge=0, le=249, description="Its key length; 0 sends no key.")
-    mask_bytes: int = Field(
-        default=0, ge=0, le=248, description="Bytes of masks that it takes with each input."
+    firmware: str = config_key(
+        "", "A file that a ChipWhisperer flashes to the target before a campaign.", names="path"
     )
-    shares: int = Field(default=1, ge=1, description="Its number of shares, for the record.")
-    clock: float | None = Field(
-        default=None, gt=0, description="The target's clock in Hz, which a ChipWhisperer makes."
+    programmer: Literal["stm32f", "xmega", "avr", "sam4s"] | None = config_key(
+        None, "The kind of chip to flash."
     )
-    firmware: str = Field(
-        default="",
-        description="A file that a ChipWhisperer flashes to the target before a campaign.",
-        json_schema_extra={"names": "path"},
-    )
-    programmer: Literal["stm32f", "xmega", "avr", "sam4s"] | None = Field(
-        default=None, description="The kind of chip to flash."
-    )
-    timeout: float = Field(
-        default=10.0,
+    timeout: float = config_key(
+        10.0,
+        "Seconds to wait for the ciphertexts of one batch, or one SimpleSerial reply.",
         gt=0,
         le=LONGEST_TIMEOUT,
-        description="Seconds to wait for the ciphertexts of one batch, or one SimpleSerial reply.",
     )
 
     @field_validator("version", mode="before")
@@ -240,17 +217,13 @@ class TargetConfig(_Instrument):
         return port
 
     @model_validator(mode="after")
-    def _is_described_once(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.hello and (idle := sorted(_HELLO_KEYS.intersection(self.given_keys()))):
             raise ValueError(
                 f"with target.hello the program tells its own {idle[0]}. Remove that key."
             )
         if self.hello and self.version != "2.1":
             raise ValueError("target.hello needs SimpleSerial 2.1. Remove it, or target.version.")
-        return self
-
-    @model_validator(mode="after")
-    def _can_be_flashed(self) -> Self:
         if bool(self.firmware) != bool(self.programmer):
             raise ValueError("flashing needs target.firmware and target.programmer. Give both.")
         return self

@@ -3,62 +3,56 @@
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from ...runtime.sections import SEED_LIMIT, Section
+from ...runtime.sections import SEED_LIMIT, Section, config_key
 from .jitter import Jitter
 
 USUAL_SHARES, USUAL_DRIFT, USUAL_INTERRUPTS = 4, 0.02, 0.8
 
 
 def _chance(description: str) -> Any:
-    return Field(default=0.0, ge=0, le=1, description=description)
+    return config_key(0.0, description, ge=0, le=1)
 
 
 class VirtualConfig(Section):
     """The modelled bench."""
 
-    firmware: str | None = Field(
-        default=None, description="A firmware of `build` to emulate, in place of the plain model."
+    firmware: str | None = config_key(
+        None, "A firmware of `build` to emulate, in place of the plain model."
     )
-    profile: str | None = Field(default=None, description="The firmware's profile.")
-    board: str | None = Field(default=None, description="The board whose build is emulated.")
-    random_bits: int | None = Field(
-        default=None, description="Random bits in a random word of a 32-share firmware: 2 or 4."
+    profile: str | None = config_key(None, "The firmware's profile.")
+    board: str | None = config_key(None, "The board whose build is emulated.")
+    random_bits: int | None = config_key(
+        None, "Random bits in a random word of a 32-share firmware: 2 or 4."
     )
-    leakage: str | None = Field(
-        default=None, description="The firmware's leakage models; weight,distance if left out."
+    leakage: str | None = config_key(
+        None, "The firmware's leakage models; weight,distance if left out."
     )
-    shares: int | None = Field(
-        default=None, ge=1, le=32, description="Shares of each bit: the firmware's, or else 4."
+    shares: int | None = config_key(
+        None, "Shares of each bit: the firmware's, or else 4.", ge=1, le=32
     )
-    noise: float = Field(
-        default=0.5,
-        ge=0,
-        le=1e6,
-        description="Standard deviation of the noise, in units of one bit's weight.",
+    noise: float = config_key(
+        0.5, "Standard deviation of the noise, in units of one bit's weight.", ge=0, le=1e6
     )
-    jitter: float = Field(
-        default=0,
+    jitter: float = config_key(
+        0,
+        "Most samples by which the trigger is early or late. Above 0, drift and "
+        "interrupts come with it.",
         ge=0,
         le=10_000,
-        description="Most samples by which the trigger is early or late. Above 0, drift and "
-        "interrupts come with it.",
     )
-    drift: float | None = Field(
-        default=None,
-        ge=0,
-        le=0.2,
-        description="Largest relative error of the clock's rate; 0.02 if there is jitter.",
+    drift: float | None = config_key(
+        None, "Largest relative error of the clock's rate; 0.02 if there is jitter.", ge=0, le=0.2
     )
-    interrupts: float | None = Field(
-        default=None,
+    interrupts: float | None = config_key(
+        None,
+        "Share of traces with an interrupt of 2 to 8 cycles; 0.8 if there is jitter.",
         ge=0,
         le=1,
-        description="Share of traces with an interrupt of 2 to 8 cycles; 0.8 if there is jitter.",
     )
-    samples_per_cycle: int = Field(
-        default=6, ge=4, le=64, description="Samples in a clock cycle, where timing varies."
+    samples_per_cycle: int = config_key(
+        6, "Samples in a clock cycle, where timing varies.", ge=4, le=64
     )
     missed_trigger: float = _chance("Probability that the scope misses a trigger.")
     extra_trigger: float = _chance("Probability that a stray trigger follows an encryption.")
@@ -67,11 +61,11 @@ class VirtualConfig(Section):
     cut_connection: float = _chance("Probability that the connection is closed in its place.")
     reboot: float = _chance("Probability that the scope restarts when asked for a waveform.")
     short_segments: float = _chance("Probability that a waveform's segments lack a sample.")
-    seed: int | None = Field(
-        default=None,
+    seed: int | None = config_key(
+        None,
+        "Seed of the masks, noise and faults. Derived from campaign.seed if left out.",
         ge=0,
         lt=SEED_LIMIT,
-        description="Seed of the masks, noise and faults. Derived from campaign.seed if left out.",
     )
 
     @model_validator(mode="after")

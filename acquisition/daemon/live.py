@@ -3,12 +3,11 @@
 import copy
 import logging
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from itertools import count
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -27,8 +26,11 @@ from .records import Verdict
 FIRST_LOOK = 1000
 POINTS_PER_DOUBLING = 4
 DOUBLINGS_BEFORE_FIRST_LOOK = 2
-BY_ORDER = ("max_abs_t", "samples")
 LIVE_TESTS = "samples", "trimmed"
+RECORD = "live"
+SECONDS_BETWEEN_SAVES = 60.0
+
+log = logging.getLogger("leakgauge.daemon")
 
 
 def look_counts(wanted: int) -> list[int]:
@@ -41,13 +43,19 @@ def look_counts(wanted: int) -> list[int]:
     return [*(FIRST_LOOK << doubling for doubling in range(doublings)), wanted]
 
 
-@dataclass(frozen=True)
-class LivePoint:
+def point_counts(wanted: int) -> list[int]:
+    """Return the looks, and a few counts between them for the curve: some 60 in ten million."""
+    steps = count(-DOUBLINGS_BEFORE_FIRST_LOOK * POINTS_PER_DOUBLING)
+    marks = (round(FIRST_LOOK * 2 ** (step / POINTS_PER_DOUBLING)) for step in steps)
+    return [*takewhile(lambda mark: mark < wanted, marks), wanted]
+
+
+class LivePoint(TypedDict):
     """Each order's largest |t| in the first `n_traces`. Only a `look` may be judged."""
 
     n_traces: int
-    max_abs_t: tuple[float, ...]
-    samples: tuple[int, ...]
+    max_abs_t: list[float]
+    samples: list[int]
     threshold: float
     look: bool
 
@@ -62,13 +70,11 @@ class LiveTest:
 
     def __init__(self, settings: TTestSettings, wanted: int) -> None:
         self._settings, self._orders, self._wanted = settings, settings.tested_orders, wanted
-        self._looks = look_counts(wanted)
+        self._looks, self._marks = look_counts(wanted), point_counts(wanted)
         at_a_look = replace(settings, alpha=settings.alpha / len(self._looks))
         self._test, self._family = statistics_for(at_a_look, LIVE_TESTS)
         # The traces up to the first point wait here, to place the fences.
         self._first: list[Batch] | None = []
-        self._marks = self._counts_to_measure()
-        self._next = next(self._marks, None)
         self._points: list[LivePoint] = []
         self._leak: tuple[int, str] | None = None
         self.final: TTestResult | InputError | None = None
@@ -77,23 +83,23 @@ class LiveTest:
     def add(self, samples: np.ndarray, groups: np.ndarray) -> None:
         self.final, self._n_samples = None, samples.shape[1]
         while len(samples):
-            room = len(samples) if self._next is None else self._next - self.n_traces
+            ahead = (mark - self.n_traces for mark in self._marks if mark > self.n_traces)
+            room = next(ahead, len(samples))
             self._test.update(samples[:room], groups[:room])
             start, self.n_traces = self.n_traces, self.n_traces + len(samples[:room])
             self._trim(
                 Batch(samples[:room], {"group": groups[:room]}, np.arange(start, self.n_traces))
             )
             samples, groups = samples[room:], groups[room:]
-            if self.n_traces == self._next:
-                self._mark()
-                self._next = next(self._marks, None)
+            if self.n_traces in self._marks:
+                self._points += filter(None, [self._measure(look=self.n_traces in self._looks)])
 
     def _trim(self, batch: Batch) -> None:
         if self._first is None:
             self._family.add(batch)
             return
         self._first.append(copy.deepcopy(batch))
-        if self.n_traces == self._next:
+        if self.n_traces == self._marks[0]:
             first, self._first = self._first, None
             self._family.prepare_stream(self._n_samples, first)
             for each in first:
@@ -119,14 +125,14 @@ class LiveTest:
     def to_json(self) -> dict[str, Any]:
         points = list(self._points)
         final = self.final if isinstance(self.final, TTestResult) else None
-        if not points or points[-1].n_traces < self.n_traces:
+        if not points or points[-1]["n_traces"] < self.n_traces:
             points += filter(None, [self._measure(look=False)])
         return {
             "n_traces": self.n_traces,
             "orders": self._orders,
             "alpha": self._settings.alpha,
             "looks": self._looks,
-            "points": [asdict(point) for point in points],
+            "points": points,
             "verdict": self.verdict,
             "leak_order": self.leak_order,
             "sentences": self._sentences(),
@@ -141,7 +147,7 @@ class LiveTest:
             "n_traces": self.n_traces,
             "n_samples": self._n_samples,
             "leak": self._leak,
-            "points": [asdict(point) for point in self._points],
+            "points": list(self._points),
         }
 
     @property
@@ -157,22 +163,7 @@ class LiveTest:
         self._family.restore(part_of("family", state))
         self._family.prepare_stream(self._n_samples)
         self._leak = notes["leak"] and tuple(notes["leak"])
-        for each in notes["points"]:
-            self._points.append(LivePoint(**each | {name: tuple(each[name]) for name in BY_ORDER}))
-        while self._next is not None and self._next <= self.n_traces:
-            self._next = next(self._marks, None)
-
-    def _counts_to_measure(self) -> Iterator[int]:
-        """The looks, and a few counts between them for the curve: some 60 in ten million."""
-        for step in count(-DOUBLINGS_BEFORE_FIRST_LOOK * POINTS_PER_DOUBLING):
-            mark = round(FIRST_LOOK * 2 ** (step / POINTS_PER_DOUBLING))
-            yield min(mark, self._wanted)
-            if mark >= self._wanted:
-                return
-
-    def _mark(self) -> None:
-        if point := self._measure(look=self.n_traces in self._looks):
-            self._points.append(point)
+        self._points = list(notes["points"])
 
     def _measure(self, *, look: bool) -> LivePoint | None:
         try:
@@ -181,12 +172,13 @@ class LiveTest:
             return None
         if look:
             self._judge(result)
+        peaks = [np.nan_to_num(each.max_abs_t, nan=np.inf) for each in result.orders]
         return LivePoint(
-            self.n_traces,
-            tuple(json_number(np.nan_to_num(each.max_abs_t, nan=np.inf)) for each in result.orders),
-            tuple(each.sample for each in result.orders),
-            json_number(result.threshold),
-            look,
+            n_traces=self.n_traces,
+            max_abs_t=list(map(json_number, peaks)),
+            samples=[each.sample for each in result.orders],
+            threshold=json_number(result.threshold),
+            look=look,
         )
 
     def _judge(self, bare: TTestResult) -> None:
@@ -222,14 +214,8 @@ class LiveTest:
         ]
 
 
-log = logging.getLogger("leakgauge.daemon")
-
-RECORD = "live"
-SECONDS_BETWEEN_SAVES = 60.0
-
-
 class SavedLiveTest:
-    """It holds sealed traces only. If it does not fit them, they are simply read again."""
+    """A live test's checkpoint, of sealed traces only. If it does not fit, they are read again."""
 
     def __init__(self, path: Path, folder: Path) -> None:
         self._path, self._folder = path, folder

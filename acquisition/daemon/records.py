@@ -3,8 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -57,13 +56,11 @@ class DataFolder:
         self.path = path.resolve()
         self._campaigns = self.path / "campaigns"
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self) -> AbstractContextManager[object]:
         """Keep other daemons out. The system drops the lock when its process dies."""
-        lock = FileLock(self.path / "daemon.lock", timeout=0)
         try:
             self._campaigns.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            return FileLock(self.path / "daemon.lock", timeout=0).acquire()
         except Timeout as error:
             raise InputError(
                 f"another daemon is using {self.path}. Stop it, or give this one another --data."
@@ -73,10 +70,6 @@ class DataFolder:
                 f"cannot use {self.path} as the data folder: {error.strerror}. "
                 "Check its permissions, or give another --data."
             ) from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def require_new(self, name: str) -> None:
         if not NAME.fullmatch(name) or WINDOWS_DEVICE.fullmatch(name):

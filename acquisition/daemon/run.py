@@ -19,7 +19,7 @@ from ...traces.traceset import batch_rows
 from ...traces.views.selection import TraceView
 from ..capture.acquirer import RetryCounts
 from ..capture.campaign import capture
-from ..capture.handover import Progress
+from ..capture.handover import Progress, StoppedError
 from ..config import CaptureConfig
 from .live import LiveTest, SavedLiveTest
 
@@ -36,10 +36,6 @@ class DaemonPlan:
     test: TTestSettings
 
 
-class _GivenUpError(Exception):
-    pass
-
-
 class _UntilGivenUp(TraceView):
     """Lets a long pass end at its next batch."""
 
@@ -49,7 +45,7 @@ class _UntilGivenUp(TraceView):
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         if self._give_up():
-            raise _GivenUpError
+            raise StoppedError
         return super()._samples(rows, window)
 
 
@@ -84,9 +80,7 @@ class DaemonRun:
             last = open_traces(files[-1])
             recorded = last.origin.provenance
             self.n_traces = recorded.get("first_trace", 0) + len(last)
-            self.retries = max(
-                self.retries, RetryCounts(recorded.get("retries"), self.n_traces).total
-            )
+            self.retries = max(self.retries, RetryCounts(recorded.get("retries")).total)
             self.modelled = last.origin.target.modelled
             # After a kill, the stores know more than the campaign's record.
             self._warn(tuple(Notice(**each) for each in recorded.get("warnings", ())))
@@ -155,7 +149,7 @@ class DaemonRun:
             self._warn(tuple(Notice(each.code, each.message) for each in found))
         except InputError as error:
             self.live.final = error
-        except _GivenUpError:
+        except StoppedError:
             return False
         self._show()
         return True

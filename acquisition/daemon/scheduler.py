@@ -5,49 +5,19 @@ import logging
 import shutil
 import threading
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
-from ...errors import BenchError, InputError, Notice, notices
+from ...errors import BenchError, InputError, notices
 from ...traces.store import SEAL_BYTES
 from .records import CampaignRecord, DataFolder, Settings, State
 from .run import DaemonPlan, DaemonRun
 
 SECONDS_BETWEEN_LOOKS = 5.0
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-
-
-@dataclass(frozen=True)
-class FullDisk:
-    """It ends when the folder has `wanted` bytes free: a whole store more than when it filled."""
-
-    folder: Path
-    wanted: int
-
-    @classmethod
-    def behind(cls, error: BaseException | None, folder: Path) -> Self | None:
-        """Return the full disk that caused an error, if one did."""
-        while error and not (isinstance(error, OSError) and error.errno in NO_ROOM):
-            error = error.__cause__ or error.__context__
-        return cls(folder, _free(folder) + SEAL_BYTES) if error else None
-
-    @property
-    def is_over(self) -> bool:
-        return _free(self.folder) >= self.wanted
-
-    @property
-    def notice(self) -> Notice:
-        return notices.disk_full(self.folder, SEAL_BYTES)
-
-
-def _free(folder: Path) -> int:
-    with suppress(OSError):
-        return shutil.disk_usage(folder).free
-    return 0
-
 
 log = logging.getLogger("leakgauge.daemon")
 
@@ -89,7 +59,9 @@ class Scheduler:
         # The last run is kept, so that a pause does not cost a second pass over the stores.
         self._run: DaemonRun | None = None
         self._shown: DaemonRun | None = None
-        self._full: FullDisk | None = None
+        # On a full disk, the queue waits for these free bytes: a store more than when it filled.
+        self._room_needed = 0
+        self._disk_full = notices.disk_full(data.path, SEAL_BYTES)
 
     def __contains__(self, name: str) -> bool:
         return name in self._records
@@ -134,7 +106,7 @@ class Scheduler:
             if record.state == "stopped":  # It would stop again at once.
                 record = record.model_copy(update={"stop_on_leak": False})
             if action == "resume":  # A quota may have been raised, which no free space shows.
-                self._full = None
+                self._room_needed = 0
                 self._changed.notify_all()
             if (record.state, action) != ("running", "resume"):
                 error = record.error if action == "cancel" else None
@@ -146,7 +118,7 @@ class Scheduler:
     def overview(self) -> dict[str, Any]:
         with self._changed:
             campaigns = [self._describe(record) for record in self._records.values()]
-            held = [self._full.notice] if self._full else []
+            held = [self._disk_full] if self._room_needed else []
         warnings = [asdict(notice) for notice in (*self.warnings, *held)]
         return {"campaigns": campaigns, "modelled": self._bench.modelled, "warnings": warnings}
 
@@ -171,15 +143,15 @@ class Scheduler:
         with self._changed:
             while not self._closing:
                 due = [each for each in self._records.values() if _is_due(each)]
-                if self._full and self._full.is_over:
-                    self._full = None
-                if due and not self._full:
+                if self._room_needed and _free(self._data.path) >= self._room_needed:
+                    self._room_needed = 0
+                if due and not self._room_needed:
                     # One that a restart cut short has the bench first.
                     record = min(due, key=lambda each: (each.state == "queued", each.number))
                     self._active = record.name
                     self._stop.clear()
                     return record
-                self._changed.wait(SECONDS_BETWEEN_LOOKS if self._full else None)
+                self._changed.wait(SECONDS_BETWEEN_LOOKS if self._room_needed else None)
         return None
 
     def _take_turn(self, record: CampaignRecord) -> dict[str, Any]:
@@ -195,9 +167,9 @@ class Scheduler:
             if changes["settled"] and changes.get("state", record.state) in ("done", "stopped"):
                 changes["settled"] = run.conclude(lambda: self._closing)
         except (InputError, BenchError) as error:
-            if full := FullDisk.behind(error, self._data.path):
-                log.error("%s: %s", record.name, full.notice.message)
-                self._full = full
+            if _is_from_full_disk(error):
+                log.error("%s: %s", record.name, self._disk_full.message)
+                self._room_needed = _free(self._data.path) + SEAL_BYTES
                 return {"settled": True} | changes | {"state": "queued"}
             advice = str(error).replace("`capture --resume`", "Resume")
             changes |= {"state": "failed", "error": advice}
@@ -292,3 +264,15 @@ def _figures(record: CampaignRecord, run: DaemonRun | None) -> dict[str, Any]:
         live = run.view["live"] or {}
         figures |= {"verdict": live.get("verdict"), "leak_order": live.get("leak_order")}
     return figures
+
+
+def _is_from_full_disk(error: BaseException | None) -> bool:
+    while error and not (isinstance(error, OSError) and error.errno in NO_ROOM):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _free(folder: Path) -> int:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free
+    return 0

@@ -1,8 +1,5 @@
 """Starts and stops the daemon: its folder, its socket, its token and its threads."""
 
-import base64
-import hashlib
-import hmac
 import ipaddress
 import os
 import re
@@ -10,28 +7,19 @@ import secrets
 import socket
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...errors import InputError, Notice, notices, require_extra
 from ...runtime.output import staged_file
 from .records import DataFolder
 from .scheduler import Bench, Scheduler
 
-# The token, and the gate that every request must pass before anything looks at its route.
-
 SHORTEST_TOKEN = 16
 TOKEN = re.compile(rb"[!-~]{%d,512}" % SHORTEST_TOKEN)
-# A browser sends this header for the daemon's own page only: another site would have to ask first.
-PAGE_HEADER = b"x-leakgauge-page"
-
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Message, Receive, Send], Awaitable[None]]
+SECONDS_FOR_LAST_REQUESTS = 2
 
 
 def create_token(path: Path) -> None:
@@ -60,52 +48,6 @@ def read_token(path: Path) -> tuple[bytes, list[Notice]]:
     return token, []
 
 
-def guarded(app: App, token: bytes) -> App:
-    """Answer every request that lacks the token with the same empty 401.
-
-    Programs send it as a bearer token, and browsers as the password of HTTP Basic. So it is in no
-    URL, and in no cookie, which a browser would hand to every other port of the same host.
-    """
-    # Digests are equally long, so not even the token's length shows in the time taken.
-    expected = hashlib.sha256(token).digest()
-
-    async def gate(scope: Message, receive: Receive, send: Send) -> None:
-        headers = dict(scope["headers"])
-        scheme, offered = _credentials(headers)
-        if not hmac.compare_digest(hashlib.sha256(offered).digest(), expected):
-            await _refuse(send, 401, b"", (b"www-authenticate", b'Basic realm="token"'))
-        elif scheme == b"basic" and scope["method"] != "GET" and PAGE_HEADER not in headers:
-            # A browser adds the password to a form that any other site has it send.
-            body = b'{"error": "only the page may act with a password. Send a bearer token."}'
-            await _refuse(send, 403, body, (b"content-type", b"application/json"))
-        else:
-            await app(scope, receive, send)
-
-    return gate
-
-
-def _credentials(headers: Mapping[bytes, bytes]) -> tuple[bytes, bytes]:
-    scheme, _, value = headers.get(b"authorization", b"").partition(b" ")
-    scheme, value = scheme.lower(), value.strip()
-    if scheme == b"basic":
-        try:
-            return scheme, base64.b64decode(value, validate=True).partition(b":")[2]
-        except ValueError:
-            return scheme, b""
-    return scheme, value if scheme == b"bearer" else b""
-
-
-async def _refuse(send: Send, status: int, body: bytes, header: tuple[bytes, bytes]) -> None:
-    headers = [header, (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
-
-
-# Starts and stops the daemon: its folder, its socket, and its two threads.
-
-SECONDS_FOR_LAST_REQUESTS = 2
-
-
 @dataclass(frozen=True)
 class Daemon:
     url: str
@@ -131,7 +73,7 @@ def serving(
     """Run the daemon for the length of a `with` block, at whose end the open store is sealed."""
     uvicorn = require_extra("uvicorn", "daemon")
     require_extra("fastapi", "daemon")
-    from .api import build_api
+    from .api import build_api, guarded
 
     if tls:
         _require_certificate(tls)
@@ -139,10 +81,10 @@ def serving(
     with data.claimed(), _listen(host, port) as listener:
         if token_file is None:
             create_token(token_file := data.path / "token")
-        token, notices = read_token(token_file)
+        token, warnings = read_token(token_file)
         address, port = listener.getsockname()[:2]
         scheduler = Scheduler(data, bench)
-        scheduler.warnings += [*notices, *([] if tls else _in_the_clear(address))]
+        scheduler.warnings += [*warnings, *([] if tls else _in_the_clear(address))]
         config = uvicorn.Config(
             guarded(build_api(scheduler), token),
             interface="asgi3",

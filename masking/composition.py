@@ -10,7 +10,9 @@ more shares of w than they cost.
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 from itertools import chain
+from operator import xor
 from typing import Any
 
 from .circuit import Circuit, Gate
@@ -107,7 +109,7 @@ def needed_refreshes(circuit: Circuit) -> list[tuple[str, str]]:
         exposed = {vectors[flaw.wire] for flaw in flaws} & set(chain(*kept.values()))
         if any(_attack(target, kept) for target in exposed):
             del kept[gate]
-    return [(g.name, g.operands[1]) for g in circuit.gates if g.name in pairs.keys() - kept.keys()]
+    return [(gate, wire) for gate, wire in every_second_operand(circuit) if gate not in kept]
 
 
 def every_second_operand(circuit: Circuit) -> list[tuple[str, str]]:
@@ -133,12 +135,8 @@ def _flatten(circuit: Circuit) -> dict[str, int]:
     """Each wire as a sum of fresh values, one bit for each. Constants tell an attacker nothing."""
     vectors = {wire: 1 << bit for bit, wire in enumerate(circuit.inputs)}
     for gate in circuit.gates:
-        vector = 1 << len(vectors)
-        if gate.kind not in ("and", "refresh"):
-            vector = 0
-            for operand in gate.operands:
-                vector ^= vectors[operand]
-        vectors[gate.name] = vector
+        total = reduce(xor, (vectors[operand] for operand in gate.operands))
+        vectors[gate.name] = 1 << len(vectors) if gate.kind in ("and", "refresh") else total
     return vectors
 
 

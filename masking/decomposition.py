@@ -23,6 +23,7 @@ from .fields import (
 )
 
 SIZES = (16, 32, 64, 128, 256)
+MOST_DRAWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -266,7 +267,6 @@ _SEARCHES: dict[str, Callable[[TabulatedElement, SBox, Random], SharedElement | 
     "algebraic": algebraic,
 }
 METHODS = tuple(_SEARCHES)
-MOST_DRAWS = 1_000
 
 
 def decompose(box: SBox, method: str, *, seed: int = 0, name: str = "sbox") -> FieldCircuit:

@@ -11,15 +11,17 @@ from numpy.typing import ArrayLike
 from ..ciphers import aes
 from ..errors import InputError
 
-# The binary fields GF(2^n). An element is an integer, whose bit i is its coefficient of x^i.
-
 # The field of 8 bits is that of AES. The two smallest serve to check gadgets exhaustively.
 MODULI = {2: 0x7, 3: 0xB, 4: 0x13, 5: 0x25, 6: 0x43, 7: 0x83, 8: 0x11B}
+
+# `add` and `affine` work share by share. `multiply` is ISW's gadget, `quadratic` is CPRR's, and
+# `refresh` is ISW's refresh.
+StepKind = Literal["input", "add", "affine", "multiply", "quadratic", "refresh"]
 
 
 @dataclass(frozen=True)
 class Field:
-    """GF(2^bits). Its methods work on integers and on arrays of them; a sum is `^`.
+    """GF(2^bits), on integers or arrays of them. Bit i is the coefficient of x^i; a sum is `^`.
 
     >>> int(Field(8).multiply(0x57, 0x83)), int(Field(8).power(0x53, 254))
     (193, 202)
@@ -101,13 +103,6 @@ def _powers(bits: int) -> np.ndarray:
     return table
 
 
-# A masked S-box as a list of steps on shared field elements. No step names a share count.
-
-# `add` and `affine` work share by share. `multiply` is ISW's gadget, `quadratic` is CPRR's, and
-# `refresh` is ISW's refresh.
-StepKind = Literal["input", "add", "affine", "multiply", "quadratic", "refresh"]
-
-
 @dataclass(frozen=True)
 class FieldStep:
     """One element. `operands` are the positions of earlier steps; a map has a `table`."""
@@ -122,6 +117,7 @@ class FieldCircuit:
     """`steps` in an order that can be run, the inputs first, and the positions of the outputs.
 
     An S-box wider than its field has several inputs and outputs, the least significant first.
+    No step names a share count.
 
     >>> field = Field(4)
     >>> [x] = field_inputs(field)
@@ -145,9 +141,7 @@ class FieldCircuit:
                 needed.update((position, *step.operands))
         moved = {old: new for new, old in enumerate(sorted(needed))}
         kept = tuple(
-            FieldStep(
-                steps[old].kind, tuple(moved[p] for p in steps[old].operands), steps[old].table
-            )
+            replace(steps[old], operands=tuple(moved[p] for p in steps[old].operands))
             for old in moved
         )
         return cls(name, outputs[0].field, kept, tuple(moved[y.position] for y in outputs))
@@ -223,22 +217,20 @@ def field_inputs(field: Field, count: int = 1) -> list[SharedElement]:
     return [SharedElement(field, steps, position) for position in range(count)]
 
 
-# Where a field circuit needs a refresh to stay probing secure at every order.
-#
-# ISW's multiplication, its refresh and CPRR's evaluation are SNI, so the output of each is a
-# *source*: a sharing that tells nothing of those before it. Every other sharing is computed share
-# by share from some sources. A probe then costs at most one share of each source, except in a
-# multiplication whose operands have a source in common, where it can cost two. Without such a
-# multiplication the circuit is NI, as in Barthe et al., "Strong non-interference and type-directed
-# higher-order masking".
-#
-# The inputs count as one source, since a cipher's linear layer relates them. The rule is
-# sufficient, not necessary: composition.py's exact one holds for sums of bits, not for linear maps
-# of a field.
-
-
 def missing_refreshes(circuit: FieldCircuit) -> list[int]:
-    """Return the positions of the multiplications whose operands have a source in common."""
+    """Return the positions of the multiplications whose operands have a source in common.
+
+    ISW's multiplication, its refresh and CPRR's evaluation are SNI, so the output of each is a
+    *source*: a sharing that tells nothing of those before it. Every other sharing is computed share
+    by share from some sources. A probe then costs at most one share of each source, except in a
+    multiplication whose operands have a source in common, where it can cost two. Without such a
+    multiplication the circuit is NI, as in Barthe et al., "Strong non-interference and
+    type-directed higher-order masking".
+
+    The inputs count as one source, since a cipher's linear layer relates them. The rule is
+    sufficient, not necessary: composition.py's exact one holds for sums of bits, not for linear
+    maps of a field.
+    """
     sources: list[set[int]] = []
     missing = []
     for position, step in enumerate(circuit.steps):
@@ -255,7 +247,6 @@ def missing_refreshes(circuit: FieldCircuit) -> list[int]:
 def with_needed_refreshes(circuit: FieldCircuit) -> FieldCircuit:
     """Return the circuit with the second operand of each such multiplication refreshed.
 
-    >>> from leakgauge.masking.fields import Field, field_inputs
     >>> [x] = field_inputs(Field(4))
     >>> [step.kind for step in with_needed_refreshes(FieldCircuit.of("square", x * x)).steps]
     ['input', 'refresh', 'multiply']

@@ -10,7 +10,7 @@ and Roche, in the form that Goudarzi and Rivain give.
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations, count
 
 from ..errors import InputError
@@ -26,7 +26,7 @@ def parallel_refresh(shares: int, offsets: Sequence[int] = (1,), *, x_last: bool
     tracer = Tracer(shares, packed=True)
     [x] = tracer.input("x")
     terms = _refresh_terms(_random_words(tracer), offsets)
-    y = _add(next(terms), terms) ^ x if x_last else _add(x, terms)
+    y = reduce(operator.xor, terms) ^ x if x_last else reduce(operator.xor, terms, x)
     return tracer.finish("refresh-x-last" if x_last else "refresh", y=[y])
 
 
@@ -56,7 +56,7 @@ def parallel_and(shares: int, offsets: Sequence[int] = (), *, broadcast: bool = 
         c = masked(c)
     if shares % 2 == 0:
         c = masked(c ^ (a & b.rotated(shares // 2)))
-    c = _add(c, _refresh_terms(randoms, offsets))
+    c = reduce(operator.xor, _refresh_terms(randoms, offsets), c)
     if broadcast:
         c ^= tracer.broadcast("s")
     name = "and" + "-refresh" * bool(offsets) + "-broadcast" * broadcast
@@ -151,12 +151,6 @@ def _refresh_terms(randoms: Iterator[Word], offsets: Sequence[int]) -> Iterator[
         r = next(randoms)
         yield r
         yield r.rotated(offset)
-
-
-def _add(total: Word, terms: Iterator[Word]) -> Word:
-    for term in terms:
-        total ^= term
-    return total
 
 
 def _require_neon_shares(shares: int) -> None:

@@ -21,12 +21,20 @@ from operator import xor
 from ..errors import InputError
 from .graph import Gadget, Operation, OperationKind
 
-# Every value that a probe can read, as a polynomial in the input shares plus a sum of randoms.
-
 # A monomial is a set of input shares, and a polynomial over GF(2) is a set of monomials.
 Monomial = frozenset[str]
 
+PRODUCTS = {OperationKind.AND, OperationKind.MULTIPLY}
 MAX_TERMS = 500_000
+MAX_STEPS = 50_000_000
+# Hardly any search ends at this order or above, so it is cut to a short look for small attacks.
+HOPELESS_ORDER = 12
+HOPELESS_STEPS = 5_000_000
+# One step is one sum of probes. These weights keep the limit at about the same time for any gadget.
+STEPS_PER_BRANCH = 6
+BITS_PER_STEP = 1024
+MAX_TABLE_WORK = 400_000
+MAX_LISTED_SUMS = 4096
 
 
 class UndecidedError(InputError):
@@ -35,7 +43,7 @@ class UndecidedError(InputError):
 
 @dataclass(frozen=True)
 class Wire:
-    """One lane of one word. Its value is the sum of `monomials` and `randoms`."""
+    """What a probe can read: one lane of one word, whose value is `monomials` plus `randoms`."""
 
     name: str
     monomials: frozenset[Monomial] = frozenset()
@@ -53,9 +61,7 @@ def expand(gadget: Gadget) -> tuple[list[Wire], dict[str, list[str]]]:
     sources = [op.name for op in gadget.operations if not op.operands]
     if len(set(sources)) < len(sources):
         raise InputError(f"{gadget.name} has two inputs or randoms of one name. Rename one.")
-    if {OperationKind.AND, OperationKind.MULTIPLY} <= {
-        operation.kind for operation in gadget.operations
-    }:
+    if PRODUCTS.issubset(operation.kind for operation in gadget.operations):
         raise UndecidedError(
             f"{gadget.name} is undecided: it has both ANDs and field products, and the method "
             "covers one kind of product at a time. Verify its parts apart."
@@ -65,7 +71,7 @@ def expand(gadget: Gadget) -> tuple[list[Wire], dict[str, list[str]]]:
     terms = 0
     for operation in gadget.operations:
         operands = [words[position] for position in operation.operands]
-        if operation.kind in (OperationKind.AND, OperationKind.MULTIPLY):
+        if operation.kind in PRODUCTS:
             terms += sum(
                 len(x.monomials) * len(y.monomials) for x, y in zip(*operands, strict=True)
             )
@@ -126,17 +132,6 @@ def _lane(gadget: Gadget, operation: Operation, operands: list[list[Wire]], lane
                     )
                 monomials ^= {x | y}
             return Wire(name, frozenset(monomials))
-
-
-MAX_STEPS = 50_000_000
-# Hardly any search ends at this order or above, so it is cut to a short look for small attacks.
-HOPELESS_ORDER = 12
-HOPELESS_STEPS = 5_000_000
-# One step is one sum of probes. These weights keep the limit at about the same time for any gadget.
-STEPS_PER_BRANCH = 6
-BITS_PER_STEP = 1024
-MAX_TABLE_WORK = 400_000
-MAX_LISTED_SUMS = 4096
 
 
 class OutOfStepsError(Exception):

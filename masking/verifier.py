@@ -1,6 +1,8 @@
 """Non-interference (NI) and strong non-interference (SNI), as defined by Barthe et al. (2016)."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import xor
 from typing import Any
 
 import numpy as np
@@ -107,9 +109,7 @@ def _smallest_witness(gadget: Gadget, notion: str, order: int) -> Witness | None
             ) from None
         if attack:
             name, probes = attack
-            total: frozenset[frozenset[str]] = frozenset()
-            for probe in probes:
-                total ^= probe.monomials
+            total = reduce(xor, (probe.monomials for probe in probes))
             shares = tuple(share for share in inputs[name] if any(share in m for m in total))
             allowed = sum(notion == "ni" or not probe.is_output for probe in probes)
             return Witness(tuple(sorted(probes, key=wires.index)), name, shares, allowed)

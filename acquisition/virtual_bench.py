@@ -20,6 +20,17 @@ from .virtual.scope import VirtualScope
 from .virtual.signal import make_signal, target_cipher
 from .virtual.target import VirtualTarget
 
+# VICP, the protocol of a LeCroy on a LAN.
+PORT = 1861
+VERSION = 1
+HEADER = struct.Struct(">BBBxI")  # Flags, version, sequence number, length of the payload.
+DATA, CLEAR, END = 0x80, 0x10, 0x01
+LONGEST_MESSAGE = 1 << 16
+PACKET_BYTES = 1 << 17
+
+LOOPBACK_HOSTS = [f"127.0.0.{last}" for last in range(1, 255)]
+RESUMED = 1 << 16
+
 
 class Listener:
     """Listens from the moment it is made. `serve` ends a connection by returning or by OSError."""
@@ -71,14 +82,6 @@ class Listener:
             self._serve(connection)
 
 
-PORT = 1861
-VERSION = 1
-HEADER = struct.Struct(">BBBxI")  # Flags, version, sequence number, length of the payload.
-DATA, CLEAR, END = 0x80, 0x10, 0x01
-LONGEST_MESSAGE = 1 << 16
-PACKET_BYTES = 1 << 17
-
-
 def serve_vicp(connection: socket.socket, execute: Callable[[str], bytes]) -> None:
     """Pass each whole message to `execute`, and send what it returns. Garbage ends the link."""
     message = b""
@@ -95,10 +98,6 @@ def serve_vicp(connection: socket.socket, execute: Callable[[str], bytes]) -> No
                 piece = memoryview(reply)[start : start + PACKET_BYTES]
                 flags = DATA | END * (start + PACKET_BYTES >= len(reply))
                 connection.sendall(HEADER.pack(flags, VERSION, sequence, len(piece)) + piece)
-
-
-LOOPBACK_HOSTS = [f"127.0.0.{last}" for last in range(1, 255)]
-RESUMED = 1 << 16
 
 
 class VirtualBench:

@@ -17,13 +17,20 @@ from .connection import Connection, SampleLayout
 from .handover import StopSignal
 from .inputs import CampaignInputs, CampaignPlan, Columns, InputStream
 
-# How often a campaign had to try again, how long it waits, and when it gives up.
-
 FIRST_WAIT, LONGEST_WAIT = 0.05, 30.0
 # Shorter waits are routine, and go unreported.
 REPORTED_WAIT = 0.5
 # Retries that ignore the groups reach this many standard deviations in under 1 of 10,000 runs.
 UNEVEN_SIGMAS = 4.5
+# The batch halves at each failure, and doubles after so many successes in a row.
+SUCCESSES_TO_GROW = 3
+# Failures in a row after which the bench is set up again, whatever their cause.
+FAILURES_TO_RECONNECT = 4
+# A bench that has never worked is probably miswired, and its user still there.
+FIRST_ATTEMPTS, TRIAL_ATTEMPTS = 4, 12
+WARM_UP_PIECE = 4096
+# Without time stamps: the expected number of batches with shifted labels that is put up with.
+MOST_RISK = 0.01
 
 # Unless the program has set logging up, Python prints these warnings on standard error.
 log = logging.getLogger("leakgauge.acquisition")
@@ -106,17 +113,6 @@ class RetryLimit:
             log.warning("warning: %s Trying again in %.2g s.", error, wait)
         self._wait = min(LONGEST_WAIT, max(FIRST_WAIT, 2 * self._wait))
         self._halt.sleep(wait)
-
-
-# The batch halves at each failure, and doubles after so many successes in a row.
-SUCCESSES_TO_GROW = 3
-# Failures in a row after which the bench is set up again, whatever their cause.
-FAILURES_TO_RECONNECT = 4
-# A bench that has never worked is probably miswired, and its user still there.
-FIRST_ATTEMPTS, TRIAL_ATTEMPTS = 4, 12
-WARM_UP_PIECE = 4096
-# Without time stamps: the expected number of batches with shifted labels that is put up with.
-MOST_RISK = 0.01
 
 
 class Acquirer:

@@ -11,10 +11,6 @@ from ..instruments import LinkError, Request, Scope, Segments, Target, missed_tr
 from .handover import StopSignal
 from .inputs import CampaignPlan, Columns
 
-# Finds a missed and an extra trigger, which cancel in the count, by the segments' time stamps.
-#
-# docs/faults.md says what each rule catches, and what none can.
-
 # How far the scope's clock and this computer's may disagree: in rate, and at any moment.
 CLOCK_DRIFT = 1e-3
 CLOCK_SLACK = 50e-6
@@ -31,6 +27,13 @@ BEAT_DEVIATIONS, LEAST_BEAT_SHARE, MOST_BEAT_SHARE = 12, 0.03, 0.25
 # What shows in this share of recent batches is the target's habit, and no sign of a fault.
 HABIT, HABIT_MEMORY = 0.25, 0.8
 
+# Pauses between requests, which the time stamps must show at the right segments.
+SHORT_PAUSE, LONGEST_PAUSE = 1e-3, 1.0
+# Where stamps say nothing within a request, more requests give them more pauses to show.
+IRREGULAR_REQUEST = 16
+# A scope is given this many times as long to finish as it has needed, and a little more.
+PATIENCE, LEAST_PATIENCE, FIRST_PATIENCE = 4, 0.01, 1.0
+
 
 @dataclass(frozen=True)
 class TriggerWindow:
@@ -42,7 +45,11 @@ class TriggerWindow:
 
 
 class StampCheck:
-    """Learns the target's rhythm from batch to batch. `is_irregular` says that it has none."""
+    """Finds a missed and an extra trigger, which cancel in the count, by the time stamps.
+
+    It learns the target's rhythm from batch to batch; `is_irregular` says that there is none.
+    docs/faults.md says what each rule catches, and what none can.
+    """
 
     def __init__(self) -> None:
         self.is_irregular = False
@@ -115,14 +122,6 @@ def _first_outside(
             return start
         before = window.answered
     return None
-
-
-# Pauses between requests, which the time stamps must show at the right segments.
-SHORT_PAUSE, LONGEST_PAUSE = 1e-3, 1.0
-# Where stamps say nothing within a request, more requests give them more pauses to show.
-IRREGULAR_REQUEST = 16
-# A scope is given this many times as long to finish as it has needed, and a little more.
-PATIENCE, LEAST_PATIENCE, FIRST_PATIENCE = 4, 0.01, 1.0
 
 
 class BatchError(BenchError):

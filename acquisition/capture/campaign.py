@@ -4,12 +4,13 @@ import secrets
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich import filesize
 
 from ...ciphers import Cipher
 from ...errors import BenchError, InputError, Notice, notices
@@ -27,19 +28,18 @@ from .connection import Connection, SampleLayout
 from .folder import SealedStores, held, read_sealed, remove_unfinished
 from .handover import BatchHandover, Progress, StoppedError, StopSignal
 from .inputs import Averager, CampaignPlan, mean_type, require_vectors
-from .trial import RangeWatch, Trial, adjusted_settings, lost_resolution, short_of_space, take_trial
-
-# One run of a campaign, be it the first or a resumed one: the trial, then the long run.
+from .trial import RangeWatch, Trial, adjusted_settings, lost_resolution, take_trial
 
 # What casts doubt on the stored traces is recorded with them, and outlives the run that saw it.
 LASTING = {
     *(notices.clipped.code, notices.flat_traces.code, notices.labels_at_risk.code),
     *(notices.masks_averaged.code, notices.uneven_retries.code),
 }
+SEED_BITS = 48  # Any JSON reader keeps this many.
 
 
 class CampaignRun:
-    """Call `prepare`, then `record`. Either raises StoppedError once `stop` is set."""
+    """A first or resumed run: `prepare`, then `record`. Each raises StoppedError upon `stop`."""
 
     _connection: Connection
     _plan: CampaignPlan
@@ -169,7 +169,9 @@ class CampaignRun:
         row += hello.output_bytes or hello.block_bytes
         row += self._layout.n_samples * self._layout.dtype.itemsize
         needed, free = row * (self._wanted - self.stored), shutil.disk_usage(self._folder).free
-        self._notices += short_of_space(needed, free, self._folder)
+        if needed > free:
+            sizes = filesize.decimal(needed), filesize.decimal(free)
+            self._notices.append(notices.disk_space(self._folder, *sizes))
         warnings = (*self._notices, *self._acquirer.notices(), *watch.notices())
         return Trial(samples, self._layout.scale, limits, needed, free, warnings)
 
@@ -182,9 +184,6 @@ class CampaignRun:
             "wanted": self._wanted,
             "output_checked": self._plan.checked_by is not None,
         }
-
-
-SEED_BITS = 48  # Any JSON reader keeps this many.
 
 
 @dataclass(frozen=True)
@@ -202,16 +201,8 @@ class CaptureResult:
     retries_by_group: tuple[int, ...] = (0, 0)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "n_traces": self.n_traces,
-            "complete": self.complete,
-            "retries": self.retries,
-            "retries_by_cause": self.retries_by_cause,
-            "retries_by_group": list(self.retries_by_group),
-            "seed": self.seed,
-            "folder": str(self.folder),
-            "modelled": self.modelled,
-        }
+        facts = {name: value for name, value in vars(self).items() if name != "warnings"}
+        return facts | {"folder": str(self.folder), "retries_by_group": list(self.retries_by_group)}
 
 
 def capture(
@@ -255,7 +246,7 @@ def capture(
             )
         sealed = read_sealed(folder) if resume else None
         if (seed := config.campaign.seed) is None:
-            seed = resuming.recorded_seed(sealed) if sealed else secrets.randbits(SEED_BITS)
+            seed = sealed.seed if sealed else secrets.randbits(SEED_BITS)
         campaign = config.campaign.model_copy(update={"seed": seed})
         config = config.model_copy(update={"campaign": campaign})
         if sealed:
@@ -296,9 +287,7 @@ def _connection(
             bench = stack.enter_context(VirtualBench(config, first_trace=stored))
             scope = scope.model_copy(update={"address": bench.scope_address})
             target = target.model_copy(update={"address": bench.target_address})
-        connection = Connection(scope, target, on_outage)
-        stack.callback(connection.close)
-        yield connection
+        yield stack.enter_context(closing(Connection(scope, target, on_outage)))
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from ..drivers.config import ScopeConfig, TargetConfig
 from ..drivers.opening import open_instruments
 from ..instruments import Ability, LinkError, Scope, Segments, Settings, Target
 
+BATCH_BYTES = 16_000_000
+
 
 class Connection:
     """`applied` and `described` are the scope's settings and the target, as first found.
@@ -34,7 +36,8 @@ class Connection:
     ) -> None:
         self._scope_config, self._target_config, self._on_outage = scope, target, on_outage
         self._open = ExitStack()
-        self.is_open = self.is_awaited = self._is_flashed = False
+        self.is_open = self.is_awaited = False
+        self._flashed: set[str] = set()
         self.applied: Settings = {}
         self.described = TargetRecord()
         self._asked = self._granted = 0
@@ -65,9 +68,7 @@ class Connection:
 
     def _connect(self, scope: ScopeConfig) -> Settings:
         self.close()
-        opening = open_instruments(
-            scope, self._target_config, flash=not self._is_flashed, on_flashed=self._note_flashed
-        )
+        opening = open_instruments(scope, self._target_config, self._flashed)
         answered, outage = False, None
         try:
             self.scope, self.target = self._open.enter_context(opening)
@@ -81,9 +82,6 @@ class Connection:
             if self._on_outage and (outage or self.is_awaited):
                 self.is_awaited = outage is not None
                 self._on_outage(outage)
-
-    def _note_flashed(self) -> None:
-        self._is_flashed = True
 
     def _open_again(self) -> None:
         try:
@@ -133,9 +131,6 @@ def _describe(target: Target) -> TargetRecord:
     hello = target.hello
     said = {"cipher": hello.cipher, "shares": int(hello.shares), "description": hello.description}
     return TargetRecord.read(said | {"modelled": Ability.MODELLED in hello.abilities})
-
-
-BATCH_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)

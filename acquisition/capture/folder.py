@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +20,20 @@ from ..config import CaptureConfig
 from .connection import Connection, SampleLayout, differences
 from .inputs import CampaignPlan
 
-# A campaign's folder: one writer at a time, and what earlier runs left there.
-
 LOCK = ".leakgauge.lock"
+# Where the bench is, how long to wait, and how the work is cut up say nothing about the traces.
+FREE_KEYS = {
+    "scope.address",
+    "scope.timeout",
+    "target.address",
+    "target.port",
+    "target.timeout",
+    "store.seal_seconds",
+    "campaign.batch",  # If it changes the sample rate, the layout shows that.
+    "campaign.retry_timeout",
+    "campaign.traces",  # It may only grow.
+}
+ELSEWHERE = "or capture into another folder"
 
 
 @dataclass(frozen=True)
@@ -35,24 +46,24 @@ class SealedStores:
     provenance: dict[str, Any]
     last_row: dict[str, np.ndarray]
 
+    @property
+    def seed(self) -> int:
+        return self.provenance["config"]["campaign"]["seed"]
+
 
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """Keep other captures out, by a lock that the system drops when its process dies."""
     from filelock import FileLock, Timeout
 
-    def remove_lock() -> None:
+    def quietly(remove: Callable[[], None]) -> None:
         with suppress(OSError):
-            (folder / LOCK).unlink()
-
-    def remove_if_empty(path: Path) -> None:
-        with suppress(OSError):
-            path.rmdir()
+            remove()
 
     with ExitStack() as stack:
         try:
             for path in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-                stack.callback(remove_if_empty, path)
+                stack.callback(quietly, path.rmdir)  # It stays if anything is in it.
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(folder / LOCK, timeout=0))
         except Timeout as error:
@@ -65,7 +76,7 @@ def held(folder: Path) -> Iterator[None]:
                 "Check the free space and the permissions."
             ) from error
         # Only the holder may remove the file. Windows refuses that, and filelock does it there.
-        stack.callback(remove_lock)
+        stack.callback(quietly, (folder / LOCK).unlink)
         yield
 
 
@@ -113,27 +124,6 @@ def _read_store(path: Path, number: int, before: int) -> SealedStores:
         )
         last = {name: file["metadata"][name][-1:] for name in {"plaintext", *file["metadata"]}}
         return SealedStores(number + 1, before + len(samples), layout, provenance, last)
-
-
-# Refuses to add traces to a campaign that they would not belong to.
-
-# Where the bench is, how long to wait, and how the work is cut up say nothing about the traces.
-FREE_KEYS = {
-    "scope.address",
-    "scope.timeout",
-    "target.address",
-    "target.port",
-    "target.timeout",
-    "store.seal_seconds",
-    "campaign.batch",  # If it changes the sample rate, the layout shows that.
-    "campaign.retry_timeout",
-    "campaign.traces",  # It may only grow.
-}
-ELSEWHERE = "or capture into another folder"
-
-
-def recorded_seed(sealed: SealedStores) -> int:
-    return sealed.provenance["config"]["campaign"]["seed"]
 
 
 def require_same_config(

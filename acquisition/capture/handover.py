@@ -13,11 +13,10 @@ from ...runtime.output import uninterrupted
 from ...traces.store import CampaignWriter
 from ...traces.traceset import Batch, Scale
 
-# Stores and watches batches in threads of their own, while the next one is being taken.
-
 # Enough to keep the bench busy while a store is synced.
 WAITING_BATCHES = 4
 IDLE_SECONDS = 0.25
+POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,6 @@ class BatchHandover:
                 continue
             self._has_ended = item is None
             return item
-
-
-POLL_SECONDS = 0.05
 
 
 class StoppedError(Exception):

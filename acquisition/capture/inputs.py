@@ -1,7 +1,6 @@
 """What a campaign asks of its target, and the averaging of repeated inputs.
 
 Input i depends on the seed and on i alone.
-
 """
 
 from collections.abc import Iterator
@@ -18,13 +17,12 @@ from ..cipher import AES
 from ..config import TVLA_VECTORS, CampaignConfig, CaptureConfig, Kind
 from ..instruments import Ability, Target
 
-# The inputs of a campaign. Input i depends on the seed and on i alone.
-
 Columns = dict[str, np.ndarray]
 
 SEMI_FIXED_STATE = np.frombuffer(bytes.fromhex("8b8a490bdf7c00bdd7e6066c61002412"), np.uint8)
 SEMI_FIXED_VARIED = 4
 _PLAINTEXTS, _KEYS, _MASKS = (part << 8 for part in range(3))
+FLOAT32_BITS = 24
 
 
 class InputStream(IntEnum):
@@ -105,8 +103,6 @@ class CampaignInputs:
                 state = plaintext[first]
                 state[:, SEMI_FIXED_VARIED:] = SEMI_FIXED_STATE[SEMI_FIXED_VARIED:]
                 plaintext[first] = aes.rewind(state, _row(self.key), self.semi_fixed_round)
-            case "random":
-                pass
         columns = {} if self.kind == "random" else {"group": group}
         columns["plaintext"] = plaintext
         if self.key:
@@ -167,12 +163,9 @@ def _weights(row: np.ndarray) -> np.ndarray:
     return np.unpackbits(row[:, np.newaxis], axis=1).sum(axis=1, dtype=int)
 
 
-# What a campaign will ask of its target, once the target has said what it is.
-
-
 @dataclass(frozen=True)
 class CampaignPlan:
-    """`cipher` is None for a target that computes something unknown, which goes unchecked."""
+    """What is asked of a target that has said what it is. An unknown `cipher` is None."""
 
     campaign: CampaignConfig
     scope_timeout: float
@@ -226,7 +219,7 @@ class CampaignPlan:
         """Return the key of these inputs: a row for each only where it varies."""
         if self.inputs.key_each:
             return columns["key"][rows]
-        return np.frombuffer(self.inputs.key, np.uint8)
+        return _row(self.inputs.key)
 
     def intermediates(self, columns: Columns) -> Columns:
         declared = self.cipher.intermediates.values() if self.cipher else ()
@@ -272,9 +265,6 @@ def _known_cipher(campaign: CampaignConfig, cipher: Cipher, target: Target) -> C
         f"{runs}, but campaign.cipher has {cipher.block_bytes} and {cipher.key_bytes}. "
         "Check the class, and the program on the target."
     )
-
-
-FLOAT32_BITS = 24
 
 
 def mean_type(raw: np.dtype, repeats: int) -> np.dtype:

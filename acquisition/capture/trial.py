@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from rich import filesize
 
 from ...errors import Notice, notices
 from ...traces.traceset import SampleAxis, Scale
@@ -19,11 +19,17 @@ from .connection import SampleLayout
 if TYPE_CHECKING:
     from ...analysis.figures import Plot
 
-# A short trial on inputs of its own: it tests the wiring, and shows what the long run will get.
-
 TRIAL_TRACES = 64
 PAIRS = 5
 TEXT_COLUMNS, TEXT_ROWS = 64, 11
+# Below this share of the range, three of the converter's bits go unused.
+POOR_RANGE = 1 / 8
+# Each driver's keys for the vertical range and the offset.
+RANGE_KEYS = {
+    "lecroy": ("Raise scope.volts_per_division", "Lower scope.volts_per_division"),
+    "picoscope": ("Raise scope.range_volts", "Lower scope.range_volts"),
+    "chipwhisperer": ("Lower scope.gain_db", "Raise scope.gain_db"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,8 @@ class Trial:
                 f"Trial: one trace (#) and the span of {n_traces} (:), in the scope's range.",
                 *rows,
                 f"{'sample':>11}  0{n_samples - 1:>{max(2, len(starts) - 1)},}",
-                f"The traces to come need {_size(self.needed_bytes)}, "
-                f"and {_size(self.free_bytes)} is free.",
+                f"The traces to come need {filesize.decimal(self.needed_bytes)}, "
+                f"and {filesize.decimal(self.free_bytes)} is free.",
             ]
         )
 
@@ -117,31 +123,6 @@ def take_trial(acquirer: Acquirer) -> tuple[Segments, list[Segments]]:
     return single, taken
 
 
-def short_of_space(needed: int, free: int, folder: Path) -> Iterator[Notice]:
-    if needed > free:
-        yield notices.disk_space(folder, _size(needed), _size(free))
-
-
-def _size(n_bytes: int) -> str:
-    """Write a number of bytes for people.
-
-    >>> _size(49_900_000), _size(50_000_000_000)
-    ('49.9 MB', '50.0 GB')
-    """
-    thousands = min(4, max(1, (len(str(n_bytes)) - 1) // 3))
-    return f"{n_bytes / 1000**thousands:,.1f} {' kMGT'[thousands]}B"
-
-
-# Below this share of the range, three of the converter's bits go unused.
-POOR_RANGE = 1 / 8
-# Each driver's keys for the vertical range and the offset.
-RANGE_KEYS = {
-    "lecroy": ("Raise scope.volts_per_division", "Lower scope.volts_per_division"),
-    "picoscope": ("Raise scope.range_volts", "Lower scope.range_volts"),
-    "chipwhisperer": ("Lower scope.gain_db", "Raise scope.gain_db"),
-}
-
-
 def adjusted_settings(config: ScopeConfig, applied: Settings) -> Iterator[Notice]:
     """Name each setting that the scope replaced by one that it has."""
     for key, asked in config.model_dump(exclude_none=True).items():
@@ -173,10 +154,6 @@ class RangeWatch:
         self._n_traces = self._n_clipped = 0
         self._lowest, self._highest, self._range = math.inf, -math.inf, math.inf
 
-    @property
-    def share_used(self) -> float:
-        return (self._highest - self._lowest) / self._range
-
     def update(self, samples: np.ndarray, limits: tuple[float, float]) -> None:
         lowest, highest = samples.min(axis=1), samples.max(axis=1)
         self._n_traces += len(samples)
@@ -186,9 +163,10 @@ class RangeWatch:
         self._range = float(limits[1]) - float(limits[0]) or math.inf
 
     def notices(self) -> Iterator[Notice]:
+        used = (self._highest - self._lowest) / self._range
         if self._n_clipped:
             yield notices.clipped(self._n_clipped, self._n_traces, self._widen)
         if self._lowest == self._highest:
             yield notices.flat_traces(self._lowest)
-        elif 0 < self.share_used < POOR_RANGE and not self._n_clipped:
-            yield notices.poor_range(self.share_used, self._narrow)
+        elif 0 < used < POOR_RANGE and not self._n_clipped:
+            yield notices.poor_range(used, self._narrow)

@@ -21,8 +21,6 @@ from ..instruments import LinkError, Segments, Settings, wait_for_last_trigger
 from .config import ANY_USB, ScopeConfig, TargetConfig
 from .simpleserial import POLL_SECONDS
 
-# One connection to a ChipWhisperer, and what it does for a target: clock, flash, serial port.
-
 DEFAULT_CLOCK = 7.37e6  # The maker's programs are built for it.
 CLOCK_TOLERANCE = 0.02  # Beyond this, a target's serial port may fail.
 SETTLE_SECONDS = 0.25  # For a clock to lock and be counted, or for a target to start.
@@ -32,6 +30,16 @@ PROGRAMMERS = {
     "xmega": "XMEGAProgrammer",
     "avr": "AVRProgrammer",
     "sam4s": "SAM4SProgrammer",
+}
+ARMED, HAS_SAMPLES = 0x01, 0x02  # Bits of the status register of a Lite or a Pro.
+STAMPED_TRIGGERS = 1024  # A Husky keeps the times of this many.
+FORCED_TRIGGERS = 20
+NANO_TAKES = {
+    "gain_db": None,
+    "presamples": 0,
+    "skip_samples": 0,
+    "trigger_source": "TIO4",
+    "trigger_slope": "rising",
 }
 
 
@@ -65,7 +73,7 @@ def firmware_digest(config: TargetConfig) -> str:
 
 
 class ChipWhispererBoard:
-    """Connects. `device` is the library's scope object; use it under `failures`."""
+    """One connection. `device` is the library's scope object; use it under `failures`."""
 
     def __init__(self, address: str) -> None:
         self._library = load_library()
@@ -237,25 +245,12 @@ def _words(error: Exception) -> str:
     return text.removesuffix(" Is it connected?").rstrip(".") or type(error).__name__
 
 
-# A ChipWhisperer Nano, Lite, Pro or Husky as a scope.
-#
-# Only a Husky takes several segments. The segment mode of the Lite and the Pro does not tell how
-# many triggers came, and cuts its traces one sample short, so those take one trace at a time.
-
-ARMED, HAS_SAMPLES = 0x01, 0x02  # Bits of the status register of a Lite or a Pro.
-STAMPED_TRIGGERS = 1024  # A Husky keeps the times of this many.
-FORCED_TRIGGERS = 20
-NANO_TAKES = {
-    "gain_db": None,
-    "presamples": 0,
-    "skip_samples": 0,
-    "trigger_source": "TIO4",
-    "trigger_slope": "rising",
-}
-
-
 class ChipWhispererScope:
-    """Samples in step with the clock of `board`, which must be running."""
+    """Samples in step with the clock of `board`, which must be running.
+
+    Only a Husky takes several segments. The segment mode of the Lite and the Pro does not tell how
+    many triggers came, and cuts its traces one sample short, so those take one trace at a time.
+    """
 
     def __init__(self, config: ScopeConfig, board: ChipWhispererBoard) -> None:
         self.name = board.name

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from numbers import Real
@@ -26,8 +26,7 @@ from .picoscope import PicoScope, require_usable
 from .simpleserial import SerialPort, SimpleSerialTarget, baud_rate
 from .tcp_target import TcpTarget, split_address
 
-# Holds a scope or target class of the user's own to the interface that a campaign relies on.
-
+BOARD = "chipwhisperer"
 METHODS = {
     "scope": ("set_up", "set_segments", "arm", "has_finished", "read", "close"),
     "target": ("encrypt", "close"),
@@ -48,7 +47,9 @@ def load_driver(config: ScopeConfig | TargetConfig) -> type:
     return driver
 
 
-class _Own:
+class _OwnDriver:
+    """Holds a class of the user's own to the interface that a campaign relies on."""
+
     def __init__(self, driver: type, config: ScopeConfig | TargetConfig) -> None:
         self._reference = config.driver
         self.name = f"the {config.section} {driver.__name__}"
@@ -76,7 +77,7 @@ class _Own:
         return InputError(f"{self._reference} does not follow the drivers' interface: {rule}.")
 
 
-class OwnScope(_Own):
+class OwnScope(_OwnDriver):
     _granted = 0
 
     def set_up(self) -> Settings:
@@ -146,7 +147,7 @@ def _are_finite(*values: Any) -> bool:
     return all(isinstance(value, Real) and math.isfinite(value) for value in values)
 
 
-class OwnTarget(_Own):
+class OwnTarget(_OwnDriver):
     def __init__(self, driver: type, config: TargetConfig) -> None:
         super().__init__(driver, config)
         hello = getattr(self._inner, "hello", None)
@@ -170,29 +171,23 @@ class OwnTarget(_Own):
         return outputs.copy()
 
 
-BOARD = "chipwhisperer"
-
-
 @contextmanager
 def open_instruments(
-    scope: ScopeConfig,
-    target: TargetConfig,
-    *,
-    flash: bool = True,
-    on_flashed: Callable[[], object] = lambda: None,
+    scope: ScopeConfig, target: TargetConfig, flashed: set[str] | None = None
 ) -> Iterator[tuple[Scope, Target]]:
     """Yield the two, connected, and close them afterwards.
 
     A mistake in the config is an InputError, raised before either instrument is touched if it
-    can be told by then. Pass `flash=False` once `on_flashed` has been called, even if connecting
-    then failed: `target.firmware` is still on the chip, and flash memory wears out.
+    can be told by then. `target.firmware` is put in `flashed` once it is on the chip, even if
+    connecting then fails, and is not written while it is there: flash memory wears out.
     """
+    flashed = set() if flashed is None else flashed
     _require_addresses(scope, target)
     _require_compatible(scope, target)
     own_scope = load_driver(scope) if scope.names_a_class else None
     own_target = load_driver(target) if target.names_a_class else None
     with ExitStack() as stack:
-        scope_board, target_board = _open_boards(scope, target, stack, on_flashed, flash=flash)
+        scope_board, target_board = _open_boards(scope, target, stack, flashed)
         recorder = OwnScope(own_scope, scope) if own_scope else _open_scope(scope, scope_board)
         stack.callback(recorder.close)
         device = (
@@ -259,12 +254,7 @@ def _shared_address(scope: ScopeConfig, target: TargetConfig) -> str | None:
 
 
 def _open_boards(
-    scope: ScopeConfig,
-    target: TargetConfig,
-    stack: ExitStack,
-    on_flashed: Callable[[], object],
-    *,
-    flash: bool,
+    scope: ScopeConfig, target: TargetConfig, stack: ExitStack, flashed: set[str]
 ) -> tuple[ChipWhispererBoard | None, ChipWhispererBoard | None]:
     """Return the scope's ChipWhisperer and the target's, with the target clocked and running."""
     digest = firmware_digest(target) if target.firmware else ""
@@ -275,7 +265,6 @@ def _open_boards(
         board.start_clocks(target.clock, records)
         return board
 
-    target_board = scope_board = None
     if shared:
         target_board = scope_board = connect(shared, scope)
     else:
@@ -285,9 +274,9 @@ def _open_boards(
     host = target_board or scope_board
     # A target with its own link and clock, such as one on TCP, is left alone.
     if host and (target_board or digest or (target.clock and scope.clock_source != "target")):
-        if digest and flash:
+        if digest and target.firmware not in flashed:
             host.flash(target)
-            on_flashed()
+            flashed.add(target.firmware)
         host.firmware = digest
         host.restart_target()
     return scope_board, target_board

@@ -1,4 +1,4 @@
-"""A PicoScope in rapid-block mode: one memory segment for each trigger."""
+"""A PicoScope in rapid-block mode: a segment for each trigger. It has not been run on hardware."""
 
 import ctypes
 import math
@@ -15,8 +15,6 @@ from ...errors import BenchError, InputError, require_extra
 from ...traces.traceset import Scale
 from ..instruments import LinkError, Segments, Settings, wait_for_last_trigger
 from .config import ANY_USB, ScopeConfig
-
-# How the drivers of the PicoScope series differ: in their arguments, and in a few numbers.
 
 # A range's code is its place here, in each series.
 RANGES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0)
@@ -52,6 +50,17 @@ _OVERSAMPLING = {
 }
 _FLEXIBLE = {"open": "OpenUnit handle_out serial resolution"}
 _STAMPED = {"stamps": "GetTriggerInfoBulk handle records zero last"}
+
+OK = "PICO_OK"
+# The unit has opened, and waits to be told to go on with the power that it has.
+POWER_QUESTIONS = ("PICO_POWER_SUPPLY_NOT_CONNECTED", "PICO_USB3_0_DEVICE_NON_USB3_0_PORT")
+REFUSALS = ("INVALID", "OUT_OF_RANGE", "NOT_SUPPORTED", "TOO_MANY", "PICO_DELAY")
+VARIANT, SERIAL, DRIVER_VERSION = 3, 4, 0
+LOGIC_RANGE, LOGIC_LEVEL = 5.0, 1.5
+TIMEBASES = 2**30  # Every series has this many.
+CLEAR_BUFFERS, ADD_BUFFER = 1, 2
+COUNTER_BITS = 48  # Of a time stamp, in every series.
+NO_SUCH_TIMEBASE = ("PICO_INVALID_TIMEBASE", "PICO_INVALID_NUMBER_CHANNELS_FOR_RESOLUTION")
 
 
 def _stamp_record(size: int) -> np.dtype:
@@ -119,15 +128,6 @@ SERIES = {
 }
 
 
-# One open PicoScope: calls its series' C functions by the steps' names, and reads the status.
-
-OK = "PICO_OK"
-# The unit has opened, and waits to be told to go on with the power that it has.
-POWER_QUESTIONS = ("PICO_POWER_SUPPLY_NOT_CONNECTED", "PICO_USB3_0_DEVICE_NON_USB3_0_PORT")
-REFUSALS = ("INVALID", "OUT_OF_RANGE", "NOT_SUPPORTED", "TOO_MANY", "PICO_DELAY")
-VARIANT, SERIAL, DRIVER_VERSION = 3, 4, 0
-
-
 def require_usable(config: ScopeConfig) -> None:
     """Refuse what can be told from the config alone. A PicoScope keeps no settings of its own."""
     needed = ("series", "range_volts", "sample_rate", "samples", "trigger_source")
@@ -152,7 +152,7 @@ def require_usable(config: ScopeConfig) -> None:
 
 
 class PicoUnit:
-    """Opens the device."""
+    """Opens the device, calls its series' C functions by the steps' names, and reads the status."""
 
     def __init__(self, config: ScopeConfig) -> None:
         self._prefix, address = str(config.series), config.address.strip()
@@ -220,13 +220,6 @@ def _load(series: str) -> Any:
             f"picosdk cannot load the C library {series}: {error}. "
             "Install the current PicoSDK from Pico Technology."
         ) from error
-
-
-LOGIC_RANGE, LOGIC_LEVEL = 5.0, 1.5
-TIMEBASES = 2**30  # Every series has this many.
-CLEAR_BUFFERS, ADD_BUFFER = 1, 2
-COUNTER_BITS = 48  # Of a time stamp, in every series.
-NO_SUCH_TIMEBASE = ("PICO_INVALID_TIMEBASE", "PICO_INVALID_NUMBER_CHANNELS_FOR_RESOLUTION")
 
 
 class PicoScope:

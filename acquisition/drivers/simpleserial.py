@@ -1,4 +1,7 @@
-"""A SimpleSerial target, which takes one input at a time over any port."""
+"""A SimpleSerial target, which takes one input at a time. It has not been run on hardware.
+
+Commands go by their letters in version 1.1: k, m, p and v; h is ours.
+"""
 
 import re
 import time
@@ -14,9 +17,20 @@ from ...errors import BenchError
 from ..instruments import Ability, Hello, Request
 from .config import TargetConfig
 
-# The bytes of SimpleSerial. Commands go by their letters in 1.1: k, m, p and v; h is ours.
-
 POLYNOMIAL = 0x4D  # Some documents still give 0xA6, which version 2.0 had.
+MAX_INPUTS = 65_535
+HELLO_FORMAT = 1
+FIRMWARE_ERRORS = {
+    16: "it has no source of masks. If its generator fails again after a reset, check its supply; "
+    "start QEMU with -semihosting",
+    17: "it has no key, so it has been reset since it was given one. Check its supply",
+    18: "its clock did not start. Check the clock's wire or crystal, then reset it",
+}
+POLL_SECONDS = 0.05
+LONGEST_FRAME = 512
+MOST_OLD_FRAMES = 512
+GREETING_SECONDS = 0.5
+NOTHING = np.empty(0, np.uint8)
 
 Frame = tuple[str, bytes]  # A reply's letter and its data.
 
@@ -25,59 +39,35 @@ class FrameError(Exception):
     """Bytes that are no frame."""
 
 
-class Framing(Protocol):
-    """One version of the protocol."""
-
-    baud: int
-    end: bytes  # Closes a frame, and occurs nowhere else.
-    ack: str  # The letter of the frame that ends each reply. Its byte is 0, or an error code.
-    errors: dict[int, str]
-    version_reply: list[Frame]
-
-    def pack(self, letter: str, data: bytes) -> bytes: ...
-
-    def unpack(self, line: bytes) -> Frame:
-        """Read a target's frame, given without its `end`."""
-        ...
-
-    def reply_bytes(self, data_bytes: int) -> int:
-        """Return the length of a target's frame."""
-        ...
-
-
 class TextFraming:
     """Version 1.1: a letter, hex digits and a newline."""
 
-    def __init__(self) -> None:
-        self.baud, self.end, self.ack = 38_400, b"\n", "z"
-        self.errors: dict[int, str] = {}
-        self.version_reply: list[Frame] = [("z", b"\x01")]
+    baud = 38_400
+    end = b"\n"  # Closes a frame, and occurs nowhere else.
+    ack = "z"  # The letter of the frame that ends each reply. Its byte is 0, or an error code.
+    version_reply = (("z", b"\x01"),)
+    errors = ()  # What the codes from 1 on mean.
 
     def pack(self, letter: str, data: bytes) -> bytes:
         return f"{letter}{_counted(letter, data).hex()}\n".encode()
 
     def unpack(self, line: bytes) -> Frame:
+        """Read a target's frame, given without its `end`."""
         if not (match := re.fullmatch(rb"([A-Za-z])((?:[0-9A-Fa-f]{2})*)\r?", line)):
             raise FrameError("it is not a letter followed by hex digits")
         return match[1].decode(), bytes.fromhex(match[2].decode())
 
     def reply_bytes(self, data_bytes: int) -> int:
+        """Return the length of a target's frame."""
         return 2 * data_bytes + 2
 
 
 class BinaryFraming:
     """Version 2.1: command, sub-command (from the host only), length, data and CRC, stuffed."""
 
-    def __init__(self) -> None:
-        self.baud, self.end, self.ack = 230_400, b"\0", "e"
-        self.errors = {
-            1: "unknown command",
-            2: "bad CRC",
-            3: "time-out",
-            4: "wrong length",
-            5: "stray zero byte",
-        }
-        self.version_reply: list[Frame] = [("r", b"\x03"), ("e", b"\0")]
+    baud, end, ack = 230_400, b"\0", "e"
+    version_reply = (("r", b"\x03"), ("e", b"\0"))
+    errors = ("unknown command", "bad CRC", "time-out", "wrong length", "stray zero byte")
 
     def pack(self, letter: str, data: bytes) -> bytes:
         data = _counted(letter, data)
@@ -98,7 +88,7 @@ class BinaryFraming:
         return data_bytes + 5
 
 
-FRAMINGS: dict[str, Framing] = {"1.1": TextFraming(), "2.1": BinaryFraming()}
+FRAMINGS: dict[str, TextFraming | BinaryFraming] = {"1.1": TextFraming(), "2.1": BinaryFraming()}
 
 
 def crc8(data: bytes) -> int:
@@ -134,16 +124,6 @@ def unstuff(line: bytes) -> bytes:
 def _counted(letter: str, data: bytes) -> bytes:
     """Masks alone have no fixed length, and follow a byte that gives it."""
     return bytes([len(data)]) + data if letter == "m" else data
-
-
-MAX_INPUTS = 65_535
-HELLO_FORMAT = 1
-FIRMWARE_ERRORS = {
-    16: "it has no source of masks. If its generator fails again after a reset, check its supply; "
-    "start QEMU with -semihosting",
-    17: "it has no key, so it has been reset since it was given one. Check its supply",
-    18: "its clock did not start. Check the clock's wire or crystal, then reset it",
-}
 
 
 def configured_hello(config: TargetConfig, link: str) -> Hello:
@@ -188,9 +168,6 @@ def foreign_program(name: str) -> BenchError:
         f"{name} did not describe itself as firmware from this version of `leakgauge build` does. "
         "Flash that, or leave target.hello out and describe the program in [target]."
     )
-
-
-POLL_SECONDS = 0.05
 
 
 class Port(Protocol):
@@ -250,14 +227,6 @@ class SerialPort:
             ) from error
 
 
-# A target that takes one input at a time, over any port.
-
-LONGEST_FRAME = 512
-MOST_OLD_FRAMES = 512
-GREETING_SECONDS = 0.5
-NOTHING = np.empty(0, np.uint8)
-
-
 def baud_rate(config: TargetConfig) -> int:
     return config.baud or FRAMINGS[config.version].baud
 
@@ -308,7 +277,7 @@ class SimpleSerialTarget:
 
         A target that is still starting misses the question, so it is asked until it answers.
         """
-        framing, expected = self._framing, self._framing.version_reply
+        framing, expected = self._framing, list(self._framing.version_reply)
         deadline = time.monotonic() + self._config.timeout
         frames: list[Frame] = []
         heard = False
@@ -397,7 +366,8 @@ class SimpleSerialTarget:
         if kind == self._framing.ack and len(data) == 1 and data[0]:
             if self._config.hello and (cause := FIRMWARE_ERRORS.get(data[0])):
                 return BenchError(f"{self.name} was sent {what}, and answered that {cause}.")
-            meaning = self._framing.errors.get(data[0], "a code of its program's own")
+            meanings = dict(enumerate(self._framing.errors, 1))
+            meaning = meanings.get(data[0], "a code of its program's own")
             answer = f"error {data[0]} ({meaning})"
         else:
             answer = f"{kind!r} with {len(data)} bytes, not {expected}"

@@ -1,4 +1,4 @@
-"""A target that serves the target protocol over TCP."""
+"""A target that serves the target protocol over TCP. It has not been run on hardware."""
 
 import socket
 import time

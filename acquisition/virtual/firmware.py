@@ -19,9 +19,10 @@ from ...runtime.threads import in_threads
 from ...traces.target import TargetRecord
 from ..instruments import Request
 
-# The product's own firmware in the emulator, and how its functions are called.
-
 LARGEST_STATE = 512  # A word for each of 128 bits.
+# One code a bit just fits an 8-bit converter. Only loads of many registers ever stray further.
+SWING = 96.0
+PILOT_TRACES = 256
 
 
 class Firmware:
@@ -153,12 +154,6 @@ class Firmware:
         )
 
 
-# The product's own firmware as the virtual bench's device.
-
-# One code a bit just fits an 8-bit converter. Only loads of many registers ever stray further.
-SWING = 96.0
-PILOT_TRACES = 256
-
 # An evaluation needs one firmware for its profile, for its campaign and to name instructions.
 compiled_firmware = lru_cache(maxsize=2)(Firmware)
 
@@ -183,6 +178,7 @@ class EmulatedDevice:
         key = bytes(firmware.algorithm.key_bytes)
         self._replay = Replay(firmware.encryption(key), models, number)
         self.n_cycles = first_round(firmware).program.n_steps
+        self._window = slice(0, self.n_cycles)
         self._known: dict[bytes, np.ndarray] = {}
 
         # The probe takes out most of the mean, as a coupling capacitor would.
@@ -192,10 +188,6 @@ class EmulatedDevice:
             mean = done.samples.mean(axis=0, dtype=np.float32)
             self._centres[masks] = np.rint(mean - np.minimum(mean, 128) / 8)
         self._n_run = PILOT_TRACES
-
-    @property
-    def _window(self) -> slice:
-        return slice(0, self.n_cycles)
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         replay, count, masks = self._replay, len(request.plaintexts), not request.masks_off

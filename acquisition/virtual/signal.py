@@ -14,6 +14,18 @@ from .config import VirtualConfig
 from .jitter import Jitter, JitteredPulses
 
 MOST_LEAKING_BYTES = 64
+# The converter's codes, on either side of zero, that each part of the signal may take.
+SHAPE_CODES = 24
+DATA_CODES = 100
+# The noise is cut off here, whatever the data, so that the converter never clips.
+NOISE_SIGMAS = 6
+# Pulses are no whole number of codes. Under this much noise, rounding treats all values alike.
+LEAST_PULSE_NOISE_CODES = 1.0
+
+N_SAMPLES = 200
+# Bit b (0 is the lowest) of S-box output B leaks at sample FIRST_LEAK + 8 B + b.
+FIRST_LEAK = 40
+LEAKS = slice(FIRST_LEAK, FIRST_LEAK + 128)
 
 
 class MaskedCipher:
@@ -52,17 +64,6 @@ class MaskedCipher:
         n_words = -(-self._width // 8)
         words = self._masks.random_raw(math.prod(shape) * n_words).astype("<u8")
         return words.view(np.uint8).reshape(*shape, 8 * n_words)[..., : self._width]
-
-
-# The probe: it turns a device's leakage, a level for each clock cycle, into the scope's codes.
-
-# The converter's codes, on either side of zero, that each part of the signal may take.
-SHAPE_CODES = 24
-DATA_CODES = 100
-# The noise is cut off here, whatever the data, so that the converter never clips.
-NOISE_SIGMAS = 6
-# Pulses are no whole number of codes. Under this much noise, rounding treats all values alike.
-LEAST_PULSE_NOISE_CODES = 1.0
 
 
 class LeakingDevice(Protocol):
@@ -139,6 +140,7 @@ class ModelledProbe:
         self.description = f"{device.description}, noise {noise:g}{timing}; not run on hardware"
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ciphertexts, and the traces in unrounded codes of the power-on range."""
         ciphertexts, levels = self._device.run(request)
         traces = self._noise.draw(request, self.n_samples)
         if self._pulses:
@@ -149,12 +151,6 @@ class ModelledProbe:
         else:
             traces += levels * self._height
         return ciphertexts, traces
-
-
-N_SAMPLES = 200
-# Bit b (0 is the lowest) of S-box output B leaks at sample FIRST_LEAK + 8 B + b.
-FIRST_LEAK = 40
-LEAKS = slice(FIRST_LEAK, FIRST_LEAK + 128)
 
 
 def _shape() -> np.ndarray:
@@ -196,17 +192,7 @@ class LeakageModel:
         return traces
 
 
-class Signal(Protocol):
-    """A device with a probe on it."""
-
-    shares: int
-    mask_bytes: int  # For each input, where a request carries the masks; 0 if it cannot.
-    n_samples: int
-    description: str
-
-    def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ciphertexts, and the traces in unrounded codes of the power-on range."""
-        ...
+Signal = LeakageModel | ModelledProbe
 
 
 def make_signal(

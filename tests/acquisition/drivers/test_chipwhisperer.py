@@ -225,8 +225,9 @@ def test_a_clock_that_no_longer_suits_the_baud_rate_is_explained(plug_chipwhispe
 def test_flashing_is_done_once_and_recorded(plug_chipwhisperer, firmware, blocks, capsys, model):
     device = plug_chipwhisperer(model, version="1.1")
     digest = hashlib.sha256(INTEL_HEX.encode()).hexdigest()
-    for flash in (True, False):
-        with session(SCOPE, TARGET | firmware | {"version": "1.1"}, flash=flash) as (scope, target):
+    keys, flashed = TARGET | firmware | {"version": "1.1"}, set()
+    for _ in range(2):
+        with session(SCOPE, keys, flashed=flashed) as (scope, target):
             assert scope.set_up()["firmware_sha256"] == digest in target.hello.description
             assert target.encrypt(request(blocks)).tobytes() == encrypt(blocks.tobytes(), KEY)
         assert (device.flash, device.erasures) == (dict(enumerate(range(1, 9), 0x0800_0000)), 1)

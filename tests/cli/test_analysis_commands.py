@@ -48,6 +48,7 @@ def test_two_files_against_each_other_equal_one_with_labels(leakgauge, leaky):
     assert apart["orders"] == [pytest.approx(each, abs=1e-4) for each in joined["orders"]]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_ttest_writes_its_report_once_unless_forced(leakgauge, leaky, tmp_path):
     words = "ttest", "t.npy", "--groups", "g.npy", "-o", "out"
     assert leakgauge(*words).status == 0

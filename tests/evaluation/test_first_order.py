@@ -84,6 +84,7 @@ def test_flags_that_do_not_fit_a_scheme_are_refused(leakgauge):
     leakgauge("build", "sp-aes", "--profile", "lean", "-o", "out").refused("no profile")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_build_and_emulate_warn_of_a_teaching_example(leakgauge):
     flawed = "sp-aes", "--profile", "original", "--json"
     built = leakgauge("build", *flawed, "-o", "out").json

@@ -73,6 +73,7 @@ def test_each_test_counts_the_measurements_of_the_traces_that_it_used(small, lea
     assert "no security level" in leakgauge("ttest", small).err
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_copies_say_it_too_alone_joined_or_against_each_other(small, leakgauge):
     assert leakgauge("convert", small, "--traces", ":200", "-o", "a.h5").status == 0
     assert leakgauge("convert", small, "--traces", "200:", "-o", "c.h5").status == 0

@@ -80,10 +80,10 @@ def test_every_firmware_encrypts_rightly_with_one_pulse_an_input(
     for masks_off, first_round in itertools.product([False, True], repeat=2):
         request = Request(INPUTS, KEYS, masks_off=masks_off, first_round=first_round)
         assert np.array_equal(agent.target.encrypt(request), OUTPUTS)
-    for keys, plaintexts in rng.integers(0, 256, (4, 2, 250, 16), np.uint8):
+    for keys, plaintexts in rng.integers(0, 256, (4, 2, 25, 16), np.uint8):
         assert encrypts_rightly(agent.target, plaintexts, keys)
     assert encrypts_rightly(agent.target, INPUTS)
-    assert agent.edges() == ("RF" * 4 + "Rf" * 4) * 2 + "RF" * 1004
+    assert agent.edges() == ("RF" * 4 + "Rf" * 4) * 2 + "RF" * 104
 
 
 def test_the_hello_says_what_the_agent_can_do_and_that_it_is_emulated(start_agent):

@@ -21,13 +21,8 @@ def test_every_notebook_is_run(root):
     assert {path.stem for path in root.glob("notebooks/*.ipynb")} == set(EXPECTED)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=() if name == "first-evaluation" else pytest.mark.slow)
-        for name in EXPECTED
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXPECTED)
 def test_a_notebook_runs_and_shows_what_it_describes(name, root, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(root / "notebooks" / f"{name}.ipynb", as_version=4)

@@ -109,6 +109,7 @@ def test_choosing_a_range_leaves_the_whole_set_its_notice():
     assert (said(opened, traces=slice(9)), COUNTS in said(opened)) == ("", True)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_an_aligned_store_and_its_copy_remember(leakgauge):
     for name in ("cut", "whole"):
         assert leakgauge("align", name, "-o", f"{name}.h5").status == 0

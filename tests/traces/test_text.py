@@ -223,6 +223,8 @@ def test_a_sequence_export_has_a_trace_a_segment_and_millivolts_a_gain(tmp_path)
         (EXPORTS["LeCroy"].rpartition("\n")[0], "announces 12 samples, and has 11"),
         (EXPORTS["Keysight"].replace(str(VALUES[0, 0]), "n/a"), "line 3: cell 2"),
         ("1,234;17\n15;2,345\n", "decimals or thousands"),
+        ('"9,466.5",300.0\n"-6,216.0",97.5\n', "9,466.5 .* thousands"),
+        ("9.466,5;300,0\n-6.216,0;97,5\n", "9.466,5 .* thousands"),
         ("120,135\n98,77\n101,140\n", "one number or two"),
         (with_first_column(""), "column 1 holds only 0 and 1"),
         (with_first_column("", np.arange(12) ** 2 + 0.5), "column 1 rises"),

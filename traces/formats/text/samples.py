@@ -78,9 +78,8 @@ def _scope_export(
 ) -> Contents:
     path, times = table.path, np.zeros(0) if time is None else _sampled(table, time)
     if len(times):  # Tektronix repeats the time beside each channel.
-        columns = [
-            at for at in columns if not np.array_equal(_sampled(table, at), times)
-        ] or columns
+        channels = [at for at in columns if not np.array_equal(_sampled(table, at), times)]
+        columns = channels or columns
     names = [
         next((t for t in _titles(table, at)[:2] if not re.fullmatch(r"\(?.?V(olt)?\)?", t)), f"{n}")
         for n, at in enumerate(columns, 1)
@@ -95,17 +94,12 @@ def _scope_export(
         warnings += (notices.short_record(path, count, recorded),)
     shape = (segments, size) if size else (1, count)
     interval = settings.get("Sample Interval") or settings.get("Increment", 0)
-    if (
-        time is not None
-        and not interval
-        and not counts_up([r[time] for r in table.sample if r[time:]])
-    ):
-        times = times[: shape[1]]
-        if len(times) > 1:
-            end, steps = times[-1], len(times) - 1
-            if shape[0] == 1:
-                end, steps = _row(table, [time], last)[0], count - 1
-            interval = float(end - times[0]) / steps * _unit(table, time, "s")
+    times = times[: shape[1]]
+    if time is not None and not interval and len(times) > 1 and not counts_up(table.top(time)):
+        end, steps = times[-1], len(times) - 1
+        if shape[0] == 1:
+            end, steps = _row(table, [time], last)[0], count - 1
+        interval = float(end - times[0]) / steps * _unit(table, time, "s")
     scale = Scale(interval if 0 < interval < np.inf else None, _unit(table, columns[chosen], "V"))
     arrays = {"traces": _array(table, [columns[chosen]], shape, count)}
     return Contents(path, arrays, "traces", scale, notices=warnings, channels=len(names))
@@ -132,7 +126,7 @@ def _trace_a_row(table: Table, numeric: list[int]) -> Contents:
     path, first, warnings, skipped = table.path, numeric[0], [], []
     title = table.names[first]
     least = 2 if table.header and (not title or INDEX.fullmatch(title)) else 8
-    index = [row[first] for row in table.sample if row[first:]]
+    index = table.top(first)
     if len(numeric) > 1 and len(index) >= least and counts_up(index):
         warnings.append(notices.index_column(path))
         skipped = [first]
@@ -166,9 +160,7 @@ def _sample_columns(table: Table, numeric: list[int]) -> list[int]:
     series = {stem: size for stem, size in Counter(stems.values()).items() if stem and size > 1}
     if 2 * sum(series.values()) > len(numeric):
         if len(series) > 1:
-            one, other = (
-                next(titles[at] for at in numeric if stems[at] == s) for s in [*series][:2]
-            )
+            one, other, *_ = (next(titles[at] for at in numeric if stems[at] == s) for s in series)
             raise InputError(
                 f"{table.path} has two series of columns, from '{one}' and from '{other}', and "
                 "either may be the samples. Title all samples alike, and move the rest to a file "
@@ -221,7 +213,7 @@ def _pieces(table: Table, columns: list[int], count: int) -> Iterator[bytes]:
             values = parse(texts, ndmin=1)
         except ValueError:
             values = ()
-        if len(values) != len(some):  # Separators of thousands, notes, or a fault to be named.
+        if len(values) != len(some):  # Notes to the right, or a fault to be named.
             values = [_row(table, columns, line) for line in some]
         yield np.asarray(values).tobytes()
 

@@ -32,7 +32,7 @@ VALUE = re.compile(
 COMMENT = re.compile(r'#(?!\w)|"?sep=')
 INDEX = re.compile(r"#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
 FILE_NAME = re.compile(r".*\d.*\.[a-z][a-z\d]{1,3}", re.I)
-GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ".,"}
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 # A number of more digits cannot be held exactly, so it must be hex.
 LONGEST_NUMBER = 15
 # Fewer cells than this on a row are columns of their own, and not the bytes of one value.
@@ -120,17 +120,20 @@ class Table:
                 raise self.error(line[0], f"it lacks the {len(self.filled)} cells of the others")
             yield line[0], picked
 
+    def top(self, column: int) -> list[str]:
+        """Return a column's first cells."""
+        return [row[column] for row in self.sample if column < len(row)]
+
     def numeric(self) -> list[int]:
         """Return the columns of numbers, with those that have faults, to be refused later."""
         return [at for at in self.filled if _holds(NUMBER, self.sample[-20:], at, 1 / 4)]
 
     def number(self, cell: str) -> float | None:
         """Return the number that a cell is in this file's locale."""
-        grouping = "," if self.decimal == "." else "."
-        if "_" in cell or (grouping in cell and not GROUPED[grouping].fullmatch(cell)):
+        if "_" in cell or ("," if self.decimal == "." else ".") in cell:
             return None
         try:
-            return float(cell.replace(grouping, "").replace(",", ".").replace("'", ""))
+            return float(cell.replace(",", ".").replace("'", ""))
         except ValueError:
             return None
 
@@ -190,18 +193,14 @@ def _delimiter(path: Path, lines: list[Line]) -> str:
 
 def _decimal_mark(path: Path, sample: list[list[str]]) -> str:
     commas = [cell for row in sample for cell in row if "," in cell and NUMBER.fullmatch(cell)]
-    if not commas or any(cell.rfind(".") > cell.rfind(",") for cell in commas):
-        return "."
-    numbers = [cell for row in sample for cell in row if NUMBER.fullmatch(cell)]
-    ungrouped = any(len(cell) > 3 and cell.isdigit() for cell in numbers)
-    if ungrouped or not all(map(GROUPED[","].fullmatch, commas)):
-        return ","
-    if any(cell.count(",") > 1 or "." in cell for cell in numbers):
-        return "."
-    raise InputError(
-        f"{path}: the comma in {commas[0]} may mark decimals or thousands. "
-        "Save the file with decimal points, and without separators of thousands."
-    )
+    doubtful = [cell for cell in commas if "." in cell]
+    ungrouped = (len(cell) > 3 and cell.isdigit() for row in sample for cell in row)
+    if doubtful or (commas and all(map(THOUSANDS.fullmatch, commas)) and not any(ungrouped)):
+        raise InputError(
+            f"{path}: the comma in {(doubtful or commas)[0]} may mark decimals or thousands. "
+            "Save the file with decimal points, and without separators of thousands."
+        )
+    return "," if commas else "."
 
 
 def _holds(kind: re.Pattern[str], rows: Sequence[list[str]], at: int, share: float = 0.5) -> bool:
@@ -248,7 +247,7 @@ def read_text_column(path: Path, name: str) -> Contents:
     ):
         if named := [at for at in columns if wanted(table.names[at])]:
             return Contents(path, {name: column_of(table, named, name)}, doubt=doubt)
-    first = [row[columns[0]] for row in table.sample if columns[0] < len(row)]
+    first = table.top(columns[0])
     numbered = len(columns) > 1 and len(first) > 2 and first[0] in "01" and counts_up(first)
     # Sixteen cells are a block, even if it is a counter.
     if numbered and (len(columns) != 16 or (any(table.names) and not table.names[columns[0]])):

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
 
@@ -34,17 +34,23 @@ def progress(task: str, total: int, unit: str = "traces") -> Iterator[Callable[[
     if not _shown.get():
         yield lambda _: None
         return
-    started, done = time.monotonic(), 0
-    with (_bar if sys.stderr.isatty() else _log)(task, total) as draw:
+    started = logged = time.monotonic()
+    done = 0
 
-        def advance(count: int) -> None:
-            nonlocal done
-            done += count
-            rate = max(done, 1) / max(time.monotonic() - started, 1e-6)
-            left = timedelta(seconds=round((total - done) / rate))
-            pace = f"{rate:,.0f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each"
-            draw(done, f"{done:,}/{total:,} {unit}, {pace}, {left} left")
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done, now = done + count, time.monotonic()
+        rate = max(done, 1) / max(now - started, 1e-6)
+        left = timedelta(seconds=round((total - done) / rate))
+        pace = f"{rate:,.0f}/s" if rate >= 1 else f"{1 / rate:,.1f} s each"
+        status = f"{done:,}/{total:,} {unit}, {pace}, {left} left"
+        if draw:
+            draw(done, status)
+        elif now - logged >= SECONDS_BETWEEN_LOG_LINES:
+            logged = now
+            print(f"{task}: {status}", file=sys.stderr, flush=True)
 
+    with _bar(task, total) if sys.stderr.isatty() else nullcontext() as draw:
         yield advance
 
 
@@ -57,16 +63,3 @@ def _bar(task: str, total: int) -> Iterator[Callable[[int, str], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         row = bar.add_task(task, total=total, status="")
         yield lambda done, status: bar.update(row, completed=done, status=status)
-
-
-@contextmanager
-def _log(task: str, _total: int) -> Iterator[Callable[[int, str], None]]:
-    logged = time.monotonic()
-
-    def draw(_done: int, status: str) -> None:
-        nonlocal logged
-        if time.monotonic() - logged >= SECONDS_BETWEEN_LOG_LINES:
-            logged = time.monotonic()
-            print(f"{task}: {status}", file=sys.stderr, flush=True)
-
-    yield draw

@@ -18,6 +18,15 @@ from numpy.typing import DTypeLike
 
 from ..errors import InputError
 
+# A block and its working arrays should stay in a core's own cache.
+BLOCK_SAMPLES = 1 << 16
+SMALLEST_KEPT = 1 << 22
+# Batches differ by a chunk or two; rounding their sizes up lets them share room.
+GRAIN = 1 << 22
+MOST_KEPT = 4
+
+_free: deque[np.ndarray] = deque(maxlen=MOST_KEPT)
+
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
@@ -68,14 +77,6 @@ def _pool(size: int, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="leakgauge-kernel")
 
 
-SMALLEST_KEPT = 1 << 22
-# Batches differ by a chunk or two; rounding their sizes up lets them share room.
-GRAIN = 1 << 22
-MOST_KEPT = 4
-
-_free: deque[np.ndarray] = deque(maxlen=MOST_KEPT)
-
-
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Like `np.empty`. The room is offered again once the array and all its views are gone."""
     count = math.prod(shape)
@@ -100,10 +101,6 @@ def _take(size: int) -> np.ndarray | None:
                 return room
             _free.appendleft(room)
     return None
-
-
-# A block and its working arrays should stay in a core's own cache.
-BLOCK_SAMPLES = 1 << 16
 
 
 def by_blocks(

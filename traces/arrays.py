@@ -29,7 +29,8 @@ class ArrayTraces(TraceSet):
                 f"{origin.name} holds {samples.dtype} values of shape {samples.shape}. "
                 "Traces must be real numbers, shaped traces x samples."
             )
-        super().__init__(origin, samples.shape, samples.dtype, describe(columns), scale)
+        described = {name: describe(column) for name, column in columns.items()}
+        super().__init__(origin, samples.shape, samples.dtype, described, scale)
         self._array, self._columns = samples, columns
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
@@ -42,11 +43,8 @@ class ArrayTraces(TraceSet):
         return self._columns[name][rows]
 
 
-def describe(columns: Mapping[str, LazyArray]) -> dict[str, Column]:
-    return {
-        name: Column(array.dtype.newbyteorder("="), array.shape[1:])
-        for name, array in columns.items()
-    }
+def describe(column: LazyArray) -> Column:
+    return Column(column.dtype.newbyteorder("="), column.shape[1:])
 
 
 def as_column(name: str, array: LazyArray, n_traces: int) -> LazyArray | None:

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -19,114 +18,10 @@ from .names import OTHER_COLUMNS, USUAL_COLUMNS
 from .store import STORE_SUFFIXES, write_store
 from .traceset import Batch, Scale, TraceSet, feed
 from .views.exclusions import left_out
+from .views.history import records
 
-# Writes Riscure's `.trs`, version 2, with each column as a trace parameter.
-
-USUAL_NAMES = {"plaintext": "INPUT", "ciphertext": "OUTPUT", "key": "KEY"}
+TRS_NAMES = {"plaintext": "INPUT", "ciphertext": "OUTPUT", "key": "KEY"}
 LARGEST_DATA_FIELD = 0xFFFF
-
-
-def start_trs(file: BinaryIO, traces: TraceSet, warnings: list[Notice]) -> Callable[[Batch], None]:
-    """Write the header, and return what writes each batch."""
-    coding = _narrowest(traces.dtype, trs.CODINGS, 0x14 if traces.dtype.kind == "f" else 0x04)
-    samples = np.dtype(trs.CODINGS[coding])
-    parameters = {name: _parameter(traces, name) for name in traces.columns}
-    layout = [(f"f{at}", dtype) for at, (_, dtype) in enumerate(parameters.values())]
-    if np.dtype(layout).itemsize > LARGEST_DATA_FIELD:
-        raise InputError(
-            f"the columns of {traces.name} take {np.dtype(layout).itemsize:,} bytes a trace, and a "
-            f".trs has room for {LARGEST_DATA_FIELD:,}. Write a store, OUT.h5, instead."
-        )
-    file.write(_header(traces, coding, parameters))
-    record = np.dtype([*layout, ("samples", samples, (traces.n_samples,))])
-    rounded = notices.samples_rounded()
-
-    def write(batch: Batch) -> None:
-        records = np.zeros(len(batch.samples), record)
-        for (field, _), values in zip(layout, batch.columns.values(), strict=True):
-            values = values if values.dtype.kind in "biuf" else _encoded(values)
-            records[field] = values.reshape(records[field].shape)
-        with np.errstate(over="ignore"):
-            records["samples"] = batch.samples
-        written = records["samples"]
-        if not np.can_cast(traces.dtype, samples) and not np.array_equal(written, batch.samples):
-            if samples.kind != "f" or not np.isfinite(written).all():
-                raise InputError(
-                    f"{traces.name} has samples beyond {samples}, the widest that a .trs can hold. "
-                    "Write a store, OUT.h5, or OUT.npy instead."
-                )
-            warnings.extend([rounded] * (rounded not in warnings))
-        file.write(records.data)
-
-    return write
-
-
-def _narrowest(dtype: np.dtype, kinds: dict[int, str], otherwise: int) -> int:
-    fitting = (code for code, kind in kinds.items() if np.can_cast(dtype, kind))
-    return next((code for code in fitting if np.dtype(kinds[code]).kind != "S"), otherwise)
-
-
-def _encoded(values: np.ndarray) -> np.ndarray:
-    return values if values.dtype.kind == "S" else np.char.encode(as_text(values), "utf-8")
-
-
-def _parameter(traces: TraceSet, name: str) -> tuple[int, np.dtype]:
-    """Return a column's TRS type, and its place in a record."""
-    column = traces.columns[name]
-    count = int(np.prod(column.shape))
-    pieces = (values for _, values in column_pieces(traces, name))
-    if column.dtype.kind not in "biuf":
-        if count > 1:
-            raise InputError(f"a .trs cannot hold the several texts of '{name}'. Write OUT.h5.")
-        return 0x20, np.dtype(f"S{max(1, *(_encoded(values).itemsize for values in pieces))}")
-    dtype = column.dtype
-    # Other tools expect bytes here, however widely the file that we read had stored them.
-    if name in USUAL_NAMES and all(np.isin(values, np.arange(256)).all() for values in pieces):
-        dtype = np.dtype(np.uint8)
-    kinds = {code: kind for code, kind in trs.TYPES.items() if ("f" in kind) == (dtype.kind == "f")}
-    code = _narrowest(dtype, kinds, 0x18 if dtype.kind == "f" else 0x08)
-    return code, np.dtype((trs.TYPES[code], (count,)))
-
-
-def _header(traces: TraceSet, coding: int, parameters: dict[str, tuple[int, np.dtype]]) -> bytes:
-    definitions, offset = [], 0
-    for name, (code, dtype) in parameters.items():
-        count = dtype.itemsize // np.dtype(trs.TYPES[code]).itemsize
-        usual = USUAL_NAMES.get(name, name)
-        definitions.append(
-            _entry(name if usual in parameters else usual, code, count, "<H", offset)
-        )
-        offset += dtype.itemsize
-    scale = traces.scale
-    tags = {
-        trs.N_TRACES: struct.pack("<I", len(traces)),
-        trs.N_SAMPLES: struct.pack("<I", traces.n_samples),
-        trs.CODING: bytes([coding]),
-        trs.DATA_BYTES: struct.pack("<H", offset),
-        trs.TITLE_BYTES: b"\0",
-        trs.X_SCALE: struct.pack("<f", scale.sample_interval or 1),
-        trs.Y_SCALE: struct.pack("<f", scale.gain),
-        trs.VERSION: b"\2",
-        trs.SET_PARAMETERS: b"\1\0" + _entry(trs.OFFSET_PARAMETER, 0x18, 1, "<d", scale.offset),
-        trs.TRACE_PARAMETERS: struct.pack("<H", len(definitions)) + b"".join(definitions),
-        trs.END: b"",
-    }
-    return b"".join(bytes([tag]) + _length(len(value)) + value for tag, value in tags.items())
-
-
-def _entry(name: str, code: int, count: int, kind: str, value: float) -> bytes:
-    text = name.encode()
-    return (
-        struct.pack("<H", len(text))
-        + text
-        + struct.pack("<BH", code, count)
-        + struct.pack(kind, value)
-    )
-
-
-def _length(size: int) -> bytes:
-    return bytes([size]) if size < 0x80 else b"\x84" + struct.pack("<I", size)
-
 
 Writer = Iterator[Callable[[Batch], None]]
 
@@ -140,13 +35,13 @@ def convert(
     """
     path, traces = Path(path), open_traces(traces)
     require_output(path, overwrite=overwrite, inputs=traces.origin.files)
-    notices: list[Notice] = []
+    warnings: list[Notice] = []
     with (
-        _WRITERS[path.suffix.lower()](traces, path, overwrite, notices) as write,
+        _WRITERS[path.suffix.lower()](traces, path, overwrite, warnings) as write,
         progress("Converting", len(traces)) as advance,
     ):
         feed(traces, lambda batch: (write(batch), advance(len(batch.samples))))
-    return tuple(notices)
+    return tuple(warnings)
 
 
 def require_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -171,8 +66,7 @@ def _store(traces: TraceSet, path: Path, overwrite: bool, _: list[Notice]) -> Wr
     }
     if omitted := list(left_out(traces)):
         step["left_out"] = omitted
-    provenance = dict(traces.origin.provenance)
-    provenance["processing"] = [*provenance.get("processing", []), step]
+    provenance = {**traces.origin.provenance, "processing": [*records(traces), step]}
     with write_store(
         path,
         scale=traces.scale,
@@ -181,12 +75,6 @@ def _store(traces: TraceSet, path: Path, overwrite: bool, _: list[Notice]) -> Wr
         expected_traces=len(traces),
     ) as append:
         yield lambda batch: append(batch.samples, batch.columns)
-
-
-@contextmanager
-def _trs(traces: TraceSet, path: Path, overwrite: bool, notices: list[Notice]) -> Writer:
-    with staged_file(path, overwrite=overwrite) as partial, partial.open("wb") as file:
-        yield start_trs(file, traces, notices)
 
 
 @contextmanager
@@ -202,19 +90,15 @@ def _npy(traces: TraceSet, path: Path, overwrite: bool, warnings: list[Notice]) 
 
     with staged_folder(path.parent, overwrite=overwrite) as stage, ExitStack() as files:
 
-        def start(
-            name: str, dtype: np.dtype, row: tuple[int, ...]
-        ) -> Callable[[np.ndarray], object]:
-            file = files.enter_context((stage / name).open("xb"))
+        def start(file: Path, dtype: np.dtype, row: tuple[int, ...]) -> Callable[[np.ndarray], int]:
+            opened = files.enter_context((stage / file.name).open("xb"))
             header = {"descr": dtype.str, "fortran_order": False, "shape": (len(traces), *row)}
-            np.lib.format.write_array_header_1_0(file, header)
-            return lambda values: file.write(
-                np.ascontiguousarray(values, dtype).view(np.uint8).data
-            )
+            np.lib.format.write_array_header_1_0(opened, header)
+            return lambda values: opened.write(np.ascontiguousarray(values, dtype).view("u1").data)
 
-        write_samples = start(path.name, traces.dtype, (traces.n_samples,))
+        write_samples = start(path, traces.dtype, (traces.n_samples,))
         columns = {
-            name: start(paths[name].name, _without_objects(traces, name), column.shape)
+            name: start(paths[name], _without_objects(traces, name), column.shape)
             for name, column in traces.columns.items()
         }
 
@@ -233,6 +117,102 @@ def _without_objects(traces: TraceSet, name: str) -> np.dtype:
     if traces.columns[name].dtype.kind != "O":
         return traces.columns[name].dtype
     return max(as_text(values).dtype for _, values in column_pieces(traces, name))
+
+
+@contextmanager
+def _trs(traces: TraceSet, path: Path, overwrite: bool, warnings: list[Notice]) -> Writer:
+    """Riscure's version 2, with each column as a trace parameter."""
+    coding = _narrowest(traces.dtype, trs.CODINGS, 0x14 if traces.dtype.kind == "f" else 0x04)
+    samples = np.dtype(trs.CODINGS[coding])
+    parameters = {name: _parameter(traces, name) for name in traces.columns}
+    layout = [(f"f{at}", dtype) for at, (_, dtype) in enumerate(parameters.values())]
+    if np.dtype(layout).itemsize > LARGEST_DATA_FIELD:
+        raise InputError(
+            f"the columns of {traces.name} take {np.dtype(layout).itemsize:,} bytes a trace, and a "
+            f".trs has room for {LARGEST_DATA_FIELD:,}. Write a store, OUT.h5, instead."
+        )
+    record = np.dtype([*layout, ("samples", samples, (traces.n_samples,))])
+
+    def write(batch: Batch) -> None:
+        rows = np.zeros(len(batch.samples), record)
+        for (field, _), values in zip(layout, batch.columns.values(), strict=True):
+            values = values if values.dtype.kind in "biuf" else _encoded(values)
+            rows[field] = values.reshape(rows[field].shape)
+        with np.errstate(over="ignore"):
+            rows["samples"] = batch.samples
+        written = rows["samples"]
+        if not np.can_cast(traces.dtype, samples) and not np.array_equal(written, batch.samples):
+            if samples.kind != "f" or not np.isfinite(written).all():
+                raise InputError(
+                    f"{traces.name} has samples beyond {samples}, the widest that a .trs can hold. "
+                    "Write a store, OUT.h5, or OUT.npy instead."
+                )
+            warnings[:] = [notices.samples_rounded()]
+        file.write(rows.data)
+
+    with staged_file(path, overwrite=overwrite) as partial, partial.open("wb") as file:
+        file.write(_header(traces, coding, parameters))
+        yield write
+
+
+def _narrowest(dtype: np.dtype, kinds: dict[int, str], otherwise: int) -> int:
+    fitting = (code for code, kind in kinds.items() if np.can_cast(dtype, kind))
+    return next((code for code in fitting if np.dtype(kinds[code]).kind != "S"), otherwise)
+
+
+def _encoded(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype.kind == "S" else np.char.encode(as_text(values), "utf-8")
+
+
+def _parameter(traces: TraceSet, name: str) -> tuple[int, np.dtype]:
+    """Return a column's TRS type, and its place in a record."""
+    column = traces.columns[name]
+    count = int(np.prod(column.shape))
+    pieces = (values for _, values in column_pieces(traces, name))
+    if column.dtype.kind not in "biuf":
+        if count > 1:
+            raise InputError(f"a .trs cannot hold the several texts of '{name}'. Write OUT.h5.")
+        return 0x20, np.dtype(f"S{max(1, *(_encoded(values).itemsize for values in pieces))}")
+    dtype = column.dtype
+    # Other tools expect bytes here, however widely the file that we read had stored them.
+    if name in TRS_NAMES and all(np.isin(values, np.arange(256)).all() for values in pieces):
+        dtype = np.dtype(np.uint8)
+    kinds = {code: kind for code, kind in trs.TYPES.items() if ("f" in kind) == (dtype.kind == "f")}
+    code = _narrowest(dtype, kinds, 0x18 if dtype.kind == "f" else 0x08)
+    return code, np.dtype((trs.TYPES[code], (count,)))
+
+
+def _header(traces: TraceSet, coding: int, parameters: dict[str, tuple[int, np.dtype]]) -> bytes:
+    definitions, offset = [], 0
+    for name, (code, dtype) in parameters.items():
+        count = dtype.itemsize // np.dtype(trs.TYPES[code]).itemsize
+        usual = TRS_NAMES.get(name, name)
+        definitions.append(_entry(name if usual in parameters else usual, code, count, "H", offset))
+        offset += dtype.itemsize
+    scale = traces.scale
+    tags = {
+        trs.N_TRACES: struct.pack("<I", len(traces)),
+        trs.N_SAMPLES: struct.pack("<I", traces.n_samples),
+        trs.CODING: bytes([coding]),
+        trs.DATA_BYTES: struct.pack("<H", offset),
+        trs.TITLE_BYTES: b"\0",
+        trs.X_SCALE: struct.pack("<f", scale.sample_interval or 1),
+        trs.Y_SCALE: struct.pack("<f", scale.gain),
+        trs.VERSION: b"\2",
+        trs.SET_PARAMETERS: b"\1\0" + _entry(trs.OFFSET_PARAMETER, 0x18, 1, "d", scale.offset),
+        trs.TRACE_PARAMETERS: struct.pack("<H", len(definitions)) + b"".join(definitions),
+        trs.END: b"",
+    }
+    return b"".join(bytes([tag]) + _length(len(value)) + value for tag, value in tags.items())
+
+
+def _entry(name: str, code: int, count: int, kind: str, value: float) -> bytes:
+    text = name.encode()
+    return struct.pack(f"<H{len(text)}sBH{kind}", len(text), text, code, count, value)
+
+
+def _length(size: int) -> bytes:
+    return bytes([size]) if size < 0x80 else b"\x84" + struct.pack("<I", size)
 
 
 _WRITERS = {**dict.fromkeys(STORE_SUFFIXES, _store), ".npy": _npy, ".trs": _trs}

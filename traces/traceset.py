@@ -17,6 +17,12 @@ from .target import TargetRecord
 
 ALL = slice(None)
 USUAL_GROUPS = ("fixed", "random")
+BATCH_BYTES = 1 << 25
+# Very long traces come in larger batches: each batch passes over all of a statistic's state.
+LEAST_ROWS = 32
+LARGEST_BATCH_BYTES = 1 << 26
+# Indices and labels take room too, which counts when traces are short.
+MOST_ROWS = 1 << 19
 
 # Lasts for one `read`. A view leaves here the columns that it worked out along with its samples.
 BY_PRODUCTS: ContextVar[dict["TraceSet", list[Any]]] = ContextVar("by-products of a read")
@@ -78,6 +84,9 @@ class MissingTraces:
     start: int
     stop: int
     cause: str
+
+    def shifted(self, by: int) -> "MissingTraces":
+        return MissingTraces(self.start + by, self.stop + by, self.cause)
 
 
 @dataclass(frozen=True)
@@ -152,6 +161,10 @@ class TraceSet(ABC):
 
     def warn(self, *notices: Notice) -> None:
         self.origin = replace(self.origin, notices=(*self.origin.notices, *notices))
+
+    def _withdraw(self, code: str) -> None:
+        kept = tuple(each for each in self.warnings if each.code != code)
+        self.origin = replace(self.origin, notices=kept)
 
     def read(
         self, traces: slice = ALL, samples: slice = ALL, *, columns: Iterable[str] | None = None
@@ -242,19 +255,16 @@ def shifted(span: slice, by: int) -> slice:
     return slice(span.start + by, span.stop + by)
 
 
+def spans_of(count: int, step: int) -> Iterator[slice]:
+    """Cut `count` rows into ranges of `step`, of which the last may be shorter."""
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
 def _bounded(span: slice, size: int) -> slice:
     if not isinstance(span, slice) or span.step not in (None, 1):
         raise InputError(f"{span} is not a range of consecutive indices. Use slice(start, stop).")
     start, stop, _ = span.indices(size)
     return slice(start, max(start, stop))
-
-
-BATCH_BYTES = 1 << 25
-# Very long traces come in larger batches: each batch passes over all of a statistic's state.
-LEAST_ROWS = 32
-LARGEST_BATCH_BYTES = 1 << 26
-# Indices and labels take room too, which counts when traces are short.
-MOST_ROWS = 1 << 19
 
 
 def batch_rows(traces: TraceSet) -> Iterator[slice]:

@@ -50,7 +50,7 @@ def test_real_files_give_the_reference_codes_and_volts(shared_data, manifest, na
     block = (shared_data / "trc_lobis" / name).read_bytes()
     expected = manifest["trc_lobis"]["reference"][name]
     descriptor, codes = read(block)
-    assert (descriptor.instrument, descriptor.size) == (expected["instrument"], len(block))
+    assert descriptor.size == len(block)
     assert descriptor.converter_bits == expected["nominal_bits"]
     assert descriptor.scale.sample_interval == expected["dt"]
     assert codes.shape == (expected["n_traces"], expected["n_samples"])
@@ -76,7 +76,6 @@ def test_both_widths_and_byte_orders_give_the_same_values(order, width):
     block = waveform(order=order, width=width, text=b"a user's note")
     descriptor, codes = read(block)
     assert descriptor.dtype == np.dtype(f"{order}i{width}")
-    assert descriptor.instrument == "SCOPE"
     assert codes.dtype.isnative
     assert np.array_equal(descriptor.scale.volts(codes), CODES * 0.5 - 0.25)
     assert np.array_equal(wavedesc.read_trigger_times(block, descriptor, "wave.trc"), TIMES)

@@ -7,24 +7,20 @@ import numpy as np
 from ...errors import InputError, notices
 from . import wavedesc
 from .contents import Contents, ReadOptions
-from .lazy import FileArray, LazyArray, PlainFile, reading
+from .lazy import ByteSource, FileArray, LazyArray, reading
 
 
 def read_trc(path: Path, _: ReadOptions) -> Contents:
     with reading(path) as file:
         wave = wavedesc.parse_descriptor(file.read(wavedesc.HEAD_BYTES), str(path))
-    source, warnings = PlainFile(path), ()
+    source, warnings = ByteSource(path), ()
     samples = FileArray(source, wave.dtype, (wave.n_segments, wave.n_samples), wave.data_offset)
     arrays: dict[str, LazyArray] = {"traces": samples}
     if wave.trigtime_offset is not None:
-        for at, name in enumerate(("trigger_time", "trigger_offset")):
-            arrays[f"metadata/{name}"] = FileArray(
-                source,
-                np.dtype(f"{wave.byte_order}f8"),
-                (wave.n_segments,),
-                wave.trigtime_offset + 8 * at,
-                wavedesc.TRIGTIME_BYTES,
-            )
+        dtype, stride = np.dtype(f"{wave.byte_order}f8"), wavedesc.TRIGTIME_BYTES
+        for at, name in enumerate(("metadata/trigger_time", "metadata/trigger_offset")):
+            start = wave.trigtime_offset + at * dtype.itemsize
+            arrays[name] = FileArray(source, dtype, (wave.n_segments,), start, stride)
     if wave.n_segments < wave.nominal_segments:
         warnings = (notices.sequence_aborted(path, wave.n_segments, wave.nominal_segments),)
     held = samples.whole_rows(path.stat().st_size)
@@ -46,7 +42,7 @@ def read_raw(path: Path, options: ReadOptions) -> Contents:
         dtype = dtype.newbyteorder("<")
     with reading(path):
         held, rest = divmod(path.stat().st_size, options.length * dtype.itemsize)
-    samples = FileArray(PlainFile(path), dtype, (held + bool(rest), options.length), 0)
+    samples = FileArray(ByteSource(path), dtype, (held + bool(rest), options.length), 0)
     doubt = f" (or --length is wrong: {rest:,} bytes are left over)"
     return Contents(
         path, {"traces": samples}, "traces", whole_rows=held if rest else None, doubt=doubt

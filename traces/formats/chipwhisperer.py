@@ -13,13 +13,12 @@ from ...errors import InputError, notices
 from ..names import natural_order
 from ..traceset import Scale
 from .contents import Contents
-from .lazy import FirstRows, LazyArray, PlainFile, corrupted, is_vector, reading
-from .numpy_files import UnreadableArray, open_zip, parse_npy, zipped_npy
-from .text import as_text
+from .lazy import ArrayView, LazyArray, corrupted, is_vector, reading
+from .numpy_files import UnreadableArray, open_zip, read_npy, zipped_npy
+from .text import LONGEST, as_text
 
 PROJECT, SEGMENT = "[Trace Management]", "[Trace Config]"
 COLUMNS = {"textin": "plaintext", "textout": "ciphertext", "keylist": "key", "knownkey": "key"}
-LONGEST_SETTINGS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -40,22 +39,17 @@ class _Tree:
         return self.path if self.archive else self.path / name
 
     def settings(self, name: str) -> dict[str, str]:
-        member = self._member(name)
-        with (
-            self.archive.open(member)
-            if self.archive and member
-            else reading(self.path / name) as file
-        ):
-            data = file.read(LONGEST_SETTINGS)
+        archive, member = self.archive, self._member(name)
+        with archive.open(member) if archive and member else reading(self.path / name) as file:
+            data = file.read(LONGEST)
         lines = (line.partition("=") for line in as_text(data).splitlines())
         return {key.strip(): value.strip().strip("\"'") for key, equals, value in lines if equals}
 
     def array(self, name: str) -> tuple[LazyArray, int | None]:
         if self.archive:
             return zipped_npy(self.path, self.archive, self._member(name) or name), None
-        path = self.path / name
-        with reading(path) as file:
-            return parse_npy(file, PlainFile(path), path.stat().st_size, str(path))
+        contents = read_npy(self.path / name)
+        return contents.arrays[contents.path.stem], contents.whole_rows
 
 
 def project_in(folder: Path) -> Path | None:
@@ -111,13 +105,9 @@ def _listed(tree: _Tree, project: str) -> list[tuple[str, bool]]:
             name = posixpath.normpath(posixpath.join(folder, settings[key].replace("\\", "/")))
             # A project that was moved may still name the folder that it was made in.
             moved = f"{stem}_data/traces/{posixpath.basename(name)}"
-            enabled = settings.get(f"enabled{match[1]}", "true").lower() != "false"
-            listed.append(
-                (
-                    moved if "\0" in name or (not tree.has(name) and tree.has(moved)) else name,
-                    enabled,
-                )
-            )
+            if "\0" in name or (not tree.has(name) and tree.has(moved)):
+                name = moved
+            listed.append((name, settings.get(f"enabled{match[1]}", "true").lower() != "false"))
     return listed
 
 
@@ -162,7 +152,7 @@ def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
         raise corrupted(tree.file(name), f"{name} is not shaped traces x samples")
     held = samples.shape[0] if whole_rows is None else whole_rows
     # The array is allocated ahead, so its last rows are zeros and no traces.
-    arrays: dict[str, LazyArray] = {"traces": FirstRows(samples, count)}
+    arrays: dict[str, LazyArray] = {"traces": ArrayView(samples, (count, samples.shape[1]))}
     left_out, beside = {}, []
     for stem, column in COLUMNS.items():
         file = f"{prefix}{stem}.npy"
@@ -177,7 +167,7 @@ def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
         if cut_at is None and is_vector(values) and (stem == "knownkey" or count == 1):
             arrays[f"metadata/{column}"] = values
         elif cut_at is None and values.shape[0] >= min(count, held):
-            arrays[f"metadata/{column}"] = FirstRows(values, count)
+            arrays[f"metadata/{column}"] = ArrayView(values, (count, *values.shape[1:]))
         else:
             left_out[column] = notices.column_left_out(column, misfit=(file, count))
     warnings = tuple(each for key, each in left_out.items() if f"metadata/{key}" not in arrays)

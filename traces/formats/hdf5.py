@@ -11,7 +11,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from ...errors import InputError, Notice, notices
+from ...errors import InputError, notices
 from ...runtime import threads
 from ..names import usual_column
 from ..store import CHECKPOINT_MARK, FORMAT
@@ -19,18 +19,22 @@ from ..traceset import Scale
 from .contents import Contents
 from .lazy import Key, LazyArray, Transposed, corrupted, reading
 
-# HDF5 datasets of whole, checksummed rows, as the store writes them, read without the library.
-#
-# HDF5 is asked once where the chunks lie. After that a batch is a few plain reads, which release
-# the GIL, and our faster checksum.
-
 CHECKSUM_BYTES = 4
 # With smaller chunks, their list would be large and the library is as fast.
 LEAST_CHUNK_BYTES = 1 << 14
+MATLAB_NUMBERS = {"double", "single", "logical"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 
 
 @dataclass(frozen=True, eq=False)
 class CheckedChunks:
+    """A dataset of whole, checksummed rows, as the store writes them, read without the library.
+
+    HDF5 is asked once where the chunks lie. After that a batch is a few plain reads, which release
+    the GIL, and our faster checksum.
+    """
+
     path: Path
     name: str
     shape: tuple[int, ...]
@@ -91,11 +95,6 @@ class CheckedChunks:
         return kept[rows.start - numbers[0] * step : rows.stop - numbers[0] * step]
 
 
-MATLAB_NUMBERS = {"double", "single", "logical"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
-
-
 @contextmanager
 def _open(path: Path, where: str = "") -> Iterator[h5py.File]:
     try:
@@ -153,14 +152,19 @@ def read_hdf5(path: Path) -> Contents:
     with _open(path) as file:
         if CHECKPOINT_MARK in file.attrs:
             raise InputError(f"{path} is a checkpoint, not traces. Keep it in another folder.")
-        is_store = "leakgauge_format" in file.attrs
-        if is_store:
-            _require_known_format(path, file.attrs["leakgauge_format"])
+        store_format = file.attrs.get("leakgauge_format")
+        if store_format not in (None, FORMAT):
+            raise InputError(
+                f"{path} is a store of format {store_format}, and this leakgauge reads format "
+                f"{FORMAT}. Upgrade leakgauge."
+            )
         file.visititems(visit)
-        if not is_store:
+        if store_format is None:
             arrays.update(_set_wide_values(file, arrays))
-            notices, others = _left_out(unreadable), tuple(dict.fromkeys(beside))
-            return Contents(path, arrays, unreadable=unreadable, notices=notices, beside=others)
+            lost = filter(usual_column, unreadable)
+            warnings = tuple(notices.column_left_out(name, error=unreadable[name]) for name in lost)
+            others = tuple(dict.fromkeys(beside))
+            return Contents(path, arrays, unreadable=unreadable, notices=warnings, beside=others)
         attributes: Any = file.attrs
         interval = float(attributes["sample_interval"]) or None
         scale = Scale(interval, float(attributes["gain"]), float(attributes["offset"]))
@@ -180,14 +184,6 @@ def _files_behind(path: Path, dataset: h5py.Dataset) -> list[Path]:
     return [place for place in places if place.is_file()]
 
 
-def _require_known_format(path: Path, found: Any) -> None:
-    if found != FORMAT:
-        raise InputError(
-            f"{path} is a store of format {found}, and this leakgauge reads format {FORMAT}. "
-            "Upgrade leakgauge."
-        )
-
-
 def _why_unreadable(dataset: h5py.Dataset) -> str | None:
     if dataset.dtype.kind == "O" and not h5py.check_string_dtype(dataset.dtype):
         return "has rows of unequal length, or references. Save it as one array of numbers"
@@ -200,11 +196,6 @@ def _why_unreadable(dataset: h5py.Dataset) -> str | None:
     if not written and dataset.size:
         return "was not written to its end. Check that the capture finished, and trim the dataset"
     return None
-
-
-def _left_out(unreadable: dict[str, str]) -> tuple[Notice, ...]:
-    columns = filter(usual_column, unreadable)
-    return tuple(notices.column_left_out(name, error=unreadable[name]) for name in columns)
 
 
 def _arrays_of(path: Path, name: str, dataset: h5py.Dataset) -> dict[str, LazyArray]:

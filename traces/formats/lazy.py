@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...errors import InputError
 from ...runtime import threads
@@ -20,6 +21,18 @@ from ...runtime import threads
 # Skipping fewer bytes than this between rows costs more than reading them.
 WORTH_A_SEEK = 1 << 14
 SLAB_BYTES = 1 << 23
+IN_MEMORY_BYTES = 1 << 25
+PIECE_BYTES = 1 << 20
+# Deflate packs at most 1,032 to 1, and only a file of one repeated value comes near.
+LARGEST_RATIO = 1_040
+LARGEST_BYTES = 64 * 10**9
+# Two readers at a file boundary need two large files. Columns may add many small ones.
+LARGE_FILES_KEPT = 2
+SMALL_BYTES_KEPT = 1 << 25
+FILES_KEPT = 64
+
+_lock = threading.RLock()
+_kept: "OrderedDict[tuple[Any, ...], dict[str, tuple[int, Any]]]" = OrderedDict()
 
 Key = slice | tuple[slice, slice]
 
@@ -36,15 +49,6 @@ class LazyArray(Protocol):
     def __getitem__(self, key: Key, /) -> np.ndarray:
         """Return `[rows]` or `[rows, window]`, where each slice has its start and stop."""
         ...
-
-
-class ByteSource(Protocol):
-    """Seekable bytes."""
-
-    @property
-    def path(self) -> Path: ...
-
-    def open(self) -> AbstractContextManager[Any]: ...
 
 
 @contextmanager
@@ -66,7 +70,9 @@ def corrupted(path: Path, cause: object) -> InputError:
 
 
 @dataclass(frozen=True)
-class PlainFile:
+class ByteSource:
+    """The bytes of a file, as they lie on the disk."""
+
     path: Path
 
     def open(self) -> AbstractContextManager[Any]:
@@ -101,9 +107,8 @@ class FileArray:
         values = threads.empty((rows.stop - rows.start, *row), self.dtype)
         raw = values.reshape(len(values), -1).view(np.uint8)
         stride, wanted = self.stride or self.row_bytes, raw.shape[1]
-        start = (
-            self.offset + rows.start * stride + (window.start if window else 0) * values.itemsize
-        )
+        skipped = window.start * values.itemsize if window else 0
+        start = self.offset + rows.start * stride + skipped
         with self.source.open() as file:
             if wanted == stride:
                 self._fill(file, start, raw.reshape(-1))
@@ -125,123 +130,67 @@ class FileArray:
             raise corrupted(self.source.path, "it ends before the data that it announces")
 
 
-@dataclass(frozen=True)
-class Transposed:
+class ArrayView:
+    """`array` with the rows of `shape`, in the type `dtype`. A subclass rearranges it.
+
+    If `array` has fewer rows, reading the rest is an error.
+    """
+
+    def __init__(
+        self, array: LazyArray, shape: tuple[int, ...], dtype: DTypeLike | None = None
+    ) -> None:
+        self.array, self.shape = array, shape
+        self.dtype = array.dtype if dtype is None else np.dtype(dtype)
+
+    def __getitem__(self, key: Key) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.array[key].astype(self.dtype, copy=False)
+
+
+class Transposed(ArrayView):
     """A matrix whose rows are the columns of `array`."""
 
-    array: LazyArray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape[::-1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
+    def __init__(self, array: LazyArray) -> None:
+        super().__init__(array, array.shape[::-1])
 
     def __getitem__(self, key: Key) -> np.ndarray:
         rows, window = key if isinstance(key, tuple) else (key, slice(0, self.shape[1]))
         return np.ascontiguousarray(self.array[window, rows].T)
 
 
-@dataclass(frozen=True)
-class Reshaped:
-    """A vector, whether `array` is flat, one row or one column, in another of these shapes."""
-
-    array: LazyArray
-    shape: tuple[int, ...]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
+class Reshaped(ArrayView):
+    """A vector, whether `array` is flat, one row or one column, as a flat one or as one row."""
 
     def __getitem__(self, key: Key) -> np.ndarray:
         rows, window = key if isinstance(key, tuple) else (key, slice(0, self.shape[-1]))
-        is_row = len(self.shape) == 2 and self.shape[0] == 1
-        span = window if is_row else rows
-        in_row = len(self.array.shape) == 2 and self.array.shape[0] == 1
-        values = (self.array[slice(0, 1), span] if in_row else self.array[span]).reshape(-1)
-        if len(self.shape) == 1:
-            return values
-        return values[np.newaxis] if is_row else values[:, np.newaxis]
+        span = window if len(self.shape) == 2 else rows
+        values = self.array[(slice(0, 1), span) if self.array.shape[:-1] == (1,) else span]
+        return values.reshape(*self.shape[:-1], -1)
 
 
-@dataclass(frozen=True)
-class ConvertedArray:
-    """An array whose file holds it in another type than its own."""
+class FieldArray(ArrayView):
+    """A column of `length` entries of each row of `array`, from `offset` on. One is a scalar."""
 
-    array: LazyArray
-    dtype: np.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+    def __init__(self, array: LazyArray, offset: int, length: int) -> None:
+        super().__init__(array, (array.shape[0], length) if length > 1 else array.shape[:1])
+        self._window = slice(offset, offset + length)
 
     def __getitem__(self, key: Key) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self.array[key].astype(self.dtype)
+        assert isinstance(key, slice)
+        return self.array[key, self._window].reshape(-1, *self.shape[1:])
 
 
-@dataclass(frozen=True)
-class FirstRows:
-    """`array` cut to `count` rows. If it has fewer, reading the rest is an error."""
-
-    array: LazyArray
-    count: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.count, *self.array.shape[1:]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        return self.array[key]
-
-
-@dataclass(frozen=True)
-class FieldArray:
-    """`length` entries of each row of `array`, from `offset` on. One alone is a scalar."""
-
-    array: LazyArray
-    offset: int
-    length: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.array.shape[0], self.length)[: 1 + (self.length > 1)]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        rows = key[0] if isinstance(key, tuple) else key
-        values = self.array[rows, slice(self.offset, self.offset + self.length)]
-        return values if self.length > 1 else values[:, 0]
-
-
-@dataclass(frozen=True)
-class HexText:
+class HexText(ArrayView):
     """The bytes that a vector of hex strings spells."""
 
-    array: LazyArray
-    shape: tuple[int, ...]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8)
-
     @classmethod
-    def of(cls, array: LazyArray) -> "HexText | None":
-        width = len(_from_hex(array[slice(0, 1)][0])) if array.shape[0] else 0
-        return cls(array, (array.shape[0], width)) if width else None
+    def of(cls, array: LazyArray) -> Self | None:
+        width = len(from_hex(array[slice(0, 1)][0])) if array.shape[0] else 0
+        return cls(array, (array.shape[0], width), np.uint8) if width else None
 
     def __getitem__(self, key: Key) -> np.ndarray:
         texts = self.array[key]
-        rows = [_from_hex(text) for text in texts]
+        rows = [from_hex(text) for text in texts]
         for text, row in zip(texts, rows, strict=True):
             if len(row) != self.shape[1]:
                 raise InputError(
@@ -250,7 +199,8 @@ class HexText:
         return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
 
 
-def _from_hex(text: object) -> bytes:
+def from_hex(text: object) -> bytes:
+    """Return no bytes for what is not hex."""
     try:
         spelt = text.decode() if isinstance(text, bytes) else str(text)
         return bytes.fromhex(spelt.lower().replace("0x", ""))
@@ -267,29 +217,13 @@ def whole(array: LazyArray) -> np.ndarray:
     return array[slice(0, array.shape[0])]
 
 
-# Compressed arrays cannot be read in part, so each is unpacked once into temporary room.
-#
-# Small ones stay in memory, and large ones go to the system's temporary folder.
-
-IN_MEMORY_BYTES = 1 << 25
-PIECE_BYTES = 1 << 20
-# Deflate packs at most 1,032 to 1, and only a file of one repeated value comes near.
-LARGEST_RATIO = 1_040
-LARGEST_BYTES = 64 * 10**9
-# Two readers at a file boundary need two large files. Columns may add many small ones.
-LARGE_FILES_KEPT = 2
-SMALL_BYTES_KEPT = 1 << 25
-FILES_KEPT = 64
-
-_lock = threading.RLock()
-_kept: "OrderedDict[tuple[Any, ...], dict[str, tuple[int, Any]]]" = OrderedDict()
-
-
 @dataclass(frozen=True)
-class Unpacked:
-    """The `size` bytes that `pieces()` yields, for the part `member` of the file at `path`."""
+class Unpacked(ByteSource):
+    """The `size` bytes that `pieces()` yields, for the part `member` of the file at `path`.
 
-    path: Path
+    They cannot be had in part, so they are unpacked once: into memory, or into a temporary file.
+    """
+
     member: str
     size: int
     pieces: Callable[[], Iterator[bytes]]

@@ -19,11 +19,10 @@ from ..traceset import Scale
 from .contents import Contents, ReadOptions, choose_channel
 from .lazy import (
     PIECE_BYTES,
+    ArrayView,
     ByteSource,
-    ConvertedArray,
     FileArray,
     LazyArray,
-    PlainFile,
     Reshaped,
     Transposed,
     Unpacked,
@@ -45,6 +44,7 @@ V5_HEADER_BYTES = 128
 PEEK_BYTES = 1024
 DEEPEST_STRUCT = 8
 NO_MATRIX = {1: "a cell array", STRUCT: "an array of structs", 5: "sparse"}
+SCOPE_CHANNELS = {"Tinterval": list("ABCDEFGH"), "sampleInterval": ["data"]}
 
 # Each variable's array, or what it is instead of a real matrix.
 Variables = dict[str, LazyArray | str]
@@ -66,7 +66,7 @@ def v4_header(head: bytes) -> tuple[np.dtype, int, int, bool, int, int] | None:
 def read_v4(path: Path) -> Contents:
     arrays: Variables = {}
     with reading(path) as file:
-        size, position = path.stat().st_size, 0
+        source, size, position = ByteSource(path), path.stat().st_size, 0
         while position < size:
             file.seek(position)
             header = v4_header(file.read(20))
@@ -79,32 +79,10 @@ def read_v4(path: Path) -> Contents:
             if position > size:
                 raise corrupted(path, f"'{name}' needs {position:,} bytes, and there are {size:,}")
             if numeric:
-                arrays[name] = Transposed(FileArray(PlainFile(path), dtype, (columns, rows), start))
+                arrays[name] = Transposed(FileArray(source, dtype, (columns, rows), start))
             elif parts > 1:
                 arrays[name] = "complex"
     return _contents(path, arrays)
-
-
-def with_scope_layout(contents: Contents, options: ReadOptions) -> Contents:
-    """PicoScope and Tektronix export one trace a channel, with the time between samples."""
-    arrays = contents.arrays
-    for setting, names in (("Tinterval", list("ABCDEFGH")), ("sampleInterval", ["data"])):
-        present = [name for name in names if name in arrays and is_vector(arrays[name])]
-        if (
-            options.dataset
-            or not present
-            or setting not in arrays
-            or arrays[setting].shape != (1, 1)
-        ):
-            continue
-        number, notices = choose_channel(contents.path, present, options)
-        channel, interval = arrays[present[number]], float(whole(arrays[setting]).item())
-        samples = {"traces": Reshaped(channel, (1, math.prod(channel.shape)))}
-        scale = Scale(interval if 0 < interval < math.inf else None)
-        return Contents(
-            contents.path, samples, "traces", scale, notices=notices, channels=len(present)
-        )
-    return contents
 
 
 def read_v5(path: Path) -> Contents:
@@ -117,7 +95,7 @@ def read_v5(path: Path) -> Contents:
         while elements.remain():
             kind, start, size = elements.next()
             if kind == MATRIX:
-                arrays |= _variable(elements.within(start, size), PlainFile(path))
+                arrays |= _variable(elements.within(start, size), ByteSource(path))
             elif kind == COMPRESSED:
                 arrays |= _compressed_variable(path, order, start, size)
             else:
@@ -195,7 +173,7 @@ def _variable(parts: _Elements, source: ByteSource, name: str = "") -> Variables
     dtype = np.dtype(parts.order + STORED[stored])
     array: LazyArray = FileArray(source, dtype, tuple(shape[::-1]), start)
     if STORED[stored] != CLASSES[kind]:
-        array = ConvertedArray(array, np.dtype(CLASSES[kind]))
+        array = ArrayView(array, array.shape, CLASSES[kind])
     # MATLAB's own bookkeeping is a matrix without a name.
     return {name: Transposed(array) if len(shape) == 2 else array} if name else {}
 
@@ -238,3 +216,17 @@ def _inflate(path: Path, start: int, size: int, piece_bytes: int) -> Iterator[by
                 raise corrupted(path, f"the variable at byte {start:,} ends early")
             packed = inflater.unconsumed_tail
             yield piece
+
+
+def with_scope_layout(contents: Contents, options: ReadOptions) -> Contents:
+    """PicoScope and Tektronix export one trace a channel, with the time between samples."""
+    path, arrays = contents.path, contents.arrays
+    for setting, names in () if options.dataset else SCOPE_CHANNELS.items():
+        present = [name for name in names if name in arrays and is_vector(arrays[name])]
+        if present and setting in arrays and arrays[setting].shape == (1, 1):
+            number, notices = choose_channel(path, present, options)
+            channel, interval = arrays[present[number]], float(whole(arrays[setting]).item())
+            samples = {"traces": Reshaped(channel, (1, math.prod(channel.shape)))}
+            scale = Scale(interval if 0 < interval < math.inf else None)
+            return Contents(path, samples, "traces", scale, notices=notices, channels=len(present))
+    return contents

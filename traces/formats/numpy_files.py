@@ -20,7 +20,6 @@ from .lazy import (
     ByteSource,
     FileArray,
     LazyArray,
-    PlainFile,
     Transposed,
     Unpacked,
     corrupted,
@@ -40,7 +39,7 @@ class UnreadableArray(InputError):
 
 def read_npy(path: Path) -> Contents:
     with reading(path) as file:
-        array, whole_rows = parse_npy(file, PlainFile(path), path.stat().st_size, str(path))
+        array, whole_rows = _parse(file, ByteSource(path), path.stat().st_size, str(path))
     return Contents(path, {path.stem: array}, traces=path.stem, whole_rows=whole_rows)
 
 
@@ -56,7 +55,7 @@ def read_npz(path: Path) -> Contents:
     return Contents(path, arrays, unreadable=unreadable)
 
 
-def parse_npy(file: Any, source: ByteSource, size: int, name: str) -> tuple[LazyArray, int | None]:
+def _parse(file: Any, source: ByteSource, size: int, name: str) -> tuple[LazyArray, int | None]:
     """Return the array, and how many of its rows are whole if `size` bytes do not hold all."""
     try:
         with warnings.catch_warnings():
@@ -96,7 +95,7 @@ def zipped_npy(path: Path, archive: zipfile.ZipFile, member: str) -> LazyArray:
     size = archive.getinfo(member).file_size
     source = Unpacked(path, member, size, partial(_zip_pieces, path, member))
     with archive.open(member) as file:
-        array, whole_rows = parse_npy(file, source, size, f"{member} in {path}")
+        array, whole_rows = _parse(file, source, size, f"{member} in {path}")
     if whole_rows is not None:
         raise corrupted(path, f"{member} is shorter than its header announces")
     return array

@@ -13,7 +13,7 @@ import numpy as np
 from ...errors import notices
 from ..traceset import Scale
 from .contents import Contents, ReadOptions
-from .lazy import FileArray, LazyArray, PlainFile, corrupted, reading
+from .lazy import ByteSource, FileArray, LazyArray, corrupted, reading
 
 N_TRACES, N_SAMPLES, CODING, DATA_BYTES, TITLE_BYTES = range(0x41, 0x46)
 X_SCALE, Y_SCALE, VERSION, END = 0x4B, 0x4C, 0x4F, 0x5F
@@ -76,7 +76,7 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
         count = held
 
     shape = count, numbers[N_SAMPLES]
-    samples = FileArray(PlainFile(path), dtype, shape, start + title + data, stride)
+    samples = FileArray(ByteSource(path), dtype, shape, start + title + data, stride)
     field = replace(samples, dtype=np.dtype("u1"), shape=(count, data), offset=start + title)
     try:
         columns = _parameters(tags.get(TRACE_PARAMETERS, b""), field)
@@ -93,9 +93,7 @@ def read_trs(path: Path, options: ReadOptions) -> Contents:
             columns |= {"plaintext": _cut(field, 0, 16), "ciphertext": _cut(field, 16, 16)}
             warnings.append(notices.data_field_assumed(path))
     if title:
-        columns["title"] = replace(
-            samples, dtype=np.dtype(f"S{title}"), shape=(count,), offset=start
-        )
+        columns["title"] = _cut(field, -title, title, "S1")
     arrays = {"traces": samples} | {f"metadata/{name}": each for name, each in columns.items()}
     whole_rows = held if held < count else None
     return Contents(

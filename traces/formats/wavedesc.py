@@ -69,7 +69,6 @@ TRIGTIME_BYTES = 16  # For each segment.
 class WaveDescriptor:
     """What a waveform holds, and where. Offsets and `size` count from the first byte parsed."""
 
-    instrument: str
     n_segments: int  # Those acquired whole: an aborted sequence has fewer than it was set to.
     nominal_segments: int
     n_samples: int  # In each segment.
@@ -111,7 +110,6 @@ def parse_descriptor(head: bytes, source: str) -> WaveDescriptor:
     if 0 < field["trigtime_bytes"] < n_segments * TRIGTIME_BYTES:
         raise _damaged(source, f"it has fewer trigger times than its {n_segments:,} segments")
     return WaveDescriptor(
-        instrument=_text(field["instrument_name"]),
         n_segments=n_segments,
         nominal_segments=max(field["nominal_subarray_count"], field["subarray_count"], 1),
         n_samples=n_samples,
@@ -153,9 +151,9 @@ def _read_fields(head: bytes, start: int, source: str) -> tuple[str, dict]:
     order = {b"\0\0": ">", b"\1\0": "<"}.get(head[flag : flag + 2])
     record = np.frombuffer(head, FIELDS.newbyteorder("<" if order == "<" else ">"), 1, start)[0]
     field = dict(zip(_TABLE, record.item(), strict=True))
-    if _text(field["template_name"]) != TEMPLATE.decode():
+    if (template := field["template_name"].partition(b"\0")[0]) != TEMPLATE:
         raise InputError(
-            f"{source} uses the template {_text(field['template_name'])!r}, and only "
+            f"{source} uses the template {template.decode('ascii', 'replace')!r}, and only "
             f"{TEMPLATE.decode()} can be read. Save the waveform as text or MATLAB instead."
         )
     if order is None or field["comm_type"] not in (0, 1):
@@ -196,10 +194,6 @@ def _scale(field: dict, source: str) -> Scale:
 def _require_whole(block: bytes, descriptor: WaveDescriptor, source: str) -> None:
     if len(block) < descriptor.size:
         raise _damaged(source, f"it announces {descriptor.size:,} bytes and has {len(block):,}")
-
-
-def _text(padded: bytes) -> str:
-    return padded.partition(b"\0")[0].decode("ascii", "replace")
 
 
 def _damaged(source: str, cause: str) -> InputError:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ...errors import InputError, notices
 from ..arrays import as_column, in_memory
 from ..formats import read_column
-from ..formats.lazy import LazyArray, corrupted, is_vector
+from ..formats.lazy import LazyArray, corrupted, from_hex, is_vector
 from ..names import usual_column
 from ..traceset import TraceSet
 from ..views import WithColumns
@@ -37,9 +37,9 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
             label = f"the array for '{name}'"
             added[name] = _fit(traces, name, np.atleast_1d(in_memory(source, label)), label)
     view = WithColumns(traces, added)
-    counted = any(name != "key" and not isinstance(each, str) for name, each in added.items())
-    kept = notices.rows_assumed.removed_from(view.warnings) if counted else view.warnings
-    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()), notices=kept)
+    if any(name != "key" and not isinstance(each, str) for name, each in added.items()):
+        view._withdraw(notices.rows_assumed.code)
+    view.origin = replace(view.origin, files=(*view.origin.files, *files.values()))
     for name, path in files.items():
         view.columns[name] = replace(view.columns[name], source=str(path))
     return view
@@ -55,11 +55,7 @@ def with_key(traces: TraceSet, key: str | bytes | ArrayLike) -> TraceSet:
                 "trace as the column 'key'."
             )
         key = values.astype(np.uint8).tobytes()
-    try:
-        if isinstance(key, str):
-            key = bytes.fromhex(re.sub(r"0x|[:,]", " ", key.lower()))
-    except ValueError:
-        key = b""
+    key = from_hex(re.sub(r"0x|[:,]", " ", key.lower())) if isinstance(key, str) else key
     if not key:
         raise InputError("--key is not a whole number of bytes in hex. Give two digits a byte.")
     rows = np.broadcast_to(np.frombuffer(key, np.uint8), (len(traces), len(key)))

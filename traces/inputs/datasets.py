@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...errors import InputError, Notice, notices
+from ...errors.wording import first_few
 from ..arrays import ArrayTraces, as_column
 from ..formats.contents import Contents, ReadOptions, choose_channel
 from ..formats.lazy import FieldArray, LazyArray, Reshaped, Transposed, is_vector
@@ -18,17 +19,16 @@ WIDEST_BYTE_COLUMN = 64
 
 def trace_set_of(contents: Contents, options: ReadOptions) -> TraceSet:
     name, path = _choose(contents, options), contents.path
-    samples, columns, transposed, notices = _orient(contents, name, options.transpose)
-    notices = (*contents.notices, *notices, *_misfits(contents, columns, samples.shape[0]))
+    samples, columns, transposed, warnings = _orient(contents, name, options.transpose)
+    warnings = (*contents.notices, *warnings, *_misfits(contents, columns, samples.shape[0]))
     columns |= _fields(contents, columns, options)
-    origin = TraceOrigin(str(path), (path, *contents.beside), contents.provenance, notices)
+    origin = TraceOrigin(str(path), (path, *contents.beside), contents.provenance, warnings)
     traces = ArrayTraces(origin, samples, columns, contents.scale)
     if contents.whole_rows is not None:
         held = 0 if transposed else contents.whole_rows
         counts = f"it holds {held:,} whole traces of {len(traces):,}"
-        traces.gaps = (
-            MissingTraces(held, len(traces), f"{path} is truncated{contents.doubt}: {counts}"),
-        )
+        cause = f"{path} is truncated{contents.doubt}: {counts}"
+        traces.gaps = (MissingTraces(held, len(traces), cause),)
     return traces
 
 
@@ -169,4 +169,4 @@ def _columns(contents: Contents, chosen: str, n_traces: int) -> dict[str, LazyAr
 
 def listing(arrays: Mapping[str, LazyArray]) -> str:
     shown = [f"{name} ({' x '.join(map(str, array.shape))})" for name, array in arrays.items()]
-    return ", ".join(shown[:12] + ["..."] * (len(shown) > 12)) or "no arrays"
+    return first_few(shown, 12) or "no arrays"

@@ -4,9 +4,9 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -23,19 +23,39 @@ from .columns import with_columns
 from .datasets import trace_set_of
 from .unfinished import unfinished_campaigns
 
-# Turns files, folders and globs into one list of files, in natural order.
-
 # How LeCroy (with its maths traces), Tektronix and scripts name the file of a channel.
 CHANNEL = re.compile(
     r"^(?:C([1-8])|([FMZ][1-8]))(?=\D.*\d{5}\.|\d{5}\.)|(?i:CH([1-8])\.\w+$|^ch([1-8])[_ -])"
 )
 BESIDE = re.compile(r"(.+)\.([^\W\d][\w-]*)\.npy")
+NOTES = re.compile(r"readme|licen[cs]e|notes?\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
+# Time axes, and our own results.
+NO_TRACES = re.compile(r"(times?|t|timestamps?|time_?axis)\.\w+|(ttest|snr)\.h5", re.IGNORECASE)
+STORE = re.compile(r"\d{6,}\.h5")
+# Beyond this many files, each is opened again when it is read, so that memory stays flat.
+FILES_REMEMBERED = 1_000
 
-Companions = dict[Path, dict[str, Path]]
+# The columns that the user gives, each with its file if it has one.
+Given = Mapping[str, Path | None]
+# The files that could be each column, and those of each trace file.
+Found = dict[str, list[Path]]
+Companions = dict[Path, Found]
 
 
-def expand(names: Iterable[str | Path], *, skip: Collection[Path]) -> list[Path]:
-    """Return the files and folders that `names` stand for, without the column files in `skip`."""
+def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) -> TraceSet:
+    paths, beside = _companions(_expand(names, given))
+    name = str(names[0]) if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
+    opened = _join(name, _Opened(paths, options, given, beside))
+    opened.warn(*unfinished_campaigns(opened.origin.files))
+    # Labels in a file of their own follow the order that their maker had in mind.
+    order = [str(Path(each)) for each in names]
+    if order not in (sorted(order), sorted(order, key=natural_order)):
+        opened.warn(notices.files_reordered(paths[0]))
+    return opened
+
+
+def _expand(names: Iterable[str | Path], given: Given) -> list[Path]:
+    """Return the files and folders that `names` stand for, in natural order."""
     found: list[Path] = []
     for name in names:
         path = Path(name).expanduser()
@@ -48,12 +68,14 @@ def expand(names: Iterable[str | Path], *, skip: Collection[Path]) -> list[Path]
             raise InputError(f"{name} {cause}. Check the path; the current folder is {Path.cwd()}.")
         found += map(Path, matches)
     _require_distinct(found)
-    return sorted(without(found, skip) or found, key=natural_order)
+    return sorted(_without(found, given), key=natural_order)
 
 
-def without(paths: list[Path], skip: Collection[Path]) -> list[Path]:
+def _without(paths: list[Path], given: Given) -> list[Path]:
+    """Leave out the files that were given as columns, unless there is nothing else."""
+    skip = [path for path in given.values() if path]
     names, real = {path.name for path in skip}, {path.resolve() for path in skip}
-    return [path for path in paths if path.name not in names or path.resolve() not in real]
+    return [path for path in paths if path.name not in names or path.resolve() not in real] or paths
 
 
 def _require_distinct(paths: list[Path]) -> None:
@@ -66,15 +88,13 @@ def _require_distinct(paths: list[Path]) -> None:
         seen.add(str(real))
 
 
-def of_one_channel(paths: list[Path], options: ReadOptions) -> tuple[list[Path], ReadOptions]:
+def _of_one_channel(paths: list[Path], options: ReadOptions) -> tuple[list[Path], ReadOptions]:
     """Where a scope saved a file for each channel, keep one channel's: they must never mix."""
     matches = [CHANNEL.search(path.name) for path in paths]
     channels = [match and match[match.lastindex or 0] for match in matches]
     present = sorted({channel for channel in channels if channel})
-    if str(options.channel) in present:
-        kept = [
-            path for path, each in zip(paths, channels, strict=True) if each == str(options.channel)
-        ]
+    if (wanted := str(options.channel)) in present:
+        kept = [path for path, each in zip(paths, channels, strict=True) if each == wanted]
         return kept, replace(options, channel=None)
     if len(present) > 1:
         raise InputError(
@@ -84,7 +104,7 @@ def of_one_channel(paths: list[Path], options: ReadOptions) -> tuple[list[Path],
     return paths, options
 
 
-def companions(paths: list[Path]) -> tuple[list[Path], Companions]:
+def _companions(paths: list[Path]) -> tuple[list[Path], Companions]:
     """Find each trace file's own column files, and return the paths that are none of them.
 
     `run.npy` may have `run.group.npy`, and `traces_3.npy` may have `plaintext_3.npy`.
@@ -101,11 +121,11 @@ def companions(paths: list[Path]) -> tuple[list[Path], Companions]:
             for name in os.listdir(folder):  # noqa: PTH208
                 stem, number = _stem_and_number(name)
                 if (match := BESIDE.fullmatch(name)) and f"{match[1]}.npy" in names:
-                    found.setdefault(names[f"{match[1]}.npy"], {})[match[2]] = folder / name
+                    found.setdefault(names[f"{match[1]}.npy"], {})[match[2]] = [folder / name]
                 elif number and number in numbered and names_a_column(stem):
                     column = usual_column(stem) or stem
-                    found.setdefault(names[numbered[number]], {})[column] = folder / name
-    taken = {file for columns in found.values() for file in columns.values()}
+                    found.setdefault(names[numbered[number]], {})[column] = [folder / name]
+    taken = {file for columns in found.values() for [file] in columns.values()}
     return [path for path in paths if path not in taken], found
 
 
@@ -114,23 +134,8 @@ def _stem_and_number(name: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else ("", "")
 
 
-# Which files of a folder are its traces, and which are columns. The rest is named in a warning.
-
-NOTES = re.compile(r"readme|licen[cs]e|notes?\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
-# Time axes, and our own results.
-NO_TRACES = re.compile(r"(times?|t|timestamps?|time_?axis)\.\w+|(ttest|snr)\.h5", re.IGNORECASE)
-STORE = re.compile(r"\d{6,}\.h5")
-
-
-@dataclass(frozen=True)
-class FolderListing:
-    traces: list[Path]
-    companions: Companions
-    columns: dict[str, list[Path]]
-    notices: list[Notice]
-
-
-def list_folder(folder: Path, options: ReadOptions, *, skip: Collection[Path]) -> FolderListing:
+def _open_folder(folder: Path, options: ReadOptions, given: Given) -> TraceSet:
+    """Some of its files are traces, and some are columns. The rest is named in a warning."""
     try:
         entries = [path for path in folder.iterdir() if path.name[0] != "."]
     except OSError as error:
@@ -140,14 +145,14 @@ def list_folder(folder: Path, options: ReadOptions, *, skip: Collection[Path]) -
     entries.sort(key=natural_order)
     inner = {path for path in entries if path.is_dir()}
     files = [path for path in entries if not NOTES.match(path.name) and path not in inner]
-    columns: dict[str, list[Path]] = {}
+    columns: Found = {}
     others = []
-    for path in without(files, skip) or files:
+    for path in _without(files, given):
         if names_a_column(path.stem):
             columns.setdefault(usual_column(path.stem) or path.stem, []).append(path)
         else:
             others.append(path)
-    others, beside = companions(others)
+    others, beside = _companions(others)
 
     candidates = [path for path in others if not NO_TRACES.fullmatch(path.name)] or others
     # Whatever lies beside a campaign's stores, such as a converted copy, is not more of it.
@@ -159,10 +164,11 @@ def list_folder(folder: Path, options: ReadOptions, *, skip: Collection[Path]) -
         if inner:
             hint = f"Did you mean a folder inside it, such as {max(inner)}?"
         raise InputError(f"{folder} holds no trace files. {hint}")
-    warnings = [*_missing_numbers(traces), *_odd_ones(folder, traces)]
+    opened = _join(str(folder), _Opened(traces, options, given, beside))
+    opened.warn(*_missing_numbers(traces), *_odd_ones(folder, traces))
     if left := sorted(path.name for path in {*others, *inner} - set(traces)):
-        warnings.append(notices.files_left_out(folder, left))
-    return FolderListing(traces, beside, columns, warnings)
+        opened.warn(notices.files_left_out(folder, left))
+    return _with_found_columns(opened, folder, columns, given)
 
 
 def _trace_suffixes(files: list[Path], *, raw: bool) -> set[str]:
@@ -194,65 +200,36 @@ def _missing_numbers(files: list[Path]) -> list[Notice]:
     """A campaign numbers its stores from 0 with none left out."""
     if not STORE.fullmatch(files[0].name):
         return []
-    missing = next((at for at, path in enumerate(files) if int(path.stem) != at), None)
-    if missing is None:
-        return []
-    return [notices.missing_store(files[0].with_name(f"{missing:06d}.h5"))]
+    missing = [at for at, path in enumerate(files) if int(path.stem) != at]
+    return [notices.missing_store(files[0].with_name(f"{at:06d}.h5")) for at in missing[:1]]
 
 
-# Beyond this many files, each is opened again when it is read, so that memory stays flat.
-FILES_REMEMBERED = 1_000
-
-# The columns that the user gives, each with its file if it has one.
-Given = Mapping[str, Path | None]
-
-
-def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) -> TraceSet:
-    paths, beside = companions(expand(names, skip=[path for path in given.values() if path]))
-    name = str(names[0]) if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
-    opened = _join(name, _Opened(*of_one_channel(paths, options), given, beside))
-    opened.warn(*unfinished_campaigns(opened.origin.files))
-    # Labels in a file of their own follow the order that their maker had in mind.
-    order = [str(Path(each)) for each in names]
-    if order not in (sorted(order), sorted(order, key=natural_order)):
-        opened.warn(notices.files_reordered(paths[0]))
-    return opened
-
-
-def _open_path(
-    path: Path, options: ReadOptions, given: Given, beside: Mapping[str, Path]
-) -> TraceSet:
+def _open_path(path: Path, options: ReadOptions, given: Given, beside: Found) -> TraceSet:
     source = project_in(path) if path.is_dir() else path
-    if source:
-        parts = [trace_set_of(contents, options) for contents in read_traces(source, options)]
-        opened = _join(str(path), parts)
-        columns = {name: [file] for name, file in beside.items()}
-    else:
-        listing = list_folder(path, options, skip=[each for each in given.values() if each])
-        files = _Opened(*of_one_channel(listing.traces, options), given, listing.companions)
-        opened = _join(str(path), files)
-        opened.warn(*listing.notices)
-        columns = listing.columns
-    opened.origin = replace(opened.origin, name=str(path))
-    for name, files in columns.items():
-        if name not in given and name not in opened.columns:
-            opened = _with_found_column(opened, name, *files)
-    return opened
+    if not source:
+        return _open_folder(path, options, given)
+    parts = [trace_set_of(contents, options) for contents in read_traces(source, options)]
+    return _with_found_columns(_join(str(path), parts), path, beside, given)
 
 
-def _with_found_column(traces: TraceSet, name: str, file: Path, *rivals: Path) -> TraceSet:
-    """Nobody asked for this file, so only a fault in the groups stands in the way."""
-    try:
-        if rivals:
-            flag = "--groups FILE" if name == "group" else f"--column {name}=FILE"
-            raise InputError(f"{file} and {rivals[0]} could both be '{name}'. Choose with {flag}.")
-        traces = with_columns(traces, {name: file})
-    except InputError as error:
-        if name == "group":
-            raise
-        traces.warn(notices.column_left_out(name, error=error))
-    else:
-        traces.warn(notices.column_file(file, name))
+def _with_found_columns(traces: TraceSet, path: Path, columns: Found, given: Given) -> TraceSet:
+    """Nobody asked for these files, so only a fault in the groups stands in the way."""
+    traces.origin = replace(traces.origin, name=str(path))
+    for name, (file, *rivals) in columns.items():
+        if name in given or name in traces.columns:
+            continue
+        try:
+            if rivals:
+                flag = "--groups FILE" if name == "group" else f"--column {name}=FILE"
+                raise InputError(
+                    f"{file} and {rivals[0]} could both be '{name}'. Choose with {flag}."
+                )
+            traces = with_columns(traces, {name: file})
+            traces.warn(notices.column_file(file, name))
+        except InputError as error:
+            if name == "group":
+                raise
+            traces.warn(notices.column_left_out(name, error=error))
     return traces
 
 
@@ -266,7 +243,8 @@ class _Opened(Sequence[TraceSet]):
     def __init__(
         self, paths: list[Path], options: ReadOptions, given: Given, beside: Companions
     ) -> None:
-        self._paths, self._options, self._given, self._beside = paths, options, given, beside
+        self._paths, self._options = _of_one_channel(paths, options)
+        self._given, self._beside = given, beside
         self._remembered: dict[int, TraceSet] = {}
 
     def __len__(self) -> int:

@@ -11,11 +11,16 @@ import numpy as np
 from ...errors import InputError, notices
 from ..formats.lazy import Key
 from ..names import GROUP_WORDS
-from ..traceset import TraceSet
+from ..traceset import TraceSet, spans_of
 from ..views import Concatenation, Selection, Subset, WithColumns
 from ..views.selection import TraceView
 
 LABELS_AT_A_TIME = 1 << 18
+INPUTS = ("plaintext", "key")
+# A value rarer than this is a chance repeat, and no fixed group.
+LEAST_SHARE = 0.02
+CANDIDATES = 3
+FIRST_TRACES = 1 << 16
 
 
 class ComputedLabels:
@@ -51,23 +56,20 @@ def group_labels(values: np.ndarray) -> np.ndarray:
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
-    return (
-        np.char.decode(values, "utf-8", "replace")
-        if values.dtype.kind == "S"
-        else values.astype(str)
-    )
+    is_bytes = values.dtype.kind == "S"
+    return np.char.decode(values, "utf-8", "replace") if is_bytes else values.astype(str)
 
 
 def column_pieces(traces: TraceSet, name: str) -> Iterator[tuple[int, np.ndarray]]:
     """Yield a column in pieces, each with the row at which it starts."""
-    for first in range(0, len(traces), LABELS_AT_A_TIME):
-        yield first, traces.column(name, slice(first, first + LABELS_AT_A_TIME))
+    for rows in spans_of(len(traces), LABELS_AT_A_TIME):
+        yield rows.start, traces.column(name, rows)
 
 
 def labelled_indices(traces: TraceSet) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the traces' groups and their indices in the input, in pieces."""
-    for first in range(0, len(traces), LABELS_AT_A_TIME):
-        batch = traces.read(slice(first, first + LABELS_AT_A_TIME), slice(0), columns=["group"])
+    for rows in spans_of(len(traces), LABELS_AT_A_TIME):
+        batch = traces.read(rows, slice(0), columns=["group"])
         yield group_labels(batch.columns["group"]), batch.indices
 
 
@@ -142,15 +144,6 @@ def as_two_groups(first: TraceSet, second: TraceSet) -> TraceSet:
     return TwoSets(f"{first.name} against {second.name}", parts)
 
 
-# Groups that are found in a column: by the input that repeats, or by two of its values.
-
-INPUTS = ("plaintext", "key")
-# A value rarer than this is a chance repeat, and no fixed group.
-LEAST_SHARE = 0.02
-CANDIDATES = 3
-FIRST_TRACES = 1 << 16
-
-
 def _labelled(traces: TraceSet, column: str, value: np.ndarray) -> ComputedLabels:
     """1 where a column is not `value`, and 0 where it is."""
     return ComputedLabels(traces, [column], partial(_differs, value))
@@ -190,7 +183,8 @@ def find_groups(traces: TraceSet, column: str | None = None) -> TraceSet:
     labels = {name: _labelled(traces, name, each[0][0]) for name, each in found.items()}
     name, *others = labels
     for other in others:
-        if not _same(labels[name], labels[other]):
+        pieces = spans_of(len(traces), LABELS_AT_A_TIME)
+        if not all(np.array_equal(labels[name][rows], labels[other][rows]) for rows in pieces):
             raise InputError(
                 f"in {traces.name} one {name} repeats, and so does one {other}, in other traces. "
                 f"Choose with --groups auto:{name} or --groups auto:{other}."
@@ -231,16 +225,10 @@ def _is_fixed_group(repeats: list[tuple[np.ndarray, int]], total: int) -> bool:
     return second <= max(1, first / 10) or first + second == total
 
 
-def _same(one: ComputedLabels, other: ComputedLabels) -> bool:
-    pieces = (slice(at, at + LABELS_AT_A_TIME) for at in range(0, one.shape[0], LABELS_AT_A_TIME))
-    return all(np.array_equal(one[rows], other[rows]) for rows in pieces)
-
-
 def _shown(value: np.ndarray) -> str:
-    is_bytes = len(value) > 1 and np.isin(value, np.arange(256)).all()
-    return (
-        value.astype(np.uint8).tobytes().hex() if is_bytes else " ".join(map(str, value.tolist()))
-    )
+    if len(value) > 1 and np.isin(value, np.arange(256)).all():
+        return value.astype(np.uint8).tobytes().hex()
+    return " ".join(map(str, value.tolist()))
 
 
 def without_fixed_input(traces: TraceSet, names: Sequence[str]) -> TraceSet:
@@ -249,16 +237,9 @@ def without_fixed_input(traces: TraceSet, names: Sequence[str]) -> TraceSet:
     repeats = {name: _repeats(start, name) for name in names}
     if not _is_fixed_group(repeats[names[0]], len(start)):
         return traces
-
-    def varying() -> Iterator[np.ndarray]:
-        for pieces in zip(*(column_pieces(traces, name) for name in names), strict=True):
-            same = [
-                _equal(values, repeats[name][0][0])
-                for name, (_, values) in zip(names, pieces, strict=True)
-            ]
-            yield ~np.logical_and.reduce(same)
-
-    subset = Subset(traces, varying())
+    labels = [_labelled(traces, name, repeats[name][0][0]) for name in names]
+    pieces = spans_of(len(traces), LABELS_AT_A_TIME)
+    subset = Subset(traces, (np.any([each[rows] for each in labels], axis=0) for rows in pieces))
     if len(traces) - len(subset) < max(2, LEAST_SHARE * len(traces)):
         return traces
     subset.warn(notices.fixed_group_left_out(names[0], len(traces) - len(subset), len(subset)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ...errors import InputError
+from ...errors import InputError, notices
 from ..arrays import ArrayTraces, in_memory
 from ..formats.contents import ReadOptions
 from ..traceset import ALL, Scale, TraceOrigin, TraceSet
@@ -20,32 +20,6 @@ from ..views.selection import Skip, Skipping, skipped_ranges
 from .columns import ColumnSource, with_columns, with_key
 from .files import Given, open_files
 from .groups import find_groups, pick_groups
-from .unfinished import accept_unfinished
-
-
-def places(source: TraceSet, traces: slice, samples: slice) -> tuple[slice, slice]:
-    """Return the rows and the columns of `source` that have these indices in its input."""
-    rows = _places(source, traces, "traces", source.input_range(), len(source), source.row_from)
-    whole, positions = range(source.axis.start, source.axis.stop), source.axis.positions()
-    return rows, _places(
-        source, samples, "samples", whole, len(positions), lambda at: bisect_left(positions, at)
-    )
-
-
-def _places(
-    source: TraceSet, span: slice, unit: str, held: range, count: int, place: Callable[[int], int]
-) -> slice:
-    if held == range(count):
-        return span
-    start, stop, step = span.indices(held.stop)
-    first, end = place(start), place(stop)
-    if step != 1 or first >= end:
-        raise InputError(
-            f"{unit}={span} selects no consecutive {unit} of {source.name}, which was cut to "
-            f"{held.start}:{held.stop}. Count from the start of the input, as results do."
-        )
-    return slice(first, end)
-
 
 TraceSource = TraceSet | str | Path | Iterable[str | Path] | ArrayLike
 
@@ -98,7 +72,7 @@ def open_traces(
     if auto:
         given["group"] = None
 
-    cuts = {name: _place(name, text) for name, text in (fields or {}).items()}
+    cuts = {name: _field(name, text) for name, text in (fields or {}).items()}
     wanted = samples.stop if 0 <= (samples.start or 0) < (samples.stop or 0) else None
     options = ReadOptions(dataset, channel, transpose, cuts, dtype, length, wanted)
     opened = _open(source, options, given)
@@ -107,7 +81,7 @@ def open_traces(
     # An open end, or one beyond the last trace, shows no knowledge of where the traces stop.
     has_chosen_end = 0 < (traces.stop or 0) <= opened.input_range().stop
     if (traces, samples) != (ALL, ALL):
-        traces, samples = places(opened, traces, samples)
+        traces, samples = _in_source(opened, traces, samples)
     _require_whole(opened, traces)
     for added in (columns, labels):
         opened = with_columns(opened, added) if added else opened
@@ -116,7 +90,7 @@ def open_traces(
     if (traces, samples) != (ALL, ALL):
         opened = Selection(opened, traces, samples)
     if has_chosen_end:
-        accept_unfinished(opened)
+        opened._withdraw(notices.unfinished_campaign.code)
     if auto:
         opened = find_groups(opened, auto[1])
     if picked:
@@ -127,12 +101,36 @@ def open_traces(
     return opened if sum == 1 else SampleSums(opened, sum)
 
 
+def _in_source(source: TraceSet, traces: slice, samples: slice) -> tuple[slice, slice]:
+    """Return the rows and the columns of `source` that have these indices in its input."""
+    rows = _places(source, traces, "traces", source.input_range(), len(source), source.row_from)
+    whole, positions = range(source.axis.start, source.axis.stop), source.axis.positions()
+    return rows, _places(
+        source, samples, "samples", whole, len(positions), lambda at: bisect_left(positions, at)
+    )
+
+
+def _places(
+    source: TraceSet, span: slice, unit: str, held: range, count: int, place: Callable[[int], int]
+) -> slice:
+    if held == range(count):
+        return span
+    start, stop, step = span.indices(held.stop)
+    first, end = place(start), place(stop)
+    if step != 1 or first >= end:
+        raise InputError(
+            f"{unit}={span} selects no consecutive {unit} of {source.name}, which was cut to "
+            f"{held.start}:{held.stop}. Count from the start of the input, as results do."
+        )
+    return slice(first, end)
+
+
 def _file_of(column: ColumnSource) -> Path | None:
     is_file = isinstance(column, str | Path) and os.path.isfile(column)  # noqa: PTH113
     return Path(str(column)) if is_file else None
 
 
-def _place(name: str, text: str) -> tuple[int, int]:
+def _field(name: str, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*:\s*([0-9]{1,9})\s*", text)
     if not match or not int(match[2]):
         raise InputError(f"--field {name}={text} is not understood. Write NAME=OFFSET:LENGTH.")
@@ -151,9 +149,8 @@ def _open(source: Any, options: ReadOptions, given: Given) -> TraceSet:
             return open_files(source, options, given)
     _require_no_file_options(replace(options, transpose=False), "the traces are an array")
     array = in_memory(source, "the array of traces")
-    return ArrayTraces(
-        TraceOrigin("the array"), array.T if options.transpose else array, {}, Scale()
-    )
+    array = array.T if options.transpose else array
+    return ArrayTraces(TraceOrigin("the array"), array, {}, Scale())
 
 
 def _require_no_file_options(options: ReadOptions, cause: str) -> None:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ import h5py
 
 from ...errors import Notice, notices
 from ..store import STORE_SUFFIXES, campaign_files
-from ..traceset import TraceSet
 
 SAVE_AGAIN = " This store is a copy: convert or align the campaign again once it is finished."
 
@@ -45,12 +44,6 @@ def unfinished_campaigns(files: Iterable[Path]) -> Iterator[Notice]:
         held, wanted = sum(each.n_traces for each in stores), max(each.wanted for each in stores)
         if held < wanted and not _is_finished(folder, seed):
             yield notices.unfinished_campaign(folder, held, wanted)
-
-
-def accept_unfinished(traces: TraceSet) -> None:
-    """Take the notice from a set whose user has said where it is to end."""
-    kept = notices.unfinished_campaign.removed_from(traces.warnings)
-    traces.origin = replace(traces.origin, notices=kept)
 
 
 def _read(path: Path) -> tuple[Mapping[str, Any], _Store | None]:

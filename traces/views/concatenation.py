@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import InputError, Notice, notices
 from ...runtime import threads
 from ...runtime.progress import progress
-from ..traceset import Column, MissingTraces, Scale, TraceOrigin, TraceSet, length, shifted
+from ..traceset import Column, Scale, TraceOrigin, TraceSet, length, shifted
 from .history import recall, recalled_notices, steps
 from .selection import Selection
 
@@ -38,10 +38,7 @@ class Concatenation(TraceSet):
                     warnings.setdefault(notice.code, notice)
                     counts[notice.code] += 1
                 self._starts.append(start + len(part))
-                gaps += [
-                    MissingTraces(start + gap.start, start + gap.stop, gap.cause)
-                    for gap in part.gaps
-                ]
+                gaps += [gap.shifted(start) for gap in part.gaps]
                 files += part.origin.files
                 uncut = part.source if isinstance(part, Selection) else part
                 self.longest = max(self.longest, uncut.axis.stop)

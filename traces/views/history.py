@@ -1,4 +1,4 @@
-"""The record that each filter and alignment leaves in the provenance, and its lasting warnings."""
+"""Filtered and aligned traces: their view, their record in the provenance, and lasting warnings."""
 
 import math
 from abc import abstractmethod
@@ -10,11 +10,13 @@ import numpy as np
 
 from ...errors import Notice, notices
 from ...runtime import threads
-from ..traceset import BY_PRODUCTS, Column, TraceSet, length, shifted
+from ..traceset import BY_PRODUCTS, Column, TraceSet, length, shifted, spans_of
 from .selection import PIECE_BYTES, TraceView
 
 # What stays true of traces after a step, also once they are saved and opened again.
 LASTING_NOTICES = {"elastic": notices.warped(), "absolute": notices.rectified()}
+
+Columns = dict[str, np.ndarray]
 
 
 def records(traces: TraceSet) -> list[Any]:
@@ -47,8 +49,7 @@ def recall(traces: TraceSet) -> None:
     # One warning counts the traces, and a view may have other traces than its source. But where
     # parts were processed apart, the provenance is only the first one's, so their own counts stay.
     if repeats(traces) > 1 and not notices.processing_differs.among(traces.warnings):
-        kept = notices.averaged.removed_from(traces.warnings)
-        traces.origin = replace(traces.origin, notices=kept)
+        traces._withdraw(notices.averaged.code)
     traces.warn(*recalled_notices(traces))
 
 
@@ -74,9 +75,6 @@ def recalled_notices(traces: TraceSet) -> list[Notice]:
     ]
 
 
-Columns = dict[str, np.ndarray]
-
-
 class Processed(TraceView):
     """Each trace is worked out from the whole of its source's, and so are the columns `made`."""
 
@@ -92,8 +90,7 @@ class Processed(TraceView):
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         step = max(1, PIECE_BYTES // (self.source.n_samples * max(4, self.dtype.itemsize)))
         result = threads.empty((length(rows), length(window)), self.dtype)
-        for first in range(0, length(rows), step):
-            place = slice(first, min(first + step, length(rows)))
+        for place in spans_of(length(rows), step):
             piece = shifted(place, rows.start)
             samples, columns = self._process(self.source.read(piece, columns=()).samples)
             result[place] = samples[:, window]

@@ -1,19 +1,20 @@
 """Lazy views that choose traces and samples, or add columns."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from ...errors import InputError, notices
 from ..arrays import describe
 from ..formats.lazy import LazyArray
-from ..traceset import ALL, MissingTraces, SampleAxis, TraceSet, length, shifted
-
-# Lazy views of a trace set: a selection, and added columns.
+from ..traceset import ALL, SampleAxis, TraceSet, length, shifted, spans_of
 
 # A view that narrows traces reads its source in pieces, since batches are sized for the view.
 PIECE_BYTES = 1 << 24
+BLOCK_ROWS = 1 << 14
+
+Skip = str | int | np.integer | range
 
 
 class TraceView(TraceSet):
@@ -55,11 +56,8 @@ class Selection(TraceView):
         kept = source.axis.positions()[self._window]
         self.axis = SampleAxis(kept.start, min(kept.stop, source.axis.stop), kept.step)
         first, stop = self._range.start, self._range.stop
-        self.gaps = tuple(
-            MissingTraces(gap.start - first, gap.stop - first, gap.cause)
-            for gap in source.gaps
-            if gap.start < stop and gap.stop > first
-        )
+        inside = (gap for gap in source.gaps if gap.start < stop and gap.stop > first)
+        self.gaps = tuple(gap.shifted(-first) for gap in inside)
 
     def _within(self, span: slice, size: int, unit: str) -> slice:
         asked = f"--{unit} {'' if span.start is None else span.start}:"
@@ -88,10 +86,8 @@ class WithColumns(TraceView):
         super().__init__(source)
         self._added = columns
         for name, values in columns.items():
-            if isinstance(values, str):
-                self.columns[name] = source.require_column(values)
-            else:
-                self.columns |= describe({name: values})
+            is_name = isinstance(values, str)
+            self.columns[name] = source.require_column(values) if is_name else describe(values)
 
     def _column(self, name: str, rows: slice) -> np.ndarray:
         values = self._added.get(name, name)
@@ -110,9 +106,6 @@ def parse_range(text: str | None, name: str) -> slice:
             f"{name} is '{text}', which is not a range. Write it like 100:600 or 100:."
         )
     return slice(*(end and int(end.replace("_", "")) for end in match.groups()))
-
-
-BLOCK_ROWS = 1 << 14
 
 
 class Subset(TraceView):
@@ -152,7 +145,7 @@ class Subset(TraceView):
         )
 
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
-        row_bytes = (window.stop - window.start) * self.dtype.itemsize
+        row_bytes = length(window) * self.dtype.itemsize
         return self._gather(rows, lambda span: self.source._samples(span, window), row_bytes)
 
     def _column(self, name: str, rows: slice) -> np.ndarray:
@@ -167,22 +160,18 @@ class Subset(TraceView):
         return row
 
 
-Skip = str | int | np.integer | range
-
-
 class Skipping(Subset):
     """All traces but those whose indices lie in one of the ranges."""
 
     def __init__(self, source: TraceSet, skipped: list[range]) -> None:
         self.skipped, text = skipped, written(skipped)
         starts, stops = np.sort([(each.start, each.stop) for each in self.skipped], axis=0).T
-
-        def masks() -> Iterator[np.ndarray]:
-            for first in range(0, len(source), BLOCK_ROWS):
-                indices = source._indices(slice(first, min(first + BLOCK_ROWS, len(source))))
-                yield starts.searchsorted(indices, "right") == stops.searchsorted(indices, "right")
-
-        super().__init__(source, masks())
+        indices = map(source._indices, spans_of(len(source), BLOCK_ROWS))
+        # A trace is kept if each range that has begun before it has also ended.
+        masks = (
+            starts.searchsorted(at, "right") == stops.searchsorted(at, "right") for at in indices
+        )
+        super().__init__(source, masks)
         if not len(self):
             raise InputError(f"--skip {text} leaves no trace of {self.name}. Name fewer.")
         self.warn(notices.traces_skipped(self.name, text, len(source) - len(self), len(source)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import InputError, Notice, notices
-from ..traceset import SampleAxis, Scale, TraceSet, length, shifted
+from ..traceset import SampleAxis, Scale, TraceSet, length, shifted, spans_of
 from .selection import PIECE_BYTES, TraceView
 
 
@@ -24,16 +24,13 @@ class SampleSums(TraceView):
     def _samples(self, rows: slice, window: slice) -> np.ndarray:
         from .sum_loop import add_up, runs_of  # Numba takes a while to import.
 
-        wide = slice(
-            window.start * self._width, min(window.stop * self._width, self.source.n_samples)
-        )
+        stop = min(window.stop * self._width, self.source.n_samples)
+        wide = slice(window.start * self._width, stop)
         runs = runs_of(np.ones(length(wide), bool), self._width)
         sums = np.empty((length(rows), length(window)), self.dtype)
         step = max(1, PIECE_BYTES // (length(wide) * self.dtype.itemsize))
-        for first in range(0, len(sums), step):
-            part = sums[first : first + step]
-            piece = shifted(slice(first, first + len(part)), rows.start)
-            add_up(self.source._samples(piece, wide), runs, part)
+        for place in spans_of(len(sums), step):
+            add_up(self.source._samples(shifted(place, rows.start), wide), runs, sums[place])
         return sums
 
 

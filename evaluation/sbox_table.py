@@ -141,6 +141,8 @@ def _outputs(lines: list[str], path: Path, guesses: list[Notice], *, is_code: bo
     mapped = 2 * len(MAPS_TO.findall("\n".join(lines))) == len(cells)
     if mapped or is_code:
         rows = [cells[at : at + 2] for at in range(0, len(cells), 2)] if mapped else [cells]
+        if is_code:  # Outside a dictionary, a shuffled column may be an S-box beside its inverse.
+            rows.sort(key=lambda row: (len(row[0]), row[0].lower()))
     elif rows[1:] and (len(rows[0]) > 2 or len(rows[1]) == 2) and _counts(rows[0]):
         is_head = len(cells) not in SIZES or (len(rows) == 2 and len(rows[0]) in SIZES)
         if len(cells) in SIZES and not (is_head and any(named)):
@@ -151,11 +153,6 @@ def _outputs(lines: list[str], path: Path, guesses: list[Notice], *, is_code: bo
     heads, width = [row[0] for row in rows], len(rows[0]) - 1
     is_grid = len(rows) > 1 and all(len(row) == width + 1 for row in rows[:-1])
     if is_grid and width == 1 and len(rows[-1]) == 2:
-        for base in BASES:
-            inputs = [_value(cell, base) for cell in heads]
-            # Outside a dictionary, a shuffled column may well be an S-box beside its inverse.
-            if is_code and set(inputs) == set(range(len(rows))):
-                return [rows[inputs.index(x)][1] for x in range(len(rows))]
         if _counts(heads, start=1):
             guesses.append(notices.table_guessed(path, "column_of_inputs"))
         elif not _counts(heads):

@@ -15,7 +15,7 @@ from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
 from leakgauge.evaluation import build
 from leakgauge.evaluation.costing import EmulatedCircuit
-from leakgauge.firmware.codegen import line
+from leakgauge.firmware.codegen.listing import line
 from leakgauge.firmware.isa.arm import source_file
 from leakgauge.firmware.schemes.arm.field_circuits import masked_circuit
 from leakgauge.firmware.schemes.arm.field_code import (

@@ -1,3 +1,3 @@
-"""The command line. Commands import the library when they run, so that `--help` is quick."""
+"""The command line. Only the command that runs is imported, so that `--help` is quick."""
 
 from .app import main

@@ -122,8 +122,9 @@ def _flag(name: str, declaration: Declared) -> inspect.Parameter:
     text = option.help
     if get_origin(kind) in (list, dict):
         kind, default, text = list[str] | None, None, f"{text} May be repeated."
+    names = [*["-o"] * (name == "output"), _flag_name(name, declaration)]
     flag = typer.Option(
-        _flag_name(name, declaration), metavar=option.metavar, min=option.least, help=text
+        *names, metavar=option.metavar, min=option.least, max=option.most, help=text
     )
     return inspect.Parameter(
         name,

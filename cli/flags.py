@@ -1,52 +1,29 @@
-"""Flags that several commands share. `app` spreads each dataclass into its fields."""
+"""What the commands that analyse traces share. `app` spreads each dataclass into its fields."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Context, Exit
 
-from .output import show_findings
-
-if TYPE_CHECKING:
-    from ..evaluation import Findings
-    from ..evaluation.config.schema import Config
-    from ..traces import TraceSet
+from ..analysis.runner import running
+from ..evaluation import report
+from ..evaluation.findings import Findings
+from ..runtime.settings import Option
+from ..traces import TraceSet
+from .output import LEAK_FOUND, Force, Json, show
 
 Traces = Annotated[
     list[str],
     Argument(metavar="TRACES...", help="Files, a folder or a glob, read in natural order as one."),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Force = Annotated[bool, Option("--force", help="Replace an earlier output.")]
-FailOnLeak = Annotated[
-    bool,
-    Option("--fail-on-leak", help="Exit with status 1 unless the test passes without a caveat."),
-]
+FailOnLeak = Annotated[bool, Option("Exit with status 1 unless the test passes without a caveat.")]
 Scheduler = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Run on this Dask scheduler, whose workers read the files."),
+    str | None, Option("Run on this Dask scheduler, whose workers read the files.", "ADDRESS")
 ]
-
-
-@dataclass(frozen=True)
-class ConfigFlags:
-    """The flags that name a config, and change it."""
-
-    source: Annotated[
-        str, Argument(metavar="CONFIG", help="A TOML file, or a name from `leakgauge configs`.")
-    ]
-    overrides: Annotated[
-        list[str] | None,
-        Option("--set", metavar="SECTION.KEY=VALUE", help="Override a value. May be repeated."),
-    ] = None
-
-    def load(self) -> "Config":
-        from ..evaluation import load_config
-
-        return load_config(self.source, self.overrides or ())
 
 
 @dataclass(frozen=True)
@@ -54,14 +31,11 @@ class RunFlags:
     """Where a pass runs, and where it keeps its progress."""
 
     checkpoint: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Save the pass here, and go on from here if the file exists."),
+        Path | None, Option("Save the pass here, and go on from here if the file exists.", "FILE")
     ] = None
     scheduler: Scheduler = None
 
     def applied(self) -> AbstractContextManager[None]:
-        from ..analysis.runner import running
-
         return running(checkpoint=self.checkpoint, scheduler=self.scheduler)
 
 
@@ -70,38 +44,26 @@ class ReportFlags:
     """Where the findings go, and what their report puts on record."""
 
     context: Context
-    output: Annotated[
-        Path | None,
-        Option("-o", "--output", metavar="DIR", help="Write a report into this folder."),
-    ] = None
-    device: Annotated[
-        str | None, Option(metavar="TEXT", help="For the report: the device under test.")
-    ] = None
-    operator: Annotated[
-        str | None, Option(metavar="TEXT", help="For the report: who answers for it.")
-    ] = None
+    output: Annotated[Path | None, Option("Write a report into this folder.", "DIR")] = None
+    device: Annotated[str | None, Option("For the report: the device under test.", "TEXT")] = None
+    operator: Annotated[str | None, Option("For the report: who answers for it.", "TEXT")] = None
     no_hashes: Annotated[
-        bool,
-        Option("--no-hashes", help="For the report: do not read the inputs again to hash them."),
+        bool, Option("For the report: do not read the inputs again to hash them.")
     ] = False
     force: Force = False
     as_json: Json = False
 
-    def require_room(self, *sets: "TraceSet | None") -> None:
+    def require_room(self, *sets: TraceSet | None) -> None:
         """Refuse a taken folder before the work."""
         if self.output:
-            from ..evaluation import report
-
             report.require_room(self.output, sets, overwrite=self.force)
 
     def deliver(
-        self, findings: "Findings", data: Mapping[str, Any], *, fail_on_leak: bool = False
+        self, findings: Findings, data: Mapping[str, Any], *, fail_on_leak: bool = False
     ) -> None:
         """Write the report if one is wanted, and print the findings, or `data` as JSON."""
         command = self.context.obj
         if self.output:
-            from ..evaluation import report
-
             findings = replace(findings, folder=self.output)
             report.write_report(
                 findings,
@@ -115,3 +77,27 @@ class ReportFlags:
         show_findings(
             findings, data, as_json=self.as_json, fail_on_leak=fail_on_leak, command=command
         )
+
+
+def show_findings(
+    findings: Findings,
+    data: Mapping[str, Any],
+    *,
+    as_json: bool,
+    fail_on_leak: bool = False,
+    command: Sequence[str] = (),
+) -> None:
+    text, data = str(findings), {**data, "modelled": findings.modelled}
+    if findings.folder:
+        data["report"] = str(findings.folder / "report.html")
+        text += f"\n\nReport: {data['report']}"
+    show(text, data, findings.warnings, as_json=as_json, command=command)
+    if not fail_on_leak:
+        return
+    if findings.verdict is None:
+        print("--fail-on-leak fails, since nothing was tested for leakage.", file=sys.stderr)
+    if findings.verdict != "not_detected":
+        raise Exit(LEAK_FOUND)
+    if doubts := ", ".join(findings.caveats):
+        print(f"--fail-on-leak fails on a pass with caveats: {doubts}.", file=sys.stderr)
+        raise Exit(LEAK_FOUND)

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import typer
+from typing import Annotated, Any
 
 from ..errors import Advice, Notice
+from ..runtime.settings import Option
 
-if TYPE_CHECKING:
-    from ..evaluation import Findings
+LEAK_FOUND = 1
+Json = Annotated[bool, Option("Print one JSON object.", flag="--json")]
+Force = Annotated[bool, Option("Replace an earlier output.")]
 
 
 def with_command(notice: Notice, command: Sequence[str]) -> Notice:
@@ -56,9 +56,6 @@ def _take(words: list[str], flag: str, short: str | None = None) -> str | None:
     return value
 
 
-LEAK_FOUND = 1
-
-
 def show(
     text: str,
     data: Mapping[str, Any],
@@ -75,30 +72,3 @@ def show(
         data = {**data, "warnings": [asdict(notice) for notice in warnings]}
         text = json.dumps(data, indent=2, allow_nan=False)
     print(text, flush=True)
-
-
-def show_findings(
-    findings: "Findings",
-    data: Mapping[str, Any],
-    *,
-    as_json: bool,
-    fail_on_leak: bool = False,
-    command: Sequence[str] = (),
-) -> None:
-    text, data = str(findings), {**data, "modelled": findings.modelled}
-    if findings.folder:
-        data["report"] = str(findings.folder / "report.html")
-        text += f"\n\nReport: {data['report']}"
-    show(text, data, findings.warnings, as_json=as_json, command=command)
-    if fail_on_leak:
-        _require_pass(findings)
-
-
-def _require_pass(findings: "Findings") -> None:
-    if findings.verdict is None:
-        print("--fail-on-leak fails, since nothing was tested for leakage.", file=sys.stderr)
-    if findings.verdict != "not_detected":
-        raise typer.Exit(LEAK_FOUND)
-    if doubts := ", ".join(findings.caveats):
-        print(f"--fail-on-leak fails on a pass with caveats: {doubts}.", file=sys.stderr)
-        raise typer.Exit(LEAK_FOUND)

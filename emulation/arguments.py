@@ -7,6 +7,7 @@ import numpy as np
 
 from .replay.draws import random_bytes
 
+WORD_BITS = 32
 Role = Literal["secret", "public", "random", "output"]
 
 
@@ -118,9 +119,6 @@ class Argument:
         for index in range(others.shape[1]):
             join(total, others[:, index], out=total)
         return total if self._wraps else (total % self.modulus).astype(self._dtype)
-
-
-WORD_BITS = 32
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ from .replay.draws import random_bytes, stream
 
 # The names of the random streams under one seed.
 MASKS, DRAWS, SECRETS, GROUPS, NOISE, SECOND_MASKS = range(6)
+# For the check of a random function's body.
+N_DRAWS, MOST_BYTES, MOST_STEPS = 400, 32, 200_000
+# In standard errors. A fair bit strays so far once in 1e11 times.
+BIASED = 6.8
 
 Values = Mapping[str, np.ndarray]
 
@@ -204,10 +208,6 @@ class Replay:
 
 
 # Runs the body of a random function that the emulator stands in for, to see what it gives.
-
-N_DRAWS, MOST_BYTES, MOST_STEPS = 400, 32, 200_000
-# In standard errors. A fair bit strays so far once in 1e11 times.
-BIASED = 6.8
 
 
 class GeneratorBits(NamedTuple):

@@ -21,8 +21,6 @@ from .recording import MemoryAccess, Recording
 from .replay.interpreter import LOAD
 from .replay.values import Value
 
-# Names each instruction: its function, its source line, and the gate that it belongs to.
-
 ASSEMBLY = (".s", ".sx", ".asm")
 _COMMENT = re.compile(r"\s*(?:@|//|/\*)\s*(.*?)\s*(?:\*/)?$")
 
@@ -131,9 +129,6 @@ def _file_name(unit: Any, program: Any, number: int) -> str:
     return str(PurePosixPath(*(part.decode(errors="replace").replace("\\", "/") for part in parts)))
 
 
-# Where the values of a step came from, and through which calls the code got there.
-
-
 class ValueOrigin(NamedTuple):
     """A value in words, and the step that made it. One without a step was there at the start."""
 
@@ -142,7 +137,10 @@ class ValueOrigin(NamedTuple):
 
 
 class ValueOrigins:
-    """It follows the recording, so an instruction that a condition skips counts as having run."""
+    """Where the values of a step came from, and through which calls the code got there.
+
+    It follows the recording, so an instruction that a condition skips counts as having run.
+    """
 
     def __init__(self, replay: Replay) -> None:
         self._replay, self._recording = replay, replay.recording
@@ -168,14 +166,10 @@ class ValueOrigins:
             effects = self._at(at)
             if effects.instruction.name in ("bl", "blx"):
                 stack.append(at)
-            target = self._addresses[at + 1]
+            target = self._recording.instruction(at + 1).address
             if stack and target == self._recording.instruction(stack[-1]).following:
                 stack.pop()
         return stack[::-1]
-
-    @cached_property
-    def _addresses(self) -> np.ndarray:
-        return self._recording.addresses
 
     @cached_property
     def _jumps(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..analysis import BoundResult, TTestResult, bound
 from ..analysis.bounds.bound import aimed
@@ -21,14 +21,13 @@ from ..analysis.figures import Plot
 from ..analysis.results import Result
 from ..errors import Notice, notices
 from ..errors.wording import counted
+from ..firmware import registry
 from ..traces.target import TargetRecord
 from .config.schema import BoundConfig
 from .findings import Findings
 
-if TYPE_CHECKING:
-    from ..analysis.figures import Plot
-
-# The bound of a whole evaluation, at the order that the t-test left standing.
+# The number of shares that Grégoire et al. bound.
+DEFAULT_SHARES = 8
 
 
 @dataclass(frozen=True)
@@ -129,12 +128,6 @@ class Assessment(Result):
         return self.bound.plots(name)
 
 
-# Joins a t-test, a profile and their certifications into one assessment.
-
-# The number of shares that Grégoire et al. bound.
-DEFAULT_SHARES = 8
-
-
 def shares_to_bound(settings: BoundConfig, tested_shares: int | None) -> int:
     return settings.shares or settings.tested_shares or tested_shares or DEFAULT_SHARES
 
@@ -179,7 +172,9 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     aim = partial(aimed, order_of=lowest_order, target_bits=settings.target_bits)
     estimates = {method: aim(each) for method, each in governing.estimates.items()}
     governing = replace(governing, bound=aim(governing.bound), estimates=estimates)
-    return Assessment(tuple(cases), governing, tuple(warnings), _doubts(found, rejected))
+    doubts = [*notices.model_rejected.among(found.notices)]
+    doubts += [notices.model_rejected(rejected, in_profile=False)] if rejected else []
+    return Assessment(tuple(cases), governing, tuple(warnings), tuple(doubts))
 
 
 def _same_fraction(known: int, kept: int) -> OrderRule:
@@ -252,8 +247,6 @@ def _limit(settings: BoundConfig, found: Findings, shares: int) -> FanoBound:
 
 def _own_counts(target: TargetRecord) -> Operations | None:
     """Return the counts of the firmware of ours that a target says it runs, if it has any."""
-    from ..firmware import registry  # The generators take a while to import.
-
     name = target.firmware
     if name is None or name not in registry.NAMES:
         return None
@@ -287,8 +280,3 @@ def _unexpected_moments(found: Findings, tested_shares: int | None) -> list[int]
     # flatten it, so a rejected kurtosis says nothing against them.
     rejected = found.certification.rejected_moments if found.certification else []
     return [moment for moment in rejected if moment < min(4, tested_shares or 4)]
-
-
-def _doubts(found: Findings, rejected: list[int]) -> tuple[Notice, ...]:
-    own = [notices.model_rejected(rejected, in_profile=False)] if rejected else []
-    return (*notices.model_rejected.among(found.notices), *own)

@@ -8,35 +8,40 @@ from ..ciphers import CIPHERS
 from ..emulation.elf import read_elf
 from ..errors.wording import counted
 from ..firmware import registry
-from ..firmware.generated import GeneratedCipher
-from ..firmware.schemes import neon_aes
 from ..runtime.output import require_free, staged_folder
-from .costing import PARTS, BuiltCode, checked_random_cycles, measure
+from ..runtime.settings import documented
+from .costing import PARTS, Costs, RandomCycles, checked_random_cycles, measure
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildResult(BuiltCode):
+class BuildSettings(registry.FirmwareSettings):
+    random_cycles: RandomCycles = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult(Costs):
     """A built firmware, and the cost of one run of its cipher, as counted in an emulator.
 
     The counts leave out the key schedule, and also sharing and unmasking unless `cycle_split` names
     them. The making of randomness is in `modelled_cycles` alone, at `random_cycles` a word. Those
     three are None for a processor that has no `cycle_model`. `operations` counts one S-box's, as
-    `bound` takes them.
+    `bound` takes them. A `reduced` version has fewer shares or random bits than its code is made
+    for, and serves for evaluation only.
     """
 
     firmware: str
     profile: str
+    shares: int
     random_bits: int | None
+    reduced: bool
     blocks: int
+    board: str
+    compiler: str
+    elf: Path
     operations: str | None
     paper_operations: str | None
     flaw: str | None  # The warning of a teaching example.
     caveat: str | None
-
-    @property
-    def is_reduced(self) -> bool:
-        """Whether code that is made for 32 shares was built with fewer."""
-        return bool(self.operations) and self.firmware not in neon_aes.VARIANTS and self.shares < 32
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "elf": str(self.elf), "emulated": True}
@@ -51,30 +56,23 @@ class BuildResult(BuiltCode):
             f"One run, on {blocks} in {self.shares} shares{reduced}, takes:",
             *self.cost_lines(PARTS),
         ]
-        if self.operations and self.firmware in neon_aes.VARIANTS:
-            lines.append(f"For bound, its S-box has --operations {self.operations}")
-        elif self.is_reduced or (self.operations and self.random_bits):
+        counts = f"For bound, its S-box has --operations {self.operations}"
+        if self.reduced:
             lines.append("This reduced version is for evaluation only.")
-        elif self.operations:
+        elif self.shares == 32:
             lines += [
                 "That its gadgets compose securely at 32 shares is a conjecture.",
-                f"For bound, its S-box has --operations {self.operations}",
+                counts,
                 f"The paper's Table 3 gives --operations {self.paper_operations}",
             ]
+        elif self.operations:
+            lines.append(counts)
         return "\n".join(filter(None, [*lines, self.caveat, self.flaw]))
 
 
+@documented(BuildSettings)
 def build(
-    firmware: str,
-    folder: str | Path,
-    *,
-    shares: int | None = None,
-    profile: str | None = None,
-    random_bits: int | None = None,
-    board: str | None = None,
-    random_cycles: int | None = None,
-    compiler: str = "zig",
-    overwrite: bool = False,
+    firmware: str, folder: str | Path, *, overwrite: bool = False, **keywords: Any
 ) -> BuildResult:
     """Write a firmware's sources, Makefile and ELF into `folder`, whole or not at all.
 
@@ -82,40 +80,28 @@ def build(
     the firmware's default, and a random word then costs 10 cycles on the Cortex-M4. On the ARM7
     it costs only the load that fetches it, as in Goudarzi and Rivain's model.
     """
-    folder = Path(folder)
-    program = registry.program(
-        firmware, profile, shares=shares, random_bits=random_bits, board=board
-    )
+    folder, settings = Path(folder), BuildSettings(**keywords)
+    program = registry.program(firmware, **settings.version)
     cipher, cpu, project = program.cipher, program.cpu, program.project
-    random_cycles = checked_random_cycles(random_cycles, firmware, cpu)
+    random_cycles = checked_random_cycles(settings.random_cycles, firmware, cpu)
     names = (*project.outputs, *project.files)
     require_free((folder / name for name in names), overwrite=overwrite)
     with staged_folder(folder, overwrite=overwrite) as stage:
-        image = read_elf(project.build(stage, compiler))
-        costs = measure(image, cipher, cpu, random_cycles or 0)
+        image = read_elf(project.build(stage, settings.compiler))
+        costs = measure(image, cipher, cpu, random_cycles)
     return BuildResult(
         firmware=firmware,
         profile=cipher.profile,
         shares=cipher.shares,
         random_bits=cipher.random_bits,
+        reduced=bool(cipher.operations and cipher.reduction),
         blocks=cipher.blocks,
         board=program.board,
-        compiler=compiler,
+        compiler=settings.compiler,
         elf=folder / project.elf,
-        instructions=costs.instructions,
-        modelled_cycles=sum(costs.cycles.values()) if costs.cycles else None,
-        cycle_model=cpu if costs.cycles else None,
-        random_cycles=random_cycles,
-        cycle_split=costs.cycles,
-        random_bytes=costs.random_bytes,
-        code_bytes=costs.code_bytes,
-        stack_bytes=costs.stack_bytes,
         operations=cipher.operations,
-        paper_operations=_paper_operations(cipher),
+        paper_operations=cipher.operations and CIPHERS[cipher.interface.algorithm].sbox_operations,
         flaw=cipher.flaw.message if cipher.flaw else None,
         caveat=cipher.caveat.message if cipher.caveat else None,
+        **vars(costs),
     )
-
-
-def _paper_operations(cipher: GeneratedCipher) -> str | None:
-    return cipher.operations and CIPHERS[cipher.interface.algorithm].sbox_operations

@@ -1,11 +1,12 @@
 """`compare`: the costs of masked ciphers against their shares, as a table and a plot."""
 
 import csv
+import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Annotated, Any, Self
 
 from ..analysis.figures import COLOURS, GREY, Axes, Plot, as_png, new_plot
 from ..emulation import cycles
@@ -13,16 +14,30 @@ from ..errors import InputError, Notice, notices
 from ..firmware import registry
 from ..runtime.output import require_free, staged_folder
 from ..runtime.progress import progress
+from ..runtime.settings import Option, Settings, documented
 from .building import BuildResult, build
-
-if TYPE_CHECKING:
-    from ..analysis.figures import Plot
-
-# What `compare` found, as a table, as JSON and as files.
+from .costing import RandomCycles
 
 FILES = _TABLE, _PNG, _PDF = "compare.csv", "compare.png", "compare.pdf"
 _MODELS = {"arm7": "ARM7 model", "cortex-m4": "Cortex-M4 model"}
 _HEADS = ("firmware", "shares", "cycles", "instructions", "random bytes", "code bytes", "stack")
+# Seven markers against six colours give 42 lines that differ.
+MARKERS = "os^Dv<>"
+# Values that span more than this factor get a logarithmic axis.
+WIDE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(Settings):
+    shares: Annotated[
+        str | int | Iterable[int] | None,
+        Option("Such as 2-5,10. By default, all that each can have.", "LIST", written=str | None),
+    ] = None
+    board: Annotated[
+        str | None, Option("For those that have it. stm32f4 gives the Cortex-M4's cycles.", "B")
+    ] = None
+    random_cycles: RandomCycles = None
+    compiler: registry.Compiler = "zig"
 
 
 @dataclass(frozen=True)
@@ -49,25 +64,13 @@ class CostRow:
 
     @classmethod
     def of(cls, built: BuildResult) -> Self:
-        def per_block(count: int) -> float:
-            return count / built.blocks if count % built.blocks else count // built.blocks
-
-        return cls(
-            firmware=built.firmware,
-            profile=built.profile,
-            board=built.board,
-            shares=built.shares,
-            blocks=built.blocks,
-            cycle_model=built.cycle_model,
-            random_cycles=built.random_cycles,
-            modelled_cycles=built.modelled_cycles and per_block(built.modelled_cycles),
-            instructions=per_block(built.instructions),
-            random_bytes=per_block(built.random_bytes),
-            code_bytes=built.code_bytes,
-            stack_bytes=built.stack_bytes,
-            reduced=built.is_reduced,
-            flaw=built.flaw,
-        )
+        values = {field.name: getattr(built, field.name) for field in fields(cls)}
+        for name in ("modelled_cycles", "instructions", "random_bytes"):
+            if count := values[name]:
+                values[name] = (
+                    count / built.blocks if count % built.blocks else count // built.blocks
+                )
+        return cls(**values)
 
     @property
     def label(self) -> str:
@@ -92,8 +95,7 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         return {"rows": [asdict(row) for row in self.rows], "emulated": True}
 
-    def plot(self) -> "Plot":
-
+    def plot(self) -> Plot:
         return plot_costs(self.rows)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -103,7 +105,7 @@ class Comparison:
             with (stage / _TABLE).open("w", encoding="utf-8", newline="") as file:
                 writer = csv.DictWriter(file, [field.name for field in fields(CostRow)])
                 writer.writeheader()
-                writer.writerows(map(asdict, self.rows))
+                writer.writerows(asdict(row) for row in self.rows)
             (stage / _PNG).write_bytes(as_png(plot))
             plot.savefig(stage / _PDF)
 
@@ -139,9 +141,6 @@ def _cells(row: CostRow) -> tuple[str, ...]:
     )
 
 
-# Builds each firmware at each share count, and keeps only what it cost.
-
-
 @dataclass(frozen=True)
 class _Choice:
     """One line of the plot. `shares` is (None,) where the name fixes them."""
@@ -153,26 +152,25 @@ class _Choice:
     shares: tuple[int | None, ...]
 
 
+@documented(CompareSettings)
 def compare(
     firmware: str | Iterable[str],
     folder: str | Path | None = None,
     *,
-    shares: int | Iterable[int] | None = None,
-    board: str | None = None,
-    random_cycles: int | None = None,
-    compiler: str = "zig",
     overwrite: bool = False,
+    **keywords: Any,
 ) -> Comparison:
     """Build, check and measure each firmware, given as NAME or NAME:PROFILE.
 
     Each is built at those of `shares` that it can have, by default at all. `board` and
     `random_cycles` go to those that take them. `folder` gets the table and the plot.
     """
+    settings = CompareSettings(**keywords)
+    board, random_cycles = settings.board, settings.random_cycles
     names = [firmware] if isinstance(firmware, str) else list(firmware)
     if not names:
         raise InputError(f"there is nothing to compare. Choose from {', '.join(registry.NAMES)}.")
-    shares = [shares] if isinstance(shares, int) else shares
-    wanted = None if shares is None else sorted(set(shares))
+    wanted = None if settings.shares is None else sorted(set(_counts(settings.shares)))
     choices = list(dict.fromkeys(_choice(name, wanted, board) for name in names))
     if board is not None and all(choice.board != board for choice in choices):
         families = (registry.family_of(choice.name) for choice in choices)
@@ -195,7 +193,7 @@ def compare(
                         profile=choice.profile,
                         board=choice.board,
                         random_cycles=random_cycles if choice.is_modelled else None,
-                        compiler=compiler,
+                        compiler=settings.compiler,
                     )
                 rows.append(CostRow.of(built))
                 advance(1)
@@ -203,6 +201,18 @@ def compare(
     if folder is not None:
         comparison.save(folder, overwrite=overwrite)
     return comparison
+
+
+def _counts(shares: str | int | Iterable[int]) -> Iterable[int]:
+    if not isinstance(shares, str):
+        return [shares] if isinstance(shares, int) else shares
+    counts: list[int] = []
+    for piece in shares.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,2})\s*(?:-\s*([0-9]{1,2})\s*)?", piece)
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise InputError(f"'{shares}' is not a list of share counts. Write it like 2-5,10.")
+        counts += span
+    return counts
 
 
 def _choice(text: str, wanted: Sequence[int] | None, board: str | None) -> _Choice:
@@ -233,12 +243,6 @@ def _warnings(
         if row.flaw:
             warnings.append(Notice(notices.teaching_example.code, row.flaw))
     return tuple(dict.fromkeys(warnings))
-
-
-# Seven markers against six colours give 42 lines that differ.
-MARKERS = "os^Dv<>"
-# Values that span more than this factor get a logarithmic axis.
-WIDE = 8
 
 
 def plot_costs(rows: Sequence[CostRow]) -> Plot:

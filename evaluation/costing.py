@@ -1,4 +1,4 @@
-"""Runs a built cipher on a known answer in the emulator, and counts what one run costs."""
+"""Runs built code in the emulator, to check its answer and to count what one run costs."""
 
 import random
 import tempfile
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
@@ -23,9 +24,12 @@ from ..firmware import toolchain
 from ..firmware.generated import GeneratedCipher
 from ..firmware.isa.arm import WORD_BYTES
 from ..firmware.schemes.arm.field_circuits import MaskedCircuit
+from ..runtime.settings import Option
 
 ROOM = 1 << 16  # For any key or state, and for randomness beyond what the header announces.
 MOST_RANDOM_CYCLES = 1_000_000
+CALLS_AT_ONCE = 4096
+CPUS = {"arm7": toolchain.ARM7, "cortex-m4": toolchain.CORTEX_M4}
 PARTS = {
     "sbox": "S-boxes",
     "linear": "linear layer",
@@ -37,84 +41,16 @@ PARTS = {
 KEY = bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c")
 PLAINTEXT = bytes.fromhex("6bc1bee22e409f96e93d7e117393172a ae2d8a571e03ac9c9eb76fac45af8e51")
 
-
-@dataclass(frozen=True)
-class Costs:
-    """`cycles` has those of `PARTS` that count, or is None where there is no cycle model."""
-
-    instructions: int
-    random_bytes: int
-    code_bytes: int
-    stack_bytes: int
-    cycles: dict[str, int] | None
-
-
-def measure(image: ElfImage, cipher: GeneratedCipher, cpu: str, random_cycles: int) -> Costs:
-    """Encrypt under masks, and return what that cost. Raise RuntimeError if the answer is wrong."""
-    interface, machine = cipher.interface, Machine(image)
-    plain, masks = CIPHERS[interface.algorithm], random.Random(0).randbytes
-    secret, plaintext = KEY[: plain.key_bytes], PLAINTEXT[: plain.block_bytes * cipher.blocks]
-    drawing = interface.random_function
-
-    def call(function: str, *arguments: bytes) -> Recording:
-        name = f"{interface.prefix}_{function}"
-        if drawing:
-            return record(machine, name, *arguments, stand_ins=[RandomStandIn(drawing, None)])
-        return record(machine, name, *arguments, masks(cipher.random_bytes + ROOM))
-
-    key, runs = call("expand_key", bytes(ROOM), secret).buffers[0], []
-    if interface.refreshes_key:
-        runs.append(call("refresh_key", key))
-        key = runs[-1].buffers[0]
-    shared = call("share", bytes(ROOM), plaintext)
-    runs.append(call("encrypt", shared.buffers[0], key))
-    unmasked = call("unmask", bytes(len(plaintext)), runs[-1].buffers[0])
-    output, ends = unmasked.buffers[0], [shared, unmasked] * interface.counts_sharing
-
-    blocks = np.frombuffer(plaintext, np.uint8).reshape(cipher.blocks, -1)
-    if output != (expected := plain.encrypt(blocks, np.frombuffer(secret, np.uint8)).tobytes()):
-        raise RuntimeError(f"{cipher.name} gave {output.hex()}, not {expected.hex()}")
-
-    split = None
-    if cpu in cycles.MODELS:
-        split = Counter({part: 0 for part in PARTS if part != "sharing"})
-        for run in runs:
-            for label, total in cycles.by_function(image, run, cpu, random_cycles).items():
-                parts = (part for start, part in interface.parts.items() if label.startswith(start))
-                split[next(parts, "linear")] += total
-        for run in ends:
-            split["sharing"] += cycles.by_function(image, run, cpu, random_cycles).total()
-    runs += ends
-    code = (f"{interface.prefix}_encrypt", *interface.helpers)
-    return Costs(
-        instructions=sum(run.n_instructions for run in runs),
-        random_bytes=sum(_random_bytes(run, cipher) for run in runs),
-        code_bytes=sum(image.symbol(name).size for name in code),
-        stack_bytes=max(run.stack_bytes for run in runs),
-        cycles=split and dict(split),
-    )
-
-
-def checked_random_cycles(given: int | None, firmware: str, cpu: str) -> int | None:
-    if given is None:
-        return cycles.RANDOM_CYCLES.get(cpu)
-    if cpu not in cycles.MODELS:
-        raise InputError(f"{firmware} has no cycle model. Leave out --random-cycles.")
-    if not 0 <= given <= MOST_RANDOM_CYCLES:
-        raise InputError(
-            f"a random word cannot take {given:,} cycles. Give 0 to {MOST_RANDOM_CYCLES:,}."
-        )
-    return given
+RandomCycles = Annotated[
+    int | None,
+    Option("What making a random word costs: by default 10 on the Cortex-M4, and 0 on arm7.", "N"),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuiltCode:
-    """A build, and what one run of it costs. Without a `cycle_model`, the cycles are None."""
+class Costs:
+    """What one run of built code takes. Without a `cycle_model`, the cycles are None."""
 
-    shares: int
-    board: str
-    compiler: str
-    elf: Path
     instructions: int
     modelled_cycles: int | None
     cycle_model: str | None
@@ -139,6 +75,68 @@ class BuiltCode:
         yield "These figures are emulated: nothing was timed on a board."
 
 
+def measure(image: ElfImage, cipher: GeneratedCipher, cpu: str, random_cycles: int | None) -> Costs:
+    """Encrypt under masks, and return what that cost. Raise RuntimeError if the answer is wrong."""
+    interface, machine = cipher.interface, Machine(image)
+    plain, masks = CIPHERS[interface.algorithm], random.Random(0).randbytes
+    secret, plaintext = KEY[: plain.key_bytes], PLAINTEXT[: plain.block_bytes * cipher.blocks]
+    drawing = interface.random_function
+
+    def call(function: str, *arguments: bytes) -> Recording:
+        name = f"{interface.prefix}_{function}"
+        if drawing:
+            return record(machine, name, *arguments, stand_ins=[RandomStandIn(drawing, None)])
+        return record(machine, name, *arguments, masks(cipher.random_bytes + ROOM))
+
+    key, runs = call("expand_key", bytes(ROOM), secret).buffers[0], []
+    if drawing:
+        runs.append(call("refresh_key", key))
+        key = runs[-1].buffers[0]
+    shared = call("share", bytes(ROOM), plaintext)
+    runs.append(call("encrypt", shared.buffers[0], key))
+    unmasked = call("unmask", bytes(len(plaintext)), runs[-1].buffers[0])
+    output, ends = unmasked.buffers[0], [shared, unmasked] * interface.counts_sharing
+
+    blocks = np.frombuffer(plaintext, np.uint8).reshape(cipher.blocks, -1)
+    if output != (expected := plain.encrypt(blocks, np.frombuffer(secret, np.uint8)).tobytes()):
+        raise RuntimeError(f"{cipher.name} gave {output.hex()}, not {expected.hex()}")
+
+    split = None
+    if random_cycles is not None:
+        split = Counter({part: 0 for part in PARTS if part != "sharing"})
+        for run in runs:
+            for label, total in cycles.by_function(image, run, cpu, random_cycles).items():
+                parts = (part for start, part in interface.parts.items() if label.startswith(start))
+                split[next(parts, "linear")] += total
+        for run in ends:
+            split["sharing"] += cycles.by_function(image, run, cpu, random_cycles).total()
+    runs += ends
+    code = (f"{interface.prefix}_encrypt", *interface.helpers)
+    return Costs(
+        instructions=sum(run.n_instructions for run in runs),
+        modelled_cycles=split.total() if split else None,
+        cycle_model=cpu if split else None,
+        random_cycles=random_cycles,
+        cycle_split=split and dict(split),
+        random_bytes=sum(_random_bytes(run, cipher) for run in runs),
+        code_bytes=sum(image.symbol(name).size for name in code),
+        stack_bytes=max(run.stack_bytes for run in runs),
+    )
+
+
+def checked_random_cycles(given: int | None, firmware: str, cpu: str) -> int | None:
+    """Return what a random word costs, or None for a processor that has no cycle model."""
+    if given is None:
+        return cycles.RANDOM_CYCLES.get(cpu)
+    if cpu not in cycles.MODELS:
+        raise InputError(f"{firmware} has no cycle model. Leave out --random-cycles.")
+    if not 0 <= given <= MOST_RANDOM_CYCLES:
+        raise InputError(
+            f"a random word cannot take {given:,} cycles. Give 0 to {MOST_RANDOM_CYCLES:,}."
+        )
+    return given
+
+
 def _random_bytes(recording: Recording, cipher: GeneratedCipher) -> int:
     if cipher.interface.random_function:
         return recording.pool_bytes
@@ -146,12 +144,6 @@ def _random_bytes(recording: Recording, cipher: GeneratedCipher) -> int:
     if read[cipher.random_bytes :].any():
         raise RuntimeError(f"{cipher.name} reads past its {cipher.random_bytes:,} random bytes")
     return int(np.count_nonzero(read))
-
-
-# Runs a masked field circuit as machine code in the emulator, on all inputs, and costs it.
-
-CPUS = {"arm7": toolchain.ARM7, "cortex-m4": toolchain.CORTEX_M4}
-CALLS_AT_ONCE = 4096
 
 
 class EmulatedCircuit:

@@ -6,18 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..analysis.figures import COLOURS, GREY, Plot, legend_above, new_plot
 from ..ciphers import aes
 from ..errors import InputError, Notice
 from ..errors.wording import plural
 from ..firmware.schemes.first_order import SCHEMES, caveat, flaw, require_choices
+from ..traces.views import Selection
 
 if TYPE_CHECKING:
     from ..analysis.attacks.experiments import Experiments
     from ..analysis.attacks.targets import Hypothesis
-    from ..analysis.figures import Plot
+
+__all__ = ["LayerAttacks", "LayerVerdict", "attack_layers", "verify_layer"]
 
 ROWS = range(4)
 BYTES = np.arange(256, dtype=np.uint8)
+BITS = np.unpackbits(BYTES[:, np.newaxis], axis=1, bitorder="little").astype(np.int64)
+WEIGHTS = BITS.sum(axis=1)
+SUMS = BYTES[:, np.newaxis] ^ BYTES
+MIXING = "masked_mix_columns"
+GIVEN = "with the rest of its column known"
 
 Named = tuple[str, np.ndarray]
 
@@ -71,13 +79,6 @@ def mask_draws(name: str, profile: str) -> list[np.ndarray]:
         # ShiftRows brings together bytes, and so masks, that lie 5 apart.
         return [np.stack([np.roll(fixed, -5 * j) for j in ROWS])]
     return [np.outer(row, outcomes) for row in np.eye(4, dtype=np.uint8)]
-
-
-# The exact distribution of each intermediate of a linear layer, for every secret.
-
-BITS = np.unpackbits(BYTES[:, np.newaxis], axis=1, bitorder="little").astype(np.int64)
-WEIGHTS = BITS.sum(axis=1)
-SUMS = BYTES[:, np.newaxis] ^ BYTES
 
 
 @dataclass(frozen=True)
@@ -223,12 +224,6 @@ def _judged(name: str, secret_counts: np.ndarray, mask_counts: np.ndarray) -> In
     return Intermediate(name, independent, order, unmasked, biased)
 
 
-# A first-order attack on the compiled MixColumns, and its guessing entropy against traces.
-
-MIXING = "masked_mix_columns"
-GIVEN = "with the rest of its column known"
-
-
 @dataclass(frozen=True)
 class LayerAttacks:
     """By profile: the `experiments` on key byte 0, and the `targets` that they predicted."""
@@ -247,11 +242,9 @@ class LayerAttacks:
         scope = f"The traces are emulated, and key byte 0 is guessed {GIVEN}."
         return "\n".join([*lines, f"{scope} A failed attack proves nothing."])
 
-    def plot(self) -> "Plot":
+    def plot(self) -> Plot:
         """Return a matplotlib figure of each profile's guessing entropy."""
         from matplotlib.ticker import StrMethodFormatter
-
-        from ..analysis.figures import COLOURS, GREY, legend_above, new_plot
 
         plot, (panel,) = new_plot(row_inches=4.2)
         for (profile, own), colour, marker in zip(
@@ -287,12 +280,12 @@ def attack_layers(
     flawed. A sound layer gets the prediction of its scheme's original. Key byte 0 is guessed, and
     the others of its column are taken as known.
     """
+    # `verify` should not wait for the emulator.
     from ..acquisition.config import TVLA_KEY
     from ..acquisition.virtual.firmware import Firmware
     from ..analysis.attacks.cpa import cpa
     from ..emulation.calls import Replay
     from ..emulation.leakage_traces import EmulatedTraces
-    from ..traces.views import Selection
 
     profiles = [profiles] if isinstance(profiles, str) else list(profiles)
     for profile in profiles or [""]:
@@ -333,6 +326,3 @@ def _hypothesis(firmware: str, profile: str, key: np.ndarray) -> "Hypothesis":
         return weights[dict(intermediates(layer, values, [zero] * 4, zero))[name]]
 
     return Hypothesis(f"{bit_names(bits)} of {name}", predict, correct=int(key[0]))
-
-
-__all__ = ["LayerAttacks", "LayerVerdict", "attack_layers", "verify_layer"]

@@ -13,8 +13,8 @@ Groups = Annotated[
     str | None,
     Option(
         "The labels, 0 fixed and 1 random; by default the column `group`. `auto` finds the input "
-        "that repeats. NAME=A,B picks two values. sbox:3/bit:0 or sbox:3=0x00 makes a specific "
-        "test.",
+        "that repeats. NAME=A,B picks two values. A cipher's intermediate makes a specific "
+        "test, as in sbox:3/bit:0 or present.sbox:3=0x0.",
         "COLUMN|FILE",
         is_path=True,
     ),

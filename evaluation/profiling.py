@@ -35,14 +35,6 @@ def certify_tested(
     return dict(zip(families, run(usable, tests), strict=True))
 
 
-def certify_profile(
-    variable: Variable, traces: TraceSet, sample: int, alpha: float
-) -> CertifyResult:
-    """Certify the Gaussian templates that the bound rests on."""
-    best = _at(traces, sample)
-    return run(best, [Certification(variable, best, "gaussian", DEFAULT_FOLDS, alpha)])[0]
-
-
 def _under(traces: TraceSet, peak: OrderResult, excluded: Sequence[range]) -> TraceSet:
     """Of a sum that an exclusion cuts in pieces, this is the longest piece."""
     positions = traces.axis.positions()
@@ -54,11 +46,6 @@ def _under(traces: TraceSet, peak: OrderResult, excluded: Sequence[range]) -> Tr
     return window if len(kept) == 1 else SampleSums(window, len(kept))
 
 
-def _at(traces: TraceSet, sample: int) -> TraceSet:
-    index = traces.axis.positions().index(sample)
-    return Selection(traces, samples=slice(index, index + 1))
-
-
 def profile_findings(
     traces: TraceSet, variable: Variable, alpha: float, *, pi: bool = False
 ) -> Findings:
@@ -68,7 +55,10 @@ def profile_findings(
     found = Findings(profile_traces=traces).with_results(snr=measured, regression=regression)
     if not measured.significant:
         return found
-    certified = certify_profile(variable, traces, measured.sample, alpha)
+    # Certify the Gaussian templates that the bound rests on.
+    index = traces.axis.positions().index(measured.sample)
+    best = Selection(traces, samples=slice(index, index + 1))
+    [certified] = run(best, [Certification(variable, best, "gaussian", DEFAULT_FOLDS, alpha)])
     found = found.with_results(profile_certification=certified)
     if rejected := certified.rejected_moments:
         found = replace(found, notices=(notices.model_rejected(rejected, in_profile=True),))

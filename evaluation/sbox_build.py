@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from ..emulation.elf import read_elf
 from ..errors import InputError, Notice
 from ..firmware.boards import BOARDS
 from ..firmware.isa.arm import WORD_BYTES
-from ..firmware.schemes.arm import require_shares
 from ..firmware.schemes.arm.field_circuits import MaskedCircuit, masked_circuit
+from ..firmware.schemes.arm.frame import require_shares
 from ..firmware.toolchain import SourceProject
 from ..masking.decomposition import SBox, decompose
 from ..runtime.output import require_free, staged_folder
-from .costing import CPUS, BuiltCode, EmulatedCircuit, checked_random_cycles
+from ..runtime.settings import Option, Settings, documented
+from .costing import CPUS, Costs, EmulatedCircuit, checked_random_cycles
 from .sbox_table import ReadTable, in_order, read_table
 
 PARTS = {
@@ -25,10 +26,43 @@ PARTS = {
     "linear": "linear maps and calls",
     "randomness": "randomness and refreshes",
 }
+# An S-box has no code for a board, so all that a board's name decides is the processor.
+_PROCESSORS = {**{cpu: cpu for cpu in CPUS}, **dict.fromkeys(BOARDS, "cortex-m4")}
+NAME, ELF, SPEC = "masked_sbox", "masked_sbox.elf", "emulate.toml"
+
+_START = f"""\
+/* Lets {ELF} link. That program is for the emulator alone, which calls {NAME}
+ * itself. Your own firmware needs only {NAME}.S and {NAME}.h. */
+void _start(void) {{
+    __builtin_trap();
+}}
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
-class SBoxBuild(BuiltCode):
+class SBoxSettings(Settings):
+    """What only an S-box takes. A flag that is left out is None, so that others can refuse it."""
+
+    method: Annotated[
+        str | None,
+        Option("sbox: crv, crv-cprr or algebraic. By default crv for 4 bits, else algebraic.", "M"),
+    ] = None
+    packed: Annotated[
+        bool, Option("sbox: one call does 8 S-boxes of 4 bits, or 4 wider ones.", default=None)
+    ] = False
+    seed: Annotated[
+        int, Option("sbox: the search's seed; 0 by default.", "N", default=None, least=0)
+    ] = 0
+    base: Annotated[
+        int | None, Option("sbox: the table's base, where that is in doubt.", "2|10|16")
+    ] = None
+    order: Annotated[
+        str | None, Option("sbox: with des, an input's outer bits choose the row.", "plain|des")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SBoxBuild(Costs):
     """A masked S-box whose machine code gave `table` on all inputs, and the cost of one call.
 
     One call does `sboxes` S-boxes. `profile` is the field multiplication, if any is made.
@@ -45,7 +79,11 @@ class SBoxBuild(BuiltCode):
     quadratics: int
     refreshes: int
     profile: str | None
+    shares: int
     sboxes: int
+    board: str
+    compiler: str
+    elf: Path
     spec: Path
     warnings: tuple[Notice, ...]
 
@@ -72,27 +110,6 @@ class SBoxBuild(BuiltCode):
                 f"To test it for leakage, give `leakgauge emulate` the spec {self.spec}",
             ]
         )
-
-
-NAME, ELF, SPEC = "masked_sbox", "masked_sbox.elf", "emulate.toml"
-
-_START = f"""\
-/* Lets {ELF} link. That program is for the emulator alone, which calls {NAME}
- * itself. Your own firmware needs only {NAME}.S and {NAME}.h. */
-void _start(void) {{
-    __builtin_trap();
-}}
-"""
-
-
-def folder_files(masked: MaskedCircuit, box: SBox) -> dict[str, str]:
-    """Return, by name, all but the Makefile and what every program links."""
-    return {
-        **masked.sources(),
-        "start.c": _START,
-        "plain_sbox.h": _plain_table(box),
-        SPEC: _spec(masked),
-    }
 
 
 def _plain_table(box: SBox) -> str:
@@ -126,25 +143,18 @@ argument = [
 """
 
 
-# An S-box has no code for a board, so all that a board's name decides is the processor.
-_PROCESSORS = {**{cpu: cpu for cpu in CPUS}, **dict.fromkeys(BOARDS, "cortex-m4")}
-
-
+@documented(SBoxSettings)
 def build_sbox(
     table: str | Path | Sequence[int] | np.ndarray,
     folder: str | Path,
     *,
-    method: str | None = None,
     shares: int = 2,
     profile: str | None = None,
-    packed: bool = False,
     board: str = "arm7",
-    seed: int = 0,
-    base: int | None = None,
-    order: str | None = None,
     random_cycles: int | None = None,
     compiler: str = "zig",
     overwrite: bool = False,
+    **keywords: Any,
 ) -> SBoxBuild:
     """Write a masked S-box's sources, Makefile, ELF and `emulate` spec, whole or not at all.
 
@@ -153,6 +163,8 @@ def build_sbox(
     `packed` call does 8 S-boxes of 4 bits, or 4 wider ones.
     """
     folder, sources = Path(folder), [Path(table)] if isinstance(table, str | Path) else []
+    settings = SBoxSettings(**keywords)
+    method, seed, base, order = settings.method, settings.seed, settings.base, settings.order
     if board not in _PROCESSORS:
         raise InputError(f"there is no board '{board}'. Choose from {', '.join(_PROCESSORS)}.")
     cpu = _PROCESSORS[board]
@@ -170,8 +182,9 @@ def build_sbox(
 
     title = f"An S-box of {box.input_bits} to {box.output_bits} bits, by {method} with seed {seed},"
     circuit = decompose(box, method, seed=seed, name=title)
-    masked = masked_circuit(circuit, shares, profile, packed=packed, name=NAME)
-    project = SourceProject(ELF, CPUS[cpu], folder_files(masked, box))
+    masked = masked_circuit(circuit, shares, profile, packed=settings.packed, name=NAME)
+    beside = {"start.c": _START, "plain_sbox.h": _plain_table(box), SPEC: _spec(masked)}
+    project = SourceProject(ELF, CPUS[cpu], masked.sources() | beside)
     written = (folder / name for name in (ELF, *project.files))
     require_free(written, overwrite=overwrite, inputs=sources)
     with staged_folder(folder, overwrite=overwrite) as stage:

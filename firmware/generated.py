@@ -29,7 +29,7 @@ class CipherInterface:
 
     `algorithm` names a module of `ciphers`. `order` lists a state's bytes, or its bits, as they lie
     in memory. With no `random_function` to call, each function takes a buffer as its last argument.
-    If it `refreshes_key`, a run begins with that. `sbox` is a function (output, input), if there is
+    With one, a run begins by refreshing the key. `sbox` is a function (output, input), if there is
     one; with `shares_apart` it is the whole layer, in place. Code after a label that starts with a
     key of `parts` belongs to that part of the cost. If it `counts_sharing`, the cost also takes in
     the sharing of the input and the unmasking of the output.
@@ -41,7 +41,6 @@ class CipherInterface:
     layout: ElementLayout | BitLayout
     order: tuple[int, ...]
     random_function: str | None = None
-    refreshes_key: bool = False
     sbox: str | None = None
     parts: Mapping[str, str] = field(default_factory=dict)
     counts_sharing: bool = False
@@ -53,7 +52,7 @@ class CipherInterface:
 class GeneratedCipher:
     """Source files by name. One run encrypts `blocks` blocks, and reads `random_bytes`.
 
-    `operations` counts one S-box's, as `generator.count_operations` does, where the bounds apply.
+    `operations` counts one S-box's, as `count_operations` does, where the bounds apply.
     `reduction` says how this version is weaker than its name, or what the name leaves open.
     `flaw` is the warning of a teaching example, which is known to leak, and `caveat` that of a
     scheme whose masks are few.

@@ -1,23 +1,68 @@
 """All of the product's firmware by name: how each is generated, and built for a board.
 
-Names, profiles and boards are checked here. How a firmware is called comes with its sources, as an
-`Interface`.
+Names, profiles and boards are checked here. How a firmware is called comes with its sources, as a
+`CipherInterface`.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from ..errors import InputError
-from . import boards
-from . import boards as arm7
-from . import boards as beaglebone
+from ..runtime.settings import Option, Settings
+from .boards import BOARDS, BoardProject, arm7_project, beaglebone_project
 from .generated import GeneratedCipher
 from .schemes import first_order, m4_ciphers, neon_aes
-from .schemes.arm import SHARES, bitsliced, polynomial
-from .schemes.arm.frame import ArmScheme
+from .schemes.arm import bitsliced, polynomial
+from .schemes.arm.frame import SHARES, ArmScheme
 from .toolchain import SourceProject
+
+Compiler = Annotated[
+    str, Option("The one that pip installs, or the GNU cross-compiler.", "zig|gnu")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirmwareSettings(Settings):
+    """Which version of a firmware to compile. What is left out takes that firmware's default."""
+
+    shares: Annotated[
+        int | None,
+        Option(
+            "2 to 10 where the firmware takes any, and then 2 by default. 2, 4, 8 or 16 give a "
+            "32-share firmware's reduced versions.",
+            "D",
+        ),
+    ] = None
+    random_bits: Annotated[
+        int | None, Option("Reduce 32 shares to so many random bits a random word.", "2|4")
+    ] = None
+    profile: Annotated[
+        str | None,
+        Option(
+            "NEON and bitsliced: lean, the default, refreshes only where it must, and paper "
+            "before each AND. NEON also has hardened: lean with no overwrite that combines shares. "
+            "rp-aes, khl-aes and sbox: the field multiplication, one of binary-v1, binary-v2, "
+            "exp-log-v1, exp-log-v2, karatsuba, half-table and full-table. First order: "
+            "algorithm-4, the default, original, algorithm-3 or efficient.",
+            "P",
+        ),
+    ] = None
+    board: Annotated[
+        str | None,
+        Option(
+            "For the Cortex-M4: stm32f4, sam4c or qemu. Firmware with 2 to 10 shares is by "
+            "default for arm7: ARM state, in the emulator alone.",
+            "B",
+        ),
+    ] = None
+    compiler: Compiler = "zig"
+
+    @property
+    def version(self) -> dict[str, Any]:
+        """The arguments of `program`."""
+        return {key: getattr(self, key) for key in ("shares", "profile", "random_bits", "board")}
 
 
 class Board(NamedTuple):
@@ -49,11 +94,9 @@ class FirmwareFamily:
         return given or self.profiles[0]
 
 
-BEAGLEBONE = {"beaglebone": Board("cortex-a8", beaglebone.beaglebone_project)}
-CORTEX_M4 = {
-    name: Board("cortex-m4", partial(boards.BoardProject, board=name)) for name in boards.BOARDS
-}
-ARM = {"arm7": Board("arm7", arm7.arm7_project), **CORTEX_M4}
+BEAGLEBONE = {"beaglebone": Board("cortex-a8", beaglebone_project)}
+CORTEX_M4 = {name: Board("cortex-m4", partial(BoardProject, board=name)) for name in BOARDS}
+ARM = {"arm7": Board("arm7", arm7_project), **CORTEX_M4}
 ARM_SCHEMES = (*polynomial.SCHEMES, *bitsliced.SCHEMES)
 
 

@@ -67,17 +67,21 @@ def settings_in(section: Section, settings: type[Chosen], **others: Any) -> Chos
 def key_of(declaration: Declared) -> tuple[Any, Any]:
     option, kind, default = declaration
     written = _written_as(kind, is_path=option.is_path)
+    default = ... if default is MISSING else written(default)
+    names = "path" if option.is_path else None
+    field = config_key(default, option.help, names=names, ge=option.least, le=option.most)
+    return Annotated[kind, BeforeValidator(written), checked_by(option.check)], field
+
+
+def checked_by(check: Callable[[Any], object] | None) -> AfterValidator:
+    """Annotate a key whose value, unless it is None, must pass a check that raises `InputError`."""
 
     def checked(value: Any) -> Any:
-        if option.check and value is not None:
-            option.check(value)
+        if check and value is not None:
+            check(value)
         return value
 
-    default = ... if default is MISSING else written(default)
-    field = config_key(
-        default, option.help, names="path" if option.is_path else None, ge=option.least
-    )
-    return Annotated[kind, BeforeValidator(written), AfterValidator(checked)], field
+    return AfterValidator(checked)
 
 
 def _written_as(kind: Any, *, is_path: bool) -> Callable[[Any], Any]:

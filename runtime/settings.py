@@ -24,6 +24,7 @@ class Option:
     written: Any = None
     default: Any = ...
     least: int | None = None
+    most: int | None = None
     flag: str | None = None
     is_path: bool = False
 
@@ -79,14 +80,16 @@ def signature_of(settings: type[Settings], *, positional: str = "") -> Signature
 
 
 def documented(settings: type[Settings]) -> Callable[[Function], Function]:
-    """Show the settings in a function's `help`, as the arguments after its first."""
+    """Show the settings in a function's `help`, in the place of its `**keywords`."""
 
     def document(function: Function) -> Function:
-        first = next(iter(signature(function).parameters.values())).replace(
-            annotation=Signature.empty
-        )
+        own = [
+            each.replace(annotation=each.empty)
+            for each in signature(function, follow_wrapped=False).parameters.values()
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
         others = signature_of(settings).parameters.values()
-        vars(function)["__signature__"] = Signature([first, *others])
+        vars(function)["__signature__"] = Signature([*own, *others])
         lines = (f"{name}: {each.option.help}" for name, each in options_of(settings).items())
         function.__doc__ = "\n".join([getdoc(function) or "", "", *lines])
         return function

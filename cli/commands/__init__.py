@@ -29,9 +29,9 @@ COMMANDS = {
 }
 # An analysis that is not here gets the command that analyses.py makes of its declaration.
 MODULES = {
-    "evaluate": ("evaluate", "configs"),
-    "bench": ("capture", "bench", "daemon"),
-    "traces": ("info", "plot", "convert", "align"),
+    "configs": ("evaluate", "configs", "capture", "bench", "daemon"),
+    "traces": ("info", "plot", "convert"),
+    "align": ("align",),
     "bounds": ("plan", "certify", "bound"),
     "verify": ("verify",),
     "firmware": ("build", "compare"),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from ... import analysis
 from ...analysis.bounds.bound import BoundSettings
@@ -11,29 +11,21 @@ from ...analysis.certification import certify as certify_model
 from ...analysis.certification import information
 from ...analysis.certification.cross_validation import CertifySettings
 from ...analysis.certification.perceived import require_family
-from ...analysis.detection.ttest import planning
-from ...analysis.detection.ttest.rules import (
-    DEFAULT_POWER,
-    Orders,
-    Power,
-    Tests,
-    Threshold,
-    TwoSets,
-)
+from ...analysis.detection.ttest import planning, rules
 from ...analysis.thresholds import DEFAULT_ALPHA, Alpha
 from ...analysis.variables import Variable
 from ...errors import InputError
 from ...evaluation.findings import Findings
 from ...evaluation.inputs import SummedReadSettings
 from ...evaluation.profiling import profile_findings
-from ..flags import Json, ReportFlags, RunFlags, Traces
-from ..output import show
+from ...runtime.settings import Option
+from ..flags import ReportFlags, RunFlags, Traces
+from ..output import Json, show
 
 PiFamily = Annotated[
-    str | None,
-    Option(metavar="F", help="Another for the PI and HI: gaussian, pearson, histogram or mixture."),
+    str | None, Option("Another for the PI and HI: gaussian, pearson, histogram or mixture.", "F")
 ]
-Shares = Annotated[int | None, Option(metavar="D", help="The shares in the mixture model.")]
+Shares = Annotated[int | None, Option("The shares in the mixture model.", "D")]
 
 
 def certify(
@@ -65,14 +57,12 @@ def bound(
     ] = None,
     *,
     settings: BoundSettings,
-    snr: Annotated[
-        float | None, Option(metavar="X", help="One share's SNR, in place of traces.")
-    ] = None,
+    snr: Annotated[float | None, Option("One share's SNR, in place of traces.", "X")] = None,
     word_snr: Annotated[
-        float | None, Option(metavar="X", help="The SNR of D one-bit shares in one word.")
+        float | None, Option("The SNR of D one-bit shares in one word.", "X")
     ] = None,
-    variable: Annotated[str | None, Option(metavar="V", help="With TRACES: as for snr.")] = None,
-    model: Annotated[str | None, Option(metavar="M", help="With TRACES: as for snr.")] = None,
+    variable: Annotated[str | None, Option("With TRACES: as for snr.", "V")] = None,
+    model: Annotated[str | None, Option("With TRACES: as for snr.", "M")] = None,
     reading: SummedReadSettings,
     running: RunFlags,
     report: ReportFlags,
@@ -111,22 +101,19 @@ def bound(
 
 def plan(
     *,
-    samples: Annotated[
-        int, Option(metavar="N", help="The samples of a trace that are to be tested.")
-    ],
+    samples: Annotated[int, Option("The samples of a trace that are to be tested.", "N")],
     effect: Annotated[
-        float | None,
-        Option(metavar="E", help="Find the traces for this effect, in standard deviations."),
+        float | None, Option("Find the traces for this effect, in standard deviations.", "E")
     ] = None,
     traces: Annotated[
-        int | None, Option(metavar="N", help="Find the effect for this many traces in all.")
+        int | None, Option("Find the effect for this many traces in all.", "N")
     ] = None,
-    orders: Orders = "1-4",
+    orders: rules.Orders = "1-4",
     alpha: Alpha = DEFAULT_ALPHA,
-    power: Power = DEFAULT_POWER,
-    threshold: Threshold = None,
-    tests: Tests = None,
-    two_sets: TwoSets = False,
+    power: rules.Power = rules.DEFAULT_POWER,
+    threshold: rules.Threshold = None,
+    tests: rules.Tests = None,
+    two_sets: rules.TwoSets = False,
     as_json: Json = False,
 ) -> None:
     result = planning.plan(

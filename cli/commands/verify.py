@@ -1,18 +1,23 @@
+"""`verify`, of a gadget, a circuit or a first-order scheme."""
+
 import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
+from ... import masking
 from ...errors import InputError
-from ..flags import Json
-from ..output import LEAK_FOUND, show
-
-if TYPE_CHECKING:
-    from ...masking.circuit import Circuit
-    from ...masking.graph import Gadget
+from ...evaluation.first_order import verify_layer
+from ...firmware.schemes.first_order import VARIANTS
+from ...masking.circuit import CIRCUITS, Circuit
+from ...masking.gadgets import GADGETS
+from ...masking.graph import Gadget
+from ...runtime.settings import Option
+from ...traces.formats.text import reading_text
+from ..output import LEAK_FOUND, Json, show
 
 DEFAULT_SHARES = 4
 MAX_ITERATIONS = 64
@@ -23,21 +28,16 @@ ITERATED = ("refresh", "refresh-x-last", "and-refresh")
 @dataclass(frozen=True)
 class GadgetFlags:
     shares: Annotated[
-        int | None,
-        Option(metavar="D", help=f"Shares of a built-in gadget. Default: {DEFAULT_SHARES}."),
+        int | None, Option(f"Shares of a built-in gadget. Default: {DEFAULT_SHARES}.", "D")
     ] = None
     iterations: Annotated[
-        int | None,
-        Option(metavar="N", min=1, max=MAX_ITERATIONS, help="Iterate the refresh. Default: 1."),
+        int | None, Option("Iterate the refresh. Default: 1.", "N", least=1, most=MAX_ITERATIONS)
     ] = None
     offsets: Annotated[
-        str | None,
-        Option(metavar="K,K...", help="The rotation in each iteration of the refresh. Default: 1."),
+        str | None, Option("The rotation in each iteration of the refresh. Default: 1.", "K,K...")
     ] = None
 
-    def built_in(self, name: str) -> "Gadget":
-        from ...masking.gadgets import GADGETS
-
+    def built_in(self, name: str) -> Gadget:
         shares = DEFAULT_SHARES if self.shares is None else self.shares
         offsets = self.offsets_for(name)
         if not offsets:
@@ -70,15 +70,11 @@ def verify(
         str, Argument(metavar="GADGET|FILE", help="A name from above, or a gadget or circuit file.")
     ],
     *,
-    notion: Annotated[
-        str | None, Option(metavar="ni|sni", help="What to prove. Required for a gadget.")
-    ] = None,
+    notion: Annotated[str | None, Option("What to prove. Required for a gadget.", "ni|sni")] = None,
     profile: Annotated[
         str | None,
         Option(
-            metavar="P",
-            help="A scheme's linear layer: algorithm-4, the default, original, algorithm-3 or "
-            "efficient.",
+            "A scheme's layer: algorithm-4, the default, original, algorithm-3 or efficient.", "P"
         ),
     ] = None,
     flags: GadgetFlags,
@@ -106,28 +102,20 @@ def verify(
     First-order schemes, which take --profile:
       sp-aes, ascad-aes, rsm1-aes, rsm2-aes
     """
-    from ... import masking
-    from ...masking.circuit import Circuit
-
     loaded, order = _load(subject, flags)
+    if profile is not None and not isinstance(loaded, str):
+        raise InputError(f"{subject} is no first-order scheme. Leave out --profile.")
+    if isinstance(loaded, str | Circuit) and (notion is not None or flags != GadgetFlags()):
+        kind = "a first-order scheme, of which each value is checked by itself"
+        if isinstance(loaded, Circuit):
+            kind = "a circuit, checked for probing security at every order, not for NI or SNI"
+        raise InputError(
+            f"{subject} is {kind}. Leave out --notion, --shares, --iterations and --offsets."
+        )
     if isinstance(loaded, str):
-        from ...evaluation.first_order import verify_layer
-
-        if notion is not None or flags != GadgetFlags():
-            raise InputError(
-                f"{subject} is a first-order scheme, of which each value is checked by itself. "
-                "Leave out --notion, --shares, --iterations and --offsets."
-            )
         verdict = verify_layer(loaded) if profile is None else verify_layer(loaded, profile)
         warnings = verdict.warnings
-    elif profile is not None:
-        raise InputError(f"{subject} is no first-order scheme. Leave out --profile.")
     elif isinstance(loaded, Circuit):
-        if notion is not None or flags != GadgetFlags():
-            raise InputError(
-                f"{subject} is a circuit, which is checked for probing security at every order, "
-                "not for NI or SNI. Leave out --notion, --shares, --iterations and --offsets."
-            )
         verdict, warnings = masking.verify_circuit(loaded), ()
     elif notion is None:
         raise InputError(f"What should be proved of {subject}? Give --notion ni or --notion sni.")
@@ -139,14 +127,8 @@ def verify(
         raise Exit(LEAK_FOUND)
 
 
-def _load(subject: str, flags: GadgetFlags) -> "tuple[Gadget | Circuit | str, int | None]":
+def _load(subject: str, flags: GadgetFlags) -> tuple[Gadget | Circuit | str, int | None]:
     """Return a gadget and its order, a circuit, or the name of a first-order scheme."""
-    from ... import masking
-    from ...firmware.schemes.first_order import VARIANTS
-    from ...masking.circuit import CIRCUITS
-    from ...masking.gadgets import GADGETS
-    from ...traces.formats.text import reading_text
-
     path, names = Path(subject), [*GADGETS, *CIRCUITS, *VARIANTS]
     if subject in names and os.path.isfile(path):  # noqa: PTH113
         raise InputError(

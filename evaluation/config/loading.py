@@ -18,10 +18,9 @@ from ...errors import InputError
 from ...traces.formats.text import reading_text
 from .schema import Config
 
-# The keys of a config, as its models declare them: listing, overriding and anchoring them.
-
 # A word, since an empty value may be a shell variable that was never set.
 UNSET = "unset"
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def all_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -147,9 +146,6 @@ def _has_code(folder: Path, value: str) -> bool:
         paths = (folder / value, folder / value.rpartition(":")[0])
         return any(path.suffix and path.is_file() for path in paths)
     return False
-
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def packaged_configs() -> dict[str, str]:

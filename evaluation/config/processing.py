@@ -1,115 +1,128 @@
-"""The `[[process]]` tables of a config: filters and alignment. See docs/alignment.md."""
+"""A config's `[[process]]` tables, and the options of `align`. See docs/alignment.md."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ...analysis.alignment import filters
-from ...runtime.sections import Section
+from ...analysis.alignment import Elastic, Static, filters, process
+from ...analysis.alignment.filters import BandPass
+from ...analysis.alignment.steps import Step
+from ...errors import InputError
+from ...runtime.sections import Section, config_key, section_of, settings_in
+from ...runtime.settings import Option, Settings
 from ...traces import TraceSet
 from ...traces.views import parse_range
-
-if TYPE_CHECKING:
-    from ...analysis.alignment.steps import Step
 
 EDGE = "in hertz, or under 0.5 in cycles a sample."
 
 
-class AlignmentConfig(Section):
-    """What both methods of alignment take."""
+@dataclass(frozen=True, kw_only=True)
+class AlignSettings(Settings):
+    method: Annotated[
+        str,
+        Option("Shift each trace as a whole, or also warp it if that helps.", "static|elastic"),
+    ] = "elastic"
+    max_shift: Annotated[
+        int | None,
+        Option("Most samples that a trace moves. Default: a tenth or more.", "N", least=1),
+    ] = None
+    window: Annotated[
+        str | None, Option("Static: the samples of the reference to match.", "A:B")
+    ] = None
+    metric: Annotated[
+        str | None, Option("Static: correlation, the default, or difference.", "NAME")
+    ] = None
+    period: Annotated[
+        float | None,
+        Option("Elastic: samples in a clock cycle. Default: from the spectrum.", "N", least=1),
+    ] = None
+    reference: Annotated[
+        str | None, Option("Align to the mean trace of this file.", "FILE", is_path=True)
+    ] = None
+    reference_trace: Annotated[
+        int | None, Option("Align to this trace of the input.", "N", least=0)
+    ] = None
+    guide_low: Annotated[
+        float | None, Option(f"Find the timing above this frequency, {EDGE}", "F", BandPass)
+    ] = None
+    guide_high: Annotated[
+        float | None, Option(f"Find the timing below this frequency, {EDGE}", "F", BandPass)
+    ] = None
+    envelope: Annotated[
+        int | None, Option("Find the timing on an envelope of N samples.", "N", least=1)
+    ] = None
+    min_quality: Annotated[
+        float | None, Option("Drop traces that correlate less with the reference.", "R")
+    ] = None
 
-    max_shift: int | None = Field(
-        default=None,
-        ge=1,
-        description="Most samples that a trace moves; by default a tenth or more.",
-    )
-    reference: str | None = Field(
-        default=None,
-        min_length=1,
-        description="A file whose mean trace is the reference. By default one is worked out.",
-        json_schema_extra={"names": "path"},
-    )
-    reference_trace: int | None = Field(
-        default=None, ge=0, description="The index of the trace that is the reference."
-    )
-    guide_low: float | None = Field(
-        default=None, gt=0, description=f"Find the timing above this frequency: {EDGE}"
-    )
-    guide_high: float | None = Field(
-        default=None, gt=0, description=f"Find the timing below this frequency: {EDGE}"
-    )
-    envelope: int | None = Field(
-        default=None, ge=1, description="Find the timing on an envelope over so many samples."
-    )
-    min_quality: float | None = Field(
-        default=None, ge=-1, le=1, description="Drop traces that correlate less with the reference."
-    )
-
-    @model_validator(mode="after")
-    def _has_one_reference(self) -> Self:
+    def build(self) -> Static | Elastic:
+        if self.method not in ("static", "elastic"):
+            raise InputError(f"'{self.method}' is not a method. Write static or elastic.")
+        unused = ("period",) if self.method == "static" else ("window", "metric")
+        for name in (name for name in unused if getattr(self, name) is not None):
+            raise InputError(
+                f"--{name} does nothing with --method {self.method}. Leave out or change one."
+            )
         if self.reference is not None and self.reference_trace is not None:
-            raise ValueError("reference and reference_trace both give the reference. Keep one.")
-        return self
-
-    def _shared(self) -> dict[str, Any]:
-        return {
+            raise InputError(
+                "--reference and --reference-trace (reference_trace in a config) both give the "
+                "reference. Keep one."
+            )
+        if self.reference == "":
+            raise InputError("the reference is empty. Name a file, or leave it out.")
+        shared: dict[str, Any] = {
             "max_shift": self.max_shift,
             "reference": self.reference or self.reference_trace,
             "guide": filters.guide_filters(self.guide_low, self.guide_high, self.envelope),
             "min_quality": self.min_quality,
         }
+        if self.method == "elastic":
+            return Elastic(period=self.period, **shared)
+        if self.metric is not None:
+            shared["metric"] = self.metric
+        window = None if self.window is None else parse_range(self.window, "the window")
+        return Static(window=window, **shared)
 
 
-class StaticConfig(AlignmentConfig):
-    """Shift each trace as a whole."""
+class StepConfig(Section):
+    """A step is built as it is read, so that a bad one shows before any capture."""
 
-    step: Literal["static"] = Field(description="The kind of step.")
-    window: str | None = Field(default=None, description="The samples to match, as A:B.")
-    metric: Literal["correlation", "difference"] = Field(
-        default="correlation", description="Normalised cross-correlation, or absolute differences."
-    )
-
-    @model_validator(mode="after")
-    def _has_a_range(self) -> Self:
-        parse_range(self.window, "window")
-        return self
-
-    def build(self) -> "Step":
-        from ...analysis.alignment.steps import Static
-
-        window = None if self.window is None else parse_range(self.window, "window")
-        return Static(window=window, metric=self.metric, **self._shared())
-
-
-class ElasticConfig(AlignmentConfig):
-    """Warp each trace onto the reference if that clearly helps, and otherwise only shift it."""
-
-    step: Literal["elastic"] = Field(description="The kind of step.")
-    period: float | None = Field(
-        default=None, ge=1, description="Samples in a clock cycle; by default, from the spectrum."
-    )
-
-    def build(self) -> "Step":
-        from ...analysis.alignment.steps import Elastic
-
-        return Elastic(period=self.period, **self._shared())
-
-
-class BandPassConfig(Section):
-    """Keep a band of frequencies."""
-
-    step: Literal["band-pass"] = Field(description="The kind of step.")
-    low: float | None = Field(default=None, gt=0, description=f"The lower edge: {EDGE}")
-    high: float | None = Field(default=None, gt=0, description=f"The upper edge: {EDGE}")
+    step: Any
 
     @model_validator(mode="after")
-    def _has_an_edge(self) -> Self:
+    def _can_be_built(self) -> Self:
         self.build()
         return self
 
-    def build(self) -> "Step":
-        return filters.BandPass(self.low, self.high)
+    def build(self) -> Step:
+        """Return an alignment. A filter's table returns its own step."""
+        return settings_in(self, AlignSettings, method=self.step).build()
+
+
+class StaticConfig(StepConfig, section_of(AlignSettings, without=("method", "period"))):
+    """Shift each trace as a whole."""
+
+    step: Literal["static"] = Field(description="The kind of step.")
+    metric: str = config_key("correlation", "correlation or difference.")
+
+
+class ElasticConfig(StepConfig, section_of(AlignSettings, without=("method", "window", "metric"))):
+    """Warp each trace onto the reference if that clearly helps, and otherwise only shift it."""
+
+    step: Literal["elastic"] = Field(description="The kind of step.")
+
+
+class BandPassConfig(StepConfig):
+    """Keep a band of frequencies."""
+
+    step: Literal["band-pass"] = Field(description="The kind of step.")
+    low: float | None = config_key(None, f"The lower edge: {EDGE}", gt=0)
+    high: float | None = config_key(None, f"The upper edge: {EDGE}", gt=0)
+
+    def build(self) -> Step:
+        return BandPass(self.low, self.high)
 
 
 class MovingAverageConfig(Section):
@@ -118,7 +131,7 @@ class MovingAverageConfig(Section):
     step: Literal["moving-average"] = Field(description="The kind of step.")
     width: int = Field(ge=1, description="The samples in each mean.")
 
-    def build(self) -> "Step":
+    def build(self) -> Step:
         return filters.MovingAverage(self.width)
 
 
@@ -128,7 +141,7 @@ class DecimateConfig(Section):
     step: Literal["decimate"] = Field(description="The kind of step.")
     factor: int = Field(ge=1, description="The adjacent samples whose mean becomes one sample.")
 
-    def build(self) -> "Step":
+    def build(self) -> Step:
         return filters.Decimate(self.factor)
 
 
@@ -137,7 +150,7 @@ class PlainFilterConfig(Section):
 
     step: Literal["absolute", "remove-mean"] = Field(description="The kind of step.")
 
-    def build(self) -> "Step":
+    def build(self) -> Step:
         return filters.Absolute() if self.step == "absolute" else filters.RemoveMean()
 
 
@@ -154,8 +167,4 @@ Process = Annotated[
 
 def apply(steps: Sequence[Process], traces: TraceSet) -> TraceSet:
     """Return a lazy view of `traces` after the steps."""
-    if not steps:
-        return traces
-    from ...analysis.alignment.steps import process
-
-    return process(traces, [step.build() for step in steps])
+    return process(traces, [step.build() for step in steps]) if steps else traces

@@ -12,37 +12,42 @@ from ...analysis.declaration import AnalysisSettings, analysis_named
 from ...analysis.detection.ttest.rules import TTestSettings
 from ...analysis.registry import ANALYSES
 from ...analysis.thresholds import DEFAULT_ALPHA, require_alpha
-from ...analysis.variables import Variable
+from ...analysis.variables import Variable, require_model
 from ...errors import InputError
-from ...runtime.sections import Section, section_of, settings_in
+from ...runtime.sections import Section, checked_by, config_key, section_of, settings_in
 from ...traces import TraceSet
 from ..inputs import GroupSettings, SummedReadSettings
 from .processing import Process
+
+# The bound builds on these two. Any other analysis runs by itself, if its section is there.
+FURTHER = tuple(name for name in ANALYSES if name not in ("ttest", "certify"))
+VariableKey = Annotated[str, checked_by(lambda variable: Variable.parse(variable, "value"))]
+ModelKey = Annotated[str, checked_by(require_model)]
 
 
 class HighOrderConfig(Section):
     """An evaluation of the 32-share Cortex-M4 firmware in the emulator, with no bench."""
 
-    cipher: Literal["aes", "fantomas"] = Field(default="aes", description="aes or fantomas.")
-    verified_shares: list[Annotated[int, Field(ge=2, le=32)]] = Field(
-        default=[2, 4, 8, 32], min_length=1, description="The share counts to verify gadgets at."
+    cipher: Literal["aes", "fantomas"] = config_key("aes", "aes or fantomas.")
+    verified_shares: list[Annotated[int, Field(ge=2, le=32)]] = config_key(
+        [2, 4, 8, 32], "The share counts to verify gadgets at.", min_length=1
     )
-    reduced_shares: list[Literal[2, 4]] = Field(
-        default=[2, 4], min_length=1, description="The versions with fewer shares to test."
+    reduced_shares: list[Literal[2, 4]] = config_key(
+        [2, 4], "The versions with fewer shares to test.", min_length=1
     )
-    random_bits: list[Literal[2, 4]] = Field(
-        default=[2, 4], description="The 32-share versions with fewer random bits to test."
+    random_bits: list[Literal[2, 4]] = config_key(
+        [2, 4], "The 32-share versions with fewer random bits to test."
     )
-    leakage: list[str] = Field(
-        default=["weight", "coupling"], min_length=1, description="A model for each test."
+    leakage: list[str] = config_key(["weight", "coupling"], "A model for each test.", min_length=1)
+    traces: int = config_key(20_000, "For each test and fixed input.", ge=100)
+    alpha: Annotated[float, checked_by(require_alpha)] = config_key(
+        DEFAULT_ALPHA, "Each order's false-alarm rate."
     )
-    traces: int = Field(default=20_000, ge=100, description="For each test and fixed input.")
-    alpha: float = Field(default=DEFAULT_ALPHA, description="Each order's false-alarm rate.")
-    profile_traces: int = Field(default=200_000, ge=100, description="Traces for the regression.")
-    profile_noise: float = Field(
-        default=12.65, ge=0.01, le=1e6, description="Their noise, in units of one bit's weight."
+    profile_traces: int = config_key(200_000, "Traces for the regression.", ge=100)
+    profile_noise: float = config_key(
+        12.65, "Their noise, in units of one bit's weight.", ge=0.01, le=1e6
     )
-    seed: int = Field(default=0, ge=0, description="The same seed gives the same traces.")
+    seed: int = config_key(0, "The same seed gives the same traces.", ge=0)
 
     @field_validator("leakage")
     @classmethod
@@ -51,27 +56,15 @@ class HighOrderConfig(Section):
 
         return [",".join(parse_models(each)) for each in leakage]
 
-    @field_validator("alpha")
-    @classmethod
-    def _is_a_rate(cls, alpha: float) -> float:
-        require_alpha(alpha)
-        return alpha
-
     @property
     def firmware(self) -> str:
         return f"m4-{self.cipher}-32"
 
 
-# The bound builds on these two. Any other analysis runs by itself, if its section is there.
-FURTHER = tuple(name for name in ANALYSES if name not in ("ttest", "certify"))
-
-
 class FilesConfig(section_of(SummedReadSettings)):
     """Traces that exist already. The keys are the flags of the commands that read traces."""
 
-    traces: str | list[str] = Field(
-        default="", description="Files, a folder or a glob.", json_schema_extra={"names": "path"}
-    )
+    traces: str | list[str] = config_key("", "Files, a folder or a glob.", names="path")
 
     def open(self, section: str, grouping: GroupSettings | None = None) -> TraceSet:
         if not self.traces:
@@ -94,19 +87,8 @@ class TTestConfig(section_of(TTestSettings)):
 class _Classes(Section):
     """A section that sorts traces into classes."""
 
-    variable: str = Field(default="sbox:0", description="sbox:B, last-round:B or COLUMN:B.")
-    model: str = Field(default="bit:0", description="value, weight or bit:N.")
-
-    @field_validator("variable")
-    @classmethod
-    def _is_a_variable(cls, variable: str) -> str:
-        Variable.parse(variable, "value")
-        return variable
-
-    @field_validator("model")
-    @classmethod
-    def _is_a_model(cls, model: str) -> str:
-        return Variable.parse("sbox:0", model).model
+    variable: VariableKey = config_key("sbox:0", "An intermediate or a column, as for snr.")
+    model: ModelKey = config_key("bit:0", "value, weight or bit:N.")
 
     def parsed(self) -> Variable:
         return Variable.parse(self.variable, self.model)
@@ -115,8 +97,8 @@ class _Classes(Section):
 class ProfileConfig(_Classes):
     """The SNR of an unmasked variable, from which the bound follows."""
 
-    traces: int = Field(default=50_000, ge=1, description="Traces to capture with the masks off.")
-    input: FilesConfig | None = Field(default=None, description="A masks-off set to read instead.")
+    traces: int = config_key(50_000, "Traces to capture with the masks off.", ge=1)
+    input: FilesConfig | None = config_key(None, "A masks-off set to read instead.")
 
 
 class CertifyConfig(
@@ -124,20 +106,20 @@ class CertifyConfig(
 ):
     """Leakage certification of the tested traces, at the sample with the highest |t|."""
 
-    variable: str = Field(default="group:0", description="By default, fixed against random.")
-    families: list[Literal["gaussian", "pearson"]] = Field(
-        default=["gaussian", "pearson"], min_length=1, description="The models to certify."
+    variable: VariableKey = config_key("group:0", "By default, fixed against random.")
+    families: list[Literal["gaussian", "pearson"]] = config_key(
+        ["gaussian", "pearson"], "The models to certify.", min_length=1
     )
 
 
 class BoundConfig(section_of(BoundSettings, without=("shares", "method"))):
     """The masking whose measurement bound is wanted."""
 
-    shares: int | None = Field(
-        default=None, ge=1, le=MOST_SHARES, description="The tested count if known, and else 8."
+    shares: int | None = config_key(
+        None, "The tested count if known, and else 8.", ge=1, le=MOST_SHARES
     )
-    tested_shares: int | None = Field(
-        default=None, ge=1, le=MOST_SHARES, description="Those of the tested code; the target's."
+    tested_shares: int | None = config_key(
+        None, "Those of the tested code; the target's.", ge=1, le=MOST_SHARES
     )
 
     @model_validator(mode="after")
@@ -150,16 +132,16 @@ class BoundConfig(section_of(BoundSettings, without=("shares", "method"))):
 class RecordConfig(Section):
     """What the report puts on record beside the results."""
 
-    device: str | None = Field(default=None, description="The device under test, in your words.")
-    operator: str | None = Field(default=None, description="Who answers for the evaluation.")
-    hashes: bool = Field(default=True, description="Read each input file again, for its SHA-256.")
+    device: str | None = config_key(None, "The device under test, in your words.")
+    operator: str | None = config_key(None, "Who answers for the evaluation.")
+    hashes: bool = config_key(True, "Read each input file again, for its SHA-256.")
 
 
 def _further_sections() -> Any:
     sections: dict[str, Any] = {
         name: (
             section_of(analysis_named(name).settings) | None,
-            Field(default=None, description=ANALYSES[name][1]),
+            config_key(None, ANALYSES[name][1]),
         )
         for name in FURTHER
     }
@@ -169,16 +151,14 @@ def _further_sections() -> Any:
 class Config(CaptureConfig, _further_sections()):
     """A whole evaluation. With `input`, nothing is captured."""
 
-    input: InputConfig | None = Field(default=None, description="Traces that exist already.")
-    process: list[Process] = Field(default=[], description="Filters and alignment, in order.")
-    ttest: TTestConfig = Field(default=TTestConfig(), description="The leakage test.")
-    certify: CertifyConfig | None = Field(default=None, description="The test of leakage models.")
-    profile: ProfileConfig | None = Field(default=None, description="The SNR, HI and bound.")
-    bound: BoundConfig = Field(default=BoundConfig(), description="The masking to bound.")
-    record: RecordConfig = Field(
-        default=RecordConfig(), description="What the report puts on record."
-    )
-    high_order: HighOrderConfig | None = Field(default=None, description="The emulated 32 shares.")
+    input: InputConfig | None = config_key(None, "Traces that exist already.")
+    process: list[Process] = config_key([], "Filters and alignment, in order.")
+    ttest: TTestConfig = config_key(TTestConfig(), "The leakage test.")
+    certify: CertifyConfig | None = config_key(None, "The test of leakage models.")
+    profile: ProfileConfig | None = config_key(None, "The SNR, HI and bound.")
+    bound: BoundConfig = config_key(BoundConfig(), "The masking to bound.")
+    record: RecordConfig = config_key(RecordConfig(), "What the report puts on record.")
+    high_order: HighOrderConfig | None = config_key(None, "The emulated 32 shares.")
 
     @model_validator(mode="after")
     def _high_order_stands_alone(self) -> Self:

@@ -61,8 +61,8 @@ class OperatorsBench:
                 "Remove it here, and evaluate the campaign's traces with it afterwards."
             )
         self.modelled = config.virtual is not None
-        self._fields = dict(all_keys(type(config)))
         self._model, self._values = type(config), config.model_dump(mode="json")
+        self._fields = dict(all_keys(self._model))
         self._given = config.model_dump(
             mode="json",
             include={*CaptureConfig.model_fields, *SUBMITTABLE},

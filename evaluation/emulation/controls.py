@@ -1,4 +1,7 @@
-"""Checks that a call is described rightly. A wrong description would pass any test."""
+"""Checks that a call is described rightly, and finds what a branch in it depends on.
+
+A wrong description would pass any test.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -10,16 +13,17 @@ from typing import Literal
 import numpy as np
 
 from ...analysis.thresholds import t_threshold
-from ...emulation import calls as generators
 from ...emulation.arch.arm.decoding import number
 from ...emulation.arguments import Argument
-from ...emulation.calls import Replay, Values
+from ...emulation.calls import MOST_BYTES, Replay, Values, has_body, random_bits
 from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, tasks
 from ...emulation.machine import ALIGNMENT, InputPlace
 from ...emulation.replay.interpreter import BRANCHED, STAYED
 from ...errors import InputError, Notice, notices
 
 TRIAL = slice(0, 128)
+# The traces that tell what a branch depends on, and those on each side of one that strayed.
+BRANCH_TRACES, NEIGHBOURS = 8192, 64
 # These fill a register of up to so many bytes, though the emulator reads them in smaller pieces.
 VECTOR_LOADS, VECTOR_BYTES = ("vld1", "vldr", "vldm"), 16
 
@@ -155,12 +159,10 @@ def _generators(replay: Replay) -> Iterator[Notice]:
         calls = [at for at in replay.recording.instructions if at.address == address]
         if not calls:
             yield notices.random_not_called(each.function)
-        if not generators.has_body(replay.call.image, each):
+        if not has_body(replay.call.image, each):
             continue
-        for size in sorted(
-            {min(number(at.operands[0]), generators.MOST_BYTES) for at in calls} - {0}
-        ):
-            bits, reads_device = generators.random_bits(replay.call, each, size)
+        for size in sorted({min(number(at.operands[0]), MOST_BYTES) for at in calls} - {0}):
+            bits, reads_device = random_bits(replay.call, each, size)
             if bits is None:
                 yield notices.random_unchecked(each.function, 8 * size)
                 break
@@ -229,9 +231,6 @@ def _unsteady(replay: Replay, name: str, inputs: Sequence[Fixed]) -> Iterator[No
             yield notice
 
 
-TRIALS, NEIGHBOURS = 8192, 64
-
-
 @dataclass(frozen=True)
 class Branch:
     """`t` compares how often it goes the other way, for a fixed and for a random secret."""
@@ -245,7 +244,7 @@ def explain(
     error: BranchError, traces: EmulatedTraces, fixed: Iterable[Fixed | None], alpha: float
 ) -> Branch:
     """Try the `fixed` secrets, the recorded one and the one that strayed, under other masks."""
-    replay, rows, culprit = traces.replay, slice(0, TRIALS), slice(error.row, error.row + 1)
+    replay, rows, culprit = traces.replay, slice(0, BRANCH_TRACES), slice(error.row, error.row + 1)
     candidates = [replay.random(slice(0, 1)), traces.secrets(culprit)]
     candidates += [
         {name: np.frombuffer(value, np.uint8) for name, value in each.items()}

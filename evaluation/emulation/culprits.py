@@ -14,6 +14,10 @@ from ...analysis.results import json_number
 from ...emulation.listing import Listing, ListingEntry
 from .together import Probe, TupleCrossing
 
+# A browser lays out this many rows in about a second.
+MOST_ROWS = 2_000
+CONTEXT = 4
+
 
 class InputTest(NamedTuple):
     """One test: a fixed input, under one leakage model or a sum of them."""
@@ -108,11 +112,6 @@ def by_line(culprits: Iterable[Culprit]) -> dict[str, list[Culprit]]:
     for each in culprits:
         groups.setdefault(each.entry.source or f"{each.entry.address:#x}", []).append(each)
     return groups
-
-
-# A browser lays out this many rows in about a second.
-MOST_ROWS = 2_000
-CONTEXT = 4
 
 
 class ListingBar(NamedTuple):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...analysis import TTestResult
 from ...analysis.detection.verdicts import LEAST_TRACES
+from ...analysis.figures import Plot
 from ...analysis.results import json_number
 from ...emulation.calls import has_body
 from ...emulation.listing import Listing
@@ -21,11 +22,6 @@ from .spec import Claim, UsedAllowance
 from .subjects import CodeUnderTest
 from .together import TupleCoverage
 
-if TYPE_CHECKING:
-    from ...analysis.figures import Plot
-
-# An emulation in words: the answer, the culprits, and what was covered.
-
 LINES_PRINTED = 5
 MOVES_SEVERAL = ("ldm", "stm", "push", "pop")
 BRANCHES = {
@@ -34,20 +30,6 @@ BRANCHES = {
     "masks alone, but together with other leaks it can show the secret.",
     "masks": "The branch at {} depends on the masks alone, not on the secret.",
 }
-
-
-def headline(found: "Emulation") -> str:
-    if found.branch and found.branch.depends_on == "secret":
-        return "Timing leak found"
-    if found.failing:
-        return f"Leakage found at order {found.leak_order}"
-    if not found.is_conclusive:
-        return f"Inconclusive: {'a branch on the masks' if found.branch else 'too few traces'}"
-    if found.caveats:
-        return f"No pass: {notices.why_no_pass(found.caveats)}"
-    tested = [order for order in found.claim.orders if found.ttest and order in found.ttest.tested]
-    apart = ", apart from what is accepted" * any(each.culprits for each in found.accepted)
-    return f"No leakage detected at {named_orders(tested)}{apart}"
 
 
 def answer(found: "Emulation") -> Iterator[str]:
@@ -63,7 +45,7 @@ def answer(found: "Emulation") -> Iterator[str]:
         places = "one place" if n_lines == 1 else f"{n_lines:,} places"
         yield f"Leak at order {order} in {found.subject.name}, at {places}."
     elif not found.branch:
-        yield f"{headline(found)}, in {found.subject.name}."
+        yield f"{found.headline}, in {found.subject.name}."
     if _joins_shares(found):
         yield "Its shares lie in separate words, so no instruction should leak alone."
     elif order and order >= shares > 1:
@@ -236,7 +218,17 @@ class Emulation(Findings):
 
     @property
     def headline(self) -> str:
-        return headline(self)
+        if self.branch and self.branch.depends_on == "secret":
+            return "Timing leak found"
+        if self.failing:
+            return f"Leakage found at order {self.leak_order}"
+        if not self.is_conclusive:
+            return f"Inconclusive: {'a branch on the masks' if self.branch else 'too few traces'}"
+        if self.caveats:
+            return f"No pass: {notices.why_no_pass(self.caveats)}"
+        tested = [order for order in self.claim.orders if self.ttest and order in self.ttest.tested]
+        apart = ", apart from what is accepted" * any(each.culprits for each in self.accepted)
+        return f"No leakage detected at {named_orders(tested)}{apart}"
 
     @property
     def tone(self) -> str:
@@ -260,13 +252,8 @@ class Emulation(Findings):
 
     @property
     def sections(self) -> list[str]:
-        return [
-            "warnings",
-            "emulation",
-            *["bivariate"] * bool(self.bivariate),
-            "assumptions",
-            "repeat",
-        ]
+        pairs = ["bivariate"] * bool(self.bivariate)
+        return ["warnings", "emulation", *pairs, "assumptions", "repeat"]
 
     @property
     def assumptions(self) -> list[str]:
@@ -336,7 +323,7 @@ class Emulation(Findings):
         """The listing beside its scores."""
         return self.ttest and ListingPanel(self.listing, self.ttest, self.culprits)
 
-    def plots(self) -> dict[str, "Plot"]:
+    def plots(self) -> dict[str, Plot]:
         return {name: result.plot() for name, result in self.results.items()}
 
     def save(self, folder: Path) -> None:

@@ -10,13 +10,10 @@ from pydantic import Field, model_validator
 from ...emulation.arch.arm.leakage import MODELS, PLAIN, narrowed, unequal_of, weighed
 from ...emulation.arguments import Argument, Role
 from ...emulation.listing import Listing, ListingEntry
-from ...emulation.recording import RandomStandIn
 from ...errors import Notice, notices
-from ...runtime.sections import Section
+from ...runtime.sections import Section, config_key
 from .culprits import Culprit
 from .together import Probe
-
-# The short TOML that describes a user's own function. See docs/emulation.md.
 
 # The warnings that fail the gate unless a spec allows them.
 Caveat = Literal[
@@ -24,6 +21,8 @@ Caveat = Literal[
     "random_unchecked", "keeps_state",
 ]  # fmt: skip
 LARGEST_ARGUMENT = 1 << 24
+# A floor against a careless --count, and no promise: faint flaws need far more.
+LEAST_FOR_PAIRS = 3_000
 _SHARING_KEYS = {"shares", "sharing", "modulus", "interleaved"}
 _KEYS = {
     "secret": {*_SHARING_KEYS, "by_value", "signed", "value"},
@@ -36,19 +35,19 @@ _KEYS = {
 class ArgumentSpec(Section):
     """One argument, in the order of the C declaration, or one global variable."""
 
-    name: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$", description="For messages.")
+    name: str | None = config_key(None, "For messages.", pattern=r"^[A-Za-z_]\w*$")
     role: Role = Field(description="secret, public, random or output.")
-    width: Literal[1, 2, 4, 8] = Field(default=4, description="Bytes in one element.")
-    count: int = Field(default=1, ge=1, description="Elements in the value, or in one share.")
-    shares: int = Field(default=1, ge=1, le=256, description="Shares of each element.")
-    sharing: Literal["boolean", "arithmetic"] = Field(default="boolean", description="XOR or sum.")
-    modulus: int | None = Field(default=None, ge=2, description="By default, 2 ** (8 width).")
-    interleaved: bool = Field(default=False, description="x[count][shares], not x[shares][count].")
-    by_value: bool = Field(default=False, description="An integer for each share, no pointer.")
-    signed: bool = Field(default=False, description="A narrow integer by value has a sign.")
-    symbol: str | None = Field(default=None, description="A global variable to use instead.")
-    value: int | list[int] | str | None = Field(
-        default=None, description="The value in all traces: elements, or bytes in hex."
+    width: Literal[1, 2, 4, 8] = config_key(4, "Bytes in one element.")
+    count: int = config_key(1, "Elements in the value, or in one share.", ge=1)
+    shares: int = config_key(1, "Shares of each element.", ge=1, le=256)
+    sharing: Literal["boolean", "arithmetic"] = config_key("boolean", "XOR or sum.")
+    modulus: int | None = config_key(None, "By default, 2 ** (8 width).", ge=2)
+    interleaved: bool = config_key(False, "x[count][shares], not x[shares][count].")
+    by_value: bool = config_key(False, "An integer for each share, no pointer.")
+    signed: bool = config_key(False, "A narrow integer by value has a sign.")
+    symbol: str | None = config_key(None, "A global variable to use instead.")
+    value: int | list[int] | str | None = config_key(
+        None, "The value in all traces: elements, or bytes in hex."
     )
 
     @model_validator(mode="after")
@@ -115,8 +114,8 @@ class RandomSpec(Section):
     """A random-number function, which is not run: the emulator stands in for it."""
 
     function: str = Field(description="Its name.")
-    returns: Literal[1, 2, 4, 8] | None = Field(default=None, description="Bytes in its value.")
-    fills: bool = Field(default=False, description="It takes a buffer and a length instead.")
+    returns: Literal[1, 2, 4, 8] | None = config_key(None, "Bytes in its value.")
+    fills: bool = config_key(False, "It takes a buffer and a length instead.")
 
     @model_validator(mode="after")
     def _has_a_size(self) -> Self:
@@ -128,18 +127,15 @@ class RandomSpec(Section):
             )
         return self
 
-    def stand_in(self) -> RandomStandIn:
-        return RandomStandIn(self.function, self.returns)
-
 
 class Allowance(Section):
     """Accepts the culprits at one place, or one caveat."""
 
-    source: str | None = Field(default=None, pattern=r"^.+:\d+$", description="FILE:LINE.")
-    function: str | None = Field(default=None, min_length=1, description="All of a function.")
-    address: int | None = Field(default=None, ge=0, description="One instruction.")
-    caveat: Caveat | None = Field(default=None, description="A warning's code.")
-    models: list[str] = Field(default=[], description="Only under these leakage models.")
+    source: str | None = config_key(None, "FILE:LINE.", pattern=r"^.+:\d+$")
+    function: str | None = config_key(None, "All of a function.", min_length=1)
+    address: int | None = config_key(None, "One instruction.", ge=0)
+    caveat: Caveat | None = config_key(None, "A warning's code.")
+    models: list[str] = config_key([], "Only under these leakage models.")
     reason: str = Field(description="Why that is acceptable, for the report.")
 
     @model_validator(mode="after")
@@ -179,18 +175,18 @@ class Allowance(Section):
 class Spec(Section):
     """Paths count from the spec's folder."""
 
-    elf: str | None = Field(default=None, description="A static 32-bit ARM program.")
-    sources: list[str] = Field(default=[], description="C or assembly to compile instead.")
-    cpu: Literal["cortex-m4", "cortex-a8"] = Field(default="cortex-m4", description="For sources.")
-    flags: list[str] = Field(default=[], description="Further compiler flags, for sources.")
+    elf: str | None = config_key(None, "A static 32-bit ARM program.")
+    sources: list[str] = config_key([], "C or assembly to compile instead.")
+    cpu: Literal["cortex-m4", "cortex-a8"] = config_key("cortex-m4", "For sources.")
+    flags: list[str] = config_key([], "Further compiler flags, for sources.")
     function: str = Field(description="The function to test.")
-    until: str | None = Field(default=None, description="A label at which to stop.")
-    setup: str | None = Field(default=None, description="A function to call once before.")
+    until: str | None = config_key(None, "A label at which to stop.")
+    setup: str | None = config_key(None, "A function to call once before.")
     argument: list[ArgumentSpec] = Field(description="The arguments, in order.")
-    random: list[RandomSpec] = Field(default=[], description="Functions to stand in for.")
-    calls: Literal[1, 2] | None = Field(default=None, description="By default 2, if in place.")
-    packed: bool = Field(default=False, description="By design, one word holds all shares.")
-    allow: list[Allowance] = Field(default=[], description="Culprits and caveats to accept.")
+    random: list[RandomSpec] = config_key([], "Functions to stand in for.")
+    calls: Literal[1, 2] | None = config_key(None, "By default 2, if in place.")
+    packed: bool = config_key(False, "By design, one word holds all shares.")
+    allow: list[Allowance] = config_key([], "Culprits and caveats to accept.")
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -222,12 +218,6 @@ def parse_hex(text: str) -> bytes | None:
     """
     digits = "".join(text.split()).lower().removeprefix("0x")
     return bytes.fromhex(digits) if re.fullmatch("([0-9a-f]{2})+", digits) else None
-
-
-# What the gate holds the code to, and what a spec accepts.
-
-# A floor against a careless --count, and no promise: faint flaws need far more.
-LEAST_FOR_PAIRS = 3_000
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import partial
 from importlib import resources
 from os.path import expanduser
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
@@ -16,17 +17,30 @@ from ...emulation.arguments import Argument
 from ...emulation.calls import Call
 from ...emulation.elf import ElfImage, read_elf
 from ...emulation.leakage_traces import Fixed
+from ...emulation.recording import RandomStandIn
 from ...errors import InputError, Notice
 from ...firmware import registry, toolchain
+from ...runtime.settings import Option
 from ...traces.target import TargetRecord
 from ..config.loading import load_model
 from .spec import Spec, parse_hex
 
 EXAMPLES = ("example-flawed", "example-fixed")
 RANDOM = "random"
-PARTS = ("sbox",)
 MOST_PIECES = 4  # Of a long key, so many pieces are tried as the input.
 STUB = "__attribute__((weak)) void {}(void) {{ __builtin_trap(); }}\n"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeSettings(registry.FirmwareSettings):
+    """Which code to run. A spec takes only `compiler` and `elf`."""
+
+    rounds: Annotated[int | None, Option("A firmware's rounds to run; 1 by default.", "N")] = None
+    part: Annotated[str | None, Option("Run a firmware's S-box, and no round.", "sbox")] = None
+    elf: Annotated[
+        str | Path | None,
+        Option("Run this build of the firmware or spec.", "FILE", written=Path | None),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -87,32 +101,15 @@ class CodeUnderTest:
         }
 
 
-def open_subject(
-    source: str | Path,
-    *,
-    shares: int | None,
-    profile: str | None,
-    random_bits: int | None,
-    rounds: int | None,
-    part: str | None,
-    compiler: str,
-    elf: Path | None,
-    board: str | None = None,
-) -> CodeUnderTest:
+def open_subject(source: str | Path, settings: CodeSettings) -> CodeUnderTest:
+    rounds, part, compiler = settings.rounds, settings.part, settings.compiler
+    elf = None if settings.elf is None else Path(settings.elf)
     if str(source) in registry.NAMES:
-        if part not in (None, *PARTS):
-            raise InputError(f"there is no part '{part}'. Choose from {', '.join(PARTS)}.")
+        if part not in (None, "sbox"):
+            raise InputError(f"there is no part '{part}'. Choose from sbox.")
         if part and rounds is not None:
             raise InputError("--part and --rounds both say what to run. Give one.")
-        firmware = Firmware(
-            str(source),
-            profile,
-            shares=shares,
-            random_bits=random_bits,
-            board=board,
-            compiler=compiler,
-            elf=elf,
-        )
+        firmware = Firmware(str(source), **settings.version, compiler=compiler, elf=elf)
         return _own(firmware, part, 1 if rounds is None else rounds, elf)
     path = Path(expanduser(source))  # noqa: PTH111
     if str(source) in EXAMPLES and not path.is_file():
@@ -128,9 +125,9 @@ def open_subject(
             f"{source} is code, not a spec. Give a TOML file with {key}, the function and its "
             "arguments; see docs/emulation.md."
         )
-    own = {"shares": shares, "profile": profile, "random-bits": random_bits, "board": board}
-    for flag, value in (own | {"rounds": rounds, "part": part}).items():
+    for key, value in (settings.version | {"rounds": rounds, "part": part}).items():
         if value is not None:
+            flag = key.replace("_", "-")
             raise InputError(f"--{flag} is for the product's firmware, not {source}. Leave it out.")
     return _described(path, compiler, elf)
 
@@ -176,7 +173,7 @@ def _described(path: Path, compiler: str, elf: Path | None) -> CodeUnderTest:
     spec = load_model(Spec, path)
     elf = elf or (path.parent / expanduser(spec.elf) if spec.elf else None)  # noqa: PTH111
     image = read_elf(elf) if elf else _compiled(spec, path.parent, compiler)
-    stand_ins = tuple(each.stand_in() for each in spec.random)
+    stand_ins = tuple(RandomStandIn(each.function, each.returns) for each in spec.random)
     call = Call(image, spec.function, spec.arguments(), spec.until, spec.setup, stand_ins)
     secrets = [each for each in call.arguments if each.varies]
     inputs: dict[str, Fixed] = {

@@ -1,27 +1,27 @@
 """Fixed against random on emulated machine code, for several fixed inputs."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
 
 from ...analysis import TTest, TTestResult
 from ...analysis.detection.bivariate import Bivariate, BivariateResult
-from ...analysis.detection.ttest.rules import parse_orders
+from ...analysis.detection.ttest.rules import WhichT, parse_orders
 from ...analysis.results import NoSignalError, frozen
 from ...analysis.runner import run
 from ...analysis.statistic import Statistic
-from ...analysis.thresholds import require_alpha
-from ...emulation.arch.arm.leakage import parse_models
+from ...analysis.thresholds import DEFAULT_ALPHA, Alpha, sidak_level
+from ...emulation.arch.arm.leakage import MODELS, parse_models
 from ...emulation.calls import Replay
 from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, ResidualTraces
 from ...emulation.listing import Listing
 from ...errors import InputError, Notice, notices
+from ...runtime.settings import Option, documented
 from ...traces import TraceSet
 from ...traces.views import SampleSums, Selection
 from . import culprits
@@ -30,7 +30,7 @@ from .controls import Branch, check_call, explain, require_packed, undoes_key, w
 from .culprits import Culprit, InputTest
 from .findings import Emulation
 from .spec import AllowList, Claim, UsedAllowance
-from .subjects import CodeUnderTest, open_subject
+from .subjects import CodeSettings, CodeUnderTest, open_subject
 from .together import TupleCoverage, examine
 
 LEAST_TRACES, MOST_TRACES = 100, 10**12
@@ -41,30 +41,50 @@ MASKS = {"on": True, "off": False, True: True, False: False}
 Result = TypeVar("Result", TTestResult, BivariateResult)
 
 
+@dataclass(frozen=True, kw_only=True)
+class EmulateSettings(CodeSettings):
+    count: Annotated[int, Option("Traces for each fixed input.", "N")] = 100_000
+    leakage: Annotated[
+        str | Iterable[str] | None,
+        Option(f"Narrow the models: {', '.join(MODELS)}.", "MODEL,...", parse_models, str | None),
+    ] = None
+    noise: Annotated[float, Option("The noise's standard deviation, in bits' weights.", "S")] = 0.0
+    seed: Annotated[int, Option("Seed of the inputs, masks and noise.", "N")] = 0
+    masks: Annotated[
+        bool | str, Option("off makes all randomness zero.", "on|off", written=str, default="on")
+    ] = True
+    fixed: Annotated[
+        Sequence[str], Option("A fixed input to try, or `random`.", "NAME|HEX", written=list[str])
+    ] = ()
+    orders: Annotated[
+        str | Iterable[int] | None,
+        Option("Test and gate these. Default: gate below the shares.", "A-B", written=str | None),
+    ] = None
+    alpha: Alpha = DEFAULT_ALPHA
+    statistic: WhichT = "standard"
+    bivariate: Annotated[bool, Option("Also give t for every pair of instructions.")] = False
+    sum: Annotated[int, Option("Add each N adjacent instructions' samples.", "N", least=1)] = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.masks not in MASKS:
+            raise InputError(f"--masks cannot be {self.masks!r}. Write on or off.")
+        if not LEAST_TRACES <= self.count <= MOST_TRACES:
+            raise InputError(
+                f"{self.count:,} traces are too {'few' if self.count < LEAST_TRACES else 'many'} "
+                f"for a test. Ask for {LEAST_TRACES} to {MOST_TRACES:,}."
+            )
+        if not 0 <= self.noise <= 1e6:
+            raise InputError(
+                f"the noise cannot be {self.noise}. Give a standard deviation, in bits' weights."
+            )
+        if self.seed < 0:
+            raise InputError(f"the seed cannot be {self.seed}. Give 0 or more.")
+
+
+@documented(EmulateSettings)
 def emulate(
-    source: str | Path,
-    *,
-    count: int = 100_000,
-    leakage: str | Iterable[str] | None = None,
-    noise: float = 0.0,
-    seed: int = 0,
-    masks: bool | str = True,
-    fixed: Sequence[str] = (),
-    orders: str | Iterable[int] | None = None,
-    alpha: float = 1e-5,
-    statistic: str = "standard",
-    bivariate: bool = False,
-    samples: slice = slice(None),
-    sum: int = 1,
-    rounds: int | None = None,
-    part: str | None = None,
-    shares: int | None = None,
-    random_bits: int | None = None,
-    profile: str | None = None,
-    board: str | None = None,
-    compiler: str = "zig",
-    elf: str | Path | None = None,
-    together: bool = True,
+    source: str | Path, *, samples: slice = slice(None), together: bool = True, **keywords: Any
 ) -> Emulation:
     """Test a firmware, given by name, or the function that a spec describes, for leakage.
 
@@ -73,59 +93,48 @@ def emulate(
     the flags of `leakgauge emulate`. The result's `traces` is made anew whenever it is read.
     Without `together`, only single instructions are tested, which may not cover the claim.
     """
-    models = None if leakage is None else parse_models(leakage)
-    asked = None if orders is None else parse_orders(orders)
-    if masks not in MASKS:
-        raise InputError(f"--masks cannot be {masks!r}. Write on or off.")
-    masks = MASKS[masks]
-    # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
-    asked = asked and parse_orders(asked + (2,) * bivariate)
-    _require_settings(count, noise, seed)
-    require_alpha(alpha)
-    subject = open_subject(
-        source,
-        shares=shares,
-        profile=profile,
-        random_bits=random_bits,
-        board=board,
-        rounds=rounds,
-        part=part,
-        compiler=compiler,
-        elf=None if elf is None else Path(elf),
-    )
+    settings = EmulateSettings(**keywords)
+    masks, alpha, width = MASKS[settings.masks], settings.alpha, settings.sum
+    fixed, bivariate, asked = settings.fixed, settings.bivariate, None
+    if settings.orders is not None:
+        # An instruction paired with itself is the t-test at order 2, which the pairs leave out.
+        asked = parse_orders(parse_orders(settings.orders) + (2,) * bivariate)
+    subject = open_subject(source, settings)
     inputs = subject.fixed_inputs([fixed] if isinstance(fixed, str) else fixed)
-    models = models or tuple(
-        each for each in DEFAULT_MODELS if each != "spread" or not subject.is_packed
-    )
+    models = tuple(each for each in DEFAULT_MODELS if each != "spread" or not subject.is_packed)
+    if settings.leakage is not None:
+        models = parse_models(settings.leakage)
     claim, spec = Claim.of(subject.shares, asked), subject.spec
-    replay, warnings = Replay(subject.call, models, seed, masks=masks), [*subject.notices]
+    replay, warnings = Replay(subject.call, models, settings.seed, masks=masks), [*subject.notices]
     is_undone = False
     if spec:
         usual = [each for each in subject.fixed_inputs(()).values() if each]
-        warnings += [*check_call(replay, subject.name, usual), *_untested_keys(subject, inputs)]
+        warnings += check_call(replay, subject.name, usual)
+        if not any(map(subject.varies_keys, inputs.values())):
+            warnings += map(notices.constant_secret, subject.keys)
         if spec.packed:
             require_packed(replay, subject.name)
         if both := with_second_call(replay, spec.calls, masks):
             is_undone = not spec.calls and undoes_key(replay, both, subject.keys)
             replay = replay if is_undone else both
-    warnings += claim.doubts(subject.call.arguments if spec else (), count)
+    warnings += claim.doubts(subject.call.arguments if spec else (), settings.count)
     warnings += [notices.only_a_control()] * (not any(inputs.values()))
-    warnings += [notices.summed()] * (sum > 1)
+    warnings += [notices.summed()] * (width > 1)
     listing = Listing(
         subject.call.image, replay.recording, texts=subject.texts, folders=subject.folders
     )
     allowed = AllowList(spec.allow if spec else (), listing)
     remainders = allowed.remainders(models, len(replay.recording.path))
-    sets = _sets(subject, replay, remainders, inputs, count, noise, masks)
+    sets = _sets(subject, replay, remainders, inputs, settings)
 
     # The firmware keeps its shares packed. Other code may take them apart once they are loaded.
     most = 2 if subject.is_packed and not spec else 3
     order = min(claim.order, most) if together and masks else 1
     # Šidák's correction, once more, over all these tests.
-    each_alpha = -math.expm1(math.log1p(-alpha) / (len(sets) + len(inputs) * (order > 1)))
-    statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=statistic)]
+    each_alpha = sidak_level(alpha, len(sets) + len(inputs) * (order > 1))
+    statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=settings.statistic)]
     statistics += [Bivariate(alpha=each_alpha)] if bivariate else []
-    window, results, branch = _test(sets, inputs, samples, sum, statistics, alpha)
+    window, results, branch = _test(sets, inputs, samples, width, statistics, alpha)
     singles = {trial: own[0] for trial, own in results.items()}
     pairs = {trial: own[1] for trial, own in results.items() if bivariate}
     found = [each for item in singles.items() for each in culprits.of_samples(listing, *item)]
@@ -136,7 +145,7 @@ def emulate(
     covered = []
     for name in inputs if order > 1 and results else ():
         own = {
-            model: _summed(sets[InputTest(name, model)], window, sum)
+            model: _summed(sets[InputTest(name, model)], window, width)
             for model in (*models, *remainders)
         }
         done, crossings = examine(own, order, each_alpha, lambda at: bool(allowed.entry_for(at)))
@@ -172,7 +181,7 @@ def emulate(
         models=models,
         listing=listing,
         culprits=ranked,
-        causes=Causes(sets, listing, explained if sum == 1 else ()),
+        causes=Causes(sets, listing, explained if width == 1 else ()),
         accepted=accepted,
         second_call_undoes=is_undone,
         claim=claim,
@@ -181,8 +190,8 @@ def emulate(
         by_input=by("fixed"),
         by_model=by("leakage"),
         branch=branch,
-        count=count,
-        noise=noise,
+        count=settings.count,
+        noise=settings.noise,
     )
 
 
@@ -191,9 +200,7 @@ def _sets(
     replay: Replay,
     remainders: Sequence[str],
     inputs: Mapping[str, Fixed | None],
-    count: int,
-    noise: float,
-    masks: bool,
+    settings: EmulateSettings,
 ) -> dict[InputTest, EmulatedTraces]:
     """Return each input's traces under the sum of the models, and then under each alone.
 
@@ -206,25 +213,31 @@ def _sets(
     kinds = {}
     if {"weight", "spread"} <= {*replay.models}:
         kinds["spread",] = partial(ResidualTraces, replays["weight",])
+    noise, masks, seed = settings.noise, MASKS[settings.masks], settings.seed
+
+    def provenance(models: tuple[str, ...], fixed: str) -> dict[str, Any]:
+        what = f"{subject.name}, {' and '.join(models)} leakage, noise {noise:g}"
+        return {
+            "target": subject.target.under_emulation(what, subject.shares).to_json(),
+            "emulation": {"leakage": list(models), "noise": noise, "seed": seed, "fixed": fixed},
+            "masks": "on" if masks else "off",
+            "processing": [],
+        }
+
     return {
         InputTest(name, ",".join(own)): kinds.get(own, EmulatedTraces)(
             replays[own],
-            count,
+            settings.count,
             secrets,
             noise=noise,
             masks=masks,
             constants={} if subject.varies_keys(secrets) else subject.constants,
             name=subject.name,
-            provenance=_provenance(subject, own, noise, masks, replay.seed, name),
+            provenance=provenance(own, name),
         )
         for own in replays
         for name, secrets in inputs.items()
     }
-
-
-def _untested_keys(subject: CodeUnderTest, inputs: Mapping[str, Fixed | None]) -> Iterator[Notice]:
-    if not any(map(subject.varies_keys, inputs.values())):
-        yield from map(notices.constant_secret, subject.keys)
 
 
 def _sorted_out(
@@ -251,20 +264,6 @@ def _sorted_out(
         else:
             warnings.append(notices.allow_unused(allowance.name))
     return standing, tuple(accepted), warnings
-
-
-def _require_settings(count: int, noise: float, seed: int) -> None:
-    if not LEAST_TRACES <= count <= MOST_TRACES:
-        raise InputError(
-            f"{count:,} traces are too {'few' if count < LEAST_TRACES else 'many'} for a test. "
-            f"Ask for {LEAST_TRACES} to {MOST_TRACES:,}."
-        )
-    if not 0 <= noise <= 1e6:
-        raise InputError(
-            f"the noise cannot be {noise}. Give a standard deviation, in bits' weights."
-        )
-    if seed < 0:
-        raise InputError(f"the seed cannot be {seed}. Give 0 or more.")
 
 
 def _test(
@@ -317,20 +316,3 @@ def _strongest(results: Iterable[Result], alpha: float) -> Result:
     for other in others:
         t = np.where(np.abs(other.t) > np.abs(t), other.t, t)
     return replace(first, t=frozen(t), alpha=alpha)
-
-
-def _provenance(
-    subject: CodeUnderTest,
-    models: tuple[str, ...],
-    noise: float,
-    masks: bool,
-    seed: int,
-    fixed: str,
-) -> dict[str, Any]:
-    what = f"{subject.name}, {' and '.join(models)} leakage, noise {noise:g}"
-    return {
-        "target": subject.target.under_emulation(what, subject.shares).to_json(),
-        "emulation": {"leakage": list(models), "noise": noise, "seed": seed, "fixed": fixed},
-        "masks": "on" if masks else "off",
-        "processing": [],
-    }

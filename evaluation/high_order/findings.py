@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tomli_w
 
@@ -11,31 +11,14 @@ from ...acquisition.virtual.firmware import Firmware
 from ...analysis import regress
 from ...analysis.bounds.masking import Operations
 from ...analysis.bounds.result import readable
+from ...analysis.figures import Plot
 from ...errors import Notice, notices
 from ...errors.wording import listed, numbered
 from ..config.schema import HighOrderConfig, RecordConfig
 from ..findings import EMULATED, Findings
 from ..report import require_room, write_report
-from .steps import (
-    SHARES,
-    WORD,
-    CountedEstimate,
-    GadgetCheck,
-    ReducedTest,
-    bounds,
-    check_gadgets,
-    detect,
-    known_shares,
-    limit,
-    operation_counts,
-    reduced_order,
-    worst,
-)
-
-if TYPE_CHECKING:
-    from ...analysis.figures import Plot
-
-# What the three steps showed, and what none of them can.
+from . import steps
+from .steps import SHARES, CountedEstimate, GadgetCheck, ReducedTest, reduced_order, worst
 
 CONJECTURE = (
     f"That these gadgets compose securely at {SHARES} shares is a conjecture, on which every "
@@ -175,8 +158,8 @@ class HighOrder(Findings):
 
     @property
     def sections(self) -> list[str]:
-        steps = ("high_order_probing", "high_order_detection", "high_order_noise")
-        return ["warnings", *steps, "assumptions", "repeat"]
+        parts = ("high_order_probing", "high_order_detection", "high_order_noise")
+        return ["warnings", *parts, "assumptions", "repeat"]
 
     @property
     def assumptions(self) -> list[str]:
@@ -238,7 +221,7 @@ class HighOrder(Findings):
         }
         return super().to_json() | {"high_order": own, "emulated": True}
 
-    def plots(self) -> dict[str, "Plot"]:
+    def plots(self) -> dict[str, Plot]:
         contrast = self.contrast and self.contrast.ttest
         results = {"ttest": self.ttest, "ttest-kept": contrast, "regression": self.regression}
         plots = {name: result.plot() for name, result in results.items() if result}
@@ -252,9 +235,9 @@ def evaluate_high_order(
     """Do what `evaluate` does for a config with the section `[high_order]`."""
     require_room(folder, (), overwrite=overwrite)
     firmware = Firmware(config.firmware)  # First, since the compiler may be missing.
-    checks, detections = check_gadgets(config.verified_shares), detect(config)
-    profiled, counts = known_shares(firmware, config), operation_counts(firmware)
-    regression = regress(profiled, WORD, alpha=config.alpha)
+    checks, detections = steps.check_gadgets(config.verified_shares), steps.detect(config)
+    profiled, counts = steps.known_shares(firmware, config), steps.operation_counts(firmware)
+    regression = regress(profiled, steps.WORD, alpha=config.alpha)
     findings = HighOrder(
         {"ttest": worst(detections).ttest, "regression": regression},
         profile_traces=profiled,
@@ -265,9 +248,9 @@ def evaluate_high_order(
         operations=counts,
     )
     if regression.significant and findings.security_order is not None:
-        cases = bounds(regression.bit_snr, (SHARES - 1, findings.security_order), counts)
+        cases = steps.bounds(regression.bit_snr, (SHARES - 1, findings.security_order), counts)
         own = [each.bound for each in cases if each.counts == "code"]
-        least = limit(profiled, findings.security_order, counts["code"])
+        least = steps.limit(profiled, findings.security_order, counts["code"])
         findings = replace(findings, cases=cases, limit=least).with_results(bound=own[-1])
     stated = record.model_dump(exclude_defaults=True) if record else {}
     sections = {"high_order": config.model_dump()} | ({"record": stated} if stated else {})

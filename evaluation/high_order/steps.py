@@ -26,6 +26,11 @@ from ..config.schema import HighOrderConfig
 from ..emulation.culprits import Culprit
 from ..emulation.workflow import emulate
 
+SHARES = 32
+# The 32 shares of the S-box's first input bit, and enough instructions to load and use them.
+WORD = "shares:0-3"
+WINDOW = slice(0, 64)
+
 
 @dataclass(frozen=True)
 class GadgetCheck:
@@ -69,11 +74,6 @@ def _check(gadget: Gadget, notion: str, claimed: bool) -> GadgetCheck:
     return GadgetCheck(gadget.name, gadget.shares, notion, claimed, verdict, detail)
 
 
-# Step 2: t-tests on versions that are weak enough to leak, and the order that they leave.
-
-SHARES = 32
-
-
 @dataclass(frozen=True)
 class ReducedTest:
     """One S-box under one leakage model. `live_shares` is the order at which it should leak."""
@@ -95,9 +95,8 @@ class ReducedTest:
 
     @property
     def version(self) -> str:
-        return f"{self.shares} shares" + f", {self.random_bits} random bits" * bool(
-            self.random_bits
-        )
+        bits = f", {self.random_bits} random bits" if self.random_bits else ""
+        return f"{self.shares} shares{bits}"
 
     @property
     def name(self) -> str:
@@ -196,11 +195,6 @@ def reduced_order(detections: Sequence[ReducedTest]) -> tuple[int, str]:
 def _finding(test: ReducedTest) -> str:
     order = test.ttest.leak_order
     return f"With {test.name}, the S-box leaks at order {order}, not {test.live_shares}"
-
-
-# The 32 shares of the S-box's first input bit, and enough instructions to load and use them.
-WORD = "shares:0-3"
-WINDOW = slice(0, 64)
 
 
 @dataclass(frozen=True)

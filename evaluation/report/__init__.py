@@ -31,8 +31,16 @@ from ...traces import TraceSet
 from ...traces.views.exclusions import copies, left_out
 from ..findings import RESULTS, Findings
 
-# What makes a report a record: who tested what, on exactly which files, and what was left out.
-
+# All that a report can hold: one that replaces it leaves none of these behind.
+FIGURES = (
+    *(*RESULTS, "alignment", "means", "convergence", "measurements", "exact-information"),
+    *("exact-measurements", "ttest-kept", "ttest-curve", "cpa-ranks", "cpa-experiments"),
+)
+FILES = (
+    *("report.html", "results.json", "repeat.toml", "listing.txt", "record.json", "inputs.sha256"),
+    *(f"{name}.h5" for name in RESULTS if name != "bound"),
+    *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")),
+)
 # Between two such steps, progress is shown and Ctrl-C is heard.
 FILES_AT_A_TIME = 16
 
@@ -46,6 +54,8 @@ class InputFile:
 
 @dataclass(frozen=True)
 class ReportRecord:
+    """Who tested what, on exactly which files, and what was left out."""
+
     version: str
     python: str
     date: str
@@ -99,9 +109,6 @@ class ReportRecord:
         listed = self.checksums
         return listed and hashlib.sha256(listed.encode(errors="surrogateescape")).hexdigest()
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def _described(paths: list[Path], *, hashes: bool) -> tuple[InputFile, ...]:
     def describe(path: Path) -> InputFile:
@@ -122,20 +129,6 @@ def _described(paths: list[Path], *, hashes: bool) -> tuple[InputFile, ...]:
             described += in_threads(describe, some)
             advance(len(some))
     return tuple(described)
-
-
-# Writes the page, the figures and the results into a folder, all of them or none.
-
-# All that a report can hold: one that replaces it leaves none of these behind.
-FIGURES = (
-    *(*RESULTS, "alignment", "means", "convergence", "measurements", "exact-information"),
-    *("exact-measurements", "ttest-kept", "ttest-curve", "cpa-ranks", "cpa-experiments"),
-)
-FILES = (
-    *("report.html", "results.json", "repeat.toml", "listing.txt", "record.json", "inputs.sha256"),
-    *(f"{name}.h5" for name in RESULTS if name != "bound"),
-    *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf")),
-)
 
 
 def require_room(folder: Path, sets: Iterable[TraceSet | None], *, overwrite: bool) -> None:
@@ -173,7 +166,7 @@ def write_report(
         texts = {
             "report.html": _page(findings, images, recorded, config, command),
             "results.json": json.dumps(findings.to_json(), indent=2, allow_nan=False) + "\n",
-            "record.json": json.dumps(recorded.to_json(), indent=2) + "\n",
+            "record.json": json.dumps(asdict(recorded), indent=2) + "\n",
             "repeat.toml": config,
         }
         for name, text in texts.items():

@@ -2,7 +2,6 @@
 
 A bare Cortex-M4 speaks SimpleSerial, and the BeagleBone runs a Linux agent. The ELF for the
 paper's ARM7 is for the emulator alone.
-
 """
 
 from pathlib import Path
@@ -13,6 +12,11 @@ from ..generated import GeneratedCipher
 from ..sources import packaged, packaged_folder
 from ..toolchain import ARM7, CORTEX_A8, CORTEX_M4, Cpu, SourceProject
 
+BOARDS = ("stm32f4", "sam4c", "qemu")
+OUTPUTS = ELF, _HEX, _BIN = "firmware.elf", "firmware.hex", "firmware.bin"
+
+# The SAM4C's first core has no floating-point unit, and a compiler may park integers in one.
+_CPU = Cpu(CORTEX_M4.triple, ("-mcpu=cortex-m4", "-mfloat-abi=soft", "-mthumb"))
 _DATA, _END, _UPPER_ADDRESS = 0, 1, 4
 _RECORD_BYTES = 16
 
@@ -47,13 +51,6 @@ def intel_hex(start: int, image: bytes) -> str:
 def _record(kind: int, address: int, data: bytes) -> str:
     body = bytes([len(data), *address.to_bytes(2), kind, *data])
     return f":{body.hex().upper()}{-sum(body) & 0xFF:02X}\n"
-
-
-BOARDS = ("stm32f4", "sam4c", "qemu")
-OUTPUTS = ELF, _HEX, _BIN = "firmware.elf", "firmware.hex", "firmware.bin"
-
-# The SAM4C's first core has no floating-point unit, and a compiler may park integers in one.
-_CPU = Cpu(CORTEX_M4.triple, ("-mcpu=cortex-m4", "-mfloat-abi=soft", "-mthumb"))
 
 
 class BoardProject(SourceProject):

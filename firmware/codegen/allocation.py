@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+TRIES_PER_STEP, REACH = 6, 40
+_Ports = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True)
 class Step:
@@ -31,12 +34,6 @@ class Block:
     inputs: dict[str, str]
     steps: tuple[Step, ...]
     outputs: dict[str, str]
-
-
-# Gives registers to a block's values, and spills to the stack when there are too few.
-#
-# The value that is evicted is the one whose next use is furthest off (Belady's rule). Values never
-# change, so each is stored once at most, however often it is loaded again.
 
 
 class Compute(NamedTuple):
@@ -69,7 +66,9 @@ Action = Compute | Move | Store | Load
 def allocate(block: Block, registers: Sequence[str]) -> list[Action]:
     """Return the block's steps in their order, with registers, and with the copies they need.
 
-    Stack slots count from 0, and the lowest free one is always taken.
+    Stack slots count from 0, and the lowest free one is always taken. The value that is evicted
+    is the one whose next use is furthest off (Belady's rule). Values never change, so each is
+    stored once at most, however often it is loaded again.
     """
     allocator = _Allocator(block, registers)
     for step in block.steps:
@@ -188,20 +187,13 @@ class _Allocator:
                 self.slots.pop(value, None)
 
 
-# Orders a block's steps so that the allocator adds few spills and moves.
-#
-# Only whole steps move, and each keeps its operands: no sum is ever regrouped, and a gadget, being
-# one step, stays as it was verified. The search is seeded and counts its tries rather than seconds,
-# so every machine generates the same code.
-
-TRIES_PER_STEP = 6
-REACH = 40
-
-_Ports = tuple[tuple[str, str], ...]
-
-
 def schedule(block: Block, registers: Sequence[str]) -> Block:
-    """Return the block in the best order found, which is never worse than the one given."""
+    """Return the block in the order with the fewest spills and moves found, never a worse one.
+
+    Only whole steps move, and each keeps its operands: no sum is ever regrouped, and a gadget,
+    being one step, stays as it was verified. The search is seeded and counts its tries rather than
+    seconds, so every machine generates the same code.
+    """
     inputs, outputs = tuple(block.inputs.items()), tuple(block.outputs.items())
     return replace(block, steps=_search(inputs, block.steps, outputs, tuple(registers)))
 

@@ -9,12 +9,6 @@ from typing import NamedTuple
 from ...masking.circuit import Circuit, Gate
 from .allocation import Action, Compute
 
-# Moves a circuit's NOTs to its ends, where a round key absorbs them at no cost.
-#
-# Any wire may carry its value or the complement, except that an AND needs the values themselves. A
-# gate then needs a NOT when the polarities of its wires disagree with its formula. A seeded local
-# search chooses the polarities that leave the fewest.
-
 TRIES_PER_WIRE = 100
 
 
@@ -27,7 +21,13 @@ class FoldedCircuit(NamedTuple):
 
 
 def fold_complements(circuit: Circuit) -> FoldedCircuit:
-    """Return a circuit with no XNOR and few NOTs. A complemented wire `w` is named `not_w`."""
+    """Return a circuit with no XNOR and few NOTs. A complemented wire `w` is named `not_w`.
+
+    The NOTs move to the ends, where a round key absorbs them at no cost. Any wire may carry its
+    value or the complement, except that an AND needs the values themselves. A gate then needs a
+    NOT when the polarities of its wires disagree with its formula. A seeded local search chooses
+    the polarities that leave the fewest.
+    """
     flipped = _choose_polarities(circuit)
 
     def name(wire: str, complemented: bool) -> str:

@@ -12,6 +12,16 @@ from ...masking.probes import expand
 from .allocation import Block, Compute, Step, allocate
 from .listing import InstructionSet, line, write_actions
 
+ONES = "ones"
+_RANDOMS = {
+    OperationKind.RANDOM: "fresh, for each share",
+    OperationKind.BROADCAST: "fresh, the same in each share",
+}
+_MACROS: dict[GateKind, tuple[str, str]] = {
+    "and": ("masked_and {out}, {0}, {1}", "{0} & {1}"),
+    "refresh": ("masked_refresh {out}, {0}", "refresh({0})"),
+}
+
 # Places a gadget's words in registers so that no overwrite combines shares.
 #
 # A write leaks each new bit, and its XOR with the bit that it replaces. With d shares packed in a
@@ -157,17 +167,6 @@ class _Rules:
                 row ^= other if min(other) in row else frozenset()
             basis += [row] if row else []
         return len(basis) == self.shares - 1
-
-
-ONES = "ones"
-_RANDOMS = {
-    OperationKind.RANDOM: "fresh, for each share",
-    OperationKind.BROADCAST: "fresh, the same in each share",
-}
-_MACROS: dict[GateKind, tuple[str, str]] = {
-    "and": ("masked_and {out}, {0}, {1}", "{0} & {1}"),
-    "refresh": ("masked_refresh {out}, {0}", "refresh({0})"),
-}
 
 
 def gadget_macro(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..codegen import line
+from ..codegen.listing import line
 from ..sources import filled
 
 WORD_BITS, WORD_BYTES = 32, 4

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...masking.graph import OperationKind
-from ..codegen import line
+from ..codegen.listing import line
 
 LANE_BYTES = 2
 RANDOM_WORDS, RANDOM_BROADCASTS = "r2", "r3"

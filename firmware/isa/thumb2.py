@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...masking.graph import OperationKind
-from ..codegen import line
+from ..codegen.listing import line
+from .arm import WORD_BITS, WORD_BYTES
 
-WORD_BITS, WORD_BYTES = 32, 4
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
 RANDOM_WORDS = "r12"
 SCRATCH = ("r11", "lr")  # Gadgets work in these.

@@ -1,4 +1,8 @@
-"""Four first-order AES schemes in portable C, each with four linear layers."""
+"""Four first-order AES schemes in portable C, each with four linear layers.
+
+They are those of Ming, Zhou, Li and Zhang, "A secure and highly efficient first-order masking
+scheme for AES linear operations" (2021).
+"""
 
 import textwrap
 from collections.abc import Iterable
@@ -11,11 +15,6 @@ from ...ciphers import aes
 from ...errors import InputError, Notice, notices
 from ..generated import CipherInterface, ElementLayout, GeneratedCipher
 from ..sources import cipher_header, comment_lines, expand_key_source, packaged, packaged_folder
-
-# The schemes and linear layers by name, and which pairs of them are flawed.
-#
-# They are those of Ming, Zhou, Li and Zhang, "A secure and highly efficient first-order masking
-# scheme for AES linear operations" (2021).
 
 # A linear code of length 8 and dual distance 4, as in the DPA contest v4.
 RSM_MASKS = tuple(bytes.fromhex("00 0f 36 39 53 5c 65 6a 95 9a a3 ac c6 c9 f0 ff"))
@@ -34,19 +33,43 @@ SCHEMES = {
     "rsm1-aes": FirstOrderScheme("SCHEME_RSM_1", RSM_MASKS),
     "rsm2-aes": FirstOrderScheme("SCHEME_RSM_2", tuple(mask ^ 0x03 for mask in RSM_MASKS)),
 }
-LAYERS = {
-    "algorithm-4": "ALGORITHM_4",
-    "original": "ORIGINAL",
-    "algorithm-3": "ALGORITHM_3",
-    "efficient": "EFFICIENT",
-}
-VARIANTS, PROFILES = tuple(SCHEMES), tuple(LAYERS)
+VARIANTS, PROFILES = tuple(SCHEMES), ("algorithm-4", "original", "algorithm-3", "efficient")
+LAYERS = {profile: profile.upper().replace("-", "_") for profile in PROFILES}  # Their names in C.
 
 _FLAWS = {
     ("sp-aes", "original"): "adds bytes under the same mask, which unmasks their sum",
     ("rsm1-aes", "original"): "leaves bit 3 of the sum of two bytes unmasked",
     ("rsm1-aes", "algorithm-3"): "leaves bit 3 of its output unmasked",
 }
+ROUNDS, SHUFFLE_BYTES = 10, 15
+HELPERS = tuple(
+    f"masked_{name}"
+    for name in ("sbox_prepare", "sbox_layer", "mix_columns", "add_key", "full_round")
+)
+INTERFACE = CipherInterface(
+    "aes",
+    "masked",
+    ROUNDS,
+    ElementLayout(1),
+    tuple(range(16)),
+    random_function="masked_random",
+    shares_apart=True,
+    parts={
+        "masked_sbox": "sbox",
+        **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask"), "randomness"),
+    },
+)
+_SBOX_SOURCES = {False: "recomputed_table.c", True: "rotating_tables.c"}
+_NOTES = (
+    "Compile doubles.c, linear_layer.c, rounds.c, sharing.c and {}. The S-box is a table, so "
+    "masked values form addresses: this is for cores without a data cache."
+)
+_STATE = """\
+/* Each byte of a block is the XOR of a pair. The scheme's masks exist only in masked_encrypt. */
+typedef struct masked_state {
+    uint8_t bytes[16][2];
+} masked_state;
+"""
 
 
 def flaw(name: str, profile: str) -> Notice | None:
@@ -65,40 +88,6 @@ def require_choices(name: str, profile: str) -> None:
         raise InputError(f"there is no scheme '{name}'. Choose from {', '.join(VARIANTS)}.")
     if profile not in LAYERS:
         raise InputError(f"{name} has no profile '{profile}'. Choose from {', '.join(PROFILES)}.")
-
-
-# Picks the sources of one scheme, and writes its choices and tables beside them.
-
-ROUNDS, SHUFFLE_BYTES = 10, 15
-HELPERS = tuple(
-    f"masked_{name}"
-    for name in ("sbox_prepare", "sbox_layer", "mix_columns", "add_key", "full_round")
-)
-INTERFACE = CipherInterface(
-    "aes",
-    "masked",
-    ROUNDS,
-    ElementLayout(1),
-    tuple(range(16)),
-    random_function="masked_random",
-    refreshes_key=True,
-    shares_apart=True,
-    parts={
-        "masked_sbox": "sbox",
-        **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask"), "randomness"),
-    },
-)
-_SBOX_SOURCES = {False: "recomputed_table.c", True: "rotating_tables.c"}
-_NOTES = (
-    "Compile doubles.c, linear_layer.c, rounds.c, sharing.c and {}. The S-box is a table, so "
-    "masked values form addresses: this is for cores without a data cache."
-)
-_STATE = """\
-/* Each byte of a block is the XOR of a pair. The scheme's masks exist only in masked_encrypt. */
-typedef struct masked_state {
-    uint8_t bytes[16][2];
-} masked_state;
-"""
 
 
 def generate(name: str, profile: str = "algorithm-4") -> GeneratedCipher:

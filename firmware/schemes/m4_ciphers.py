@@ -1,4 +1,8 @@
-"""Masked AES-128 and Fantomas* for the Cortex-M4, with the 32 shares of a bit in one word."""
+"""Masked AES-128 and Fantomas* for the Cortex-M4, with the 32 shares of a bit in one word.
+
+The design is that of Journault and Standaert, "Very high order masking: efficient implementation
+and security evaluation" (2017).
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,25 +14,17 @@ from ...masking.circuit import built_in_circuit, linear_circuit
 from ...masking.composition import every_second_operand, with_refreshes
 from ...masking.gadgets import parallel_and, parallel_refresh
 from ...masking.graph import Gadget, OperationKind
-from ..codegen import (
-    Block,
-    Step,
-    circuit_block,
-    count_operations,
-    gadget_macro,
-    line,
-    paragraphs,
-    plan_block,
-    split_xnors,
-    write_actions,
-)
-from ..codegen.allocation import allocate, on_demand
-from ..codegen.listing import AssemblyText
+from ..codegen.allocation import Block, Step, allocate, on_demand
+from ..codegen.circuits import count_operations, split_xnors
+from ..codegen.gadgets import circuit_block, gadget_macro
+from ..codegen.listing import AssemblyText, line, paragraphs, plan_block, write_actions
 from ..generated import BitLayout, CipherInterface, GeneratedCipher
-from ..isa.thumb2 import RANDOM_WORDS, REGISTERS, SCRATCH, WORD_BITS, WORD_BYTES, Thumb, transfer
+from ..isa.arm import WORD_BITS, WORD_BYTES
+from ..isa.thumb2 import RANDOM_WORDS, REGISTERS, SCRATCH, Thumb, transfer
 from ..sources import cipher_header, cipher_source, filled, refresh_key_source
 
 STATE_WORDS, SBOX_WORDS = 128, 8
+OUTPUT, INPUT, KEY = REGISTERS[:3]
 
 
 @dataclass(frozen=True)
@@ -92,9 +88,28 @@ NETWORKS = {
         mixes_last_round=True,
     ),
 }
+VARIANTS = tuple(NETWORKS)
+PROFILES = ("paper",)
+SHARES = (2, 4, 8, 16, 32)
+RANDOM_BITS = (2, 4)
 
+# The paper counts the refreshes with the randomness.
+PARTS = {
+    **dict.fromkeys(("masked_sbox", "sbox_layer"), "sbox"),
+    **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask", "refresh_"), "randomness"),
+}
 
-OUTPUT, INPUT, KEY = REGISTERS[:3]
+_NOTES = "Compile masked_cipher.c and masked_cipher.S. No address depends on a secret."
+_SBOX = """\
+/* One S-box by itself, on the words of bits 0 to 7. */
+void masked_sbox(uint32_t output[8], const uint32_t input[8]);
+"""
+_CONSTANTS = """
+/* The round constants lie in the round keys. masked_expand_key takes leakgauge's own choice for
+ * Fantomas*, which has no published ones. This takes any others, by round and row. */
+void masked_expand_key_with(masked_key *shared, const uint8_t *key,
+                            const uint16_t constants[12][8]);
+"""
 
 
 def sbox_transfers(mnemonic: str, base: str, wires: Sequence[str]) -> list[str]:
@@ -126,17 +141,6 @@ def mix_layer(network: Network, cpu: Thumb) -> AssemblyText:
     return write_actions(allocate(Block({}, tuple(ordered), {}), REGISTERS[3:]), cpu)
 
 
-def sbox_calls(network: Network) -> list[str]:
-    return [
-        line(f"substitute {SBOX_WORDS * number}, {SBOX_WORDS * source}", f"S-box {number}")
-        for number, source in enumerate(network.sources)
-    ]
-
-
-def mix_calls(network: Network) -> list[str]:
-    return [line(f"mix_group {word}") for word in network.groups]
-
-
 def rounds(network: Network) -> list[str]:
     lines = []
     for number in range(1, network.rounds + 1):
@@ -152,35 +156,6 @@ def rounds(network: Network) -> list[str]:
 def stack_bytes(words: int) -> int:
     """The stack stays aligned to 8 bytes."""
     return WORD_BYTES * (words + words % 2)
-
-
-# Puts a masked cipher together from its network, the gadgets and the templates.
-#
-# The design is that of Journault and Standaert, "Very high order masking: efficient implementation
-# and security evaluation" (2017).
-
-VARIANTS = tuple(NETWORKS)
-PROFILES = ("paper",)
-SHARES = (2, 4, 8, 16, 32)
-RANDOM_BITS = (2, 4)
-
-# The paper counts the refreshes with the randomness.
-PARTS = {
-    **dict.fromkeys(("masked_sbox", "sbox_layer"), "sbox"),
-    **dict.fromkeys(("masked_random", "masked_refresh", "masked_remask", "refresh_"), "randomness"),
-}
-
-_NOTES = "Compile masked_cipher.c and masked_cipher.S. No address depends on a secret."
-_SBOX = """\
-/* One S-box by itself, on the words of bits 0 to 7. */
-void masked_sbox(uint32_t output[8], const uint32_t input[8]);
-"""
-_CONSTANTS = """
-/* The round constants lie in the round keys. masked_expand_key takes leakgauge's own choice for
- * Fantomas*, which has no published ones. This takes any others, by round and row. */
-void masked_expand_key_with(masked_key *shared, const uint8_t *key,
-                            const uint16_t constants[12][8]);
-"""
 
 
 def firmware_gadgets(shares: int) -> dict[str, Gadget]:
@@ -218,19 +193,23 @@ def generate(
     listings = {
         "gadgets": _macros(gadgets, cpu),
         "rounds_unrolled": rounds(network),
-        "sbox_calls": sbox_calls(network),
-        "mix_calls": mix_calls(network),
+        "sbox_calls": [
+            line(f"substitute {SBOX_WORDS * number}, {SBOX_WORDS * source}", f"S-box {number}")
+            for number, source in enumerate(network.sources)
+        ],
+        "mix_calls": [line(f"mix_group {word}") for word in network.groups],
         "sbox_inputs": sbox_transfers("ldr", "r8", circuit.inputs),
         "sbox": sbox.lines,
         "sbox_outputs": sbox_transfers("str", "r8", circuit.outputs),
         "mix": mix.lines,
     }
+    reduction, version = _version(shares, random_bits)
     fields = {
         **vars(network),
         **{key: "\n".join(lines) for key, lines in listings.items()},
         "heading": f"{name}, profile {profile}: {network.title} encryption in {shares} Boolean "
         "shares, for the Cortex-M4.",
-        "version": _version(shares, random_bits),
+        "version": version,
         "refresh_key": refresh_key_source(network.rounds),
         "circuit": circuit.name,
         "first_share": f"{cpu.first_share:#x}",
@@ -247,7 +226,6 @@ def generate(
         BitLayout(random_bits or shares, repeated=not random_bits),
         network.order,
         random_function="masked_random",
-        refreshes_key=True,
         sbox="masked_sbox",
         parts=PARTS,
     )
@@ -260,7 +238,7 @@ def generate(
         random_bytes=WORD_BYTES * words,
         interface=interface,
         random_bits=random_bits,
-        reduction=_reduction(shares, random_bits),
+        reduction=reduction,
         operations=count_operations(circuit, actions, _iterations(shares)),
     )
 
@@ -276,20 +254,18 @@ def _require_reduction(name: str, shares: int, random_bits: int | None) -> None:
         raise InputError(f"--random-bits is for 32 shares, not {shares}. Leave out one of the two.")
 
 
-def _reduction(shares: int, random_bits: int | None) -> str | None:
+def _version(shares: int, random_bits: int | None) -> tuple[str | None, str]:
+    """Return how a version is reduced, if it is, and what its sources say of that."""
+    reduced = "Reduced, for evaluation only:"
     if random_bits:
-        return f"{random_bits} random bits a word"
-    return f"{shares} shares" if shares < WORD_BITS else None
-
-
-def _version(shares: int, random_bits: int | None) -> str:
-    if random_bits:
-        return f"Reduced, for evaluation only: a random word has just {random_bits} random bits."
+        bits = f"{random_bits} random bits"
+        return f"{bits} a word", f"{reduced} a random word has just {bits}."
     if shares < WORD_BITS:
         return (
-            f"Reduced, for evaluation only: a word repeats its shares {WORD_BITS // shares} times."
+            f"{shares} shares",
+            f"{reduced} a word repeats its shares {WORD_BITS // shares} times.",
         )
-    return "That the gadgets compose securely at 32 shares is a conjecture."
+    return None, "That the gadgets compose securely at 32 shares is a conjecture."
 
 
 def _macros(gadgets: dict[str, Gadget], cpu: Thumb) -> list[str]:

@@ -1,4 +1,8 @@
-"""Masked AES-128 for ARMv7-A with NEON, with all shares of a value in one register."""
+"""Masked AES-128 for ARMv7-A with NEON, with all shares of a value in one register.
+
+The design is that of Grégoire, Papagiannopoulos, Schwabe and Stoffelen, "Vectorizing higher-order
+masking" (2018).
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,24 +11,25 @@ from ...masking.circuit import Circuit, GateKind, built_in_circuit
 from ...masking.composition import every_second_operand, needed_refreshes, with_refreshes
 from ...masking.gadgets import neon_and, neon_refresh
 from ...masking.graph import Gadget, OperationKind
-from ..codegen import (
-    Block,
-    Step,
-    circuit_block,
-    count_operations,
-    fenced,
-    fold_complements,
-    gadget_macro,
-    line,
-    paragraphs,
-    plan_block,
-    write_actions,
-    write_block,
-)
-from ..codegen.allocation import Action
+from ..codegen.allocation import Action, Block, Step
+from ..codegen.circuits import count_operations, fold_complements
+from ..codegen.gadgets import circuit_block, fenced, gadget_macro
+from ..codegen.listing import line, paragraphs, plan_block, write_actions, write_block
 from ..generated import CipherInterface, ElementLayout, GeneratedCipher
 from ..isa.neon import RANDOM_BROADCASTS, RANDOM_WORDS, Neon
 from ..sources import aes_key_schedule, filled
+
+ROUNDS = 10
+FILES = ("masked_aes.S", "masked_aes.h", "masked_aes.c")
+
+_LAYOUTS = {
+    "neon-aes-4": Neon(shares=4, blocks=1),
+    "neon-aes-4x2": Neon(shares=4, blocks=2),
+    "neon-aes-8": Neon(shares=8, blocks=1),
+}
+_CIRCUITS = {"lean": "aes-sbox-28", "paper": "aes-sbox-32", "hardened": "aes-sbox-28"}
+VARIANTS = tuple(_LAYOUTS)
+PROFILES = tuple(_CIRCUITS)
 
 # The linear layers of the bitsliced AES. No instruction here crosses a 16-bit lane, so each acts on
 # every share by itself.
@@ -147,24 +152,6 @@ def mix_columns(state: Sequence[str], skipped: int) -> Block:
             doubled.append(pairs[7])
         mixed.append(steps.xor(f"out{bit}", below[bit], opposite, *doubled))
     return steps.block(planes, mixed, state)
-
-
-# Puts the masked AES together from an S-box circuit, the gadgets and the linear layers.
-#
-# The design is that of Grégoire, Papagiannopoulos, Schwabe and Stoffelen, "Vectorizing higher-order
-# masking" (2018).
-
-ROUNDS = 10
-FILES = ("masked_aes.S", "masked_aes.h", "masked_aes.c")
-
-_LAYOUTS = {
-    "neon-aes-4": Neon(shares=4, blocks=1),
-    "neon-aes-4x2": Neon(shares=4, blocks=2),
-    "neon-aes-8": Neon(shares=8, blocks=1),
-}
-_CIRCUITS = {"lean": "aes-sbox-28", "paper": "aes-sbox-32", "hardened": "aes-sbox-28"}
-VARIANTS = tuple(_LAYOUTS)
-PROFILES = tuple(_CIRCUITS)
 
 
 def generate(name: str, profile: str = "lean") -> GeneratedCipher:

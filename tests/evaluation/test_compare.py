@@ -27,7 +27,7 @@ def builds(monkeypatch, neon):
             neon,
             **{"firmware": name, "profile": profile, "board": board, "shares": shares or 2},
             **{"blocks": 1, "cycle_model": model, "modelled_cycles": 100 * (shares or 2) ** 2},
-            operations="some" if name.startswith("m4") else None,
+            reduced=name.startswith("m4") and shares < 32,
             flaw="It leaks." if profile == "original" else None,
         )
 

@@ -6,7 +6,7 @@ from leakgauge.acquisition.virtual.firmware import EmulatedDevice, Firmware
 from leakgauge.ciphers import aes, fantomas
 from leakgauge.emulation.calls import Replay
 from leakgauge.evaluation import emulate
-from leakgauge.evaluation.emulation.subjects import open_subject
+from leakgauge.evaluation.emulation.subjects import CodeSettings, open_subject
 
 AES, FANTOMAS = "m4-aes-32", "m4-fantomas-32"
 REDUCED = [{"shares": 2}, {"shares": 4}, {"random_bits": 2}, {"random_bits": 4}]
@@ -44,8 +44,7 @@ def test_32_shares_show_nothing_until_the_masks_are_off():
     ("name", "plain"), [pytest.param(AES, aes, marks=pytest.mark.slow), (FANTOMAS, fantomas)]
 )
 def test_a_rounds_fixed_inputs_zero_the_sboxes_outputs_or_inputs(name, plain):
-    unset = dict.fromkeys(("profile", "random_bits", "rounds", "part", "elf"))
-    subject = open_subject(name, shares=2, compiler="zig", **unset)
+    subject = open_subject(name, CodeSettings(shares=2))
     key, zeros, zeros_out = (
         np.frombuffer(value, np.uint8)
         for value in (subject.constants["key"], *list(subject.inputs.values())[:2])

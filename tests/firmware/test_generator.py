@@ -4,8 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from leakgauge.firmware.codegen import Block, Step, fold_complements, gadget_macro, write_block
-from leakgauge.firmware.codegen.allocation import allocate, schedule
+from leakgauge.firmware.codegen.allocation import Block, Step, allocate, schedule
+from leakgauge.firmware.codegen.circuits import fold_complements
+from leakgauge.firmware.codegen.gadgets import gadget_macro
+from leakgauge.firmware.codegen.listing import write_block
 from leakgauge.masking.circuit import CIRCUITS, Circuit, Gate, built_in_circuit, parse_circuit
 from leakgauge.masking.gadgets import isw_and, neon_and, parallel_and, parallel_refresh
 

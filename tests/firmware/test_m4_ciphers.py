@@ -9,8 +9,9 @@ from leakgauge.emulation.arguments import PackedArgument
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
 from leakgauge.firmware import toolchain
-from leakgauge.firmware.codegen import count_operations, plan_block
+from leakgauge.firmware.codegen.circuits import count_operations
 from leakgauge.firmware.codegen.gadgets import circuit_block
+from leakgauge.firmware.codegen.listing import plan_block
 from leakgauge.firmware.isa.thumb2 import REGISTERS, Thumb
 from leakgauge.firmware.schemes import m4_ciphers
 from leakgauge.masking import parallel_and, parallel_refresh, parse_circuit, verify

@@ -3,24 +3,19 @@
 from collections.abc import Sequence
 
 from ...replay.values import MicroOperation
-from . import arithmetic, transfers
-from . import arithmetic as fields
-from . import arithmetic as multiplies
-from . import neon as neon_bits
-from . import neon as neon_lanes
-from . import transfers as branches
+from . import arithmetic, neon, transfers
 from .decoding import Instruction, UnsupportedError, number
 from .effects import Effects, Lowering
 from .leakage import count
 
 LOWERINGS: dict[str, Lowering] = (
     arithmetic.DATA_PROCESSING
-    | multiplies.MULTIPLIES
-    | fields.BIT_FIELDS
-    | branches.BRANCHES
+    | arithmetic.MULTIPLIES
+    | arithmetic.BIT_FIELDS
+    | transfers.BRANCHES
     | transfers.TRANSFERS
-    | neon_bits.NEON_BITS
-    | neon_lanes.NEON_LANES
+    | neon.NEON_BITS
+    | neon.NEON_LANES
 )
 # What the recording puts in the place of a random function. The operand is the bytes taken.
 STAND_INS = RETURNS_RANDOM, FILLS_RANDOM = "(returns random)", "(fills random)"
@@ -33,9 +28,9 @@ def effects_of(instruction: Instruction) -> Effects:
     effects = Effects(instruction)
     if instruction.name in STAND_INS:
         size = number(instruction.operands[0])
-        branches.stand_in(effects, size, fills=instruction.name == FILLS_RANDOM)
+        transfers.stand_in(effects, size, fills=instruction.name == FILLS_RANDOM)
     elif instruction.name == CALLS_AGAIN:
-        branches.call_again(effects, instruction.operands)
+        transfers.call_again(effects, instruction.operands)
     elif instruction.name in LOWERINGS:
         LOWERINGS[instruction.name](effects, instruction.operands)
     else:

@@ -9,8 +9,6 @@ from ...replay.values import Value, join, ones, split
 from .decoding import UnsupportedError, number
 from .effects import GE, WORD, C, Effects, Lowering, N, ResultValue, V, Z
 
-# The core's data-processing instructions: those with a shifted operand, and flags.
-
 Operands = tuple[str, ...]
 SHIFTS = ("lsl", "lsr", "asr", "ror", "rrx")
 
@@ -160,7 +158,7 @@ DATA_PROCESSING: dict[str, Lowering] = {
 }
 
 
-# The core's instructions on parts of a register: bit fields, extension, reversal and packing.
+# Instructions on parts of a register: bit fields, extension, reversal and packing.
 
 
 def _unary(formula: Callable[[Value], Value], effects: Effects, operands: Operands) -> None:
@@ -236,7 +234,7 @@ BIT_FIELDS: dict[str, Lowering] = {
 }
 
 
-# The core's multiplications and divisions.
+# Multiplications and divisions.
 
 Formula = Callable[[Value, Value, Value], Value]  # Of both factors, and the accumulator or 0.
 

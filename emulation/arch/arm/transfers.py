@@ -9,8 +9,6 @@ from .arithmetic import Operands, flexible
 from .decoding import listed, number
 from .effects import BUSES, LR, PC, POOL, WORD, Effects, Lowering
 
-# Loads and stores, of core and of NEON registers.
-
 
 def addressed(effects: Effects, operands: Operands, *, aligned_pc: bool = True) -> Value:
     """Return the address of `[base, offset]`, `[base, offset]!` or `[base], offset`."""

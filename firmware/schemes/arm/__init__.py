@@ -3,5 +3,3 @@
 The schemes are those of Goudarzi and Rivain, "How fast can higher-order masking be in software?"
 (2017). One source builds for ARM state, as in the paper, and for the Cortex-M4.
 """
-
-from .frame import SHARES, ArmScheme, SchemeCode, require_shares

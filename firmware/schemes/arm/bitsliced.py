@@ -9,25 +9,28 @@ from ....ciphers import present
 from ....masking.circuit import Circuit, built_in_circuit, parse_circuit
 from ....masking.gadgets import isw_and, isw_refresh
 from ....masking.graph import Gadget, OperationKind
-from ...codegen import Step, line, paragraphs, split_xnors
+from ...codegen.allocation import Step
+from ...codegen.circuits import split_xnors
+from ...codegen.listing import line, paragraphs
 from ...isa.arm import bit_permutation, constant, on_stack, stack_bytes
-from .bitsliced_gates import (
-    CPU,
-    LEFT,
-    ONES,
-    ONES_AT,
-    PAIR_BYTES,
-    PRODUCT,
-    RECORD_BYTES,
-    RIGHT,
-    BitPlane,
-    Pair,
-    linear_stages,
-    needed_refreshes,
-    paired_stages,
-    straight_code,
-)
+from . import bitsliced_gates as gates
+from .bitsliced_gates import CPU, LEFT, PRODUCT, RECORD_BYTES, RIGHT, BitPlane, Pair
 from .frame import ArmScheme, SchemeCode
+
+PROFILES = ("lean", "paper")
+
+# Courtois, Hulme and Mourouzis's circuit, as in the paper's Figure 17, but with bit 0 the least
+# significant. Each OR is an AND and two XORs. `lean` makes t4 beside t2 and not from it, so that
+# all four ANDs come in pairs.
+_PRESENT_SBOX = """
+    inputs = x0 x1 x2 x3;   outputs = y0 y1 y2 y3
+    t1 = x1 ^ x2;           t2 = x2 & t1;           t3 = x3 ^ t2;           y0 = x0 ^ t3
+    {t4};                   t5 = t4 ^ x2;           t6 = t1 ^ y0
+    s1 = x0 ^ t5;           t7 = ~s1;               s2 = t7 ^ t6
+    p1 = x0 & t5;           p2 = t7 & t6;           t8 = p1 ^ s1;           t9 = p2 ^ s2
+    y1 = t6 ^ t8;           y3 = y1 ^ t7;           y2 = t3 ^ t9
+"""
+_T4 = {"paper": "t4 = t1 & t3", "lean": "p0 = x3 & t1; t4 = p0 ^ t2"}
 
 # r0 points at the sharings, and r12 at the random words.
 REGISTERS = (*(f"r{number}" for number in range(1, 12)), "lr")
@@ -66,7 +69,7 @@ def gadget_function(
         if position in stored:
             store = f"str {{0}}, {places[position]}"
             steps.append(Step(store, f"{value}!", (value,), stored[position]))
-    code = straight_code(steps, sources, REGISTERS)
+    code = gates.straight_code(steps, sources, REGISTERS)
     return [
         line(f"function {name}"),
         line("push {lr}"),
@@ -75,19 +78,17 @@ def gadget_function(
     ]
 
 
-# A circuit as a layer of 16 S-boxes. A wire has 16 bits, and ISW's AND takes two at a time.
-#
-# Each share has a record on the stack. A stage is a loop over the records for its XORs, and then a
-# call for each of its pairs of ANDs.
-
-
 def sbox_layer(
     circuit: Circuit, planes: Sequence[BitPlane], refreshed: Collection[Pair], shares: int
 ) -> tuple[list[str], int]:
-    """Return the code and its random words. The circuit has no XNOR, and port i is plane i."""
-    stages = paired_stages(circuit)
+    """Return the code of 16 S-boxes, and its random words. There is no XNOR; port i is plane i.
+
+    A wire has 16 bits, and ISW's AND takes two at a time. Each share has a record on the stack. A
+    stage is a loop over the records for its XORs, and then a call for each of its pairs of ANDs.
+    """
+    stages = gates.paired_stages(circuit)
     pairs = [pair for stage in stages for pair in stage]
-    sums = linear_stages(circuit, tuple(planes), frozenset(refreshed))
+    sums = gates.linear_stages(circuit, tuple(planes), frozenset(refreshed))
     spills = stack_bytes(max(code.slots for code in sums))
     body = [line(f"str r0, [sp, #{spills}]", "the state"), *_ones(shares)]
     for code, stage in zip(sums, [*stages, []], strict=True):
@@ -95,7 +96,7 @@ def sbox_layer(
         for pair in stage:
             what = ", ".join(f"{gate.name} = {' & '.join(gate.operands)}" for gate in pair)
             body += [
-                line(f"add r0, sp, #RECORDS + {PAIR_BYTES * pairs.index(pair)}"),
+                line(f"add r0, sp, #RECORDS + {gates.PAIR_BYTES * pairs.index(pair)}"),
                 *[line("bl refresh_right", f"for {what}")] * (pair in refreshed),
                 line("bl isw_and", what),
             ]
@@ -121,8 +122,8 @@ def sbox_layer(
 def _ones(shares: int) -> list[str]:
     lines = [line("add r11, sp, #RECORDS"), line("mvn r0, #0"), line("mov r1, #0")]
     for share in range(shares):
-        place = f"[r11, #{share} * RECORD_BYTES + {ONES_AT}]"
-        lines.append(line(f"str r{min(share, 1)}, {place}", f"share {share} of {ONES}"))
+        place = f"[r11, #{share} * RECORD_BYTES + {gates.ONES_AT}]"
+        lines.append(line(f"str r{min(share, 1)}, {place}", f"share {share} of {gates.ONES}"))
     return lines
 
 
@@ -139,24 +140,6 @@ def _for_each_share(lines: Sequence[str], state_at: int) -> list[str]:
         line("cmp sp, r0"),
         line("bne 1b"),
     ]
-
-
-# The two ciphers: a circuit, where each bit lies, and the linear layer on one share.
-
-PROFILES = ("lean", "paper")
-
-# Courtois, Hulme and Mourouzis's circuit, as in the paper's Figure 17, but with bit 0 the least
-# significant. Each OR is an AND and two XORs. `lean` makes t4 beside t2 and not from it, so that
-# all four ANDs come in pairs.
-_PRESENT_SBOX = """
-    inputs = x0 x1 x2 x3;   outputs = y0 y1 y2 y3
-    t1 = x1 ^ x2;           t2 = x2 & t1;           t3 = x3 ^ t2;           y0 = x0 ^ t3
-    {t4};                   t5 = t4 ^ x2;           t6 = t1 ^ y0
-    s1 = x0 ^ t5;           t7 = ~s1;               s2 = t7 ^ t6
-    p1 = x0 & t5;           p2 = t7 & t6;           t8 = p1 ^ s1;           t9 = p2 ^ s2
-    y1 = t6 ^ t8;           y3 = y1 ^ t7;           y2 = t3 ^ t9
-"""
-_T4 = {"paper": "t4 = t1 & t3", "lean": "p0 = x3 & t1; t4 = p0 ^ t2"}
 
 
 def circuit_of(algorithm: str, profile: str) -> Circuit:
@@ -199,8 +182,8 @@ def _sbox(
     algorithm: str, profile: str, planes: list[BitPlane], shares: int
 ) -> tuple[list[str], int]:
     circuit = circuit_of(algorithm, profile)
-    pairs = [pair for stage in paired_stages(circuit) for pair in stage]
-    refreshed = pairs if profile == "paper" else needed_refreshes(circuit)
+    pairs = [pair for stage in gates.paired_stages(circuit) for pair in stage]
+    refreshed = pairs if profile == "paper" else gates.needed_refreshes(circuit)
     return sbox_layer(circuit, planes, refreshed, shares)
 
 

@@ -1,4 +1,9 @@
-"""A bitsliced circuit's gates: its ANDs in pairs, and the XORs between them."""
+"""A bitsliced circuit's gates: its ANDs in pairs, and the XORs between them.
+
+One 32-bit gadget serves two ANDs. A probe on it shows one share of both left operands and another
+of both right ones, and so of their sums. A circuit that needs no refresh gate by gate may need some
+once it is paired.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,15 +14,21 @@ from typing import NamedTuple
 from ....masking.circuit import Circuit, Gate
 from ....masking.composition import find_flaws, with_refreshes
 from ....masking.graph import OperationKind
-from ...codegen import Block, Step, write_actions
-from ...codegen.allocation import Action, Compute, Load, Store, allocate, on_demand
-from ...codegen.listing import AssemblyText
-from ...isa.thumb2 import WORD_BITS, Thumb
+from ...codegen.allocation import Action, Block, Compute, Load, Step, Store, allocate, on_demand
+from ...codegen.listing import AssemblyText, write_actions
+from ...isa.arm import WORD_BITS
+from ...isa.thumb2 import Thumb
 
-# Pairs a circuit's ANDs, so that one 32-bit gadget serves two, and says which pairs to refresh.
-#
-# A probe on such a gadget shows one share of both left operands and another of both right ones, and
-# so of their sums. A circuit that needs no refresh gate by gate may need some once it is paired.
+# The two instruction sets spell these few instructions alike.
+CPU = Thumb(WORD_BITS)
+
+# Each share has a record, at r11. It holds the operands and the product of every pair of ANDs, then
+# the other wires that a later stage needs, and last a share of all ones, which a NOT adds.
+RECORD_BYTES = 256  # As far as ARM's halfword loads reach.
+PAIR_BYTES, LEFT, RIGHT, PRODUCT = 12, 0, 4, 8
+ONES, ONES_AT = "ones", RECORD_BYTES - 4
+# r10 points at a share of the state, and r12 at the random words.
+REGISTERS = (*(f"r{number}" for number in range(10)), "lr")
 
 # The gate in the low half of the words, and the one in the high half, if there is one.
 Pair = tuple[Gate, ...]
@@ -81,10 +92,6 @@ def needed_refreshes(circuit: Circuit) -> frozenset[Pair]:
     return refreshed
 
 
-# The two instruction sets spell these few instructions alike.
-CPU = Thumb(WORD_BITS)
-
-
 def straight_code(
     steps: Sequence[Step], sources: Mapping[str, Step], registers: Sequence[str]
 ) -> AssemblyText:
@@ -103,18 +110,6 @@ def straight_code(
         elif isinstance(action, Load):
             actions.append(Compute(loads[action.value], action.register, ()))
     return write_actions(actions, CPU)
-
-
-# The XORs between a circuit's stages of ANDs, on one share, and where its wires are kept.
-#
-# Each share has a record, at r11. It holds the operands and the product of every pair of ANDs, then
-# the other wires that a later stage needs, and last a share of all ones, which a NOT adds.
-
-RECORD_BYTES = 256  # As far as ARM's halfword loads reach.
-PAIR_BYTES, LEFT, RIGHT, PRODUCT = 12, 0, 4, 8
-ONES, ONES_AT = "ones", RECORD_BYTES - 4
-# r10 points at a share of the state, and r12 at the random words.
-REGISTERS = (*(f"r{number}" for number in range(10)), "lr")
 
 
 class BitPlane(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....masking.fields import FieldCircuit, with_needed_refreshes
 from ....masking.gadgets import cprr, isw_multiply, isw_refresh
-from ...codegen import line, paragraphs
+from ...codegen.listing import line, paragraphs
 from ...isa.arm import WORD_BYTES, constant, immediates, on_stack, source_file, stack_bytes
 from ...sources import filled
 from .field_code import (
@@ -26,13 +26,13 @@ from .field_code import (
 from .field_gadgets import looped_gadget, pooled_gadget
 from .frame import require_shares
 
-# A circuit's additions and affine maps, gathered into one loop over the shares.
-#
-# They only ever combine shares of one index, so here, unlike in a gadget, sums may be regrouped.
-
 COUNT = "r11"
 # Sharings lie among the outputs, among the inputs, or on the stack.
 POINTERS = {"out": RESULT, "in": OPERANDS[0], "stack": OPERANDS[1]}
+# The stack's first words keep the routine's two pointers.
+_SAVED = {"out": 0, "in": WORD_BYTES}
+# A literal must lie within 4 KB of its load, so a pool follows any loop that ends so many lines on.
+_POOL_EVERY = 400
 
 
 class SharingPlace(NamedTuple):
@@ -79,7 +79,8 @@ def sharewise_loop(
     """Return a loop that stores the targets but for their constants, and the table that it reads.
 
     It expects the `POINTERS` that it needs, and that table's address in `TABLE`. It loads all that
-    it reads of a share before it stores any, so the outputs may be the inputs.
+    it reads of a share before it stores any, so the outputs may be the inputs. It only ever
+    combines shares of one index, so here, unlike in a gadget, sums may be regrouped.
     """
     maps, words = _Maps(lanes), dict[int, str]()
     code, totals = maps.code, []
@@ -145,12 +146,6 @@ class _Maps:
             start = code(f"add {{out}}, {{0}}, #{part}", start)
         for shift in self.lanes.shifts:
             yield code("ldrb {out}, [{0}, {1}]", start, code.masked(word, shift)), [shift]
-
-
-# The stack's first words keep the routine's two pointers.
-_SAVED = {"out": 0, "in": WORD_BYTES}
-# A literal must lie within 4 KB of its load, so a pool follows any loop that ends so many lines on.
-_POOL_EVERY = 400
 
 
 @dataclass(frozen=True)

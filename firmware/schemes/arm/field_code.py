@@ -9,14 +9,12 @@ import numpy as np
 
 from ....errors import InputError
 from ....masking.fields import Field
-from ...codegen import Block, Step, line, write_actions
-from ...codegen.allocation import allocate
-from ...codegen.listing import AssemblyText
+from ...codegen.allocation import Block, Step, allocate
+from ...codegen.listing import AssemblyText, line, write_actions
 from ...isa.arm import WORD_BITS
 from ...isa.thumb2 import Thumb
 
-# Straight-line code on named values, and the registers that every routine here agrees on.
-
+# The registers that all routines on field elements agree on.
 RESULT, OPERANDS, TABLE, MASK, RANDOM = "r0", ("r1", "r2"), "r3", "r9", "r12"
 SCRATCH = ("r4", "r5", "r6", "r7", "r8", "lr")
 

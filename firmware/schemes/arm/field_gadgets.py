@@ -8,8 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from ....masking.graph import Gadget, OperationKind
-from ...codegen import line
-from ...codegen.listing import AssemblyText
+from ...codegen.listing import AssemblyText, line
 from ...isa.arm import WORD_BYTES, on_stack
 from .field_code import MASK, OPERANDS, RANDOM, RESULT, SCRATCH, FieldLanes, StraightCode
 

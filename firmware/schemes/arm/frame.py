@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ....ciphers import CIPHERS
 from ....errors import InputError
-from ...codegen import line, paragraphs
+from ...codegen.listing import line, paragraphs
 from ...generated import CipherInterface, ElementLayout, GeneratedCipher
 from ...isa.arm import WORD_BITS, WORD_BYTES, constant, source_file, stack_bytes
 from ...sources import cipher_header, cipher_source, filled, refresh_key_source
@@ -79,7 +79,6 @@ class ArmScheme:
             ElementLayout(WORD_BYTES),
             layers.order,
             random_function="masked_random",
-            refreshes_key=True,
             sbox="masked_sbox_layer",
             parts=PARTS,
             counts_sharing=True,

@@ -2,7 +2,7 @@
 
 from ....ciphers import present
 from ....masking.fields import FieldCircuit, f_after_g, kim_hong_lim, rivain_prouff
-from ...codegen import line, paragraphs
+from ...codegen.listing import line, paragraphs
 from ...isa.arm import WORD_BITS, WORD_BYTES, bit_permutation, constant
 from .field_circuits import masked_circuit
 from .field_code import MASK, MULTIPLICATIONS, OPERANDS, RESULT, StraightCode

@@ -92,6 +92,9 @@ def test_the_command_lists_dropped_traces_and_takes_a_reference_file(
         (["-o", "a.h5", "--window", "1:9"], "--window does nothing"),
         (["-o", "a.h5", "--method", "static", "--period", 4], "--period does nothing"),
         (["-o", "a.h5", "--reference", "raw.npy", "--reference-trace", 0], "Keep one"),
+        (["-o", "a.h5", "--method", "rigid"], "rigid"),
+        (["-o", "a.h5", "--method", "static", "--metric", "best"], "best"),
+        (["-o", "a.h5", "--reference", ""], "reference"),
         (["-o", "a.h5", "--guide-low", 1e6], "sample rate"),
     ],
 )

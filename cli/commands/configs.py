@@ -1,37 +1,83 @@
-"""The commands that drive a bench: `capture`, `bench` and `daemon`."""
+"""The commands that take a config: `evaluate`, `configs`, `capture`, `bench` and `daemon`."""
 
 import logging
 import signal
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from ..flags import ConfigFlags, Force, Json
-from ..output import show
-
-if TYPE_CHECKING:
-    from ...acquisition import Trial
+from ... import acquisition, evaluation
+from ...analysis.figures import as_png
+from ...errors import InputError
+from ...evaluation.config.loading import load_config, packaged_configs
+from ...evaluation.config.schema import Config
+from ...evaluation.findings import MODELLED
+from ...runtime.output import staged_file
+from ...runtime.settings import Option
+from ..flags import FailOnLeak, RunFlags, Scheduler, show_findings
+from ..output import Force, Json, show
 
 # Readers of a folder of traces pass over notes.
 TRIAL_PICTURE = "notes-trial.png"
 
 
+@dataclass(frozen=True)
+class ConfigFlags:
+    """The flags that name a config, and change it."""
+
+    source: Annotated[
+        str, Argument(metavar="CONFIG", help="A TOML file, or a name from `leakgauge configs`.")
+    ]
+    set: Annotated[
+        Sequence[str], Option("Override a value.", "SECTION.KEY=VALUE", written=list[str])
+    ] = ()
+
+    def load(self) -> Config:
+        return load_config(self.source, self.set)
+
+
+def evaluate(
+    config: ConfigFlags,
+    output: Annotated[Path | None, Option("Default: a new folder, evaluation-NNN.", "DIR")] = None,
+    scheduler: Scheduler = None,
+    force: Force = False,
+    fail_on_leak: FailOnLeak = False,
+    as_json: Json = False,
+) -> None:
+    loaded = config.load()
+    with RunFlags(scheduler=scheduler).applied():
+        findings = evaluation.evaluate(loaded, output, overwrite=force, on_trial=show_trial)
+    show_findings(findings, findings.to_json(), as_json=as_json, fail_on_leak=fail_on_leak)
+
+
+def configs(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The config to print.")] = None,
+    as_json: Json = False,
+) -> None:
+    texts = packaged_configs()
+    if name is None:
+        summaries = {each: text.splitlines()[0].lstrip("# ") for each, text in texts.items()}
+        width = max(map(len, texts)) + 2
+        lines = [f"{each:<{width}}{summary}" for each, summary in summaries.items()]
+        show("\n".join(lines), {"configs": summaries}, (), as_json=as_json)
+    elif name in texts:
+        show(texts[name].rstrip(), {"name": name, "text": texts[name]}, (), as_json=as_json)
+    else:
+        raise InputError(f"no packaged config is named '{name}'. Choose from {', '.join(texts)}.")
+
+
 def capture(
     config: ConfigFlags,
-    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The campaign's folder.")],
-    resume: Annotated[
-        bool, Option("--resume", help="Go on with the campaign in DIR, or start it.")
-    ] = False,
+    output: Annotated[Path, Option("The campaign's folder.", "DIR")],
+    resume: Annotated[bool, Option("Go on with the campaign in DIR, or start it.")] = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    from ... import acquisition
-    from ...evaluation.findings import MODELLED
-
     result = acquisition.capture(
         config.load(),
         output,
@@ -50,11 +96,8 @@ def capture(
     show(text, result.to_json(), result.warnings, as_json=as_json)
 
 
-def show_trial(trial: "Trial", folder: Path) -> None:
+def show_trial(trial: acquisition.Trial, folder: Path) -> None:
     """Show the trial while there is still time to stop."""
-    from ...analysis.figures import as_png
-    from ...runtime.output import staged_file
-
     with staged_file(folder / TRIAL_PICTURE, overwrite=True) as partial:
         partial.write_bytes(as_png(trial.plot()))
     print(f"{trial}\nPicture: {folder / TRIAL_PICTURE}", file=sys.stderr)
@@ -63,12 +106,10 @@ def show_trial(trial: "Trial", folder: Path) -> None:
 
 
 def bench(config: ConfigFlags, as_json: Json = False) -> None:
-    from ...acquisition import VirtualBench
-
     loaded = config.load()
     # With the campaign's seed, a bench that is started again would repeat its masks and noise.
     unseeded = loaded.campaign.model_copy(update={"seed": None})
-    with VirtualBench(loaded.model_copy(update={"campaign": unseeded})) as served:
+    with acquisition.VirtualBench(loaded.model_copy(update={"campaign": unseeded})) as served:
         text = (
             "A modelled bench is listening; Ctrl-C stops it. To use it, put this in a config "
             "that has no [virtual] section:\n\n"
@@ -91,17 +132,15 @@ class BenchFlags(ConfigFlags):
 def daemon(
     config: BenchFlags,
     data: Annotated[
-        Path, Option(metavar="DIR", help="The folder for the queue, the traces and the token.")
+        Path, Option("The folder for the queue, the traces and the token.", "DIR")
     ] = Path("leakgauge-data"),
-    host: Annotated[str, Option(metavar="IP", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[
-        int, Option(metavar="N", min=0, max=65_535, help="The port; 0 takes a free one.")
-    ] = 8750,
+    host: Annotated[str, Option("The address to listen on.", "IP")] = "127.0.0.1",
+    port: Annotated[int, Option("The port; 0 takes a free one.", "N", least=0, most=65_535)] = 8750,
     token_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Read the token here, and make none.")
+        Path | None, Option("Read the token here, and make none.", "FILE")
     ] = None,
     tls: Annotated[
-        Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate and key (PEM).")
+        Path | None, Option("Serve HTTPS with this certificate and key (PEM).", "FILE")
     ] = None,
     as_json: Json = False,
 ) -> None:

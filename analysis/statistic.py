@@ -17,6 +17,7 @@ Outcome = TypeVar("Outcome")
 Part = TypeVar("Part")
 Curves = dict[str, np.ndarray]
 State = dict[str, np.ndarray]
+NO_TRACES = "there is no result before any traces. Add some first."
 
 
 class Statistic(ABC, Generic[Outcome]):
@@ -128,7 +129,7 @@ class AccumulatingStatistic(Statistic[Outcome]):
 
     def _filled(self, name: str) -> Any:
         if name not in self._parts:
-            raise InputError("there is no result before any traces. Add some first.")
+            raise InputError(NO_TRACES)
         return self._parts[name]
 
     def fresh(self) -> Self:
@@ -219,3 +220,17 @@ def restored(kind: type[Part], name: str, state: State) -> Part | None:
         return None
     plain = {each.name for each in fields(kind) if each.type in (bool, int, float)}  # pyright: ignore[reportArgumentType]
     return kind(**{key: each.item() if key in plain else each for key, each in arrays.items()})
+
+
+def state_of_each(name: str, accumulators: Iterable[Any]) -> State:
+    """Return the states of a list, under `name-0`, `name-1` and so on."""
+    states = (state_of(f"{name}-{at}", each) for at, each in enumerate(accumulators))
+    return {key: array for state in states for key, array in state.items()}
+
+
+def each_restored(kind: type[Part], name: str, state: State) -> list[Part]:
+    """Undo `state_of_each`."""
+    found = []
+    while each := restored(kind, f"{name}-{len(found)}", state):
+        found.append(each)
+    return found

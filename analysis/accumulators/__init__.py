@@ -1,4 +1,11 @@
-"""The three accumulators that serve all statistics, and their kernels.
+"""The accumulators of all statistics (moments, products and histograms), and their kernels."""
 
-They are in class_moments.py, cross_products.py and histograms.py.
-"""
+from ...errors import InputError
+
+
+def require_length(n_samples: int, earlier: int) -> None:
+    if n_samples != earlier:
+        raise InputError(
+            f"these traces have {n_samples:,} samples, but earlier ones had {earlier:,}. All "
+            "traces must be equally long; cut them to a common window."
+        )

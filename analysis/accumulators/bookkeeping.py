@@ -1,13 +1,10 @@
 """Small kernels that go with the power sums: sorting rows by class, and the classes' variances."""
 
-from typing import Any
-
 import numpy as np
-from numba import njit
+
+from .power_sums import kernel
 
 ROWS_AT_A_TIME = 256
-
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
 @kernel
@@ -52,10 +49,7 @@ def note_levels(
             levels[0, column], levels[1, column] = one, other
 
 
-dividing_kernel: Any = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)  # pyright: ignore
-
-
-@dividing_kernel
+@kernel
 def sum_over_classes(
     counts: np.ndarray, pivots: np.ndarray, sums: np.ndarray, base: int, totals: np.ndarray
 ) -> None:

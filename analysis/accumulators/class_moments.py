@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import InputError
 from ...runtime.output import uninterrupted
 from ...runtime.threads import for_kernel, in_threads, thread_count
+from . import require_length
 from .bookkeeping import note_levels, sort_rows, sum_over_classes
 from .integer_sums import add_integer_rows, suits_integers
 from .power_sums import KernelBatch, add_rows, shift
@@ -73,16 +74,13 @@ class ClassMoments:
         them equally and in order. Each row then goes to one class of each.
         """
         n_classes, highest, n_samples = self.sums.shape
-        if samples.shape != (len(labels), n_samples):
-            raise InputError(
-                f"this batch has traces of {samples.shape[1]:,} samples, but earlier ones had "
-                f"{n_samples:,}. All traces must be equally long; cut them to a common window."
-            )
+        require_length(samples.shape[1], n_samples)
         labels = np.array(labels.T, order="C", ndmin=2)
         each, spare = divmod(n_classes, len(labels))
         # The kernels check no bounds.
-        if labels.dtype != np.uint8 or spare or labels.max(initial=0) >= each:
-            raise IndexError(f"labels must be uint8, and below {each}")
+        fit = labels.dtype == np.uint8 and labels.shape[1] == len(samples)
+        if not fit or spare or labels.max(initial=0) >= each:
+            raise IndexError(f"each trace needs a uint8 label below {each}")
         if highest < self.for_means(samples):
             raise TypeError("the general kernel needs room for the squares")
         samples = in_a_kernel_type(samples)

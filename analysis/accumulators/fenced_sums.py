@@ -8,14 +8,13 @@ Why it is fast: the vector loop sums and counts what is inside. Only a column wh
 short in a block is read again, value by value.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ...runtime.threads import in_threads, thread_count
 from .class_moments import LEAST_TASK, aligned, in_a_kernel_type, sorted_rows, split
-from .power_sums import call_loop
+from .power_sums import call_loop, kernel
 from .vector_loop import BLOCK_WIDTH, TILE_SAMPLES, vector_loop
 
 N_ZONES = 4
@@ -24,8 +23,6 @@ BLOCK_ROWS = 256
 FARTHEST = 1e20
 # float32 serves while it rounds a value by under 1e-4 of the inner fence's distance.
 MOST_OFFSET, LEAST_REACH = 1e3, 1e-25
-
-kernel: Any = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)  # pyright: ignore
 
 
 class Fences(NamedTuple):

@@ -6,22 +6,21 @@ ones, and the counts do not depend on how the traces were split or merged.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numba import njit
 
 from ...errors import InputError
 from ...runtime.output import uninterrupted
 from ...runtime.threads import for_kernel, in_threads
+from . import require_length
+from .power_sums import kernel
 
 # The counts of so many columns stay in the cache while the rows go by.
 TILE_SAMPLES = 32
 # The numbers of the bins must stay whole in float64, and their widths normal.
 MANTISSA_BITS = 52
 LEAST_EXPONENT = -1_000
-
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
 @kernel
@@ -75,7 +74,7 @@ class ClassHistograms:
 
     def add(self, samples: np.ndarray, labels: np.ndarray) -> None:
         """Add finite samples, each row to the class of its label."""
-        self._require_alike((len(self.counts), samples.shape[1], self.counts.shape[2]))
+        require_length(samples.shape[1], self.counts.shape[1])
         # The kernel checks no bounds.
         if len(labels) != len(samples) or ((labels < 0) | (labels >= len(self.counts))).any():
             raise IndexError(f"each trace needs a label from 0 to {len(self.counts) - 1}")
@@ -95,7 +94,9 @@ class ClassHistograms:
 
     def merge(self, other: "ClassHistograms") -> None:
         """Add all that `other` has seen, and leave it as it is."""
-        self._require_alike(other.counts.shape, other.whole == self.whole)
+        require_length(other.counts.shape[1], self.counts.shape[1])
+        if other.counts.shape != self.counts.shape or other.whole != self.whole:
+            raise InputError("cannot merge histograms of other types or settings. Make both alike.")
         if not np.isnan(other.extremes).any():
             self._cover(other.extremes)
             wider = ClassHistograms(other.counts.copy(), other.extremes, other.whole)
@@ -106,13 +107,6 @@ class ClassHistograms:
         """Return the edges of a sample's bins. A whole code lies midway between two."""
         exponent, first = (each[sample] for each in self._grid())
         return np.ldexp(first + np.arange(self.counts.shape[2] + 1), exponent) - self.whole / 2
-
-    def _require_alike(self, shape: tuple[int, ...], same_type: bool = True) -> None:
-        if shape != self.counts.shape or not same_type:
-            raise InputError(
-                f"cannot add traces of {shape[1]:,} samples to histograms of "
-                f"{self.counts.shape[1]:,}. Both sides need the same samples, type and settings."
-            )
 
     def _grid(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the log2 of each sample's bin width, and the number of its first bin."""

@@ -16,9 +16,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from .power_sums import kernel
 
 STRIP = 16
 TILE_SAMPLES = 2048
@@ -32,8 +34,6 @@ WORDS: Any = ir.VectorType(WORD, STRIP // 2)
 DOUBLES: Any = ir.VectorType(ir.DoubleType(), 4)
 # The columns that x86 interleaves in one instruction.
 HALVES = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
-
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
 def suits_integers(samples: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..accumulators.cross_products import CrossProducts
 from ..declaration import analysis
 from ..figures import VERMILION, Plot
 from ..results import TraceSummary, frozen, json_number, require_signal
-from ..statistic import Curves, State, Statistic, nested, part_of, restored, state_of
+from ..statistic import AccumulatingStatistic, Curves, State, nested, part_of
 from ..thresholds import DEFAULT_ALPHA, t_threshold
 from .columns import TestedColumns
 from .groups import ThresholdSettings
@@ -24,12 +24,14 @@ from .ttest.checked_run import run_threshold_test
 from .ttest.statistic import TTest
 from .verdicts import ThresholdResult
 
-# What the test over pairs of samples showed, and no more.
-
 PAIRS_LISTED = 20
 PAIRS_PRINTED = 5
 # Each cell then covers at least two pixels, so none is dropped when the map is drawn.
 MOST_CELLS = 200
+# Three sums for each group, t, and the temporary arrays of a matrix product.
+BYTES_PER_CELL = 8 * (2 * 3 + 3)
+# One trace in 1e10 that tells two bits apart takes more than this off their correlation.
+COPY_TOLERANCE = 1e-11
 
 
 class Pair(NamedTuple):
@@ -48,10 +50,6 @@ class BivariateResult(ThresholdResult):
     test_name = "the test of pairs"
 
     t: np.ndarray = field(repr=False)
-
-    @property
-    def n_samples(self) -> int:
-        return len(self.t)
 
     @property
     def n_pairs(self) -> int:
@@ -135,46 +133,44 @@ class BivariateResult(ThresholdResult):
 
     def plot(self) -> Plot:
         """Return a matplotlib heat map of |t|, with the strongest pair ringed."""
-        return plot_pairs(self)
+        from matplotlib import colormaps
+        from matplotlib.colors import ListedColormap, Normalize
+        from matplotlib.ticker import MaxNLocator
 
+        plot, (panel,) = figures.new_plot(row_inches=6.4)
+        axis, threshold = self.subject.axis, self.threshold
+        cells, width = peak_cells(self.t)
+        # Pale blues lie under the threshold, and all that crosses it has one strong colour.
+        colours = ListedColormap(colormaps["Blues"](np.linspace(0, 0.6, 128)))
+        low = axis.start - 0.5
+        high, last = low + len(cells) * width * axis.step, low + self.n_samples * axis.step
+        image = panel.imshow(
+            cells,
+            cmap=colours.with_extremes(over=VERMILION),
+            norm=Normalize(0, threshold),
+            origin="lower",
+            extent=(low, high, low, high),
+            interpolation="nearest",
+        )
+        pooled = f", the largest of each {width} x {width} pairs" if width > 1 else ""
+        bar = plot.colorbar(image, ax=panel, extend="max", shrink=0.8, label=f"|t|{pooled}")
+        ticks = [
+            tick for tick in MaxNLocator(6).tick_values(0, threshold) if tick < 0.93 * threshold
+        ]
+        names = [*(f"{tick:g}" for tick in ticks), f"threshold {threshold:.2f}"]
+        bar.set_ticks([*ticks, threshold], labels=names)
 
-def plot_pairs(result: BivariateResult) -> Plot:
-    from matplotlib import colormaps
-    from matplotlib.colors import ListedColormap, Normalize
-    from matplotlib.ticker import MaxNLocator
-
-    plot, (panel,) = figures.new_plot(row_inches=6.4)
-    axis, threshold = result.subject.axis, result.threshold
-    cells, width = peak_cells(result.t)
-    # Pale blues lie under the threshold, and all that crosses it has one strong colour.
-    colours = ListedColormap(colormaps["Blues"](np.linspace(0, 0.6, 128)))
-    low = axis.start - 0.5
-    high, last = low + len(cells) * width * axis.step, low + result.n_samples * axis.step
-    image = panel.imshow(
-        cells,
-        cmap=colours.with_extremes(over=VERMILION),
-        norm=Normalize(0, threshold),
-        origin="lower",
-        extent=(low, high, low, high),
-        interpolation="nearest",
-    )
-    pooled = f", the largest of each {width} x {width} pairs" if width > 1 else ""
-    bar = plot.colorbar(image, ax=panel, extend="max", shrink=0.8, label=f"|t|{pooled}")
-    ticks = [tick for tick in MaxNLocator(6).tick_values(0, threshold) if tick < 0.93 * threshold]
-    names = [*(f"{tick:g}" for tick in ticks), f"threshold {threshold:.2f}"]
-    bar.set_ticks([*ticks, threshold], labels=names)
-
-    i, j = result.samples
-    centre = (axis.step - 1) / 2
-    peak = f"max |t| = {result.max_abs_t:.2f} at samples {i} and {j}"
-    ring = {"markersize": 13, "fillstyle": "none", "color": "black", "clip_on": False}
-    panel.plot(j + centre, i + centre, "o", **ring)
-    panel.set_title(f"{result.headline()}\nringed: {peak}", loc="left", fontsize=10)
-    label = figures.sample_label(axis, result.subject.scale)
-    panel.set(xlabel=label, ylabel=label, xlim=(low, last), ylim=(low, last))
-    panel.locator_params(integer=True)
-    panel.grid(False)
-    return plot
+        i, j = self.samples
+        centre = (axis.step - 1) / 2
+        peak = f"max |t| = {self.max_abs_t:.2f} at samples {i} and {j}"
+        ring = {"markersize": 13, "fillstyle": "none", "color": "black", "clip_on": False}
+        panel.plot(j + centre, i + centre, "o", **ring)
+        panel.set_title(f"{self.headline()}\nringed: {peak}", loc="left", fontsize=10)
+        label = figures.sample_label(axis, self.subject.scale)
+        panel.set(xlabel=label, ylabel=label, xlim=(low, last), ylim=(low, last))
+        panel.locator_params(integer=True)
+        panel.grid(False)
+        return plot
 
 
 def peak_cells(t: np.ndarray) -> tuple[np.ndarray, int]:
@@ -183,12 +179,6 @@ def peak_cells(t: np.ndarray) -> tuple[np.ndarray, int]:
     edges = np.arange(0, len(t), width)
     rows = np.array([np.abs(t[top : top + width]).max(axis=0) for top in edges])
     return np.maximum.reduceat(rows, edges, axis=1), width
-
-
-# Three sums for each group, t, and the temporary arrays of a matrix product.
-BYTES_PER_CELL = 8 * (2 * 3 + 3)
-# One trace in 1e10 that tells two bits apart takes more than this off their correlation.
-COPY_TOLERANCE = 1e-11
 
 
 @analysis(ThresholdSettings)
@@ -211,23 +201,20 @@ def bivariate(traces: TraceSet, settings: ThresholdSettings) -> BivariateResult:
     return run_threshold_test(traces, Bivariate, settings)
 
 
-class Bivariate(Statistic[BivariateResult]):
+class Bivariate(AccumulatingStatistic[BivariateResult]):
     """Welch's t, group 0 minus group 1, on (x_i - mean_i) (x_j - mean_j) for all i < j.
 
     Each group is centred on its own means, and its moments are over n.
     """
 
     stored_name = "Bivariate"
+    accumulators: ClassVar = {"group_": CrossProducts}
 
     def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
+        super().__init__()
         self._alpha, self._excluded = alpha, excluded
-        self._groups: list[CrossProducts] = []
         # It knows which samples take two values only, and which leak by themselves.
         self._singles = TTest(max_order=2)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
 
     @property
     def bytes_per_sample(self) -> int:
@@ -249,41 +236,32 @@ class Bivariate(Statistic[BivariateResult]):
 
     def add(self, batch: Batch) -> None:
         self._singles.add(batch)
-        labels = group_labels(batch.columns["group"])
-        for group, products in enumerate(self._groups_for(batch.samples.shape[1])):
+        labels, n_samples = group_labels(batch.columns["group"]), batch.samples.shape[1]
+        for group in (0, 1):
+            products = self._part(f"group_{group}", CrossProducts.of_all_pairs, n_samples)
             products.add(batch.samples[labels == group])
 
     def merge(self, other: "Bivariate") -> None:
-        """Add all that another, on the same samples, has seen."""
         self._singles.merge(other._singles)
-        for group, theirs in enumerate(other._groups):
-            self._groups_for(len(theirs.pivots))[group].merge(theirs)
-
-    def _groups_for(self, n_samples: int) -> list[CrossProducts]:
-        self._groups = self._groups or [CrossProducts.of_all_pairs(n_samples) for _ in range(2)]
-        return self._groups
+        super().merge(other)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {}
 
     def state(self) -> State:
-        state = nested("singles", self._singles.state())
-        for group, products in enumerate(self._groups):
-            state |= state_of(f"group_{group}", products)
-        return state
+        return nested("singles", self._singles.state()) | super().state()
 
     def restore(self, state: State) -> None:
         self._singles.restore(part_of("singles", state))
-        groups = (restored(CrossProducts, f"group_{group}", state) for group in range(2))
-        self._groups = [products for products in groups if products]
+        super().restore(state)
 
     def measure(self) -> Curves:
-        singles = self._singles.measure()
+        singles, groups = self._singles.measure(), [self._parts[f"group_{at}"] for at in (0, 1)]
         two_valued = self._singles._seen().n_levels() == 2
         t = np.zeros((len(two_valued), len(two_valued)))
-        for band in self._groups[0].bands():
-            upper = np.triu(_t_of_band(self._groups, band, two_valued), band.start + 1)
+        for band in groups[0].bands():
+            upper = np.triu(_t_of_band(groups, band, two_valued), band.start + 1)
             t[band] += upper
             t[:, band] += upper.T
         kept = {name: singles[name] for name in ("varies", "counts")}

@@ -22,20 +22,19 @@ from .groups import N_BINS, HistogramTest, ThresholdSettings
 from .ttest.checked_run import run_threshold_test
 from .verdicts import ThresholdResult
 
-# From two groups' histograms to a p-value that holds far out in the tail.
-#
-# Cells are formed from the two groups' counts together, so forming them cannot favour a difference.
-
 LEAST_EXPECTED = 5
 # Finer cells than these, over the middle 98% of binned values, only cost power.
 BULK_CELLS, TAIL = 16, 0.01
 LEAST_BULK_BINS = 4
 SERIES_TERMS = 30
+SAMPLES_AT_A_TIME = 2_048
+MOST_BARS = 64
 
 
 def compare(counts: np.ndarray, binned: np.ndarray) -> dict[str, np.ndarray]:
     """Test each sample's table. `counts` is 2 x samples x bins; `binned` bins hold many values.
 
+    Cells are formed from both groups' counts together, so forming them cannot favour a difference.
     `squeezed` marks samples in which far-off values have left too few bins for all others.
     """
     counts = np.ascontiguousarray(counts.transpose(2, 0, 1))
@@ -82,11 +81,6 @@ def log10_tail(statistic: np.ndarray, degrees: np.ndarray) -> np.ndarray:
     return logs / np.log(10)
 
 
-# What the chi-squared test showed, and no more.
-
-MOST_BARS = 64
-
-
 class Histograms(NamedTuple):
     """Both groups' `counts` at one sample, between `edges` in the samples' own unit."""
 
@@ -108,10 +102,6 @@ class Chi2Result(ThresholdResult):
     statistic: np.ndarray = field(repr=False)
     degrees: np.ndarray = field(repr=False)
     histograms: Histograms = field(repr=False)
-
-    @property
-    def n_samples(self) -> int:
-        return len(self.log10_p)
 
     @property
     def _peak(self) -> int:
@@ -181,36 +171,30 @@ class Chi2Result(ThresholdResult):
 
     def plot(self) -> Plot:
         """Return a matplotlib figure of -log10 p, and of both histograms at its peak."""
-        return plot_chi2(self)
+        plot, (curve, shapes) = figures.new_plot(2, row_inches=2.6, sharex=False)
+        axis, scale, heights = self.subject.axis, self.subject.scale, -self.log10_p
+        peak = axis.describe(self._peak)
+        colour, label = VERMILION if self.leak else BLUE, f"highest: {heights.max():,.2f} at {peak}"
+        figures.draw_samples(curve, axis, heights, color=colour, label=label)
+        limit = f"threshold {self.threshold:.2f}"
+        curve.axhline(self.threshold, color=GREY, linestyle="--", linewidth=0.9, label=limit)
+        curve.set_ylim(0, 1.15 * max(self.threshold, heights.max()))
+        curve.set(xlabel=figures.sample_label(axis, scale), ylabel="-log10 p")
 
-
-def plot_chi2(result: Chi2Result) -> Plot:
-    plot, (curve, shapes) = figures.new_plot(2, row_inches=2.6, sharex=False)
-    axis, scale, heights = result.subject.axis, result.subject.scale, -result.log10_p
-    peak = axis.describe(int(heights.argmax()))
-    colour, label = VERMILION if result.leak else BLUE, f"highest: {heights.max():,.2f} at {peak}"
-    figures.draw_samples(curve, axis, heights, color=colour, label=label)
-    limit = f"threshold {result.threshold:.2f}"
-    curve.axhline(result.threshold, color=GREY, linestyle="--", linewidth=0.9, label=limit)
-    curve.set_ylim(0, 1.15 * max(result.threshold, heights.max()))
-    curve.set(xlabel=figures.sample_label(axis, scale), ylabel="-log10 p")
-
-    counts, edges = result.histograms
-    first, last = np.flatnonzero(counts.any(axis=0))[[0, -1]]
-    starts = np.arange(first, last + 1, 1 + (last - first) // MOST_BARS)
-    bars = np.add.reduceat(counts[:, : last + 1], starts, axis=1)
-    edges = scale.volts(edges[[*starts, last + 1]])
-    for group, (row, name) in enumerate(zip(bars, result.subject.group_names, strict=True)):
-        label = f"group {group} ({name}), {row.sum():,} traces".replace("$", r"\$")
-        style = {"color": COLOURS[group], "linestyle": "--" if group else "-", "linewidth": 1.2}
-        shapes.stairs(100 * row / row.sum(), edges, label=label, **style)
-    shapes.set(xlabel=f"value at {peak} ({figures.amplitude_unit(scale)})", ylabel="% of the group")
-    for panel in (curve, shapes):
-        figures.legend_above(panel)
-    return plot
-
-
-SAMPLES_AT_A_TIME = 2_048
+        counts, edges = self.histograms
+        first, last = np.flatnonzero(counts.any(axis=0))[[0, -1]]
+        starts = np.arange(first, last + 1, 1 + (last - first) // MOST_BARS)
+        bars = np.add.reduceat(counts[:, : last + 1], starts, axis=1)
+        edges = scale.volts(edges[[*starts, last + 1]])
+        for group, (row, name) in enumerate(zip(bars, self.subject.group_names, strict=True)):
+            label = f"group {group} ({name}), {row.sum():,} traces".replace("$", r"\$")
+            style = {"color": COLOURS[group], "linestyle": "--" if group else "-", "linewidth": 1.2}
+            shapes.stairs(100 * row / row.sum(), edges, label=label, **style)
+        unit = figures.amplitude_unit(scale)
+        shapes.set(xlabel=f"value at {peak} ({unit})", ylabel="% of the group")
+        for panel in (curve, shapes):
+            figures.legend_above(panel)
+        return plot
 
 
 @analysis(ThresholdSettings)
@@ -262,18 +246,13 @@ class ChiSquared(HistogramTest[Chi2Result]):
         if len(squeezed := np.flatnonzero(curves["squeezed"])):
             place = subject.axis.describe(int(squeezed[0]))
             subject = subject.warned([notices.coarse_bins(place, len(squeezed) - 1)])
-        columns, (n0, n1) = (
-            TestedColumns(subject.axis, asked=self._excluded),
-            peak.counts.sum(axis=1).tolist(),
-        )
+        columns = TestedColumns(subject.axis, asked=self._excluded)
+        n0, n1 = peak.counts.sum(axis=1).tolist()
         threshold = -math.log10(sidak_level(self._alpha, int(columns.kept.sum())))
-        log10_p, pearson, degrees = (
-            frozen(curves[name]) for name in ("log10_p", "statistic", "degrees")
-        )
         return Chi2Result(
-            log10_p,
-            pearson,
-            degrees,
+            frozen(curves["log10_p"]),
+            frozen(curves["statistic"]),
+            frozen(curves["degrees"]),
             peak,
             threshold=threshold,
             alpha=self._alpha,

@@ -90,14 +90,11 @@ class TestedColumns:
     @property
     def warnings(self) -> list[Notice]:
         warnings = [each for width in self.widths for each in short_sum(self.axis, width)]
+        window = range(self.axis.start, self.axis.stop)
         for span in self.asked:
-            if span.stop <= self.axis.start or span.start >= self.axis.stop:
+            if span.stop <= window.start or span.start >= window.stop:
                 stop = span.stop if span.stop < END else None
-                warnings.append(
-                    notices.exclusion_unused(
-                        span.start, stop, range(self.axis.start, self.axis.stop)
-                    )
-                )
+                warnings.append(notices.exclusion_unused(span.start, stop, window))
         return warnings
 
     @cached_property
@@ -158,6 +155,10 @@ def parse_exclusions(exclusions: Exclusion | Iterable[Exclusion]) -> tuple[range
             "0 at the start of the input."
         )
     return tuple(range(*span) for span in sorted(spans))
+
+
+def as_pairs(spans: Iterable[range]) -> list[list[int]]:
+    return [[span.start, span.stop] for span in spans]
 
 
 Exclude = Annotated[

@@ -6,16 +6,16 @@ other, and the only witness is how each group moves within itself. See docs/meth
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from scipy import special
 
 from ...runtime.threads import in_threads, thread_count
 from ...traces import TraceSet
 from ...traces.inputs.groups import count_groups, is_two_sets, labelled_indices
 from ..accumulators.class_moments import in_a_kernel_type, split
+from ..accumulators.power_sums import kernel
 
 N_BLOCKS = 16
 # Kolmogorov's statistic, which a random order exceeds once in 1,000 times.
@@ -29,8 +29,6 @@ SAFETY = 4
 UNSEEN = 0.25
 # In standard errors. It counts only for a column that crosses, so it needs no correction.
 LEAST_SLOPE, CLEAR = 3, 5
-
-kernel: Any = njit(nogil=True, cache=True, _nrt=False)  # pyright: ignore[reportCallIssue]
 
 
 @dataclass(frozen=True)

@@ -31,14 +31,14 @@ from ..thresholds import DEFAULT_ALPHA, Alpha
 from ..variables import INTERMEDIATES, Variable, with_cipher
 from .columns import Exclude, TestedColumns
 
-# Specific tests: two groups from a bit or a value of an intermediate, under a known key.
-
 SYNTAX = re.compile(r"(?P<variable>[^:/\\=]+:[0-9]+)(?:/(?P<model>[^/=]*))?(?:=(?P<values>.*))?")
 NUMBER = r"0x[0-9a-f]{1,2}|[0-9]{1,3}"
 FORMS = "Write it like sbox:3/bit:0, sbox:3=0x00 or sbox:3/weight=0-3,5-8."
 NEITHER = 2
 # A column this wide repeats by design, never by chance.
 LEAST_BLOCK = 8
+# Every code of an 8-bit scope has a bin of its own.
+N_BINS = 256
 
 
 def is_specific(groups: str) -> bool:
@@ -51,7 +51,10 @@ def is_specific(groups: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class SpecificGroups:
-    """`table` gives the group of each value of `variable`, or NEITHER."""
+    """A specific test's groups, from a bit or a value of an intermediate under a known key.
+
+    `table` gives the group of each value of `variable`, or NEITHER.
+    """
 
     text: str
     variable: Variable
@@ -126,12 +129,6 @@ def _values(side: str, variable: Variable, text: str) -> slice:
         f"'{side}' in --groups {text} is not a value of {variable}. Give a number from 0 to {top}, "
         "in decimal or as 0x.., or a range A-B."
     )
-
-
-# How the tests of two groups get their groups.
-
-# Every code of an 8-bit scope has a bin of its own.
-N_BINS = 256
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ...errors import Notice, notices
 from ...errors.wording import listed
 from ...traces.traceset import USUAL_GROUPS
 from ..results import Result, TraceSummary, Verdict, json_number
+from .columns import as_pairs
 
 Explanation = Literal["drift_explains", "duplicates_explain"]
 
@@ -34,9 +35,7 @@ class CaptureFaults:
         if drift is not None:
             factors["drift_explains"] = drift
         if self.copies > 1:
-            factors["duplicates_explain"] = factors.get("drift_explains", 1) * math.sqrt(
-                self.copies
-            )
+            factors["duplicates_explain"] = (1 if drift is None else drift) * math.sqrt(self.copies)
         return factors
 
     def remedies(
@@ -143,6 +142,10 @@ class ThresholdResult(DetectionResult):
     excluded: tuple[range, ...] = field(default=(), kw_only=True)
     drift: np.ndarray | None = field(default=None, repr=False, kw_only=True)
 
+    @property
+    def n_samples(self) -> int:
+        return len(self.subject.axis.positions())
+
     @abstractmethod
     def _crosses(self, factors: np.ndarray | float) -> bool:
         """Whether anything crosses, after each sample's t is divided by its factor."""
@@ -198,12 +201,12 @@ class ThresholdResult(DetectionResult):
     def facts(self) -> dict[str, Any]:
         return {
             "n_traces": list(self.n_traces),
-            "n_samples": len(self.subject.axis.positions()),
+            "n_samples": self.n_samples,
             "alpha": self.alpha,
             "threshold": json_number(self.threshold),
             "verdict": self.verdict,
             "leak": self.leak,
-            "excluded": [[span.start, span.stop] for span in self.excluded],
+            "excluded": as_pairs(self.excluded),
             "caveats": list(self.caveats),
         }
 

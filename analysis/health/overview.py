@@ -36,7 +36,30 @@ class Overview:
 
     def plot(self) -> Plot:
         """Return a matplotlib figure of all four."""
-        return plot_overview(self)
+        plot, (examples, means, spreads, spectrum) = figures.new_plot(
+            4, row_inches=2.2, sharex=False
+        )
+        axis, scale = self.subject.axis, self.subject.scale
+        unit, shown = figures.amplitude_unit(scale), self.examples
+        for index, samples, colour in zip(
+            shown.indices, shown.samples, figures.COLOURS, strict=False
+        ):
+            style = {"color": colour, "linewidth": 0.6, "alpha": 0.8, "label": f"trace {index}"}
+            figures.draw_samples(examples, axis, scale.volts(samples), **style)
+        figures.draw_groups(means, axis, scale.volts(self.means), self.counts)
+        figures.draw_groups(spreads, axis, abs(scale.gain) * self.spreads, self.counts)
+        for panel, what in (
+            (examples, "amplitude"),
+            (means, "mean"),
+            (spreads, "standard deviation"),
+        ):
+            panel.set(xlabel=figures.sample_label(axis, scale), ylabel=f"{what}\n({unit})")
+        spreads.set_ylim(bottom=0)
+        figures.legend_above(examples, len(shown.indices))
+        figures.legend_above(means)
+        _draw_spectrum(spectrum, self)
+        spectrum.set_ylabel(f"spectrum\n({unit})")
+        return plot
 
 
 def overview(traces: TraceSource) -> Overview:
@@ -97,25 +120,6 @@ class _MeanAndSpread(MomentStatistic[Curves]):
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> Curves:
         return curves
-
-
-def plot_overview(result: Overview) -> Plot:
-    plot, (examples, means, spreads, spectrum) = figures.new_plot(4, row_inches=2.2, sharex=False)
-    axis, scale = result.subject.axis, result.subject.scale
-    unit, shown = figures.amplitude_unit(scale), result.examples
-    for index, samples, colour in zip(shown.indices, shown.samples, figures.COLOURS, strict=False):
-        style = {"color": colour, "linewidth": 0.6, "alpha": 0.8, "label": f"trace {index}"}
-        figures.draw_samples(examples, axis, scale.volts(samples), **style)
-    figures.draw_groups(means, axis, scale.volts(result.means), result.counts)
-    figures.draw_groups(spreads, axis, abs(scale.gain) * result.spreads, result.counts)
-    for panel, what in ((examples, "amplitude"), (means, "mean"), (spreads, "standard deviation")):
-        panel.set(xlabel=figures.sample_label(axis, scale), ylabel=f"{what}\n({unit})")
-    spreads.set_ylim(bottom=0)
-    figures.legend_above(examples, len(shown.indices))
-    figures.legend_above(means)
-    _draw_spectrum(spectrum, result)
-    spectrum.set_ylabel(f"spectrum\n({unit})")
-    return plot
 
 
 def _draw_spectrum(panel: Axes, result: Overview) -> None:

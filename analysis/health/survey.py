@@ -7,13 +7,14 @@ the traces were split or merged. A trace's lot depends on its index and group al
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...runtime.threads import for_kernel, in_threads, thread_count
 from ...traces.views.selection import ranges_of
+from ..accumulators import require_length
 from ..results import TraceSummary
 from .scan import HASH, KEY, LEVEL, LINE, LOT, N_FIELDS, SPAN, scan
 
@@ -32,17 +33,14 @@ FIRST_STEP, GROWTH = 1 << 15, 2
 LEAST_LINES_A_THREAD = 1 << 14
 KEPT_VALUES, LEAST_KEPT, MOST_KEPT = 1 << 17, 24, 512
 MOST_KEPT_SAMPLES, STRETCH = 1 << 15, 1 << 11
-
-
-def stretches(n_samples: int, count: int, width: int) -> np.ndarray:
-    """Return where `count` stretches of `width` samples start, each amid its share of a trace."""
-    return (2 * np.arange(count) + 1) * max(0, n_samples - width) // (2 * count)
+RANGES_NAMED = 8
 
 
 def line_starts(n_samples: int) -> np.ndarray:
-    """Return the first sample of each line that is read of every trace."""
+    """Return the first sample of each line that is read, each amid its share of a trace."""
     count = min(MOST_LINES, -(-n_samples // SAMPLES_A_LINE))
-    return stretches(n_samples, count, LINE) // LINE * LINE  # So it seldom spans two cache lines.
+    starts = (2 * np.arange(count) + 1) * max(0, n_samples - LINE) // (2 * count)
+    return starts // LINE * LINE  # So it seldom spans two cache lines.
 
 
 def kept_samples(n_samples: int) -> np.ndarray:
@@ -89,6 +87,7 @@ class HealthSurvey:
 
     def add(self, samples: np.ndarray, indices: np.ndarray, labels: np.ndarray) -> None:
         """Add the traces that follow. `labels` is uint8."""
+        require_length(samples.shape[1], self.n_samples)
         indices, labels = for_kernel(indices, np.int64), for_kernel(labels, np.uint8)
         while len(labels):
             step = max(FIRST_STEP, GROWTH * int(self.counts.sum()))
@@ -97,6 +96,7 @@ class HealthSurvey:
 
     def merge(self, later: "HealthSurvey") -> None:
         """Add all that `later` has seen, and leave it as it is."""
+        require_length(later.n_samples, self.n_samples)
         if later.counts.any():
             self._follow(later)
             self.limits = np.minimum(self.limits, later.limits)
@@ -134,10 +134,10 @@ class HealthSurvey:
         parts = in_threads(
             lambda rows: _scanned(samples[rows], indices[rows], labels[rows], self.limits), spans
         )
-        for part in parts:
+        for part, _ in parts:
             self._follow(part)
-        records = np.concatenate([self.records, *(part.records for part in parts)])
-        rows = np.concatenate([each.rows + step * number for number, each in enumerate(parts)])
+        records = np.concatenate([self.records, *(part.records for part, _ in parts)])
+        rows = np.concatenate([own + step * number for number, (_, own) in enumerate(parts)])
         wide = self.n_samples > MOST_KEPT_SAMPLES
         columns = kept_samples(self.n_samples) if wide else slice(None)
         self._keep(records[len(self.records) :], samples, rows, columns)
@@ -145,7 +145,7 @@ class HealthSurvey:
         if len(records) > MOST_RECORDS:
             self.prune()
 
-    def _follow(self, later: "HealthSurvey | _Scanned") -> None:
+    def _follow(self, later: "HealthSurvey") -> None:
         """Take in the totals and what depends on the order, with the seam between the ranges."""
         (last_key, last_hash), (key, hashed) = self.ends[1], later.ends[0]
         started = self.counts.any()
@@ -174,22 +174,11 @@ class HealthSurvey:
             self.traces = np.concatenate([self.traces[stays[:held]], traces])
 
 
-class _Scanned(NamedTuple):
-    """One scan's share of a survey. `rows` are those of its `records`."""
-
-    counts: np.ndarray
-    heads: np.ndarray
-    records: np.ndarray
-    rows: np.ndarray
-    ends: np.ndarray
-    repeats: np.ndarray
-    n_repeats: int
-    n_switches: int
-
-
 def _scanned(
     samples: np.ndarray, indices: np.ndarray, labels: np.ndarray, limits: np.ndarray
-) -> _Scanned:
+) -> tuple[HealthSurvey, np.ndarray]:
+    """Return one scan's survey, which keeps no traces, and the rows of its records."""
+    part = HealthSurvey.empty(samples.shape[1], samples.dtype)
     n_rows, starts, width = len(labels), line_starts(samples.shape[1]), min(LINE, samples.shape[1])
     known = samples.dtype.isnative and samples.dtype.char in "bBhHifd"
     in_rows = samples.strides[1] == samples.itemsize and samples.strides[0] >= 0
@@ -202,40 +191,35 @@ def _scanned(
     flat = as_strided(samples, (length,), (samples.itemsize,), writeable=False)
     # Only the start of these two is ever touched.
     records, rows = np.empty((n_rows, N_FIELDS)), np.empty(n_rows, np.int64)
-    heads, repeats, hashes = np.zeros((2, 3)), np.empty(N_REPEATS, np.int64), np.empty(2)
-    n_records, n_repeats = scan(
+    heads, repeats, hashes = part.heads, np.empty(N_REPEATS, np.int64), np.empty(2)
+    n_records, part.n_repeats = scan(
         flat, stride, width, starts, indices, labels, limits, heads, records, rows, repeats, hashes
     )
     groups = labels & 1
-    ones, ends = np.count_nonzero(groups), [2 * indices[[0, -1]] + groups[[0, -1]], hashes]
-    return _Scanned(
-        np.array([n_rows - ones, ones]), heads, records[:n_records], rows[:n_records],
-        np.array(ends).T, repeats[:n_repeats], n_repeats,
-        int(np.count_nonzero(groups[1:] != groups[:-1])),
-    )  # fmt: skip
+    ones = np.count_nonzero(groups)
+    part.counts[:] = n_rows - ones, ones
+    part.records, part.repeats = records[:n_records], repeats[: part.n_repeats]
+    part.ends = np.column_stack([2 * indices[[0, -1]] + groups[[0, -1]], hashes])
+    part.n_switches = int(np.count_nonzero(groups[1:] != groups[:-1]))
+    return part, rows[:n_records]
 
 
-RANGES_NAMED = 8
-
-
+@dataclass(eq=False)
 class HealthEvidence:
     """`first` is where the survey's window starts among the subject's samples.
 
     `separate` says that each group is a set of its own, and `emulated` that no bench was involved.
     """
 
-    def __init__(
-        self,
-        survey: HealthSurvey,
-        subject: TraceSummary,
-        first: int,
-        *,
-        separate: bool,
-        emulated: bool,
-    ) -> None:
-        self.survey, self.subject, self.first = survey, subject, first
-        self.separate, self.emulated = separate, emulated
-        self.n_traces = int(survey.counts.sum())
+    survey: HealthSurvey
+    subject: TraceSummary
+    first: int
+    separate: bool
+    emulated: bool
+
+    @property
+    def n_traces(self) -> int:
+        return int(self.survey.counts.sum())
 
     @property
     def identical(self) -> bool:

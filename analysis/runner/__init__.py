@@ -20,31 +20,16 @@ from ..results import TraceSummary
 from ..statistic import Curves, Statistic
 from .blanks import unfilled_end
 from .checkpoint_file import CheckpointFile
+from .checksums import Fingerprint
 from .cluster import Cluster, PassJob, connected
 from .resuming import SavedPass, ends, in_turns
-from .tally import Fingerprint, PassState
+from .tally import PassState
 
 # A merge, or the result, can take about as much room as the state again.
 WORKING_COPIES = 2
 
-
-@dataclass(frozen=True)
-class _Setting:
-    checkpoint: CheckpointFile | None = None
-    cluster: Cluster | None = None
-    # For each numbered pass, the extra ones after it. An inner block counts on in the same list.
-    extras: list[int] = field(default_factory=lambda: [0])
-
-    def next_pass(self, *, extra: bool) -> tuple[int, int]:
-        """Return how many numbered passes came before, and which extra one this is, from 1."""
-        if extra:
-            self.extras[-1] += 1
-            return len(self.extras) - 1, self.extras[-1]
-        self.extras.append(0)
-        return len(self.extras) - 2, 0
-
-
-_setting: ContextVar[_Setting | None] = ContextVar("where passes run", default=None)
+_checkpoint: ContextVar[CheckpointFile | None] = ContextVar("checkpoint", default=None)
+_cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 
 @contextmanager
@@ -58,13 +43,12 @@ def running(
     whose workers must see the traces' files under the same paths. An inner block keeps what it
     does not set itself. See docs/large-campaigns.md.
     """
-    setting = _setting.get() or _Setting()
     with ExitStack() as stack:
         if checkpoint is not None:
-            setting = _Setting(CheckpointFile(Path(checkpoint).expanduser()), setting.cluster)
+            file = CheckpointFile(Path(checkpoint).expanduser())
+            stack.callback(_checkpoint.reset, _checkpoint.set(file))
         if scheduler is not None:
-            setting = replace(setting, cluster=stack.enter_context(connected(scheduler)))
-        stack.callback(_setting.reset, _setting.set(setting))
+            stack.callback(_cluster.reset, _cluster.set(stack.enter_context(connected(scheduler))))
         yield
 
 
@@ -83,14 +67,12 @@ def run(
     """
     for statistic in statistics:
         statistic.check(traces)
-    setting = _setting.get() or _Setting()
-    cluster, saved, ordered = setting.cluster, None, traces
+    cluster, saved, ordered = _cluster.get(), None, traces
     memory = memory or psutil.virtual_memory().available // 2
     memory = min(memory, (cluster and cluster.memory()) or memory)
     width = min(_window_width(traces, statistics, memory), traces.n_samples)
-    if setting.checkpoint:
-        numbers = setting.next_pass(extra=extra)
-        saved = SavedPass(setting.checkpoint, numbers, traces, statistics, width)
+    if file := _checkpoint.get():
+        saved = SavedPass(file, file.next_pass(extra=extra), traces, statistics, width)
         width, ordered = saved.width, in_turns(traces, saved.turns)
         # Milestones must follow the order of reading, or windows begun apart would differ in them.
         for statistic in statistics if ordered is not traces else ():
@@ -144,7 +126,7 @@ def _one_pass(
     job = replace(job, statistics=[each.fresh() for each in tally.statistics])
     if lacking:
         behind = PassJob(job.traces, [job.statistics[at] for at in lacking], fingerprinted=False)
-        caught_up = PassState(behind.statistics, [()] * len(lacking), fingerprinted=False)
+        caught_up = PassState(behind.statistics, fingerprinted=False)
         _advance(behind, caught_up, [tally.done], "Catching up", cluster, lambda: None)
         for at, statistic in zip(lacking, caught_up.statistics, strict=True):
             tally.statistics[at] = statistic

@@ -1,4 +1,4 @@
-"""Traces that were never captured. They fake a leak, or hide one."""
+"""Traces that were never captured. They fake a leak, or hide one, so tests drop them."""
 
 import copy
 from bisect import bisect_left
@@ -20,6 +20,13 @@ from ..statistic import Curves, State, Statistic
 LEAST_BLANK_SAMPLES = 8
 # Under coarse noise a longer one may be too, but hardly this many in a row.
 RUN = 32
+# A run's fields: its positions in the pass, its first and last index, and its traces of each group.
+START, STOP, FIRST, LAST, IN_GROUP = range(5)
+N_FIELDS, MOST_RUNS, RUNS_NAMED = 6, 4_096, 8
+# A run is no accident if the other blank traces of its groups make it this unlikely, anywhere.
+CHANCE, CHANCE_AT_END = 1e-6, 1e-2
+# A trace with no more levels than a byte has weights may come from a model with no noise.
+MODEL_LEVELS = 9
 
 
 def unfilled_end(traces: TraceSet) -> list[Notice]:
@@ -36,17 +43,6 @@ def unfilled_end(traces: TraceSet) -> list[Notice]:
         return []
     index = traces.read(slice(first, first + 1), slice(0), columns=()).indices[0]
     return [notices.blank_traces(traces.name, len(traces) - first, first=index)]
-
-
-# Runs of traces that were never filled in. They fake a leak, or drown one, so tests drop them.
-
-# A run's fields: its positions in the pass, its first and last index, and its traces of each group.
-START, STOP, FIRST, LAST, IN_GROUP = range(5)
-N_FIELDS, MOST_RUNS, RUNS_NAMED = 6, 4_096, 8
-# A run is no accident if the other blank traces of its groups make it this unlikely, anywhere.
-CHANCE, CHANCE_AT_END = 1e-6, 1e-2
-# A trace with no more levels than a byte has weights may come from a model with no noise.
-MODEL_LEVELS = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +90,6 @@ class BlankRunFinder(Statistic[BlankRuns]):
         # The traces of each group, and then its blank ones.
         self._counts, self._runs = np.zeros((2, 2), np.int64), np.empty((0, N_FIELDS), np.int64)
         self._noisy = False
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
 
     @property
     def bytes_per_sample(self) -> int:

@@ -26,13 +26,19 @@ class CheckpointFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self._names = path, []
-        self.seconds_to_write = 0.0
+        self.seconds_to_write, self._n_passes, self._n_extras = 0.0, 0, 0
         require_free([path], overwrite=True)
         self._identity = self._identify()
         if self._identity:
             self._require_checkpoint()
             with self._reading() as file:
                 self._names = list(file)
+
+    def next_pass(self, *, extra: bool) -> tuple[int, int]:
+        """Return how many numbered passes came before, and which extra one this is, from 1."""
+        before, self._n_extras = self._n_passes, self._n_extras + 1 if extra else 0
+        self._n_passes += not extra
+        return before, self._n_extras
 
     def require_writable(self) -> None:
         with staged_folder(self.path.parent):

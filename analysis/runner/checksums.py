@@ -1,15 +1,18 @@
-"""A checksum of rows that adds up, so that it does not depend on how they were split into batches.
+"""How a checkpoint knows its traces again: by checksums of their rows.
 
+The checksum adds up, so that it does not depend on how the rows were split into batches.
 It is part of the checkpoint's format, and must never change. It guards against accidents only.
 zlib's CRC would take as long as the t-test itself, where this loop of multiplies is vectorised.
 """
 
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 from numba import njit
 
 from ...runtime.threads import for_kernel
+from ...traces import Batch, TraceSet
 
 MODULUS = 1 << 64
 
@@ -50,3 +53,47 @@ def _add_weighted_words(rows: np.ndarray, weights: np.ndarray, sums: np.ndarray)
         for j in range(rows.shape[1] - 4 * whole):
             last |= np.uint64(rows[row, 4 * whole + j]) << np.uint64(8 * j)
         sums[row] += total + last * np.uint64(weights[whole])
+
+
+@dataclass
+class Fingerprint:
+    """Checksums of the traces from `start` to `stop`, as the statistics saw them.
+
+    `probes` has pairs of a position and the checksum of that one trace: the set's first, those at
+    powers of two, and the segment's last.
+    """
+
+    start: int
+    stop: int
+    samples: int = 0
+    indices: int = 0
+    columns: dict[str, int] = field(default_factory=dict)
+    probes: list[tuple[int, int]] = field(default_factory=list)
+
+    def add(self, batch: Batch) -> None:
+        """Take in the traces that follow. A batch without samples gives its labels alone."""
+        first, stop = self.stop, self.stop + len(batch.indices)
+        self.indices = _plus(self.indices, row_checksums(batch.indices.astype(np.int64), first))
+        for name, values in batch.columns.items():
+            self.columns[name] = _plus(self.columns.get(name, 0), row_checksums(values, first))
+        if batch.samples.size:
+            sums = row_checksums(batch.samples, first)
+            self.samples = _plus(self.samples, sums)
+            marks = [0, *(1 << power for power in range(stop.bit_length()))]
+            self.probes = [(at, value) for at, value in self.probes if at in marks]
+            wanted = sorted({stop - 1, *(at for at in marks if first <= at < stop)})
+            self.probes += [(at, int(sums[at - first])) for at in wanted]
+        self.stop = stop
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+def _plus(total: int, sums: np.ndarray) -> int:
+    return (total + int(sums.sum())) % MODULUS
+
+
+def probe(traces: TraceSet, position: int) -> int:
+    samples = traces.read(slice(position, position + 1), columns=()).samples
+    return int(row_checksums(samples, position)[0])

@@ -22,24 +22,32 @@ from ...traces import TraceSet
 from ..statistic import Statistic
 from .tally import PassState, RangeStates
 
-# What travels to a cluster's worker, and what the worker does with it.
-
 # A selection of 1e9 traces takes 125 MB. Beyond this, it is the traces themselves that travel.
 MOST_ARRAY_BYTES = 1 << 28
 GLIMPSE_SAMPLES = 64
 # Filters and alignment may round differently on another processor.
 GLIMPSE_TOLERANCE = 1e-4
+# A scheduler that has answered once may just be busy, and is given longer.
+CONNECT_SECONDS, ANSWER_SECONDS = 10, 120
+# Long enough for a worker that was killed to be started again.
+SECONDS_WITHOUT_WORKERS = 30
+POLL_SECONDS = 1.0
+# One thread merges all, so a task reads up to this much, and at least so many times its state.
+TASK_BYTES, READ_PER_STATE = 1 << 32, 20
+# Several tasks a thread keep the workers level, and two in hand keep them busy.
+TASKS_PER_THREAD, AHEAD_PER_THREAD = 4, 2
 
 
 @dataclass(frozen=True)
 class PassJob:
+    """What travels to a cluster's worker, and what the worker does with it."""
+
     traces: TraceSet
     statistics: Sequence[Statistic[Any]]
     fingerprinted: bool
 
     def part(self, rows: slice) -> RangeStates:
-        none = [()] * len(self.statistics)
-        tally = PassState(self.statistics, none, fingerprinted=self.fingerprinted, start=rows.start)
+        tally = PassState(self.statistics, fingerprinted=self.fingerprinted, start=rows.start)
         tally.read(self.traces, rows.stop, lambda: None)
         return tally.part()
 
@@ -128,17 +136,6 @@ def worker_task() -> Callable[..., tuple[str, RangeStates | str]]:
     return read_range
 
 
-# A scheduler that has answered once may just be busy, and is given longer.
-CONNECT_SECONDS, ANSWER_SECONDS = 10, 120
-# Long enough for a worker that was killed to be started again.
-SECONDS_WITHOUT_WORKERS = 30
-POLL_SECONDS = 1.0
-# One thread merges all, so a task reads up to this much, and at least so many times its state.
-TASK_BYTES, READ_PER_STATE = 1 << 32, 20
-# Several tasks a thread keep the workers level, and two in hand keep them busy.
-TASKS_PER_THREAD, AHEAD_PER_THREAD = 4, 2
-
-
 @contextmanager
 def connected(address: str) -> Iterator["Cluster"]:
     distributed = require_extra("distributed", "cluster")
@@ -221,8 +218,11 @@ class Cluster:
 
         try:
             with self._talking():
-                while not self._is_done(future):
-                    self._count_threads()
+                while not future.done():
+                    try:
+                        future.exception(timeout=POLL_SECONDS)
+                    except TimeoutError:
+                        self._count_threads()
                 worker, outcome = future.result()
         except KilledWorker as error:
             raise InputError(
@@ -234,14 +234,6 @@ class Cluster:
         if isinstance(outcome, str):
             raise InputError(f"the worker at {worker} {outcome}")
         return outcome
-
-    @staticmethod
-    def _is_done(future: Any) -> bool:
-        try:
-            future.exception(timeout=POLL_SECONDS)
-        except TimeoutError:
-            return False
-        return True
 
     def _count_threads(self) -> int:
         """Return the threads of all workers, as of a moment ago. Wait a while if there are none."""

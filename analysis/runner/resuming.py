@@ -1,4 +1,8 @@
-"""Keeps one pass in a checkpoint, and takes it up again if it is of the same traces and options."""
+"""Keeps one pass in a checkpoint, and takes it up again if it is of the same traces and options.
+
+Two sets, one for each group, may both have grown. The old traces of both must come before any new
+one, so the sets are read in turns.
+"""
 
 import json
 import time
@@ -17,50 +21,11 @@ from ...traces.views.history import steps
 from ...traces.views.selection import TraceView
 from ..statistic import Statistic, nested, part_of
 from .checkpoint_file import CheckpointFile
-from .tally import Fingerprint, PassState, RangeStates, columns_of, differing_column, probe, stamps
-
-# The order of a pass over two sets, one for each group, which may both have grown.
-#
-# The old traces of both must come before any new one, so the sets are read in turns.
+from .checksums import Fingerprint, probe
+from .tally import PassState, RangeStates, columns_of, stamps
 
 # The number of a set, and a range of its traces.
 Turn = tuple[int, int, int]
-
-
-def set_sizes(traces: TraceSet) -> tuple[int, ...]:
-    """Return the sizes of the two sets that lie one after the other in `traces`, or its own."""
-    inner = traces
-    while isinstance(inner, TraceView) and len(inner.source) == len(traces):
-        inner = inner.source
-    return inner.sizes if isinstance(inner, TwoSets) else (len(traces),)
-
-
-def reach(turns: list[Turn], number: int) -> int:
-    return max((stop for each, _, stop in turns if each == number), default=0)
-
-
-def extended(turns: list[Turn], sizes: tuple[int, ...]) -> list[Turn]:
-    """Return these turns, and then those that take each set to its end."""
-    turns = list(turns)
-    for number, size in enumerate(sizes):
-        if (start := reach(turns, number)) < size:
-            goes_on = turns and turns[-1][0] == number
-            turns.append((number, turns.pop()[1] if goes_on else start, size))
-    return turns
-
-
-def ends(turns: list[Turn]) -> list[int]:
-    return list(accumulate(stop - start for _, start, stop in turns))
-
-
-def in_turns(traces: TraceSet, turns: list[Turn]) -> TraceSet:
-    sizes = set_sizes(traces)
-    if len(turns) == len(sizes):
-        return traces
-    spans = (slice(start + n * sizes[0], stop + n * sizes[0]) for n, start, stop in turns)
-    # Its traces keep the indices that they have in their own sets.
-    return TwoSets(traces.name, [Selection(traces, span) for span in spans])
-
 
 # The wait between saves doubles from the first to the second, so a short pass loses little too.
 FIRST_SECONDS, MOST_SECONDS = 2.0, 60.0
@@ -73,6 +38,41 @@ OUTCOMES = ("warnings", "dropped", "n_dropped")
 
 # Reads some ranges of the set again, and gives the segment of each.
 Reread = Callable[[list[slice]], Iterable[Fingerprint]]
+
+
+def _set_sizes(traces: TraceSet) -> tuple[int, ...]:
+    """Return the sizes of the two sets that lie one after the other in `traces`, or its own."""
+    inner = traces
+    while isinstance(inner, TraceView) and len(inner.source) == len(traces):
+        inner = inner.source
+    return inner.sizes if isinstance(inner, TwoSets) else (len(traces),)
+
+
+def _reach(turns: list[Turn], number: int) -> int:
+    return max((stop for each, _, stop in turns if each == number), default=0)
+
+
+def _extended(turns: list[Turn], sizes: tuple[int, ...]) -> list[Turn]:
+    """Return these turns, and then those that take each set to its end."""
+    turns = list(turns)
+    for number, size in enumerate(sizes):
+        if (start := _reach(turns, number)) < size:
+            goes_on = turns and turns[-1][0] == number
+            turns.append((number, turns.pop()[1] if goes_on else start, size))
+    return turns
+
+
+def ends(turns: list[Turn]) -> list[int]:
+    return list(accumulate(stop - start for _, start, stop in turns))
+
+
+def in_turns(traces: TraceSet, turns: list[Turn]) -> TraceSet:
+    sizes = _set_sizes(traces)
+    if len(turns) == len(sizes):
+        return traces
+    spans = (slice(start + n * sizes[0], stop + n * sizes[0]) for n, start, stop in turns)
+    # Its traces keep the indices that they have in their own sets.
+    return TwoSets(traces.name, [Selection(traces, span) for span in spans])
 
 
 class SavedPass:
@@ -110,7 +110,7 @@ class SavedPass:
             if first["width"] > 2 * width:
                 raise self._refusal("was made with more memory than is free now", "Free some")
             self.width = first["width"]
-        self.turns = extended(turns, set_sizes(traces))
+        self.turns = _extended(turns, _set_sizes(traces))
 
     @property
     def notices(self) -> list[Notice]:
@@ -222,7 +222,7 @@ class SavedPass:
             raise self._refusal(f"is of another analysis ({', '.join(kinds)})", "Run that")
 
     def _require_same_options(self, notes: dict[str, Any]) -> None:
-        saved, sizes = notes["options"], set_sizes(self._traces)
+        saved, sizes = notes["options"], _set_sizes(self._traces)
         self._require_same_kind(saved)
         count = self._n_fixed
         pairs = zip(saved["settings"][:count], self._options["settings"], strict=False)
@@ -232,7 +232,7 @@ class SavedPass:
                     was, is_now = (_shown(each.get(name)) for each in (then, now))
                     raise self._refusal(f"was made with {name}: {was}, not {is_now}")
         for number, size in enumerate(sizes):
-            if size < (before := reach(notes["turns"], number)):
+            if size < (before := _reach(notes["turns"], number)):
                 group = f" in group {number}" if len(sizes) > 1 else ""
                 raise self._refusal(
                     f"is of {before:,} traces{group}, and {self._traces.name} has only {size:,}"
@@ -249,14 +249,15 @@ class SavedPass:
 
     def _require_same_columns(self, traces: TraceSet, segments: list[Fingerprint]) -> None:
         for saved in segments:
-            found = Fingerprint.at(saved.start)
+            found = Fingerprint(saved.start, saved.start)
             while found.stop < saved.stop:
                 rows = slice(found.stop, min(found.stop + LABELS_AT_A_TIME, saved.stop))
                 found.add(traces.read(rows, slice(0), columns=self._columns))
             if found.indices != saved.indices:
                 raise self._refusal(f"is of another choice of {_span(traces, saved)}")
-            if name := differing_column(saved.columns, found.columns):
-                raise self._refusal(f"has other values of '{name}' in {_span(traces, saved)}")
+            for name, checksum in saved.columns.items():
+                if checksum != found.columns.get(name):
+                    raise self._refusal(f"has other values of '{name}' in {_span(traces, saved)}")
 
     def _require_same_samples(
         self, traces: TraceSet, segments: list[Fingerprint], reread: Reread
@@ -279,7 +280,7 @@ class SavedPass:
 def _options(traces: TraceSet, statistics: Sequence[Statistic[Any]]) -> dict[str, Any]:
     """All that can be compared without reading, as it comes back from JSON."""
     of_traces = {
-        "sets (2 with --against)": len(set_sizes(traces)),
+        "sets (2 with --against)": len(_set_sizes(traces)),
         "samples": f"{traces.axis.start}:{traces.axis.stop}",
         "sum": traces.axis.step,
         "type": traces.dtype.name,

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,75 +17,7 @@ from ...traces import Batch, TraceSet
 from ...traces.traceset import feed
 from ...traces.views import Selection
 from ..statistic import Curves, State, Statistic
-from .checksums import MODULUS, row_checksums
-
-
-@dataclass
-class Fingerprint:
-    """Checksums of the traces from `start` to `stop`, as the statistics saw them.
-
-    `probes` has pairs of a position and the checksum of that one trace: the set's first, those at
-    powers of two, and the segment's last.
-    """
-
-    start: int
-    stop: int
-    samples: int = 0
-    indices: int = 0
-    columns: dict[str, int] = field(default_factory=dict)
-    probes: list[tuple[int, int]] = field(default_factory=list)
-
-    @classmethod
-    def at(cls, position: int) -> Self:
-        return cls(position, position)
-
-    def add(self, batch: Batch) -> None:
-        """Take in the traces that follow. A batch without samples gives its labels alone."""
-        first, stop = self.stop, self.stop + len(batch.indices)
-        self.indices = _plus(self.indices, row_checksums(batch.indices.astype(np.int64), first))
-        for name, values in batch.columns.items():
-            self.columns[name] = _plus(self.columns.get(name, 0), row_checksums(values, first))
-        if batch.samples.size:
-            sums = row_checksums(batch.samples, first)
-            self.samples = _plus(self.samples, sums)
-            marks = [0, *(1 << power for power in range(stop.bit_length()))]
-            self.probes = [(at, value) for at, value in self.probes if at in marks]
-            wanted = sorted({stop - 1, *(at for at in marks if first <= at < stop)})
-            self.probes += [(at, int(sums[at - first])) for at in wanted]
-        self.stop = stop
-
-    @property
-    def rows(self) -> slice:
-        return slice(self.start, self.stop)
-
-
-def _plus(total: int, sums: np.ndarray) -> int:
-    return (total + int(sums.sum())) % MODULUS
-
-
-def probe(traces: TraceSet, position: int) -> int:
-    samples = traces.read(slice(position, position + 1), columns=()).samples
-    return int(row_checksums(samples, position)[0])
-
-
-def stamp(path: Path) -> int:
-    """Return a number that changes whenever a file is written to, but not if its folder moves."""
-    status = path.stat()
-    facts = ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return int.from_bytes(hashlib.sha256(facts.encode()).digest()[:8], "little")
-
-
-def stamps(traces: TraceSet) -> list[int]:
-    """Return the stamp of each file of samples, or none if files cannot vouch for the samples."""
-    # Columns are always read again, so their own files may grow.
-    of_columns = Counter({Path(each.source) for each in traces.columns.values() if each.source})
-    files = Counter(traces.origin.files) - of_columns
-    return [stamp(path) for path in files] if all(map(Path.is_file, files)) else []
-
-
-def differing_column(saved: Mapping[str, int], found: Mapping[str, int]) -> str | None:
-    return next((name for name in saved if saved[name] != found.get(name)), None)
-
+from .checksums import Fingerprint
 
 # Each batch passes over all of the state, so batches are joined until they are this share of it.
 STATE_SHARE = 0.2
@@ -112,14 +44,16 @@ class PassState:
     def __init__(
         self,
         statistics: Sequence[Statistic[Any]],
-        milestones: Sequence[Sequence[int]],
+        milestones: Sequence[Sequence[int]] = (),
         *,
         fingerprinted: bool,
         start: int = 0,
     ) -> None:
         self.statistics = [each.fresh() for each in statistics]
-        self.milestones, self.fingerprinted, self.done = milestones, fingerprinted, start
+        self.milestones = milestones or [()] * len(statistics)
+        self.fingerprinted, self.done = fingerprinted, start
         self.segments: list[Fingerprint] = []
+        # The segment that `add` goes on with. A save or the end of a read closes it.
         self._open: Fingerprint | None = None
         # False while the statistics disagree on what they hold, and for good if one then raises.
         self.whole = True
@@ -135,7 +69,7 @@ class PassState:
                     statistic.add(_rows(batch, slice(first - done, last - done)))
             if self.fingerprinted:
                 if self._open is None:
-                    self._open = Fingerprint.at(done)
+                    self._open = Fingerprint(done, done)
                     self.segments.append(self._open)
                 self._open.add(batch)
             self.done, self.whole = stop, True
@@ -158,11 +92,8 @@ class PassState:
                 statistic.restore(state)
         self.segments, self.done = list(part.segments), part.stop
 
-    def end_segment(self) -> None:
-        self._open = None
-
     def part(self) -> RangeStates:
-        self.end_segment()
+        self._open = None
         with uninterrupted():  # A statistic may tidy its state first.
             return RangeStates(
                 self.done, [each.state() for each in self.statistics], list(self.segments)
@@ -198,7 +129,7 @@ class PassState:
         feed(rest, hold, columns_of(self.statistics), readers=readers)
         if held:
             add_held()
-        self.end_segment()
+        self._open = None
 
 
 def columns_of(statistics: Sequence[Statistic[Any]]) -> list[str]:
@@ -223,3 +154,18 @@ def _joined(batches: list[Batch]) -> Batch:
         },
         np.concatenate([batch.indices for batch in batches]),
     )
+
+
+def stamp(path: Path) -> int:
+    """Return a number that changes whenever a file is written to, but not if its folder moves."""
+    status = path.stat()
+    facts = ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return int.from_bytes(hashlib.sha256(facts.encode()).digest()[:8], "little")
+
+
+def stamps(traces: TraceSet) -> list[int]:
+    """Return the stamp of each file of samples, or none if files cannot vouch for the samples."""
+    # Columns are always read again, so their own files may grow.
+    of_columns = Counter({Path(each.source) for each in traces.columns.values() if each.source})
+    files = Counter(traces.origin.files) - of_columns
+    return [stamp(path) for path in files] if all(map(Path.is_file, files)) else []

@@ -1,10 +1,10 @@
 """The leakage verdict: a family of tests that share alpha, beside the literature's t.
 
-    call.py        `ttest`, which runs the two statistics below on one read
-    statistic.py   `TTest`: the literature's t (accumulation.py, formulas.py, curve.py, halves.py)
+    statistic.py   `ttest`, and `TTest`: the literature's t (accumulation.py)
     family.py      the further tests (pairs.py), set up on some of the traces (pilot.py)
-    cleaning.py    the traces with less noise (steadying.py, common_noise.py)
-    scores.py      the one statistic that all tests use
+    cleaning.py    the traces with less noise (steadying.py)
+    checked_run.py both on one read, with the health checks
+    scores.py      the formulas: t, and the z that all tests use
     verdict.py     from scores to a verdict, under rules.py; planning.py goes the other way
     result.py      the verdict with its words (wording.py), its plots (plots.py) and its files
 

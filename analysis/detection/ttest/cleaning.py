@@ -10,14 +10,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from numba import njit
 
+from ....traces import Batch
 from ...accumulators.class_moments import in_a_kernel_type
 from ...accumulators.fenced_sums import Fences
-from ...statistic import State, restored, state_of
+from ...statistic import State, each_restored, state_of_each
 from ..columns import TestedColumns
 from .pilot import PilotTraces, fences_of
-from .steadying import is_unsteady, steadied
-
-# Noise that many samples share can drown a leak in one. Taken out, it no longer does.
+from .steadying import block_starts, is_unsteady, steadied
 
 # So many components are looked at, and the second count if half of them stand out.
 N_COMPONENTS, MOST_COMPONENTS, ITERATIONS = 16, 48, 2
@@ -29,11 +28,18 @@ LEAST_COLUMNS = 4
 WIDE, LEAST_SPREAD = 1 / 8, 1.5
 REFITS = 3
 
+# A sum or a stage that leaves under this share of its samples' spread has left only rounding.
+CANCELLED = 1e-4
+# Common noise is worth a stage if that leaves this share of the variance of any sample or sum,
+# or the second share for a tenth of them.
+LEFT_OF_ONE, LEFT_OF_MANY = 0.25, 0.5
+
 
 @dataclass
 class CommonNoise:
     """A few patterns that move several samples together, as hum, jitter or a change of gain do.
 
+    Such noise can drown a leak in one sample. Taken out, it no longer does.
     The `patterns` are orthonormal, and samples count from their `centres` in multiples of `unit`.
     What is left of a sample beyond its limit is a glitch, and no part of any pattern.
     """
@@ -57,7 +63,7 @@ class CommonNoise:
         return x
 
 
-def common_noises(
+def _common_noises(
     sample: np.ndarray, inside: np.ndarray, groups: np.ndarray, fences: Fences, kept: np.ndarray,
     *, offset: bool,
 ) -> Iterator[CommonNoise]:  # fmt: skip
@@ -118,13 +124,6 @@ def _strong_components(
     return components, ratios[strong]
 
 
-# A sum or a stage that leaves under this share of its samples' spread has left only rounding.
-CANCELLED = 1e-4
-# Common noise is worth a stage if that leaves this share of the variance of any sample or sum,
-# or the second share for a tenth of them.
-LEFT_OF_ONE, LEFT_OF_MANY = 0.25, 0.5
-
-
 class CleaningStage(NamedTuple):
     """Each width's `fences`, and the variance in their unit under which a column is constant."""
 
@@ -151,32 +150,30 @@ class Cleaning:
     ) -> tuple[Self, list[CleaningStage]]:
         """Choose the stages that pay on this sample, or only the first if no more are `wanted`."""
         cleaning, values = cls(), sample.values
-        sums, singles, stages = _staged(values, columns)
+        sums, singles, first = _staged(values, columns)
+        stages = [first]
         if not wanted:
             return cleaning, stages
         inside = _inside(values, singles, columns.kept)
         of_sums = (
             _inside(each, fences, columns.tested[span])
-            for each, fences, (_, span) in zip(sums, stages[0].fences, columns.parts, strict=True)
+            for each, fences, (_, span) in zip(sums, first.fences, columns.parts, strict=True)
             if each is not values
         )
         # Where a block holds one group alone, steadying would take the leak out with the drift.
         if interleaved and (
             drifts or any(is_unsteady(x, sample.groups, sample.starts) for x in (inside, *of_sums))
         ):
-            cleaning.unit = _quietest(values, sample.starts, columns.kept) or float(
-                singles.inner.min()
-            )
+            quietest = _quietest(values, sample.starts, columns.kept)
+            cleaning.unit = quietest or float(singles.inner.min())
             values = steadied(values, sample.starts, columns.kept, cleaning.unit)
-            _, singles, more = _staged(values, columns)
-            inside, stages = _inside(values, singles, columns.kept), stages + more
+            _, singles, steady = _staged(values, columns)
+            inside, stages = _inside(values, singles, columns.kept), [first, steady]
         before, unit = stages[-1], 1.0
-        for noise in common_noises(
+        for noise in _common_noises(
             values, inside, sample.groups, singles, columns.kept, offset=not interleaved
         ):
-            _, _, (after,) = _staged(
-                noise.removed_from(values), columns, singles.inner / noise.unit
-            )
+            _, _, after = _staged(noise.removed_from(values), columns, singles.inner / noise.unit)
             is_due = not interleaved and not cleaning.noises
             if is_due or _pays(before, after, noise.unit / unit, columns):
                 cleaning.noises.append(noise)
@@ -184,31 +181,25 @@ class Cleaning:
                 before, unit = after, noise.unit
         return cleaning, stages
 
-    def stages(
-        self, samples: np.ndarray, starts: np.ndarray, kept: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        """Yield a batch at each stage. `starts` are those of its blocks in time."""
-        yield samples
+    def stages(self, batch: Batch, step: int, kept: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield a batch's samples at each stage. A block in time spans `step` indices."""
+        yield (samples := batch.samples)
         if self.unit:
-            yield (samples := steadied(samples, starts, kept, self.unit))
+            yield (samples := steadied(samples, block_starts(batch.indices, step), kept, self.unit))
         for noise in self.noises:
             yield noise.removed_from(samples)
 
     def state(self) -> State:
-        states = (state_of(f"noise-{at}", noise) for at, noise in enumerate(self.noises))
-        return {"unit": np.array(self.unit)} | {k: v for each in states for k, v in each.items()}
+        return {"unit": np.array(self.unit)} | state_of_each("noise", self.noises)
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        cleaning = cls(float(state["unit"]))
-        while noise := restored(CommonNoise, f"noise-{len(cleaning.noises)}", state):
-            cleaning.noises.append(noise)
-        return cleaning
+        return cls(float(state["unit"]), each_restored(CommonNoise, "noise", state))
 
 
 def _staged(
     values: np.ndarray, columns: TestedColumns, spreads: np.ndarray | None = None
-) -> tuple[list[np.ndarray], Fences, list[CleaningStage]]:
+) -> tuple[list[np.ndarray], Fences, CleaningStage]:
     """Return the sums, the single samples' fences, and the stage. `spreads` are those before it."""
     sums = columns.sums(values)
     fences = [fences_of(each) for each in sums]
@@ -219,7 +210,7 @@ def _staged(
         own[0] * (CANCELLED * spreads.max() / each.inner).clip(max=1e100) ** 2
         for own, each in zip(squares, fences, strict=True)
     ]
-    return sums, singles, [CleaningStage(fences, least)]
+    return sums, singles, CleaningStage(fences, least)
 
 
 def _inside(values: np.ndarray, fences: Fences, kept: np.ndarray) -> np.ndarray:

@@ -28,10 +28,8 @@ SHORTS: Any = ir.VectorType(ir.IntType(16), PANEL)
 BYTES: Any = ir.VectorType(ir.IntType(8), 2 * PANEL)
 WORDS: Any = ir.VectorType(WORD, PANEL)
 
-kernel: Any = njit(nogil=True, cache=True, error_model="numpy")
 
-
-@kernel
+@njit(nogil=True, cache=True, error_model="numpy")
 def add_coarse_products(
     samples: np.ndarray, rows: np.ndarray, left: int, fences: np.ndarray, products: np.ndarray,
     sums: np.ndarray,

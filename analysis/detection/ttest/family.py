@@ -1,6 +1,5 @@
 """The tests beside the literature's: sums of every scale, trimmed values, and pairs."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -14,9 +13,17 @@ from ....traces.inputs.groups import count_groups, group_labels
 from ....traces.traceset import SampleAxis
 from ...accumulators.fenced_sums import N_ZONES, add_fenced
 from ...results import TraceSummary
-from ...statistic import Curves, State, Statistic, nested, part_of, restored, state_of
+from ...statistic import (
+    AccumulatingStatistic,
+    Curves,
+    State,
+    each_restored,
+    nested,
+    part_of,
+    state_of_each,
+)
 from .. import drift
-from ..columns import TestedColumns
+from ..columns import TestedColumns, as_pairs
 from . import accumulation, pairs
 from .cleaning import Cleaning
 from .pilot import LEAST_SAMPLED, Pilot, PilotTraces, pilot_sizes
@@ -58,7 +65,7 @@ class FurtherScores:
     can_be_steadied: bool
 
 
-class FurtherTests(Statistic[FurtherScores]):
+class FurtherTests(AccumulatingStatistic[FurtherScores]):
     """Scores the `tests` at orders 1 to `highest`. `widths` are those of the literature's t.
 
     Its state is sums about fixed centres, so parts merge by addition.
@@ -76,6 +83,7 @@ class FurtherTests(Statistic[FurtherScores]):
         widths: tuple[int, ...] = (1,),
         excluded: tuple[range, ...] = (),
     ) -> None:
+        super().__init__()
         self._tests = tuple(tests)
         self._highest, self._n_classes = highest, 4 if halved else 2
         self._asked, self._excluded = widths, excluded
@@ -83,11 +91,6 @@ class FurtherTests(Statistic[FurtherScores]):
         self._columns = TestedColumns(SampleAxis(0, 0))
         self._layers: list[SumLayer] = []
         self._cleaning, self._drifts, self._block_step = Cleaning(), False, BLOCK_TRACES
-        self._sums: State = {}
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
 
     @property
     def bytes_per_sample(self) -> int:
@@ -101,7 +104,7 @@ class FurtherTests(Statistic[FurtherScores]):
     def settings(self) -> dict[str, Any]:
         return {
             "tests": list(self._tests),
-            "exclusions": [[span.start, span.stop] for span in self._excluded],
+            "exclusions": as_pairs(self._excluded),
             "pilot": self._sizes,
             "steadying": [self._drifts, self._block_step],
             "blocks": self._schedule and [*self._schedule.firsts, *self._schedule.steps],
@@ -192,12 +195,7 @@ class FurtherTests(Statistic[FurtherScores]):
 
     def _values(self, batch: Batch) -> Iterator[np.ndarray]:
         """Yield a batch's columns for each layer."""
-        starts = (
-            block_starts(batch.indices, self._block_step)
-            if self._cleaning.unit
-            else batch.indices[:0]
-        )
-        for samples in self._cleaning.stages(batch.samples, starts, self._columns.kept):
+        for samples in self._cleaning.stages(batch, self._block_step, self._columns.kept):
             yield from self._columns.sums(samples)
 
     def _placed(self) -> Iterator[tuple[SumLayer, SampleAxis, np.ndarray]]:
@@ -207,14 +205,9 @@ class FurtherTests(Statistic[FurtherScores]):
             yield layer, axis, self._columns.tested[span] & (layer.least < 1)
 
     def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._sums, fresh._checked = {}, None
+        fresh = super().fresh()
+        fresh._checked = None
         return fresh
-
-    def _total(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name not in self._sums:
-            self._sums[name] = np.zeros(shape)
-        return self._sums[name]
 
     def add(self, batch: Batch) -> None:
         groups, n_classes = group_labels(batch.columns["group"]), self._n_classes
@@ -241,35 +234,28 @@ class FurtherTests(Statistic[FurtherScores]):
 
     def merge(self, other: "FurtherTests") -> None:
         order = accumulation.continuing(self._total("classes/counts", (self._n_classes,)))
-        for name, sums in other._sums.items():
+        for name, sums in other._parts.items():
             total = self._total(name, sums.shape)
             total += sums[order] if name.startswith("classes/") else sums
 
     def state(self) -> State:
-        state = nested("sums", self._sums) | nested("cleaning", self._cleaning.state())
-        for at, layer in enumerate(self._layers):
-            state |= state_of(f"layer-{at}", layer)
-        return state
+        state = nested("sums", self._parts) | nested("cleaning", self._cleaning.state())
+        return state | state_of_each("layer", self._layers)
 
     def restore(self, state: State) -> None:
-        self._sums, self._cleaning = (
-            part_of("sums", state),
-            Cleaning.restored(part_of("cleaning", state)),
-        )
-        self._layers = []
-        while layer := restored(SumLayer, f"layer-{len(self._layers)}", state):
-            self._layers.append(layer)
+        self._parts, self._layers = part_of("sums", state), each_restored(SumLayer, "layer", state)
+        self._cleaning = Cleaning.restored(part_of("cleaning", state))
 
     def measure(self) -> Curves:
         found, factors = [], self._drift_factors()
         for at, (layer, axis, tested) in enumerate(self._placed()):
             of_columns, of_pairs = (factors.get(f"{kind}-{at}") for kind in ("columns", "pairs"))
             blank = ZScores("", axis, np.empty(0), 0, 0, drift=of_columns, stage=layer.stage)
-            found += self._of_columns(blank, layer, tested, self._sums[f"classes/powers-{at}"])
+            found += self._of_columns(blank, layer, tested, self._parts[f"classes/powers-{at}"])
             if layer.n_screened:
                 if of_columns is not None and of_pairs is not None:
                     of_pairs = np.maximum(of_pairs, of_columns[layer.pairs].max(axis=0))
-                sums = self._sums.get(f"classes/pairs-{at}")
+                sums = self._parts.get(f"classes/pairs-{at}")
                 found.append(self._of_pairs(replace(blank, drift=of_pairs), layer, sums))
         # Each window has its own sums and pairs, so there is nothing to join.
         return {
@@ -320,13 +306,11 @@ class FurtherTests(Statistic[FurtherScores]):
         """Drift that shows in one layer is allowed for in all of its stage."""
         if not self._schedule:
             return {}
-        counts, found = self._sums["blocks/counts"], {}
+        counts, found = self._parts["blocks/counts"], {}
         for at, (layer, _, tested) in enumerate(self._placed()):
-            for kind, among in (
-                ("columns", tested),
-                ("pairs", np.ones(layer.pairs.shape[1], bool)),
-            ):
-                if (sums := self._sums.get(f"blocks/{kind}-{at}")) is not None:
+            every_pair = np.ones(layer.pairs.shape[1], bool)
+            for kind, among in (("columns", tested), ("pairs", every_pair)):
+                if (sums := self._parts.get(f"blocks/{kind}-{at}")) is not None:
                     seen = drift.scatter(self._schedule, counts, sums, among, len(self._layers))
                     found[f"{kind}-{at}"] = layer.stage, seen
         # The pairs were picked for what they did in the pilot, which itself looks like a drift.

@@ -59,10 +59,8 @@ class PairScreen:
         samples, members = in_a_kernel_type(samples), [np.flatnonzero(groups == g) for g in (0, 1)]
 
         def add_blocks(group: int, first: int) -> None:
-            products, left = (
-                self._products[group, first : first + BLOCKS_A_TASK],
-                first * self._size,
-            )
+            products = self._products[group, first : first + BLOCKS_A_TASK]
+            left = first * self._size
             sums = self._sums[group, left : left + len(products) * self._size]
             add_coarse_products(samples, members[group], left, self._fences, products, sums)
 
@@ -85,9 +83,8 @@ class PairScreen:
         difference -= pooled
         pooled += np.float32(self._counts[0] / self._counts.sum()) * difference
         variances = np.zeros(self._sums.shape[1], np.float32)
-        variances[: len(self._tested)] = np.einsum("bii->bi", pooled[..., :size]).flat[
-            : len(self._tested)
-        ]
+        diagonal = np.einsum("bii->bi", pooled[..., :size])
+        variances[: len(self._tested)] = diagonal.flat[: len(self._tested)]
         # On Gaussian noise, this is the variance of a product.
         pooled *= pooled
         pooled += np.multiply(*sides(np.maximum(variances, np.float32(1e-4))))

@@ -77,15 +77,10 @@ class Pilot:
             for part in np.array_split(rows, STRETCHES):
                 first = max(0, len(part) - length) * (1 + 2 * group) // 4
                 stretches.append(part[first : first + length])
-        values = np.empty((sum(map(len, stretches)), self._traces.n_samples), self._traces.dtype)
-        groups, done = np.empty(len(values), np.uint8), 0
-
-        def keep(batch: Batch) -> None:
-            nonlocal done
-            rows = slice(done, done := done + len(batch.samples))
-            values[rows], groups[rows] = batch.samples, batch.columns["group"]
-
-        self._feed(stretches, keep, 2)
+        parts: list[Batch] = []
+        self._feed(stretches, parts.append, 2)
+        values = np.concatenate([each.samples for each in parts])
+        groups = np.concatenate([each.columns["group"] for each in parts])
         return PilotTraces(values, groups, np.unique(np.cumsum([0, *map(len, stretches)])))
 
     def feed(self, use: Use) -> None:

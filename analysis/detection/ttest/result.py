@@ -11,6 +11,7 @@ import numpy as np
 from ....errors import Notice
 from ...figures import Plot
 from ...results import frozen
+from ..columns import as_pairs
 from . import wording
 from .family import FurtherScores
 from .plots import plot_curve, plot_means, plot_t
@@ -98,7 +99,7 @@ class TTestResult(TTestVerdict):
             "evidence": [each.to_json() for each in self.evidence],
             "coverage": [each._asdict() | {"widths": list(each.widths)} for each in self.coverage],
             "widths": list(self.widths),
-            "excluded": self._excluded_pairs(),
+            "excluded": as_pairs(self.excluded),
             "caveats": list(self.caveats),
             "orders": [outcome.to_json() for outcome in self.orders],
             "curve": self.curve.to_json(),
@@ -114,7 +115,7 @@ class TTestResult(TTestVerdict):
             "samples": np.concatenate([np.arange(a.start, a.stop, a.step) for a in axes]),
             "widths": np.repeat(self.widths, [len(axis.positions()) for axis in axes]),
             "tested": self.columns.tested,
-            "excluded": np.array(self._excluded_pairs(), np.int64).reshape(-1, 2),
+            "excluded": np.array(as_pairs(self.excluded), np.int64).reshape(-1, 2),
             "means": self.means,
             "detectable_effect": [outcome.detectable_effect for outcome in self.orders],
         }
@@ -141,9 +142,6 @@ class TTestResult(TTestVerdict):
     def plot_curve(self) -> Plot:
         """Return a matplotlib figure of each order's largest |t| against the number of traces."""
         return plot_curve(self)
-
-    def _excluded_pairs(self) -> list[list[int]]:
-        return [[span.start, span.stop] for span in self.excluded]
 
 
 def _joined(ours: ZScores, theirs: ZScores) -> ZScores:

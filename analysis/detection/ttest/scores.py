@@ -1,9 +1,9 @@
-"""One statistic for every order, whose false alarms keep their rate under any noise.
+"""The formulas: the literature's t, and a z whose false alarms keep their rate under any noise.
 
 At order d, each value gets the score φ_d(x), where φ_d is the polynomial of degree d that is
 orthonormal on the column's pooled values. z compares the groups' mean scores. See docs/methods.md.
 
-All of it works on power sums: groups x powers x columns, with the powers from 0 to 2d.
+z works on power sums: groups x powers x columns, with the powers from 0 to 2d.
 """
 
 from collections.abc import Sequence
@@ -19,17 +19,24 @@ from ....runtime.threads import in_threads
 from ....traces.traceset import SampleAxis
 from ...accumulators.class_moments import WINDOW_SAMPLES, ClassMoments
 
-# The standard and the calibrated t, from two groups' central moments. See docs/methods.md.
-
 # The share of a moment that rounding can leave of a difference: rounding alone is no leak.
 ROUNDING = 1e-15
+# The share of an even moment that summing in float32 can get wrong, with room to spare.
+FLOAT32_ROUNDING = 4e-6
+# Above an order whose z is this large, the pooled values no longer describe either group.
+FIRM = 8
+# In standard errors: what shows that a fence has cut into the groups unequally.
+UNEQUAL_CUT, CONTRADICTED = 4, 3
+# Fewer values than this in a group have no standard error to speak of.
+LEAST_CUT = 20
 
 Moments = Sequence[np.ndarray] | np.ndarray
 
 
 class GroupMoments:
-    """Each of `central` has a group's central moment p in row p - 1, and a column a sample.
+    """The standard and the calibrated t, from two groups' central moments.
 
+    Each of `central` has a group's central moment p in row p - 1, and a column a sample.
     `apart` is the difference of the means. Above order 1, t is 0 where `shaped` is false.
     """
 
@@ -68,7 +75,9 @@ class GroupMoments:
         """Return the t whose variance allows for the mean and the spread being estimates."""
         if order < 3:
             return self.standard(order)
-        return _ratio(self._difference(order), self._pooled_error(order), self._defined)
+        first, second = (m[order] for m in self._standardised)
+        variance = delta_variance(self._pooled, order) * sum(1 / n for n in self._counts)
+        return _ratio(first - second, variance, self._defined)
 
     def spread(self, order: int) -> np.ndarray:
         """Return the standard deviation that one trace gives a standardised moment, or NaN."""
@@ -77,12 +86,6 @@ class GroupMoments:
         m = self._pooled
         variance = _plain_variance(m[2], m[4]) if order == 2 else delta_variance(m, order)
         return np.where(self._defined, np.sqrt(variance), np.nan)
-
-    def _difference(self, order: int) -> np.ndarray:
-        return self._standardised[0][order] - self._standardised[1][order]
-
-    def _pooled_error(self, order: int) -> np.ndarray:
-        return delta_variance(self._pooled, order) * sum(1 / n for n in self._counts)
 
     @cached_property
     def _defined(self) -> np.ndarray:
@@ -131,16 +134,6 @@ def _ratio(difference: np.ndarray, variance: np.ndarray, defined: np.ndarray | b
         t = difference / np.sqrt(variance)
     t[(difference == 0) | np.logical_not(defined)] = 0
     return t
-
-
-# The share of an even moment that summing in float32 can get wrong, with room to spare.
-FLOAT32_ROUNDING = 4e-6
-# Above an order whose z is this large, the pooled values no longer describe either group.
-FIRM = 8
-# In standard errors: what shows that a fence has cut into the groups unequally.
-UNEQUAL_CUT, CONTRADICTED = 4, 3
-# Fewer values than this in a group have no standard error to speak of.
-LEAST_CUT = 20
 
 
 @dataclass(frozen=True, eq=False)

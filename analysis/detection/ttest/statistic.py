@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ....errors import InputError
+from ....runtime.output import uninterrupted
 from ....runtime.settings import signature_of
 from ....traces import Batch, Scale, TraceSet
 from ....traces.arrays import ArrayTraces, in_memory
@@ -16,21 +17,20 @@ from ....traces.inputs.columns import with_columns
 from ....traces.inputs.groups import count_groups, group_labels
 from ....traces.traceset import MOST_ROWS, SampleAxis, TraceOrigin, feed
 from ....traces.views.sums import summed_scale
+from ...accumulators import require_length
 from ...accumulators.class_moments import ClassMoments
 from ...declaration import analysis
 from ...results import TraceSummary, frozen, require_signal
-from ...statistic import Curves, State, Statistic
-from ..columns import TestedColumns, parse_exclusions, parse_widths
+from ...statistic import NO_TRACES, Curves, State, Statistic, each_restored, state_of_each
+from ..columns import TestedColumns, as_pairs, parse_exclusions, parse_widths
 from ..groups import require_counts, require_groups
 from . import accumulation
-from .accumulation import KINDS, TTestState
+from .accumulation import KINDS, LEAST_FOR_A_POINT
 from .checked_run import run_checked
 from .family import FurtherTests
 from .result import TTestResult
 from .rules import TESTS, SampleTestSettings, TTestSettings, chosen_tests
 from .scores import ZScores
-
-# The test of single samples, with the literature's t.
 
 
 class TTest(Statistic[TTestResult]):
@@ -58,7 +58,11 @@ class TTest(Statistic[TTestResult]):
         chosen = SampleTestSettings(max_order=max_order, **keywords)
         self._orders, self._rules = chosen.tested_orders, chosen.rules
         self._widths, self._excluded = parse_widths(chosen.sum), parse_exclusions(chosen.exclude)
-        self._held = TTestState(self._orders[-1], chosen.two_sets)
+        self.highest, self._n_classes = self._orders[-1], 4 if chosen.two_sets else 2
+        self._is_placed = self._widths != (1,) or bool(self._excluded)
+        # The moments of each width, and the counts and the peaks at each point of the curve.
+        self._moments: list[ClassMoments] = []
+        self._points: list[tuple[np.ndarray, np.ndarray]] = []
         self._columns: TestedColumns | None = None
         self._n_samples = self._head_start = 0
 
@@ -89,17 +93,8 @@ class TTest(Statistic[TTestResult]):
         )
 
     @property
-    def highest(self) -> int:
-        """The highest order tested."""
-        return self._orders[-1]
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ("group",)
-
-    @property
     def bytes_per_sample(self) -> int:
-        each = ClassMoments.bytes_per_sample(self._held.n_classes, 2 * self._held.order)
+        each = ClassMoments.bytes_per_sample(self._n_classes, 2 * self.highest)
         return round(each * sum(1 / width for width in self._widths))
 
     def bytes_for_pairs(self, n_samples: int) -> int:
@@ -109,59 +104,76 @@ class TTest(Statistic[TTestResult]):
     @property
     def settings(self) -> dict[str, Any]:
         return {
-            "highest order": self._held.order,
-            "two sets": self._held.halved,
+            "highest order": self.highest,
+            "two sets": self._rules.two_sets,
             "widths": list(self._widths),
-            "exclusions": [[span.start, span.stop] for span in self._excluded],
+            "exclusions": as_pairs(self._excluded),
         }
 
     def state(self) -> State:
-        placed = self._columns if self._is_placed and self._held.moments else None
+        placed = self._columns if self._is_placed and self._moments else None
         axis = {"axis": np.array(astuple(placed.axis))} if placed else {}
-        return self._held.state() | axis
+        return self._noted() | state_of_each("moments", self._moments) | axis
 
     def restore(self, state: State) -> None:
-        self._held.restore(state)
+        self._moments = each_restored(ClassMoments, "moments", state)
+        self._points = list(zip(state["curve/counts"], state["curve/peaks"], strict=True))
         if "axis" in state:
             self._place(SampleAxis(*state["axis"].tolist()), "the saved traces")
 
     def check(self, traces: TraceSet) -> None:
-        require_groups(traces, halved=self._held.halved)
+        require_groups(traces, halved=self._rules.two_sets)
         self._n_samples, self._head_start = traces.n_samples, accumulation.head_start(traces)
         if self._is_placed:
             self._place(traces.axis, traces.name)
 
     def fresh(self) -> Self:
         fresh = copy.copy(self)
-        fresh._held = TTestState(self._held.order, self._held.halved)
+        fresh._moments, fresh._points = [], []
         return fresh
 
     def add(self, batch: Batch) -> None:
         sums = [batch.samples]
         if self._is_placed:
             sums = self._placed_for(batch.samples.shape[1]).sums(batch.samples)
-        self._held.add(sums, group_labels(batch.columns["group"]))
+        groups = group_labels(batch.columns["group"])
+        by_width = self._moments_for([each.shape[1] for each in sums])
+        classes = accumulation.classes_of(groups, by_width[0].counts)
+        with uninterrupted():
+            for moments, samples in zip(by_width, sums, strict=True):
+                moments.add(samples, classes)
 
     def merge(self, other: "TTest") -> None:
         """Add all that another, with the same settings and samples, has seen."""
-        for name, value in self.settings.items():
-            if other.settings[name] != value:
-                raise InputError(f"cannot merge t-tests that differ in {name}. Make both alike.")
-        if other._columns and other._held.moments:
+        self._require_alike(other)
+        if other._columns and other._moments:
             self._columns = self._columns or other._columns
             self._placed_for(len(other._columns.axis.positions()))
-        self._held.merge(other._held)
+        if not self._moments:
+            self._points = list(other._points)
+        by_width = self._moments_for([each.pivots.shape[1] for each in other._moments])
+        for ours, theirs in zip(by_width, other._moments, strict=False):
+            order = accumulation.continuing(ours.counts) if self._rules.two_sets else slice(None)
+            arrays = {name: getattr(theirs, name)[order] for name in ("counts", "pivots", "sums")}
+            ours.merge(replace(theirs, **arrays))
 
     def milestones(self, n_traces: int) -> Iterable[int]:
         return accumulation.milestones(n_traces, self._n_samples, self._head_start)
 
     def reached(self) -> None:
         """Add a point to the result's `curve`, for the traces so far."""
-        self._held.take_point(self._layout().tested)
+        tested = self._layout().tested
+        if (counts := self._counts()).min() >= LEAST_FOR_A_POINT:
+            self._points.append(
+                (counts, accumulation.peaks_of(self._moments, tested, self.highest))
+            )
 
     def measure(self) -> Curves:
-        require_counts(self._held.counts.tolist(), "the batches", self._held.halved)
-        return self._held.measure(self._layout().tested, self._rules.statistic)
+        counts, tested = self._counts(), self._layout().tested
+        require_counts(counts.tolist(), "the batches", self._rules.two_sets)
+        curves = accumulation.t_and_z(self._moments, tested, self.highest, self._rules.statistic)
+        whole = self._noted() | {"counts": counts}
+        return curves | {name: each[..., np.newaxis] for name, each in whole.items()}
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> TTestResult:
         require_signal(curves["varies"], subject)
@@ -214,12 +226,26 @@ class TTest(Statistic[TTestResult]):
         thresholds = [self._rules.t_limit(n_tested, each) for each in points.tolist()]
         return accumulation.MaxTCurve.of(points, peaks.T, np.array(thresholds))
 
-    @property
-    def _is_placed(self) -> bool:
-        return self._widths != (1,) or bool(self._excluded)
+    def _moments_for(self, lengths: list[int]) -> list[ClassMoments]:
+        self._moments = self._moments or [
+            ClassMoments.empty(self._n_classes, length, 2 * self.highest) for length in lengths
+        ]
+        return self._moments
 
     def _seen(self) -> ClassMoments:
-        return self._held.by_width()[0]
+        if not self._moments:
+            raise InputError(NO_TRACES)
+        return self._moments[0]
+
+    def _counts(self) -> np.ndarray:
+        return self._seen().counts.reshape(-1, 2).sum(axis=0)
+
+    def _noted(self) -> State:
+        counts, peaks = ([point[at] for point in self._points] for at in (0, 1))
+        return {
+            "curve/counts": np.array(counts, np.int64).reshape(-1, 2),
+            "curve/peaks": np.array(peaks).reshape(-1, len(KINDS), self.highest),
+        }
 
     def _layout(self) -> TestedColumns:
         n_samples = self._seen().pivots.shape[1]
@@ -233,11 +259,7 @@ class TTest(Statistic[TTestResult]):
 
     def _placed_for(self, n_samples: int) -> TestedColumns:
         columns = self._columns or self._place(SampleAxis(0, n_samples), "this batch")
-        if n_samples != (earlier := len(columns.axis.positions())):
-            raise InputError(
-                f"these traces have {n_samples:,} samples, but earlier ones had {earlier:,}. All "
-                "traces must be equally long; cut them to a common window."
-            )
+        require_length(n_samples, len(columns.axis.positions()))
         return columns
 
 

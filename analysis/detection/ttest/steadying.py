@@ -5,7 +5,6 @@ half's noise. Its own values do not enter either, so no leak can move to another
 """
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numba import njit
@@ -22,8 +21,6 @@ FAR, TRIMMINGS = 2.5, 2
 MOST_BETWEEN, MOST_NOISE_RATIO, CHANCE = 0.5, 3, 1e-7
 # A block without noise is magnified no more than this.
 MOST_GAIN = 50
-
-kernel: Any = njit(nogil=True, cache=True, error_model="numpy")
 
 
 def block_starts(indices: np.ndarray, step: int) -> np.ndarray:
@@ -86,7 +83,7 @@ def steadied(samples: np.ndarray, starts: np.ndarray, kept: np.ndarray, unit: fl
     return result
 
 
-@kernel
+@njit(nogil=True, cache=True, error_model="numpy")
 def _steady(
     samples: np.ndarray, starts: np.ndarray, weights: np.ndarray, least: float, result: np.ndarray
 ) -> None:
@@ -101,7 +98,7 @@ def _steady(
                     result[row, j] = min(max((samples[row, j] - means[j]) * factor, -1e20), 1e20)
 
 
-@kernel
+@njit(nogil=True, cache=True, error_model="numpy")
 def _trimmed_mean(
     samples: np.ndarray, first: int, stop: int, means: np.ndarray, deviations: np.ndarray
 ) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ....errors import Notice, notices
 from ....errors.notices import follow_up, qualified, why_inconclusive
-from ....errors.wording import listed, numbered, plural
+from ....errors.wording import listed, named_orders, plural
 from ..verdicts import exclusions
 from .pairs import screened_distance
 from .verdict import Evidence, OrderResult, TTestVerdict
@@ -213,7 +213,4 @@ def as_percent(share: float) -> str:
 
 
 def _orders(outcomes: Sequence[OrderResult]) -> str:
-    orders = [each.order for each in outcomes]
-    if len(orders) > 2 and orders[-1] - orders[0] == len(orders) - 1:
-        return f"orders {orders[0]} to {orders[-1]}"
-    return numbered("order", orders)
+    return named_orders([each.order for each in outcomes])

@@ -16,7 +16,7 @@ from ...analysis.detection.ttest.rules import TTestSettings
 from ...analysis.detection.ttest.statistic import statistics_for
 from ...analysis.results import json_number
 from ...analysis.runner.checkpoint_file import CheckpointFile
-from ...analysis.runner.tally import stamp
+from ...analysis.runner.checksums import stamp
 from ...analysis.statistic import State, nested, part_of
 from ...errors import InputError
 from ...traces import Batch, open_traces

@@ -1,12 +1,15 @@
-"""How a checkpoint knows its traces again: by checksums of their rows.
+"""How a checkpoint knows its traces again: checksums of their rows, and stamps of their files.
 
 The checksum adds up, so that it does not depend on how the rows were split into batches.
 It is part of the checkpoint's format, and must never change. It guards against accidents only.
 zlib's CRC would take as long as the t-test itself, where this loop of multiplies is vectorised.
 """
 
+import hashlib
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numba import njit
@@ -97,3 +100,18 @@ def _plus(total: int, sums: np.ndarray) -> int:
 def probe(traces: TraceSet, position: int) -> int:
     samples = traces.read(slice(position, position + 1), columns=()).samples
     return int(row_checksums(samples, position)[0])
+
+
+def stamp(path: Path) -> int:
+    """Return a number that changes whenever a file is written to, but not if its folder moves."""
+    status = path.stat()
+    facts = ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return int.from_bytes(hashlib.sha256(facts.encode()).digest()[:8], "little")
+
+
+def stamps(traces: TraceSet) -> list[int]:
+    """Return the stamp of each file of samples, or none if files cannot vouch for the samples."""
+    # Columns are always read again, so their own files may grow.
+    of_columns = Counter({Path(each.source) for each in traces.columns.values() if each.source})
+    files = Counter(traces.origin.files) - of_columns
+    return [stamp(path) for path in files] if all(map(Path.is_file, files)) else []

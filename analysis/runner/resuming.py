@@ -21,8 +21,8 @@ from ...traces.views.history import steps
 from ...traces.views.selection import TraceView
 from ..statistic import Statistic, nested, part_of
 from .checkpoint_file import CheckpointFile
-from .checksums import Fingerprint, probe
-from .tally import PassState, RangeStates, columns_of, stamps
+from .checksums import Fingerprint, probe, stamps
+from .tally import PassState, RangeStates, columns_of
 
 # The number of a set, and a range of its traces.
 Turn = tuple[int, int, int]

@@ -1,11 +1,8 @@
 """The statistics of one pass, and how far they have come."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -154,18 +151,3 @@ def _joined(batches: list[Batch]) -> Batch:
         },
         np.concatenate([batch.indices for batch in batches]),
     )
-
-
-def stamp(path: Path) -> int:
-    """Return a number that changes whenever a file is written to, but not if its folder moves."""
-    status = path.stat()
-    facts = ascii((path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return int.from_bytes(hashlib.sha256(facts.encode()).digest()[:8], "little")
-
-
-def stamps(traces: TraceSet) -> list[int]:
-    """Return the stamp of each file of samples, or none if files cannot vouch for the samples."""
-    # Columns are always read again, so their own files may grow.
-    of_columns = Counter({Path(each.source) for each in traces.columns.values() if each.source})
-    files = Counter(traces.origin.files) - of_columns
-    return [stamp(path) for path in files] if all(map(Path.is_file, files)) else []

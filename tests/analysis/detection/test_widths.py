@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import TTest, ttest
-from leakgauge.analysis.detection.columns import TestedColumns
+from leakgauge.analysis.detection.columns import TestedColumns as Columns
 from leakgauge.analysis.thresholds import t_threshold
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
@@ -18,7 +18,7 @@ def summed(samples, width):
 def test_sums_at_the_ends_of_a_type_are_exact(dtype, rng):
     limits = np.iinfo(dtype)
     samples = rng.choice([limits.min, limits.max, limits.max - 1], (7, 103)).astype(dtype)
-    columns = TestedColumns(SampleAxis(0, 103), (3, 10, 50), (range(8, 24), range(47, 48)))
+    columns = Columns(SampleAxis(0, 103), (3, 10, 50), (range(8, 24), range(47, 48)))
     kept = samples.astype(object)
     kept[:, [*range(8, 24), 47]] = 0
     for width, sums in zip(columns.widths, columns.sums(samples), strict=True):

@@ -5,6 +5,7 @@ import inspect
 import json
 import pickle
 import re
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -155,7 +156,9 @@ def test_no_statistic_is_left_out_of_these_tests(root):
     def below(kind):
         return {each for child in kind.__subclasses__() for each in (child, *below(child))}
 
-    ours = (each for each in below(Statistic) if each.__module__.startswith("leakgauge."))
+    # The example of CONTRIBUTING.md outlives its module, if its test came first.
+    modules = {name for name in sys.modules if name.startswith("leakgauge.")}
+    ours = (each for each in below(Statistic) if each.__module__ in modules)
     # An analysis's own statistic is checked in test_every_analysis.py as well.
     declared = {f"leakgauge.analysis.{module}" for module, _ in ANALYSES.values()}
     concrete = {each for each in ours if not inspect.isabstract(each)}

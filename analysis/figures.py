@@ -79,20 +79,6 @@ def draw_groups(panel: Axes, axis: SampleAxis, curves: np.ndarray, counts: Seque
         draw_samples(panel, axis, curve, color=COLOURS[group], linestyle=line, label=label)
 
 
-def draw_snr(panel: Axes, axis: SampleAxis, curve: np.ndarray, threshold: float) -> None:
-    """Draw an SNR with its peak and its threshold. An infinite one runs to the panel's edge."""
-    values = np.append(curve, threshold)
-    top = 1.15 * (values[np.isfinite(values)].max(initial=0) or 1)
-    draw_samples(panel, axis, np.clip(curve, 0, top), color=BLUE, label="SNR")
-    limit = f"what noise could give: {threshold:.3g}"
-    panel.axhline(min(threshold, top), color=GREY, linestyle="--", linewidth=0.9, label=limit)
-    sample, highest = axis.positions()[int(curve.argmax())], max(0, curve.max())
-    peak = f"highest: {highest:.3g} at sample {sample}"
-    panel.plot(sample, min(highest, top), "o", color=VERMILION, label=peak, clip_on=False)
-    panel.set_ylim(0, top)
-    legend_above(panel)
-
-
 def sample_label(axis: SampleAxis, scale: Scale) -> str:
     notes = [f"sums of {axis.step}"] if axis.step > 1 else []
     if scale.sample_interval:

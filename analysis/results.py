@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -55,11 +55,11 @@ class Result(ABC):
 
     @abstractmethod
     def facts(self) -> dict[str, Any]:
-        """Return its keys in the JSON, with plain values. Strict JSON needs `json_number`."""
+        """Return its keys in the JSON, with plain values, as `json_of` gives them."""
 
-    @abstractmethod
     def arrays(self) -> dict[str, Any]:
         """Return the datasets that `save` writes."""
+        return {}
 
     @abstractmethod
     def plot(self) -> Plot:
@@ -139,3 +139,21 @@ def frozen(array: np.ndarray) -> np.ndarray:
 def json_number(value: float) -> float:
     """Strict JSON has no infinity."""
     return float(np.clip(value, -1e308, 1e308))
+
+
+def json_of(source: object, *names: str) -> dict[str, Any]:
+    """Return these attributes, each under its name, as values of strict JSON."""
+    return {name: json_value(getattr(source, name)) for name in names}
+
+
+def json_value(value: Any) -> Any:
+    """An object gives its `to_json`, if it has one, and a dataclass its fields."""
+    if hasattr(value, "to_json"):
+        return value.to_json()
+    if is_dataclass(value):
+        return json_of(value, *(each.name for each in fields(value)))
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return list(map(json_value, value))
+    return json_number(value) if isinstance(value, float) else value

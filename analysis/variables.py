@@ -17,7 +17,23 @@ from ..traces import TraceSet, open_traces
 from ..traces.inputs.groups import column_pieces, without_fixed_input
 from ..traces.inputs.opening import TraceSource
 from ..traces.views.selection import TraceView
+from .statistic import AccumulatingStatistic, Outcome
 
+# By every spelling: `present.sbox`, and for the default cipher also plain `sbox`.
+INTERMEDIATES = {
+    prefix + name: (cipher, intermediate)
+    for key, cipher in CIPHERS.items()
+    for name, intermediate in cipher.intermediates.items()
+    for prefix in (("", f"{key}.") if key == DEFAULT_CIPHER else (f"{key}.",))
+}
+BYTES = np.arange(256, dtype=np.uint8)
+MODELS = {
+    "value": BYTES,
+    "weight": np.unpackbits(BYTES[:, np.newaxis], axis=1).sum(axis=1, dtype=np.uint8),
+    **{f"bit:{bit}": (BYTES >> bit) & 1 for bit in range(8)},
+}
+# The state of a statistic grows with a run's length, or with its square.
+LONGEST_RUN = 128
 # More than one, since a capture's first answers are often stale.
 PAIRS_TRIED = 16
 
@@ -48,23 +64,6 @@ def key_notices(traces: TraceSet, cipher: Cipher) -> list[Notice]:
     if key is None or fits_a_pair(traces, cipher, key) is not False:
         return []
     return [notices.key_mismatch(traces.name, str(cipher))]
-
-
-# By every spelling: `present.sbox`, and for the default cipher also plain `sbox`.
-INTERMEDIATES = {
-    prefix + name: (cipher, intermediate)
-    for key, cipher in CIPHERS.items()
-    for name, intermediate in cipher.intermediates.items()
-    for prefix in (("", f"{key}.") if key == DEFAULT_CIPHER else (f"{key}.",))
-}
-BYTES = np.arange(256, dtype=np.uint8)
-MODELS = {
-    "value": BYTES,
-    "weight": np.unpackbits(BYTES[:, np.newaxis], axis=1).sum(axis=1, dtype=np.uint8),
-    **{f"bit:{bit}": (BYTES >> bit) & 1 for bit in range(8)},
-}
-# The state of a statistic grows with a run's length, or with its square.
-LONGEST_RUN = 128
 
 
 def require_model(model: str) -> None:
@@ -189,10 +188,19 @@ class Variable:
     def intermediate(self) -> Intermediate | None:
         return INTERMEDIATES[self.name][1] if self.name in INTERMEDIATES else None
 
+    def cipher_in(self, traces: TraceSet) -> str | None:
+        """Return the key in `CIPHERS` of the cipher that handles it, or what the target said."""
+        name = self.cipher.name if self.cipher else traces.origin.target.cipher
+        return recorded_cipher(name) or name
+
     @property
     def width(self) -> int:
         """The bits in each of its bytes."""
         return self.intermediate.bits if self.intermediate else 8
+
+    @property
+    def span(self) -> slice:
+        return slice(self.byte, self.byte + self.n_bytes)
 
     @property
     def label(self) -> str:
@@ -291,12 +299,8 @@ class Variable:
             usable.warn(*notices)
         return usable
 
-    @property
-    def _span(self) -> slice:
-        return slice(self.byte, self.byte + self.n_bytes)
-
     def _require_bytes(self, traces: TraceSet, name: str) -> None:
-        used = slice(None) if self.intermediate else self._span
+        used = slice(None) if self.intermediate else self.span
         for first, values in column_pieces(traces, name):
             values = values.reshape(len(values), -1)[:, used]
             wrong = np.argwhere(~((values >= 0) & (values <= 255) & (values == np.round(values))))
@@ -310,11 +314,11 @@ class Variable:
         """Return the bytes seen through the model, as uint8: traces x `n_bytes`."""
         arrays = [columns[name].reshape(len(columns[name]), -1) for name in self.columns]
         if not self.intermediate:
-            return MODELS[self.model].take(arrays[0][:, self._span].astype(np.uint8))
+            return MODELS[self.model].take(arrays[0][:, self.span].astype(np.uint8))
         text, key = (array.astype(np.uint8) for array in arrays)
         if (key == key[0]).all():  # One key schedule then serves the batch.
             key = key[0]
-        return MODELS[self.model].take(self.intermediate.compute(text, key)[:, self._span])
+        return MODELS[self.model].take(self.intermediate.compute(text, key)[:, self.span])
 
     def bits(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the bits of `values`, lowest first: traces x (`n_bytes` x `width`)."""
@@ -325,3 +329,22 @@ class Variable:
     def classes(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return each trace's class, as uint8."""
         return self.values(columns)[:, 0]
+
+
+class VariableStatistic(AccumulatingStatistic[Outcome]):
+    """A statistic of how the samples depend on a variable."""
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__()
+        self._variable = variable
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._variable.columns
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._variable.settings
+
+    def check(self, traces: TraceSet) -> None:
+        self._variable.check(traces)

@@ -34,6 +34,8 @@ def _make_sbox() -> np.ndarray:
 SBOX = _make_sbox()
 INVERSE_SBOX = np.argsort(SBOX).astype(np.uint8)
 DOUBLE = np.array([_double(value) for value in range(256)], np.uint8)
+# The powers of 2 in the field.
+ROUND_CONSTANTS = np.frombuffer(bytes.fromhex("01020408102040801b36"), np.uint8)
 
 _BYTES = np.arange(BLOCK_BYTES)
 SHIFT_ROWS = (_BYTES + 4 * (_BYTES % 4)) % 16
@@ -43,13 +45,12 @@ _NEXT_IN_COLUMN = _BYTES - _BYTES % 4 + (_BYTES + 1) % 4
 
 def expand_key(key: np.ndarray) -> list[np.ndarray]:
     """Return the 11 round keys, each shaped like `key`."""
-    round_keys, constant = [key], 1
-    for _ in range(ROUNDS):
+    round_keys = [key]
+    for constant in ROUND_CONSTANTS:
         words = round_keys[-1].reshape(*key.shape[:-1], 4, 4).copy()
         words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
-        words[..., 0, 0] ^= np.uint8(constant)
+        words[..., 0, 0] ^= constant
         round_keys.append(np.bitwise_xor.accumulate(words, axis=-2).reshape(key.shape))
-        constant = _double(constant)
     return round_keys
 
 
@@ -60,11 +61,8 @@ def first_round_key(last: np.ndarray) -> np.ndarray:
     >>> first_round_key(last).tobytes().hex()
     '2b7e151628aed2a6abf7158809cf4f3c'
     """
-    constants = [np.uint8(1)]
-    while len(constants) < ROUNDS:
-        constants.append(DOUBLE[constants[-1]])
     words = last.reshape(4, 4).copy()
-    for constant in reversed(constants):
+    for constant in ROUND_CONSTANTS[::-1]:
         words[1:] = words[1:] ^ words[:-1]
         words[0] ^= SBOX[np.roll(words[3], -1)]
         words[0, 0] ^= constant

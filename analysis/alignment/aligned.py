@@ -1,8 +1,9 @@
 """The aligned view, whichever method moves the traces."""
 
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,36 +21,47 @@ POOR_QUALITY = 0.5
 WILDEST_GUIDE = 1e3
 
 
-class Aligner(Protocol):
+class Aligner(ABC):
+    """Puts traces on the time base of `reference`. All guides given to it are float32, and centred.
+
+    A `rigid` one gives each trace one offset, and any other one for each sample.
+    """
+
     rigid: ClassVar[bool]
+    reference: np.ndarray
 
-    @property
-    def reference(self) -> np.ndarray: ...
-
+    @abstractmethod
     def place(self, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each trace's offsets (one, or one a sample) and its quality."""
-        ...
+        """Return each trace's offsets and its quality."""
 
+    @abstractmethod
     def leads(self, guides: np.ndarray, offsets: np.ndarray, mean: np.ndarray, /) -> np.ndarray:
         """Return by how much each trace that has a rival place prefers its best one on `mean`."""
-        ...
 
+    @abstractmethod
     def move(self, samples: np.ndarray, offsets: np.ndarray, fill: np.ndarray, /) -> np.ndarray:
         """Return samples[i + offset], or `fill[i]` where a trace has no such sample."""
-        ...
+
+    def along(self, guides: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Move guides, with NaN for what they lack."""
+        return self.move(guides, offsets, np.full_like(self.reference, np.nan))
+
+
+# An aligner, the reason for it, and its settings for the record.
+Fit = tuple[Aligner, str, dict[str, Any]]
 
 
 class AlignedTraces(Processed):
     """Traces on the time base of a reference.
 
     `fit` makes the aligner from a sample of guides (the filtered copies on which timing is
-    found) and the guide of a given reference. It also gives the `reason` for that aligner.
+    found) and the guide of a given reference.
     """
 
     def __init__(
         self,
         source: TraceSet,
-        fit: Callable[[np.ndarray, np.ndarray | None], tuple[Aligner, str]],
+        fit: Callable[[np.ndarray, np.ndarray | None], Fit],
         guide: Sequence[Filter],
         reference: np.ndarray | None,
     ) -> None:
@@ -63,7 +75,7 @@ class AlignedTraces(Processed):
         self._unit = float(np.median(ranges[ranges > 0])) if ranges.any() else 1.0
         given = None if reference is None else self._guides(reference[None])[0]
         guides = self._normalised(filtered)
-        self.aligner, self.reason = fit(guides, given)
+        self.aligner, self.reason, self.settings = fit(guides, given)
 
         made, rigid = {QUALITY: Column(np.dtype(np.float32))}, self.aligner.rigid
         super().__init__(source, made | {SHIFT: Column(np.dtype(np.int32))} if rigid else made)
@@ -85,10 +97,8 @@ class AlignedTraces(Processed):
         if len(good) < 2:
             return np.empty(0)
         aligner, offsets, found = self.aligner, self.sample_offsets, []
-        absent = np.full_like(aligner.reference, np.nan)
         for judged, others in ((good[::2], good[1::2]), (good[1::2], good[::2])):
-            moved = aligner.move(guides[others], offsets[others], absent)
-            mean = mean_present(moved, aligner.reference)
+            mean = mean_present(aligner.along(guides[others], offsets[others]), aligner.reference)
             found.append(aligner.leads(guides[judged], offsets[judged], mean))
         return np.concatenate(found)
 

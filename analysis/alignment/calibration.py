@@ -1,4 +1,4 @@
-"""What alignment learns before it starts: a sample of the traces, and their clock's period."""
+"""What alignment learns from a sample of traces: their clock, and how clear their places are."""
 
 import numpy as np
 
@@ -14,6 +14,10 @@ SEGMENT_SAMPLES = 4096
 LINE_RATIO = 20
 LEAST_CYCLES, MOST_HARMONICS = 12, 8
 UNKNOWN_PERIOD = 8.0
+
+# If chance picks the place, the lead over the runner-up is about exponential, and a sixth of the
+# traces are this close. If a pattern picks it, the leads are alike, and next to none is.
+CLOSE_LEAD, MOST_CLOSE, LEAST_CLOSE = 0.25, 0.07, 2
 
 
 def sample_rows(traces: TraceSet) -> np.ndarray:
@@ -81,11 +85,6 @@ def clock_period(traces: np.ndarray) -> float | None:
         if lines[place - 1 : place + 2].max() > lines[strongest] / LINE_RATIO:
             return size * harmonic / strongest
     return size / strongest
-
-
-# If chance picks the place, the lead over the runner-up is about exponential, and a sixth of the
-# traces are this close. If a pattern picks it, the leads are alike, and next to none is.
-CLOSE_LEAD, MOST_CLOSE, LEAST_CLOSE = 0.25, 0.07, 2
 
 
 def leads(fits: np.ndarray, own: np.ndarray) -> np.ndarray:

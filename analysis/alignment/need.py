@@ -49,7 +49,7 @@ class ObservedShifts:
         if len(sample) < LEAST_TRACES:
             return cls(1.0, 2 * shifter.radius + 1, False)
         shifts, quality = by_blocks(shifter.place, sample)
-        lined_up = shifter.move(sample, shifts, np.full_like(shifter.reference, np.nan))
+        lined_up = shifter.along(sample, shifts)
         home, clear, gains, leads = _home(shifter, sample), [], [], []
         # Each half is judged by the other's mean, since a trace always fits its own noise best.
         for half, others in permutations([slice(0, None, 2), slice(1, None, 2)]):
@@ -121,11 +121,6 @@ def _fits(shifter: Shifter, sample: np.ndarray) -> np.ndarray:
     return by_blocks(lambda block: (shifter.fits(block),), sample)[0]
 
 
-def _lined_up(aligner: Shifter | Warper, sample: np.ndarray) -> np.ndarray:
-    offsets = by_blocks(aligner.place, sample)[0]
-    return aligner.move(sample, offsets, np.full_like(aligner.reference, np.nan))
-
-
 def judge_warping(warper: Warper, sample: np.ndarray) -> tuple[bool, str]:
     """Return whether warping clearly does more than shifting, and the reason in words.
 
@@ -135,9 +130,9 @@ def judge_warping(warper: Warper, sample: np.ndarray) -> tuple[bool, str]:
     window = inner_window(n_samples, warper.radius)
     shifter = Shifter(warper.reference, window, warper.radius, "correlation")
     count = min(MOST_STRETCHES, max(1, n_samples // LEAST_STRETCH))
+    lined_up = (each.along(sample, by_blocks(each.place, sample)[0]) for each in (shifter, warper))
     shifted, warped = (
-        np.array([_variances(part) for part in np.array_split(_lined_up(each, sample), count, 1)])
-        for each in (shifter, warper)
+        np.array([_variances(part) for part in np.array_split(each, count, 1)]) for each in lined_up
     )
     residuals, patterns = np.divide(warped, shifted, np.ones_like(warped), where=shifted > 0).T
     residual, pattern = residuals.min(), patterns.max()

@@ -5,8 +5,6 @@ import math
 import numpy as np
 from numba import njit
 
-# Kernels that smooth a warping path, and read a trace along it.
-
 # Where the reference is flat, timing cannot be told, and the path keeps its whole samples.
 LEAST_EVIDENCE = 1.0
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +12,17 @@ from ...traces import TraceSet, convert, open_traces
 from ...traces.views import Subset
 from ...traces.views.history import records
 from ...traces.views.selection import TraceView
-from ..figures import as_png
+from .. import figures
 from .aligned import alignments, read_rows
 from .calibration import spread
 from .steps import Alignment, dropped_traces
 
-if TYPE_CHECKING:
-    from ..figures import Plot
-
 MOST_TRACES, SHOWN_TRACES, SHOWN_SAMPLES = 64, 6, 160
+STORES = (".h5", ".hdf5", ".ets")
 
 
-def plot_alignment(aligned: TraceSet) -> "Plot":
+def plot_alignment(aligned: TraceSet) -> figures.Plot:
     """Draw a result of `process`, from before its first alignment to after its last."""
-    from .. import figures  # matplotlib takes a while to import.
-
     views = alignments(aligned)
     if not views:
         raise InputError(f"{aligned.name} was not aligned, so there is no alignment to draw.")
@@ -71,9 +67,6 @@ def _rows_in(earlier: TraceSet, later: TraceSet, rows: np.ndarray) -> np.ndarray
             rows = np.concatenate([later._source_rows(slice(row, row + 1)) for row in rows])
         later = later.source
     return rows
-
-
-STORES = (".h5", ".hdf5", ".ets")
 
 
 @dataclass(frozen=True)
@@ -127,6 +120,6 @@ def save_aligned(
     require_free([store, picture], overwrite=overwrite, inputs=inputs)
     aligned = step.view(traces)
     with staged_file(picture, overwrite=overwrite) as partial:
-        partial.write_bytes(as_png(plot_alignment(aligned)))
+        partial.write_bytes(figures.as_png(plot_alignment(aligned)))
         convert(aligned, store, overwrite=overwrite)
     return SavedAlignment(aligned, records(aligned)[len(records(traces))], store, picture)

@@ -1,13 +1,14 @@
 """Static alignment: one whole number of samples for each trace."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numba import njit
 
 from ...runtime.threads import by_blocks
 from . import calibration, projection
+from .aligned import Aligner
 from .calibration import mean_present, spread, trusted
 
 Metric = Literal["correlation", "difference"]
@@ -24,14 +25,14 @@ def inner_window(n_samples: int, radius: int) -> slice:
 
 
 @dataclass(frozen=True)
-class Shifter:
-    """Finds shifts within `radius` samples. All traces given to it are float32, and centred.
+class Shifter(Aligner):
+    """Finds shifts within `radius` samples.
 
     Given `usual` shifts, a trace takes the best of those, unless another fits better by the
     margin for their distance. `margins` go from -radius to radius.
     """
 
-    rigid: ClassVar[bool] = True
+    rigid = True
     reference: np.ndarray
     window: slice
     radius: int
@@ -59,7 +60,7 @@ class Shifter:
             good = trusted(quality)
             # With the median trace unmoved, the radius reaches as far to either side.
             shifts = shifts[good] - np.sort(shifts[good, 0])[good.sum() // 2]
-            aligned = shifter._along(sample[good], shifts)
+            aligned = shifter.along(sample[good], shifts)
             shifter = replace(shifter, reference=mean_present(aligned, shifter.reference))
         return shifter
 
@@ -71,7 +72,7 @@ class Shifter:
             usual, fit = self._best(fits, self.usual)
             margins = np.take(self.margins, usual - found + self.radius, mode="clip")
             found = np.where(best - fit > margins, found, usual)
-        aligned = np.ascontiguousarray(self._along(guides, found)[:, self.window])
+        aligned = np.ascontiguousarray(self.along(guides, found)[:, self.window])
         return found, projection.correlations(aligned, self.reference[self.window])
 
     @property
@@ -111,17 +112,13 @@ class Shifter:
             return _sliding_correlations(reach, pattern)
         return -_sliding_differences(reach + level, pattern)
 
-    @staticmethod
-    def move(samples: np.ndarray, shifts: np.ndarray, fill: np.ndarray) -> np.ndarray:
+    def move(self, samples: np.ndarray, shifts: np.ndarray, fill: np.ndarray) -> np.ndarray:
         moved, n = np.tile(fill, (len(samples), 1)), len(fill)
         for row, trace, shift in zip(
             moved, samples, shifts[:, 0].clip(-n, n).tolist(), strict=True
         ):
             row[max(-shift, 0) : n - max(shift, 0)] = trace[max(shift, 0) : n + min(shift, 0)]
         return moved
-
-    def _along(self, guides: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-        return self.move(guides, shifts, np.full_like(self.reference, np.nan))
 
 
 def _sliding_correlations(traces: np.ndarray, pattern: np.ndarray) -> np.ndarray:

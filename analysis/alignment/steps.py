@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import ClassVar, get_args
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ...traces.traceset import Column, length
 from ...traces.views import Subset
 from ...traces.views.history import add_record
 from ...traces.views.selection import BLOCK_ROWS, TraceView
-from .aligned import QUALITY, AlignedTraces, Aligner, alignments, read_rows
+from .aligned import QUALITY, AlignedTraces, Fit, alignments, read_rows
 from .calibration import UNKNOWN_PERIOD, clock_period, sample_rows
 from .checks import labels_of, review, uneven_dropping
 from .filters import Filter
@@ -26,6 +27,8 @@ from .warping import Warper
 
 INPUT_TRACE = "input_trace"
 MOST_RECORDED = 1000
+# Interrupts are no shorter in a short trace, so that gets more than its share of room.
+SHORT_TRACE_SHIFT = 128
 
 
 class WellAligned(Subset):
@@ -83,10 +86,6 @@ def dropped_traces(traces: TraceSet) -> list[int]:
     return sorted([*earlier, *traces.dropped()])
 
 
-# Interrupts are no shorter in a short trace, so that gets more than its share of room.
-SHORT_TRACE_SHIFT = 128
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Alignment(ABC):
     """What both methods take. Samples and traces count as in the input, before any decimation.
@@ -115,13 +114,9 @@ class Alignment(ABC):
         usual = max(n_samples // 10, min(SHORT_TRACE_SHIFT, n_samples // 4))
         radius = -(-self.max_shift // step) if self.max_shift else usual
         radius = min(max(1, int(radius)), n_samples - 1)
-        record: dict[str, Any] = {"step": self.name, "max_shift": radius * step}
-
-        def fit(sample: np.ndarray, reference: np.ndarray | None) -> tuple[Aligner, str]:
-            return self._fit(traces, sample, radius, reference, record)
-
         reference, named = self._reference(traces)
-        view = AlignedTraces(traces, fit, self.guide, reference)
+        view = AlignedTraces(traces, partial(self._fit, traces, radius), self.guide, reference)
+        record = {"step": self.name, "max_shift": radius * step} | view.settings
         record["reference"] = named or f"mean of {len(view.sampled)} traces"
         record["median_quality"] = round(float(np.median(view.sample_quality)), 4)
         # Sets that were aligned apart differ for that alone, and this tells them apart.
@@ -135,14 +130,9 @@ class Alignment(ABC):
 
     @abstractmethod
     def _fit(
-        self,
-        traces: TraceSet,
-        sample: np.ndarray,
-        radius: int,
-        reference: np.ndarray | None,
-        record: dict[str, Any],
-    ) -> tuple[Aligner, str]:
-        """Return the aligner and the reason for it, and add its settings to `record`."""
+        self, traces: TraceSet, radius: int, sample: np.ndarray, reference: np.ndarray | None
+    ) -> Fit:
+        """Learn from a `sample` of guides how to align within `radius` samples."""
 
     def _reference(self, traces: TraceSet) -> tuple[np.ndarray | None, str]:
         """Return the given reference in the codes of `traces`, and its name."""
@@ -194,13 +184,8 @@ class Static(Alignment):
             raise InputError(f"'{self.metric}' is no metric. Choose correlation or difference.")
 
     def _fit(
-        self,
-        traces: TraceSet,
-        sample: np.ndarray,
-        radius: int,
-        reference: np.ndarray | None,
-        record: dict[str, Any],
-    ) -> tuple[Aligner, str]:
+        self, traces: TraceSet, radius: int, sample: np.ndarray, reference: np.ndarray | None
+    ) -> Fit:
         axis, window = traces.axis, inner_window(traces.n_samples, radius)
         if self.window:
             start, stop, _ = self.window.indices(axis.stop)
@@ -213,16 +198,16 @@ class Static(Alignment):
                     f"{2 * axis.step} samples or more."
                 )
         used = axis.positions()[window]
-        record |= {"window": [used.start, min(used.stop, axis.stop)], "metric": self.metric}
+        record = {"window": [used.start, min(used.stop, axis.stop)], "metric": self.metric}
         shifter = Shifter.fit(sample, radius, window, self.metric, reference)
         shifter = restrained(shifter, sample, keep_reference=reference is not None)
         if shifter.usual is None:
-            return shifter, "shifted, because their timing varies"
+            return shifter, "shifted, because their timing varies", record
         if shifter.takes_nearest_cycle:
-            return shifter, "shifted to the nearest cycle, because the cycles look alike"
+            return shifter, "shifted to the nearest cycle, because the cycles look alike", record
         late = int(shifter.usual[0]) * axis.step
         moved = f"all moved by {-late:,} samples" if late else "left in place"
-        return shifter, f"{moved}, because shifts of their own fit no better than chance"
+        return shifter, f"{moved}, because shifts of their own fit no better than chance", record
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -241,25 +226,20 @@ class Elastic(Alignment):
             raise InputError(f"a clock cycle cannot take {self.period} samples. Give 1 or more.")
 
     def _fit(
-        self,
-        traces: TraceSet,
-        sample: np.ndarray,
-        radius: int,
-        reference: np.ndarray | None,
-        record: dict[str, Any],
-    ) -> tuple[Aligner, str]:
+        self, traces: TraceSet, radius: int, sample: np.ndarray, reference: np.ndarray | None
+    ) -> Fit:
         step = traces.axis.step
         found = self.period / step if self.period else clock_period(sample)
         period = min(max(found or UNKNOWN_PERIOD, 1), traces.n_samples)
         warper = Warper.fit(sample, radius, period, reference)
         helps, why = judge_warping(warper, sample)
         if not helps:
-            record["step"] = Static.name
-            shifter, done = Static()._fit(traces, sample, radius, reference, record)
-            return shifter, f"{done}. They were not warped, because {why}"
+            shifter, done, record = Static()._fit(traces, radius, sample, reference)
+            reason = f"{done}. They were not warped, because {why}"
+            return shifter, reason, record | {"step": Static.name}
         source = "given" if self.period else "found" if found else "assumed"
-        record |= {"period": round(float(period * step), 2), "period_is": source}
-        return warper, f"warped, because {why}"
+        record = {"period": round(float(period * step), 2), "period_is": source}
+        return warper, f"warped, because {why}", record
 
 
 Step = Alignment | Filter

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from ...runtime.threads import by_blocks
 from . import calibration, projection
+from .aligned import Aligner
 from .calibration import correlation_time, mean_present, spread, trusted
 from .projection import corridors, place_jumps, shrink
 from .search import LONGEST_STRIDE, cheapest_paths
@@ -84,16 +85,16 @@ class WarpResolution:
 
 
 @dataclass(frozen=True)
-class Warper:
-    """Finds paths within `radius` samples. All traces given to it are float32, and centred."""
+class Warper(Aligner):
+    """Finds paths within `radius` samples."""
 
-    rigid: ClassVar[bool] = False
+    rigid = False
     fine: WarpResolution
     coarse: WarpResolution | None
     radius: int
 
     @property
-    def reference(self) -> np.ndarray:
+    def reference(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.fine.reference
 
     @classmethod
@@ -114,7 +115,7 @@ class Warper:
     def place(self, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return where each sample of the reference lies in each trace, and the traces' quality."""
         paths = self._smoothed(guides, self._search(guides)[1])
-        return paths, projection.correlations(self._along(guides, paths), self.reference)
+        return paths, projection.correlations(self.along(guides, paths), self.reference)
 
     def leads(self, guides: np.ndarray, paths: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """The rivals of a path are its copies, shifted to where the mean is most like itself."""
@@ -124,7 +125,7 @@ class Warper:
 
         def fits(block: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
             rivals = (np.rint(own + lag).astype(np.int32) for lag in lags)
-            warped = (self._along(block, judge._smoothed(block, each)) for each in rivals)
+            warped = (self.along(block, judge._smoothed(block, each)) for each in rivals)
             return tuple(
                 projection.correlations(each[:, window].copy(), mean[window]) for each in warped
             )
@@ -132,8 +133,7 @@ class Warper:
         ranked = np.sort(by_blocks(fits, guides, paths), axis=0)
         return ranked[-1] - ranked[-2] if lags[1:] else np.empty(0)
 
-    @staticmethod
-    def move(samples: np.ndarray, paths: np.ndarray, fill: np.ndarray) -> np.ndarray:
+    def move(self, samples: np.ndarray, paths: np.ndarray, fill: np.ndarray) -> np.ndarray:
         return projection.read_along(np.require(samples, fill.dtype, ["C", "W"]), paths, fill)
 
     def _search(self, guides: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -155,9 +155,6 @@ class Warper:
         return projection.between_samples(
             paths, guides, fine.reference, slopes, fine.weights, half, slack
         )
-
-    def _along(self, guides: np.ndarray, paths: np.ndarray) -> np.ndarray:
-        return self.move(guides, paths, np.full_like(self.reference, np.nan))
 
     def _against(self, reference: np.ndarray) -> Self:
         coarse = self.coarse and replace(
@@ -185,13 +182,13 @@ class Warper:
         paths, quality = by_blocks(self.place, sample)
         good, late = trusted(quality), round(float(np.median(paths)))
         before = (np.arange(paths.shape[1]) - late).clip(0, paths.shape[1] - 1)
-        aligned = self._along(sample[good], np.ascontiguousarray(paths[good][:, before] - late))
+        aligned = self.along(sample[good], np.ascontiguousarray(paths[good][:, before] - late))
         return self._against(mean_present(aligned, self.reference[before]))
 
     def _refined(self, sample: np.ndarray, *, keep_reference: bool) -> Self:
         def align(block: np.ndarray) -> tuple[np.ndarray, ...]:
             rough, paths, _ = self._search(block)
-            return rough, paths, self._along(block, self._smoothed(block, paths))
+            return rough, paths, self.along(block, self._smoothed(block, paths))
 
         rough, paths, aligned = by_blocks(align, sample)
         good = trusted(projection.correlations(aligned, self.reference))

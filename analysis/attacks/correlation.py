@@ -1,25 +1,35 @@
 """Pearson's correlation of every guess with every sample, or pair of samples, in one pass."""
 
-import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count, takewhile
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import psutil
 
 from ...errors import InputError
+from ...errors.wording import counted
 from ...runtime.threads import in_threads, thread_count
 from ...traces import Batch, TraceSet
+from ..accumulators.class_moments import ClassMoments
 from ..accumulators.cross_products import CrossProducts
 from ..results import TraceSummary, frozen, require_signal
-from ..statistic import Curves, State, Statistic, restored, state_of
-from .sums import Sums, bytes_per_point, empty_sums, inverse_deviations, restored_sums
-from .targets import Target
+from ..statistic import AccumulatingStatistic, Curves, State, nested, part_of
+from .convolution import CLASSES
+from .sums import ClassSums, ProductSums, Sums, inverse_deviations
+from .targets import Columns, KeyParts, Target
 
 # Scores this close differ by rounding alone.
 TIE = 1e-9
+LEAST_TRACES = 4
+# The counts of traces, in each decade, at which the guesses are scored along the way.
+STEPS = (10, 15, 20, 30, 50, 70)
+# The products of a block of traces. It bounds a temporary array.
+BLOCK_PRODUCTS = 1 << 23
+PIVOT_TRACES = 16
+# A centred product is constant if its variance is under this share of its mean square.
+CONSTANT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +44,9 @@ class GuessScores:
     correlations: np.ndarray
     subject: TraceSummary
 
-    @classmethod
-    def of(cls, curves: Curves, subject: TraceSummary) -> Self:
-        require_signal(curves["varies"], subject)
-        arrays = curves["counts"][:, 0], curves["scores"].max(axis=-1), curves["correlations"]
-        counts, history, correlations = map(frozen, arrays)
-        return cls(counts, history, correlations, subject)
+    @property
+    def guesses(self) -> np.ndarray:
+        return self.history[-1].argmax(axis=1)
 
     def ranks(self, guesses: np.ndarray) -> np.ndarray:
         """Return the rank of one guess for each part, as counts x parts.
@@ -52,31 +59,29 @@ class GuessScores:
         return ahead + level // 2 + 1
 
 
-# Pearson's correlation of every guess with every sample, in one pass.
-
-LEAST_TRACES = 4
-# The counts of traces, in each decade, at which the guesses are scored along the way.
-STEPS = (10, 15, 20, 30, 50, 70)
-
-
-class Cpa(Statistic[GuessScores]):
+class Cpa(AccumulatingStatistic[GuessScores]):
     """Order 1. With `history` it notes each guess's score at its milestones.
 
     An `experiment` gives the scores alone, and not the correlation at each point.
     """
 
     stored_name = "Cpa"
-
+    accumulators: ClassVar = {
+        "classes": ClassMoments,
+        "total": ClassMoments,
+        "products": CrossProducts,
+        "pairs": CrossProducts,
+    }
     order = 1
 
     def __init__(self, target: Target, *, history: bool = True, experiment: bool = False) -> None:
+        super().__init__()
         self._target, self._history, self._curves = target, history, not experiment
+        self._by_classes = isinstance(target, KeyParts) and not target.guess.added
+        self._n_rows = len(target.parts) * (CLASSES if self._by_classes else target.n_guesses)
+        # At order 2, one for each sample, whose own sums come before those of the points.
+        self._pivots = np.zeros(0)
         self.can_grow = not experiment  # Its range moves when the set grows.
-        self._forget()
-
-    def _forget(self) -> None:
-        self._sums: Sums | None = None
-        self._noted: dict[int, np.ndarray] = {}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -89,7 +94,9 @@ class Cpa(Statistic[GuessScores]):
 
     @property
     def bytes_per_sample(self) -> int:
-        return bytes_per_point(self._target)
+        if self._by_classes:
+            return ClassMoments.bytes_per_sample(self._n_rows + 1, 2)
+        return CrossProducts.bytes_per_column(self._n_rows)
 
     @property
     def _result_bytes_per_point(self) -> int:
@@ -99,8 +106,8 @@ class Cpa(Statistic[GuessScores]):
         self._target.check(traces)
         if len(traces) < LEAST_TRACES:
             raise InputError(
-                f"{traces.name} has only {len(traces)} trace(s) to attack. A correlation needs at "
-                f"least {LEAST_TRACES}, and a key some tens."
+                f"{traces.name} has only {counted(len(traces), 'trace')} to attack. A correlation "
+                f"needs at least {LEAST_TRACES}, and a key some tens."
             )
         # The state can be done in windows, but their results are joined.
         needed = self._result_bytes_per_point * traces.n_samples
@@ -111,34 +118,21 @@ class Cpa(Statistic[GuessScores]):
                 "Choose a window with --samples A:B, or fewer bytes, as in --variable sbox:0-3."
             )
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._forget()
-        return fresh
-
     def add(self, batch: Batch) -> None:
         self._add_points(batch.samples, batch.columns)
 
-    def _add_points(self, points: np.ndarray, columns: Any) -> None:
-        self._sums = self._sums or empty_sums(self._target, points)
-        self._sums.add(points, {name: columns[name] for name in self.columns})
-
-    def merge(self, other: Any) -> None:
-        if other.settings != self.settings:
-            raise InputError("cannot merge attacks with different settings. Make both alike.")
-        if self._sums is None:
-            self._sums, self._noted = copy.deepcopy((other._sums, other._noted))
-        elif other._sums is not None:
-            self._sums.merge(other._sums)
-
-    def state(self) -> State:
-        noted = {f"scores/{count}": scores for count, scores in self._noted.items()}
-        return (self._sums.state() if self._sums else {}) | noted
+    def _add_points(self, points: np.ndarray, columns: Columns) -> None:
+        shape = self._n_rows, points.shape[1]
+        if self._by_classes:
+            self._part("classes", ClassMoments.empty, *shape, ClassMoments.for_means(points))
+            self._part("total", ClassMoments.empty, 1, points.shape[1], 2)
+        else:
+            self._part("products", CrossProducts.of_two_sides, *shape)
+        self._seen().add(points, {name: columns[name] for name in self.columns})
 
     def restore(self, state: State) -> None:
-        self._sums = restored_sums(self._target, state)
-        names = (name for name in state if name.startswith("scores/"))
-        self._noted = {int(name.removeprefix("scores/")): state[name] for name in names}
+        super().restore(state)
+        self._parts |= nested("scores", part_of("scores", state))
 
     def milestones(self, n_traces: int) -> Iterable[int]:
         steps = (step * 10**decade for decade in count() for step in STEPS)
@@ -147,12 +141,12 @@ class Cpa(Statistic[GuessScores]):
     def reached(self) -> None:
         correlate, parts = self._correlator(), range(len(self._target.parts))
         scores = in_threads(lambda part: _scores(correlate(part)), parts)
-        self._noted[self._seen().count] = np.array(scores)
+        self._parts[f"scores/{self._seen().count}"] = np.array(scores)
 
     def _seen(self) -> Sums:
-        if self._sums is None:
-            raise InputError("there is no result before any traces. Add some first.")
-        return self._sums
+        if isinstance(self._target, KeyParts) and self._by_classes:
+            return ClassSums(self._target, self._filled("classes"), self._filled("total"))
+        return ProductSums(self._target, self._filled("products"))
 
     def _correlator(self) -> Callable[[int], np.ndarray]:
         """Return the function that gives one part's correlations: guesses x points."""
@@ -160,12 +154,9 @@ class Cpa(Statistic[GuessScores]):
         scales = inverse_deviations(sums.variances())
         return lambda part: sums.scaled_covariances(part, scales)
 
-    def _n_points(self, n_summed: int) -> int:
-        return n_summed
-
     def measure(self) -> Curves:
         correlate, variances, target = self._correlator(), self._seen().variances(), self._target
-        width = self._n_points(len(variances)) * self._curves
+        width = (len(variances) - len(self._pivots)) * self._curves
         curves = np.empty((len(target.parts), target.n_guesses, width), np.float32)
 
         def measure_part(part: int) -> np.ndarray:
@@ -174,9 +165,8 @@ class Cpa(Statistic[GuessScores]):
             return _scores(correlations)
 
         last = np.array(in_threads(measure_part, range(len(target.parts))))
-        counts, scores = zip(
-            *sorted((self._noted | {self._seen().count: last}).items()), strict=True
-        )
+        noted = {int(count): each for count, each in part_of("scores", self._parts).items()}
+        counts, scores = zip(*sorted((noted | {self._seen().count: last}).items()), strict=True)
         return {
             "correlations": curves,
             "scores": np.array(scores)[..., np.newaxis],
@@ -185,20 +175,14 @@ class Cpa(Statistic[GuessScores]):
         }
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> GuessScores:
-        return GuessScores.of(curves, subject)
+        require_signal(curves["varies"], subject)
+        arrays = curves["counts"][:, 0], curves["scores"].max(axis=-1), curves["correlations"]
+        counts, history, correlations = map(frozen, arrays)
+        return GuessScores(counts, history, correlations, subject)
 
 
 def _scores(correlations: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(correlations.max(axis=1), -correlations.min(axis=1)), 1)
-
-
-# Correlation with the centred product of every two samples, in one pass.
-
-# The products of a block of traces. It bounds a temporary array.
-BLOCK_PRODUCTS = 1 << 23
-PIVOT_TRACES = 16
-# A centred product is constant if its variance is under this share of its mean square.
-CONSTANT = 1e-9
 
 
 class SecondOrderCpa(Cpa):
@@ -209,16 +193,7 @@ class SecondOrderCpa(Cpa):
     """
 
     stored_name = "SecondOrderCpa"
-
     order = 2
-
-    def __init__(self, target: Target, *, history: bool = True, experiment: bool = False) -> None:
-        super().__init__(target, history=history, experiment=experiment)
-        self._pivots = np.zeros(0)
-
-    def _forget(self) -> None:
-        super()._forget()
-        self._pairs: CrossProducts | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -238,8 +213,7 @@ class SecondOrderCpa(Cpa):
 
     def add(self, batch: Batch) -> None:
         width = len(self._pivots)
-        self._pairs = self._pairs or CrossProducts.of_all_pairs(width)
-        self._pairs.add(batch.samples)
+        self._part("pairs", CrossProducts.of_all_pairs, width).add(batch.samples)
         n_points = width + width * (width + 1) // 2
         step = max(1, BLOCK_PRODUCTS // n_points)
         for first in range(0, len(batch.samples), step):
@@ -252,25 +226,8 @@ class SecondOrderCpa(Cpa):
                 left += width - i
             self._add_points(points, {name: each[rows] for name, each in batch.columns.items()})
 
-    def merge(self, other: Any) -> None:
-        super().merge(other)
-        if other._pairs:
-            self._pairs = self._pairs or CrossProducts.of_all_pairs(len(self._pivots))
-            self._pairs.merge(other._pairs)
-
-    def state(self) -> State:
-        return super().state() | state_of("pairs", self._pairs)
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._pairs = restored(CrossProducts, "pairs", state)
-
-    def _n_points(self, n_summed: int) -> int:
-        return n_summed - len(self._pivots)
-
     def _correlator(self) -> Callable[[int], np.ndarray]:
-        sums, pairs, width = self._seen(), self._pairs, len(self._pivots)
-        assert pairs is not None
+        sums, pairs, width = self._seen(), self._filled("pairs"), len(self._pivots)
         (i, j), everything = np.triu_indices(width), slice(None)
         varies, means = pairs.variances() > 0, pairs.means() - self._pivots
         squares = pairs.mean_squared_products(everything)[i, j]

@@ -1,11 +1,12 @@
 """Correlation analysis as one call: the attack, its experiments, and the check of its key."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 import numpy as np
 
 from ...errors import InputError
+from ...errors.wording import counted
 from ...runtime.settings import Option
 from ...traces import TraceSet
 from ...traces.views import Selection
@@ -84,18 +85,15 @@ def cpa(traces: TraceSet, settings: CpaSettings) -> CpaResult:
     used = target.usable(traces)
     right = target.right_guesses(used)
     ranges = [] if experiments is None else _ranges(used, experiments, right)
-    notices = []
+    notices, confirmed, repeated = [], None, None
     if isinstance(target, KeyParts):
         notices = target.input_notices(used) + key_notices(used, target.cipher)
     scores = run(used, [ORDERS[order](target, history=settings.history)])[0]
-    result = CpaResult(scores, target, order, settings.alpha, right, notices=tuple(notices))
-    if isinstance(target, KeyParts):
-        key = target.cipher_key(result.guesses)
-        confirmed = None if key is None else fits_a_pair(used, target.cipher, key)
-        result = replace(result, confirmed=confirmed)
+    if isinstance(target, KeyParts) and (key := target.cipher_key(scores.guesses)) is not None:
+        confirmed = fits_a_pair(used, target.cipher, key)
     if ranges and right is not None:
-        result = replace(result, experiments=_experiments(ranges, target, order, right))
-    return result
+        repeated = _experiments(ranges, target, order, right)
+    return CpaResult(scores, target, order, settings.alpha, right, confirmed, repeated, (*notices,))
 
 
 def _ranges(traces: TraceSet, n_experiments: int, right: np.ndarray | None) -> list[TraceSet]:
@@ -108,8 +106,9 @@ def _ranges(traces: TraceSet, n_experiments: int, right: np.ndarray | None) -> l
     if not 2 <= n_experiments <= most:
         fix = f"Give --experiments from 2 to {most:,}" if most > 1 else "Take more traces"
         raise InputError(
-            f"the {len(traces):,} traces of {traces.name} cannot make {n_experiments:,} "
-            f"experiment(s): it takes two or more, of at least {STEPS[0]} traces each. {fix}."
+            f"the {len(traces):,} traces of {traces.name} cannot make "
+            f"{counted(n_experiments, 'experiment')}: it takes two or more, of at least "
+            f"{STEPS[0]} traces each. {fix}."
         )
     size = len(traces) // n_experiments
     return [Selection(traces, slice(at * size, (at + 1) * size)) for at in range(n_experiments)]

@@ -5,14 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..figures import (
-    BLUE,
-    GREY,
-    Axes,
-    Plot,
-    legend_above,
-    new_plot,
-)
+from ..figures import BLUE, GREY, Axes, Plot, legend_above, new_plot
+from ..results import json_of
 
 RELIABLE = 0.9
 PALE = "#BBBBBB"
@@ -55,33 +49,28 @@ class Experiments:
         )
 
     def to_json(self) -> dict[str, Any]:
-        names = "guessing_entropy", "success_rate", "key_success_rate"
-        curves = {name: getattr(self, name).tolist() for name in names}
+        curves = json_of(self, "guessing_entropy", "success_rate", "key_success_rate")
         return {"n_experiments": len(self.ranks), "n_traces": self.counts.tolist(), **curves}
 
     def plot(self) -> Plot:
         """Return a matplotlib figure of both against the number of traces."""
-        return plot_experiments(self)
+        plot, (upper, lower) = new_plot(2, row_inches=2.8)
+        counts, entropy = self.counts, self.guessing_entropy
+        draw_by_traces(upper, counts, entropy, entropy.mean(axis=1), "mean of the bytes")
+        draw_rank_axis(upper, self.n_guesses, "guessing entropy (mean rank)")
+        rates = self.success_rate, self.key_success_rate
+        draw_by_traces(lower, counts, *rates, "all bytes at once")
+        if entropy.shape[1] > 1:
+            legend_above(lower)
+        lower.set(ylim=(-0.03, 1.03), ylabel="success rate")
+        lower.set_xlabel(f"traces in each of {len(self.ranks):,} disjoint experiments")
+        return plot
 
 
 def holds_from(counts: np.ndarray, holds: np.ndarray) -> int | None:
     """Return the count from which something holds to the end, or None."""
     lasting = np.logical_and.accumulate(holds[::-1])[::-1]
     return int(counts[lasting.argmax()]) if lasting[-1] else None
-
-
-def plot_experiments(experiments: Experiments) -> Plot:
-    plot, (upper, lower) = new_plot(2, row_inches=2.8)
-    counts, entropy = experiments.counts, experiments.guessing_entropy
-    draw_by_traces(upper, counts, entropy, entropy.mean(axis=1), "mean of the bytes")
-    draw_rank_axis(upper, experiments.n_guesses, "guessing entropy (mean rank)")
-    rates = experiments.success_rate, experiments.key_success_rate
-    draw_by_traces(lower, counts, *rates, "all bytes at once")
-    if entropy.shape[1] > 1:
-        legend_above(lower)
-    lower.set(ylim=(-0.03, 1.03), ylabel="success rate")
-    lower.set_xlabel(f"traces in each of {len(experiments.ranks):,} disjoint experiments")
-    return plot
 
 
 def draw_by_traces(

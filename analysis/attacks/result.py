@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import Notice
-from ..figures import (
-    BLUE,
-    VERMILION,
-    Plot,
-    blank_plot,
-    draw_samples,
-    new_plot,
-    sample_label,
-)
-from ..results import Result, TraceSummary, Verdict
+from ...errors.wording import plural
+from ..figures import BLUE, VERMILION, Plot, blank_plot, draw_samples, new_plot, sample_label
+from ..results import Result, Verdict, json_of
 from ..thresholds import t_threshold
 from .correlation import GuessScores
 from .experiments import DASHED, PALE, Experiments, draw_by_traces, draw_rank_axis, holds_from
@@ -58,18 +51,13 @@ class CpaResult(Result):
     @property
     def guesses(self) -> np.ndarray:
         """The best guess for each byte; for the last round, of the last round key."""
-        return self.scores.argmax(axis=1)
+        return self._scores.guesses
 
     @property
     def key(self) -> str | None:
         """The cipher's key by the best guesses, in hex. It takes guesses that hold all of it."""
         key = self.target.cipher_key(self.guesses) if isinstance(self.target, KeyParts) else None
         return None if key is None else key.tobytes().hex()
-
-    @property
-    def unit(self) -> str:
-        """What one guess is of: a byte, or less."""
-        return self.target.unit if isinstance(self.target, KeyParts) else "byte"
 
     @property
     def counts(self) -> np.ndarray:
@@ -175,7 +163,8 @@ class CpaResult(Result):
         if self.recovered is None and self.ranks:
             return "The right guess comes first, but perhaps by luck"
         found = self.ranks.count(1) if self.ranks else int(self.significant.sum())
-        some = f": {found} of {n_parts} {self.unit}s {'right' if self.ranks else 'significant'}"
+        state = "right" if self.ranks else "significant"
+        some = f": {found} of {n_parts} {self.target.unit}s {state}"
         if self.recovered is None and found:
             return f"{what} guessed, but not confirmed" + some * (found < n_parts)
         return "Key not recovered" + some * bool(found)
@@ -207,7 +196,7 @@ class CpaResult(Result):
         if len(ranks) == 1:
             return f"The right guess has rank {ranks[0]} of {self.target.n_guesses:,}{since}."
         worst = f"; its worst rank is {max(ranks)}" * (max(ranks) > 1)
-        first = f"{ranks.count(1)} of {len(ranks)} {self.unit}s"
+        first = f"{ranks.count(1)} of {len(ranks)} {self.target.unit}s"
         return f"The known key comes first in {first}{since}{worst}."
 
     def _significance_sentence(self) -> str:
@@ -216,16 +205,16 @@ class CpaResult(Result):
         if not weak:
             caveat = " A wrong guess can do that too." * (not self.recovered)
             return f"{'Each' if len(self.rows) > 1 else 'The'} best guess exceeds {limit}.{caveat}"
-        which = f" for {self.unit}{'s' * (len(weak) > 1)} {', '.join(weak)}" * (len(self.rows) > 1)
-        if len(weak) == len(self.rows) > 1:
-            which = f" for any {self.unit}"
+        which = f" for {plural(self.target.unit, len(weak))} {', '.join(weak)}"
+        if len(weak) == len(self.rows):
+            which = f" for any {self.target.unit}" * (len(weak) > 1)
         right = " It is right all the same." * bool(self.recovered)
         return f"The best guess is not significant{which}: it stays under {limit}.{right}"
 
     def table(self) -> list[tuple[str, ...]]:
         """Return `rows` as text, under a row of heads."""
         guess = self.target.guess.name if isinstance(self.target, KeyParts) else "guess"
-        table = [(self.unit, guess, "r", "at", "next best", "significant", "rank")]
+        table = [(self.target.unit, guess, "r", "at", "next best", "significant", "rank")]
         for row in self.rows:
             at, verdict = " x ".join(map(str, row["samples"])), ("no", "yes")[row["significant"]]
             numbers = f"{row['guess']:02x}", f"{row['correlation']:+.4f}", at
@@ -241,12 +230,11 @@ class CpaResult(Result):
 
     def facts(self) -> dict[str, Any]:
         names = "key", "ranks", "confirmed", "recovered", "order", "n_traces", "alpha", "threshold"
-        return {name: getattr(self, name) for name in names} | {
+        return json_of(self, *names, "experiments") | {
             "variable": str(self.target),
             "n_samples": len(self._scores.subject.axis.positions()),
             "bytes": self.rows,
             "rank_history": {"n_traces": self.counts.tolist(), "ranks": self.rank_history.tolist()},
-            "experiments": self.experiments and self.experiments.to_json(),
         }
 
     def arrays(self) -> dict[str, Any]:
@@ -264,70 +252,64 @@ class CpaResult(Result):
 
     def plots(self, name: str) -> dict[str, Plot]:
         plots = {name: self.plot(), f"{name}-ranks": self.plot_ranks()}
-        return plots | (
-            {f"{name}-experiments": self.experiments.plot()} if self.experiments else {}
-        )
+        if self.experiments:
+            plots[f"{name}-experiments"] = self.experiments.plot()
+        return plots
 
     def plot(self) -> Plot:
-        """Return a matplotlib figure of each byte's correlations, the best guess set apart."""
-        return plot_correlations(self, self._scores.subject)
+        """Return a matplotlib figure of each byte's correlations, the best guess set apart.
+
+        At order 2, each sample shows the strongest pair that it is part of.
+        """
+        from matplotlib.lines import Line2D
+
+        n_parts, axis = len(self.rows), self._scores.subject.axis
+        across = 1 if n_parts < 3 else 2 if n_parts < 9 else 4
+        down = -(-n_parts // across)
+        plot = blank_plot(1.2 + down * (1.6 if down > 1 else 3))
+        panels = plot.subplots(down, across, sharex=True, sharey=True, squeeze=False).reshape(-1)
+        for at, (panel, row) in enumerate(zip(panels, self.rows, strict=False)):
+            shown = {PALE: np.arange(self.target.n_guesses) != row["guess"]}
+            if self.right is not None and self.right[at] != row["guess"]:
+                shown[VERMILION] = self.right[at : at + 1]
+            for colour, guesses in (shown | {BLUE: [row["guess"]]}).items():
+                curve = abs(self.correlations[at, guesses]).max(axis=0)
+                curve = curve if self.order == 1 else _by_sample(curve, len(axis.positions()))
+                draw_samples(panel, axis, curve, color=colour, linewidth=0.8, markersize=3)
+            panel.axhline(self.threshold, **DASHED)
+            name = f"{self.target.unit} {row['byte']}" if n_parts > 1 else "best guess"
+            rank = f", key's rank {row['rank']}" if (row["rank"] or 1) > 1 else ""
+            panel.set_title(f"{name}: {row['guess']:02x}{rank}", fontsize=9)
+            panel.spines[["top", "right"]].set_visible(False)
+            panel.tick_params(labelsize=8)
+        panels[0].set_ylim(bottom=0)
+        for panel in panels[n_parts:]:
+            panel.set_visible(False)
+        lines = [
+            Line2D([], [], color=BLUE, label="best guess"),
+            Line2D([], [], color=PALE, label="highest of the others"),
+            Line2D([], [], label=f"what noise could give: {self.threshold:.3g}", **DASHED),
+        ]
+        if self.right is not None and (self.right != self.guesses).any():
+            lines.insert(1, Line2D([], [], color=VERMILION, label="right guess"))
+        plot.legend(handles=lines, loc="outside upper left", ncols=4, frameon=False, fontsize=9)
+        plot.supxlabel(sample_label(axis, self._scores.subject.scale), fontsize=10)
+        pairs = " of the sample's best pair" * (self.order == 2)
+        plot.supylabel(f"|correlation|{pairs}", fontsize=10)
+        return plot
 
     def plot_ranks(self) -> Plot:
         """Return a matplotlib figure of `rank_history`."""
-        return plot_ranks(self)
-
-
-def plot_correlations(result: CpaResult, subject: TraceSummary) -> Plot:
-    """At order 2, each sample shows the strongest pair that it is part of."""
-    from matplotlib.lines import Line2D
-
-    n_parts, axis = len(result.rows), subject.axis
-    across = 1 if n_parts < 3 else 2 if n_parts < 9 else 4
-    down = -(-n_parts // across)
-    plot = blank_plot(1.2 + down * (1.6 if down > 1 else 3))
-    panels = plot.subplots(down, across, sharex=True, sharey=True, squeeze=False).reshape(-1)
-    for at, (panel, row) in enumerate(zip(panels, result.rows, strict=False)):
-        shown = {PALE: np.arange(result.target.n_guesses) != row["guess"]}
-        if result.right is not None and result.right[at] != row["guess"]:
-            shown[VERMILION] = result.right[at : at + 1]
-        for colour, guesses in (shown | {BLUE: [row["guess"]]}).items():
-            curve = abs(result.correlations[at, guesses]).max(axis=0)
-            curve = curve if result.order == 1 else _by_sample(curve, len(axis.positions()))
-            draw_samples(panel, axis, curve, color=colour, linewidth=0.8, markersize=3)
-        panel.axhline(result.threshold, **DASHED)
-        name = f"{result.unit} {row['byte']}" if n_parts > 1 else "best guess"
-        rank = f", key's rank {row['rank']}" if (row["rank"] or 1) > 1 else ""
-        panel.set_title(f"{name}: {row['guess']:02x}{rank}", fontsize=9)
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.tick_params(labelsize=8)
-    panels[0].set_ylim(bottom=0)
-    for panel in panels[n_parts:]:
-        panel.set_visible(False)
-    lines = [
-        Line2D([], [], color=BLUE, label="best guess"),
-        Line2D([], [], color=PALE, label="highest of the others"),
-        Line2D([], [], label=f"what noise could give: {result.threshold:.3g}", **DASHED),
-    ]
-    if result.right is not None and (result.right != result.guesses).any():
-        lines.insert(1, Line2D([], [], color=VERMILION, label="right guess"))
-    plot.legend(handles=lines, loc="outside upper left", ncols=4, frameon=False, fontsize=9)
-    plot.supxlabel(sample_label(axis, subject.scale), fontsize=10)
-    pairs = " of the sample's best pair" * (result.order == 2)
-    plot.supylabel(f"|correlation|{pairs}", fontsize=10)
-    return plot
+        plot, (panel,) = new_plot()
+        ranks = self.rank_history
+        draw_by_traces(panel, self.counts, ranks, ranks.max(axis=1), "the worst byte")
+        whose = "the final best guess" if self.right is None else "the right guess"
+        draw_rank_axis(panel, self.target.n_guesses, f"rank of {whose}")
+        panel.set_xlabel("traces")
+        return plot
 
 
 def _by_sample(pairs: np.ndarray, n_samples: int) -> np.ndarray:
     square = np.zeros((n_samples, n_samples))
     square[np.triu_indices(n_samples)] = pairs
     return np.maximum(square.max(axis=0), square.max(axis=1))
-
-
-def plot_ranks(result: CpaResult) -> Plot:
-    plot, (panel,) = new_plot()
-    ranks = result.rank_history
-    draw_by_traces(panel, result.counts, ranks, ranks.max(axis=1), "the worst byte")
-    whose = "the final best guess" if result.right is None else "the right guess"
-    draw_rank_axis(panel, result.target.n_guesses, f"rank of {whose}")
-    panel.set_xlabel("traces")
-    return plot

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
 
 import numpy as np
 
 from ..accumulators.class_moments import ClassMoments
 from ..accumulators.cross_products import CrossProducts
-from ..statistic import State, restored, state_of
 from ..variables import BYTES, MODELS
 from .convolution import CLASSES, TILE, convolve
 from .targets import XOR, Columns, KeyParts, Target
@@ -35,15 +33,6 @@ class ClassSums:
     classes: ClassMoments
     total: ClassMoments
 
-    @classmethod
-    def empty(cls, target: KeyParts, points: np.ndarray) -> Self:
-        width, highest = points.shape[1], ClassMoments.for_means(points)
-        classes = ClassMoments.empty(CLASSES * len(target.parts), width, highest)
-        return cls(target, classes, ClassMoments.empty(1, width, 2))
-
-    def state(self) -> State:
-        return state_of("classes", self.classes) | state_of("total", self.total)
-
     @property
     def count(self) -> int:
         return int(self.total.counts[0])
@@ -51,10 +40,6 @@ class ClassSums:
     def add(self, points: np.ndarray, columns: Columns) -> None:
         self.total.add(points, np.zeros(len(points), np.uint8))
         self.classes.add(points, self.target.inputs(columns))
-
-    def merge(self, other: Self) -> None:
-        self.total.merge(other.total)
-        self.classes.merge(other.classes)
 
     def variances(self) -> np.ndarray:
         return np.where(self.total.n_levels() > 1, self.total.moments(0)[1], 0)
@@ -89,14 +74,6 @@ class ProductSums:
     target: Target
     products: CrossProducts
 
-    @classmethod
-    def empty(cls, target: Target, points: np.ndarray) -> Self:
-        n_predictions = len(target.parts) * target.n_guesses
-        return cls(target, CrossProducts.of_two_sides(n_predictions, points.shape[1]))
-
-    def state(self) -> State:
-        return state_of("products", self.products)
-
     @property
     def count(self) -> int:
         return int(self.products.count)
@@ -112,9 +89,6 @@ class ProductSums:
             own = {name: values[first : first + step] for name, values in columns.items()}
             self.products.add(self.target.predictions(own, len(block)), block)
 
-    def merge(self, other: Self) -> None:
-        self.products.merge(other.products)
-
     def variances(self) -> np.ndarray:
         return self.products.variances()[self._n_predictions :]
 
@@ -128,28 +102,3 @@ class ProductSums:
 
 
 Sums = ClassSums | ProductSums
-
-
-def _by_classes(target: Target) -> bool:
-    return isinstance(target, KeyParts) and not target.guess.added
-
-
-def empty_sums(target: Target, points: np.ndarray) -> Sums:
-    """Make room for points of this width and type."""
-    if isinstance(target, KeyParts) and _by_classes(target):
-        return ClassSums.empty(target, points)
-    return ProductSums.empty(target, points)
-
-
-def restored_sums(target: Target, state: State) -> Sums | None:
-    classes, total = (restored(ClassMoments, name, state) for name in ("classes", "total"))
-    if isinstance(target, KeyParts) and classes and total:
-        return ClassSums(target, classes, total)
-    products = restored(CrossProducts, "products", state)
-    return products and ProductSums(target, products)
-
-
-def bytes_per_point(target: Target) -> int:
-    if _by_classes(target):
-        return ClassMoments.bytes_per_sample(len(target.parts) * CLASSES + 1, 2)
-    return CrossProducts.bytes_per_column(len(target.parts) * target.n_guesses)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -33,6 +33,10 @@ class Hypothesis:
     columns: tuple[str, ...] = ("plaintext",)
     n_guesses: int = 256
 
+    # The pieces of the secret that are guessed apart, and what one is called.
+    parts: ClassVar = range(1)
+    unit: ClassVar = "byte"
+
     def __post_init__(self) -> None:
         if self.n_guesses < 2 or not 0 <= (self.correct or 0) < self.n_guesses:
             raise InputError(
@@ -42,11 +46,6 @@ class Hypothesis:
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def parts(self) -> range:
-        """The pieces of the secret that are guessed apart."""
-        return range(1)
 
     def usable(self, traces: TraceSet) -> TraceSet:
         self.check(traces)
@@ -156,8 +155,8 @@ class KeyParts:
     def check(self, traces: TraceSet) -> None:
         self.variable.check(traces, self.columns)
 
-    def known_key(self, traces: TraceSet) -> np.ndarray | None:
-        """Return the one key of all traces, if they have that column."""
+    def right_guesses(self, traces: TraceSet) -> np.ndarray | None:
+        """Return those of the one key of all traces, if they have that column."""
         if "key" not in traces.columns:
             return None
         self.variable.check(traces, ("key",))
@@ -172,11 +171,7 @@ class KeyParts:
                     f"{traces.locate(first + int(differs.argmax()))} has another key than the "
                     f"traces before it. An attack needs one key: {fix}."
                 )
-        return key.astype(np.uint8)
-
-    def right_guesses(self, traces: TraceSet) -> np.ndarray | None:
-        key = self.known_key(traces)
-        return None if key is None else self.guess.right(key)[self.parts]
+        return self.guess.right(key.astype(np.uint8))[self.parts]
 
     def cipher_key(self, guesses: np.ndarray) -> np.ndarray | None:
         """Return the key behind a guess for every part, if they hold all of it."""
@@ -187,7 +182,7 @@ class KeyParts:
     def _of_text(self, recode: Recoding, columns: Columns) -> np.ndarray:
         (name,) = self.columns
         text = columns[name].reshape(-1, self.cipher.column_bytes(name))
-        return recode(text.astype(np.uint8, copy=False))[:, self.parts.start : self.parts.stop]
+        return recode(text.astype(np.uint8, copy=False))[:, self.variable.span]
 
     def inputs(self, columns: Columns) -> np.ndarray:
         """Return the values to which the guesses are added: traces x parts."""

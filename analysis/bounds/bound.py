@@ -1,6 +1,5 @@
 """The one call behind `leakgauge bound`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -18,7 +17,12 @@ from .result import BoundResult, needs, require_target
 if TYPE_CHECKING:
     from ..certification import InformationResult
 
-METHODS = "fano", "power", "exact"
+# Each method, with how it finds one share's SNR from a measured one.
+METHODS = {
+    "fano": conversion.of_all_samples,
+    "power": conversion.of_whole_variable,
+    "exact": conversion.of_one_bit,
+}
 Bound = TypeVar("Bound", bound=BoundResult)
 
 
@@ -116,61 +120,50 @@ def bound(snr: float | SnrResult, **keywords: Any) -> BoundResult:
     >>> {name: round(bits, 2) for name, bits in exact.log2_traces.items()}
     {'one_tuple': 182.96, 'all_tuples': 172.8, 'averaging': 97.71}
 
+    Without `cipher` or `operations`, the counts are those of the cipher that was profiled, if it
+    has any, and else AES's.
     With the `information` of the same variable, a PI above the templates' HI raises an estimate's
     SNR, or one that was given.
     With `target_bits`, the result's `needs` has the shares or the noise for 2 ** `target_bits`.
     """
     settings = BoundSettings(**keywords)
-    order_of, information = settings.order_rule(), settings.information
+    method, order_of, information = settings.method, settings.order_rule(), settings.information
+    counts_given = (settings.cipher, settings.operations) != (None, None)
     counts = Operations.parse(settings.cipher, settings.operations)
     if isinstance(snr, SnrResult):
-        plain, templates = snr.snr, snr.templates
+        share, plain, templates = METHODS[method](snr, settings.regression), snr.snr, snr.templates
+        if not counts_given and method != "power":
+            counts = Operations.of_profiled(snr.cipher)
     else:
-        plain, templates = conversion.given(snr).snr, Templates.of_one_bit(snr)
+        share, plain, templates = conversion.given(snr), snr, Templates.of_one_bit(snr)
+    # A profile of all samples has already allowed for the noise's shape.
+    if information and not share.profile:
+        share = conversion.as_perceived(share, templates, information.at_least)
 
-    def share_by(convert: Callable[..., conversion.ShareSnr]) -> conversion.ShareSnr:
-        share = (
-            convert(snr, settings.regression)
-            if isinstance(snr, SnrResult)
-            else conversion.given(snr)
-        )
-        # A profile of all samples has already allowed for the noise's shape.
-        if not information or share.profile:
-            return share
-        return conversion.as_perceived(share, templates, information.at_least)
-
-    def facts(share: conversion.ShareSnr) -> dict[str, Any]:
-        return {
-            "snr": share.snr,
-            "shares": settings.shares,
-            "security_order": order_of(settings.shares),
-            "snr_source": share.source,
-            "obstacle": share.obstacle,
-            "inherited": share.notices,
-        }
-
-    if settings.method == "fano":
-        share = share_by(conversion.of_all_samples)
+    facts: dict[str, Any] = {
+        "snr": share.snr,
+        "shares": settings.shares,
+        "security_order": order_of(settings.shares),
+        "snr_source": share.source,
+        "operations": counts,
+        "obstacle": share.obstacle,
+        "inherited": share.notices,
+    }
+    if method == "fano":
         # The figure that leads takes in all that was said of the code.
-        lead = (
-            "ideal"
-            if (settings.security_order, settings.order_reduction) == (None, None)
-            else "reduced"
-        )
+        order_given = (settings.security_order, settings.order_reduction) != (None, None)
         result = FanoBound(
             success=settings.success or DEFAULT_SUCCESS,
             layout=settings.layout or DEFAULT_LAYOUT,
-            lead="horizontal" if settings.cipher or settings.operations else lead,
-            operations=counts,
+            lead="horizontal" if counts_given else "reduced" if order_given else "ideal",
             profile=share.profile,
-            **facts(share),
+            **facts,
         )
-    elif settings.method == "exact":
-        result = ExactBound(operations=counts, **facts(share_by(conversion.of_one_bit)))
+    elif method == "exact":
+        result = ExactBound(**facts)
     else:
-        share = share_by(conversion.of_whole_variable)
         templates = templates if share.snr == plain else templates.at_snr(share.snr)
-        result = PowerBound(templates=templates, **facts(share))
+        result = PowerBound(templates=templates, **facts)
     return aimed(result, order_of, settings.target_bits)
 
 

@@ -138,7 +138,7 @@ def _unchanged_source(measured: SnrResult) -> tuple[TraceSet, Variable]:
     advice = "Call `snr` again, right before `bound`; or choose the power or the exact method."
     if measured.source is None:
         raise InputError(f"the bound reads the traces again, and a pickled SNR has none. {advice}")
-    traces, variable = measured.source.traces, measured.source.variable
+    traces, variable = measured.source
     (again,) = run(traces, [Snr(variable, DEFAULT_ALPHA)], extra=True)
     # Without noise the SNR is all rounding, but the fraction that it explains is not.
     now, before = (1 - 1 / (1 + each.curve) for each in (again, measured))

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ..figures import Plot
 from ..metrics.models import Templates
 from ..results import json_number
 from . import sharing
-from .masking import MOST_SHARES, Operations, divided_order
-from .plots import plot_information, plot_measurements, snr_sweep
-from .result import SHARED_ASSUMPTIONS, BoundResult
+from .masking import divided_order
+from .result import BoundResult
 
-# The power method of Grégoire et al.: one share's information, to the power of the order.
-
-ASSUMPTIONS = (
+SHARED_ASSUMPTIONS = (
+    "Up to the security order, the shares leak independently, each with the SNR that is stated.",
+    "The noise is Gaussian, and the leak lies in one sample. An attacker who combines samples, "
+    "aligns them better or has a better probe needs fewer measurements.",
+    "An attack needs the inverse of the information in measurements. That information is a "
+    "model's (HI), which can be less than what leaks: the figures are estimates, not proofs.",
+)
+POWER_ASSUMPTIONS = (
     "The power method takes one share's HI to the power of the security order. That is an "
     "estimate, and an attack can need hundreds of times fewer measurements.",
     "The power method needs a model that fits the leak. A byte's weight, where each bit leaks in a "
@@ -29,16 +32,12 @@ ASSUMPTIONS = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PowerBound(BoundResult):
-    """`templates` are one share's."""
+    """Grégoire et al.: the information of one share's `templates`, to the power of the order."""
 
     method = "power"
-    most_shares = MOST_SHARES
+    aim = "by the power estimate"
 
     templates: Templates = field(repr=False)
-
-    @property
-    def hi(self) -> float | None:
-        return None if self.obstacle else self.hi_at(self.snr)
 
     def hi_at(self, snr: float) -> float:
         return _hi(self.templates, None if snr == self.snr else snr)
@@ -64,16 +63,13 @@ class PowerBound(BoundResult):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        return () if self.obstacle else (*SHARED_ASSUMPTIONS, *ASSUMPTIONS)
+        return () if self.obstacle else (*SHARED_ASSUMPTIONS, *POWER_ASSUMPTIONS)
 
-    def plot(self) -> Plot:
-        """Return a figure of the measurements against SNR, with this SNR marked."""
-        return plot_measurements(self)
-
-    def plots(self, name: str) -> dict[str, Plot]:
-        if self.obstacle:
-            return {}
-        return {"information": plot_power_information(self), "measurements": self.plot()}
+    def _plotted(self, snr: float) -> dict[str, float]:
+        # Summed over a multiplication, the estimate can pass what there is to know.
+        each = self.log2_information(snr).items()
+        curves = {self.adversaries[name]: min(0, bits) for name, bits in each}
+        return curves | {"one share": math.log2(self.hi_at(snr))}
 
 
 @lru_cache(maxsize=256)
@@ -82,32 +78,17 @@ def _hi(templates: Templates, snr: float | None) -> float:
     return (templates if snr is None else templates.at_snr(snr)).hypothetical_information()
 
 
-def plot_power_information(result: PowerBound) -> Plot:
-    snrs, at = snr_sweep(result)
-    curves = {
-        # Summed over a multiplication, the estimate can pass what there is to know.
-        text: [min(0, result.log2_information(snr)[name]) for snr in snrs]
-        for name, text in result.adversaries.items()
-    }
-    curves["one share"] = [math.log2(result.hi_at(snr)) for snr in snrs]
-    return plot_information(result, snrs, at, curves)
-
-
-# The method of Journault and Standaert: the encoding's own information, and three adversaries.
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExactBound(BoundResult):
-    """Each share is one bit, and all leak in one sample, with the same weight."""
+    """Journault and Standaert: the encoding's own information, and three adversaries.
+
+    Each share is one bit, and all leak in one sample, with the same weight.
+    """
 
     method = "exact"
     most_shares = sharing.MOST_INTEGRATED
-
-    operations: Operations = field(repr=False)
-
-    @property
-    def hi(self) -> float | None:
-        return None if self.obstacle else 2 ** sharing.log2_encoding_information(1, 0.25 / self.snr)
+    aim = "by the exact estimate"
+    plot_prefix = "exact-"
 
     @property
     def word_snr(self) -> float:
@@ -155,6 +136,7 @@ class ExactBound(BoundResult):
             f"The attack targets {self.operations.name}, with {tuples:,} tuples of shares whose "
             "information adds up. Averaging k repetitions of a tuple multiplies its SNR by k. Code "
             "with more operations or repetitions falls sooner.",
+            *self.operations.stand_in,
         )
 
     def headline(self) -> str:
@@ -166,28 +148,18 @@ class ExactBound(BoundResult):
         bits = None if self.obstacle else self.log2_encoding(self.snr, self.security_order)
         return super().facts() | {
             "word_snr": json_number(self.word_snr),
+            "operations": self.operations.name,
             "noise_variance": None if self.obstacle else 0.25 / self.snr,
             "log10_information": bits and bits * math.log10(2),
             "tuples": {str(k): count for k, count in self.operations.tuples(self.shares).items()},
         }
 
-    def plot(self) -> Plot:
-        """Return a figure of the measurements against SNR, with this SNR marked."""
-        return plot_measurements(self)
+    def _plotted(self, snr: float) -> dict[str, float]:
+        # The reductions are those of Figure 2 of Journault and Standaert.
+        orders = {self.security_order, *(divided_order(self.shares, f) for f in (1, 2, 4))}
+        falling = sorted(orders, reverse=True)
+        return {f"one tuple at order {order}": self.log2_encoding(snr, order) for order in falling}
 
-    def plots(self, name: str) -> dict[str, Plot]:
-        if self.obstacle:
-            return {}
-        information = plot_exact_information(self)
-        return {"exact-information": information, "exact-measurements": self.plot()}
-
-
-def plot_exact_information(result: ExactBound) -> Plot:
-    snrs, at = snr_sweep(result)
-    # The reductions are those of Figure 2 of Journault and Standaert.
-    orders = {result.security_order, *(divided_order(result.shares, f) for f in (1, 2, 4))}
-    curves = {
-        f"one tuple at order {order}": [result.log2_encoding(snr, order) for snr in snrs]
-        for order in sorted(orders, reverse=True)
-    }
-    return plot_information(result, snrs, at, curves)
+    @property
+    def _snr_label(self) -> str:
+        return f"SNR of one share (the word's is {self.shares} times as much)"

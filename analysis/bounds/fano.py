@@ -15,23 +15,12 @@ from scipy import special
 
 from ...errors import InputError, Notice, notices
 from ...errors.wording import counted
-from .. import figures
 from ..figures import GREEN, GREY, Plot
 from ..metrics.models import Templates
-from ..results import json_number
+from ..results import json_number, json_of
 from . import sharing
-from . import sharing as best_attack
-from . import sharing as encoding
 from .conversion import LOWEST_SNR
-from .masking import MOST_SHARES, Operations
-from .plots import (
-    STYLES,
-    draw_curve,
-    draw_target,
-    finish_panel,
-    plot_information,
-    snr_sweep,
-)
+from .plots import DIGITS_PER_BIT, STYLES
 from .profile.passes import ShareProfile
 from .result import BoundResult, readable
 
@@ -55,23 +44,13 @@ class FanoBound(BoundResult):
     """`lead` is the key of `log2_traces` to quote. `profile` is None where the SNR was given."""
 
     method = "fano"
-    most_shares = MOST_SHARES
+    aim = "by the bound"
+    written = staticmethod(readable)
 
     success: float
     layout: str
     lead: str
-    operations: Operations = field(repr=False)
     profile: ShareProfile | None = field(default=None, repr=False)
-
-    @property
-    def aim(self) -> str:
-        return "by the bound"
-
-    @property
-    def hi(self) -> float | None:
-        return (
-            None if self.obstacle else 2 ** encoding.log2_encoding_information(1, 0.25 / self.snr)
-        )
 
     @property
     def lead_order(self) -> int:
@@ -88,7 +67,7 @@ class FanoBound(BoundResult):
         """
         snr, found = snr * self.shares / (order + 1), self.profile
         if found and self.layout == "parallel" and math.isfinite(found.snr):
-            left = min(order + 1, encoding.MOST_INTEGRATED)
+            left = min(order + 1, sharing.MOST_INTEGRATED)
             parts = found.in_variance / found.snr, found.peak / found.snr
             snr *= sharing.variance_gain(left, *parts)
         return snr
@@ -123,10 +102,6 @@ class FanoBound(BoundResult):
             "reduced": f"one sharing, at {order}",
             "horizontal": f"every operation of {self.operations.name}, at {order}",
         }
-
-    @staticmethod
-    def written(bits: float) -> str:
-        return readable(bits)
 
     def headline(self) -> str:
         if self.log2_lead is None:
@@ -168,7 +143,7 @@ class FanoBound(BoundResult):
             if figures[name] < figures[self.lead] and readable(figures[name]) != shown:
                 shown = readable(figures[name])
                 lines.append(f"  {condition}, the bound is {shown}.")
-        return "\n".join([*lines, *(["", str(self.needs)] if self.needs else [])])
+        return "\n".join([*lines, *self._remarks()])
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -193,97 +168,72 @@ class FanoBound(BoundResult):
             f"The horizontal figure adds up the sharings of {self.operations.name} as if they were "
             "independent. One that is handled k times has k times the SNR, and a multiplication "
             "handles its operands once for each share.",
+            *self.operations.stand_in,
         )
 
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        warnings, found = list(dict.fromkeys(self.inherited)), self.profile
-        if self.log2_lead is None:
-            return tuple(warnings)
-        if self.shares > 1 and not self.lead_order:
-            warnings = list(super().warnings)
+    def _own_warnings(self) -> list[Notice]:
+        found = self.profile
+        warnings = [notices.order_zero()] if self.shares > 1 and not self.lead_order else []
         if found and found.too_small:
             warnings.append(notices.profile_too_small(needed=found.least_traces))
         elif found and math.isfinite(found.snr) and not found.joins_bits:
             reached = max(found.held_out / found.credited, LOWEST_SNR)
-            if self.log2_traces_at(reached)[self.lead] > self.log2_lead + COSTLY_DOUBT:
+            hoped, bits = (self.log2_traces_at(snr)[self.lead] for snr in (reached, self.snr))
+            if hoped > bits + COSTLY_DOUBT:
                 warnings.append(notices.profile_too_small(snr_between=(reached, found.snr)))
-        return tuple(warnings)
+        return warnings
 
     def facts(self) -> dict[str, Any]:
         bits = self.log2_lead
-        return super().facts() | {
-            "success": self.success,
-            "layout": self.layout,
-            "lead": self.lead,
-            "traces": None if bits is None else json_number(2 ** min(bits, 1_023.9)),
-            "profile": self.profile and self.profile.to_json(),
-        }
-
-    def plots(self, name: str) -> dict[str, Plot]:
-        if self.obstacle:
-            return {}
-        return {"information": plot_sharing_information(self), "measurements": self.plot()}
+        traces = None if bits is None else json_number(2 ** min(bits, 1_023.9))
+        own = json_of(self, "success", "layout", "lead", "profile")
+        return super().facts() | own | {"traces": traces, "operations": self.operations.name}
 
     def plot(self) -> Plot:
         """Return a figure of the bound, the papers' estimate and the best attack, against SNR."""
-        return plot_bound(self)
+        plot = self._new_plot(DIGITS_PER_BIT)
+        panel, snrs, order = plot.panel, plot.snrs, self.lead_order
+        curves, others = plot.sweep(self.log2_traces_at), iter(STYLES[1:])
+        for text, name in self._distinct().items():
+            if text == self._label(self.lead):
+                plot.draw(curves[name], STYLES[0], f"the bound ({text})", _typeset, 2.6)
+            else:
+                plot.draw(curves[name], next(others), f"bound for {text}", _typeset, 1.1)
+
+        one_share = (Templates.of_one_bit(snr).hypothetical_information() for snr in snrs)
+        power = [-order * math.log10(min(1.0, hi)) for hi in one_share]
+        label = f"papers' estimate (power method at order {order})"
+        panel.plot(snrs, power, "-.", color=GREY, linewidth=1.1, label=label)
+        attacks = [
+            (self.layout, order + 1, self.effective_snr(snr, order), self.success) for snr in snrs
+        ]
+        normal = np.array([sharing.log2_approximated(*each) for each in attacks]) * DIGITS_PER_BIT
+        simulated = np.log10(np.array([sharing.simulated(*each) for each in attacks], float))
+        # The approximation is drawn where simulation takes too long.
+        normal[np.isfinite(simulated)] = np.nan
+        label = f"best attack (one sharing at order {order})"
+        panel.plot(snrs, simulated, "x", color=GREEN, markersize=5, label=f"{label}, simulated")
+        panel.plot(snrs, normal, color=GREEN, linewidth=1.1, label=f"{label}, approximated")
+        panel.locator_params(axis="y", integer=True)
+        panel.yaxis.set_major_formatter("$10^{{{x:.0f}}}$")
+        ylabel = f"traces for {self.success * 100:.10g}% success"
+        return plot.finish(self._snr_label, ylabel, self.needs and self.needs.target_bits)
+
+    def _plotted(self, snr: float) -> dict[str, float]:
+        bits = self.log2_information(snr)
+        return {text: bits[name] for text, name in self._distinct().items()}
+
+    def _label(self, name: str) -> str:
+        order = self.shares - 1 if name == "ideal" else self.security_order
+        repeats = name == "horizontal" and self.operations.handled(self.shares) != {1: 1}
+        return f"{'all operations' if repeats else 'one sharing'} at order {order}"
+
+    def _distinct(self) -> dict[str, str]:
+        """Return an adversary for each label. An order above the leading one is no bound."""
+        names = (name for name in self.adversaries if name != "ideal" or self.lead == "ideal")
+        return {self._label(name): name for name in names}
 
 
-def plot_bound(result: FanoBound) -> Plot:
-    plot, (panel,) = figures.new_plot()
-    snrs, at = snr_sweep(result)
-    points, digits = [result.log2_traces_at(snr) for snr in snrs], math.log10(2)
-    others = iter(STYLES[1:])
-    for name, text in _distinct(result).items():
-        bits = np.array([point[name] for point in points])
-        leads = text == _adversary(result, result.lead)
-        label = f"the bound ({text})" if leads else f"bound for {text}"
-        if at is not None:
-            count = re.sub(r"2\^(\d+)", r"$2^{\1}$", readable(bits[at]))
-            label += f": {count} trace{'s' * (count != '1')}"
-        style = STYLES[0] if leads else next(others)
-        draw_curve(panel, snrs, bits * digits, at, style, label, width=2.6 if leads else 1.1)
-
-    order = result.lead_order
-    power = [-order * math.log10(_one_share_hi(snr)) for snr in snrs]
-    label = f"papers' estimate (power method at order {order})"
-    panel.plot(snrs, power, "-.", color=GREY, linewidth=1.1, label=label)
-    attacks = [
-        (result.layout, order + 1, result.effective_snr(snr, order), result.success) for snr in snrs
-    ]
-    normal = np.array([best_attack.log2_approximated(*each) for each in attacks]) * digits
-    counts = np.array([best_attack.simulated(*each) for each in attacks], float)
-    # The approximation is drawn where simulation takes too long.
-    normal[np.isfinite(counts)] = np.nan
-    label = f"best attack (one sharing at order {order})"
-    panel.plot(snrs, np.log10(counts), "x", color=GREEN, markersize=5, label=f"{label}, simulated")
-    panel.plot(snrs, normal, color=GREEN, linewidth=1.1, label=f"{label}, approximated")
-    draw_target(panel, result, digits)
-    panel.locator_params(axis="y", integer=True)
-    panel.yaxis.set_major_formatter("$10^{{{x:.0f}}}$")
-    finish_panel(panel, result, f"traces for {result.success * 100:.10g}% success")
-    return plot
-
-
-def plot_sharing_information(result: FanoBound) -> Plot:
-    snrs, at = snr_sweep(result)
-    points = [result.log2_information(snr) for snr in snrs]
-    curves = {text: [each[name] for each in points] for name, text in _distinct(result).items()}
-    return plot_information(result, snrs, at, curves)
-
-
-def _adversary(result: FanoBound, name: str) -> str:
-    order = result.shares - 1 if name == "ideal" else result.security_order
-    repeats = name == "horizontal" and result.operations.handled(result.shares) != {1: 1}
-    return f"{'all operations' if repeats else 'one sharing'} at order {order}"
-
-
-def _distinct(result: FanoBound) -> dict[str, str]:
-    """Return the adversaries whose curves differ. An order above the leading one is no bound."""
-    names = [name for name in result.adversaries if name != "ideal" or result.lead == "ideal"]
-    return {name: text for text, name in {_adversary(result, n): n for n in names}.items()}
-
-
-def _one_share_hi(snr: float) -> float:
-    return min(1.0, Templates.of_one_bit(snr).hypothetical_information())
+def _typeset(bits: float) -> str:
+    count = re.sub(r"2\^(\d+)", r"$2^{\1}$", readable(bits))
+    return f"{count} trace{'s' * (count != '1')}"

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -14,6 +14,7 @@ from ...errors import InputError
 MOST_SHARES = 1_024
 # Transitions leak the distance between two shares, which halves the order.
 HALVING = 2
+COUNTED = {key: counts for key, each in CIPHERS.items() if (counts := each.sbox_operations)}
 
 OrderRule = Callable[[int], int]
 
@@ -62,10 +63,26 @@ def order_rule(
 
 @dataclass(frozen=True)
 class Operations:
-    """Each of `counts` is (repetitions, linear operations, non-linear operations)."""
+    """Each of `counts` is (repetitions, linear operations, non-linear operations).
+
+    `stand_in` has a sentence to say so, if they are of another cipher than the one profiled.
+    """
 
     name: str
     counts: tuple[tuple[int, int, int], ...]
+    stand_in: tuple[str, ...] = ()
+
+    @classmethod
+    def of_profiled(cls, cipher: str | None) -> Self:
+        """Take this cipher's counts, or if it has none, the default cipher's."""
+        if cipher is None or cipher in COUNTED:
+            return cls.parse(cipher, None)
+        default = cls.parse(None, None)
+        sentence = (
+            f"The profile is of {CIPHERS.get(cipher, cipher)}, which has no built-in operation "
+            f"counts, so those of {default.name} stand in. Give your own with --operations."
+        )
+        return replace(default, stand_in=(sentence,))
 
     @classmethod
     def parse(cls, cipher: str | None, operations: str | None) -> Self:
@@ -75,13 +92,12 @@ class Operations:
         name = "the S-box as you counted it"
         if operations is None:
             cipher = DEFAULT_CIPHER if cipher is None else cipher.lower()
-            counted = {key: ops for key, each in CIPHERS.items() if (ops := each.sbox_operations)}
-            if cipher not in counted:
+            if cipher not in COUNTED:
                 raise InputError(
                     f"there are no operation counts for '{cipher}'. Choose from "
-                    f"{', '.join(counted)}, or give your own operations."
+                    f"{', '.join(COUNTED)}, or give your own operations."
                 )
-            name, operations = f"the {CIPHERS[cipher].title} S-box", counted[cipher]
+            name, operations = f"the {CIPHERS[cipher].title} S-box", COUNTED[cipher]
         form = r"\s*([1-9][0-9]{0,5}):([0-9]{1,9}):([0-9]{1,9})\s*"
         matches = [re.fullmatch(form, part) for part in operations.split(",")]
         counts = [(int(each[1]), int(each[2]), int(each[3])) for each in matches if each]
@@ -99,10 +115,10 @@ class Operations:
         >>> Operations.parse("fantomas", None).tuples(32)
         {2: 45, 3: 178, 4: 170}
         """
-        tuples: dict[int, int] = {}
+        tuples = Counter[int]()
         for repeats, linear, nonlinear in self.counts:
-            tuples[repeats] = tuples.get(repeats, 0) + linear + shares * nonlinear
-        return tuples
+            tuples[repeats] += linear + shares * nonlinear
+        return dict(tuples)
 
     def handled(self, shares: int) -> dict[int, int]:
         """Return `tuples`, and each product's two operands as often as they can be handled.

@@ -1,64 +1,62 @@
-"""What the methods' results have in common."""
+"""What the methods' results have in common, and the shares or noise that a target needs."""
 
 import math
 from abc import abstractmethod
 from bisect import bisect_left
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from ...errors import InputError, Notice, notices
 from ...errors.wording import counted
-from ..results import Result, json_number
+from ..figures import Plot
+from ..results import Result, json_number, json_of, json_value
 from .conversion import HIGHEST_SNR, LOWEST_SNR
-from .masking import OrderRule
+from .masking import MOST_SHARES, Operations, OrderRule
+from .plots import DIGITS_PER_BIT, STYLES, SnrPlot
+from .sharing import log2_encoding_information
 
-SHARED_ASSUMPTIONS = (
-    "Up to the security order, the shares leak independently, each with the SNR that is stated.",
-    "The noise is Gaussian, and the leak lies in one sample. An attacker who combines samples, "
-    "aligns them better or has a better probe needs fewer measurements.",
-    "An attack needs the inverse of the information in measurements. That information is a "
-    "model's (HI), which can be less than what leaks: the figures are estimates, not proofs.",
-)
+# 2^-40 of the range of SNRs, in logarithms.
+SNR_BISECTIONS = 40
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoundResult(Result):
     """`snr` is one share's, and `snr_source` says how it was found.
 
-    Where that SNR cannot carry a bound, `obstacle` says why, and there are no figures.
+    Where that SNR cannot carry a bound, `obstacle` says why, and there are no figures. The power
+    method leaves the `operations` unused.
     """
 
     title = "Measurement bound"
     method: ClassVar[str]
-    most_shares: ClassVar[int]
+    most_shares: ClassVar[int] = MOST_SHARES
+    # How its figures are to be taken, to follow a count of traces.
+    aim: ClassVar[str]
+    # What the names of its plots' files start with.
+    plot_prefix: ClassVar = ""
 
     snr: float
     shares: int
     security_order: int
     snr_source: str = field(repr=False)
+    operations: Operations = field(repr=False)
     obstacle: str | None = field(default=None, repr=False)
     inherited: tuple[Notice, ...] = field(default=(), repr=False)
     needs: "Needs | None" = field(default=None, repr=False)
 
     @property
-    def aim(self) -> str:
-        """How its figures are to be taken, to follow a count of traces."""
-        return f"by the {self.method} estimate"
-
-    @property
-    @abstractmethod
     def hi(self) -> float | None:
         """One share's hypothetical information, in bits."""
+        return None if self.obstacle else self.hi_at(self.snr)
+
+    def hi_at(self, snr: float) -> float:
+        return 2 ** log2_encoding_information(1, 0.25 / snr)
 
     @property
     @abstractmethod
     def adversaries(self) -> dict[str, str]:
         """Each key of `log2_traces`, in words."""
-
-    @property
-    @abstractmethod
-    def assumptions(self) -> tuple[str, ...]: ...
 
     @abstractmethod
     def log2_information(self, snr: float) -> dict[str, float]:
@@ -74,9 +72,10 @@ class BoundResult(Result):
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        if self.obstacle or self.security_order:
-            return tuple(dict.fromkeys(self.inherited))
-        return (*dict.fromkeys(self.inherited), notices.order_zero())
+        return (*dict.fromkeys(self.inherited), *(() if self.obstacle else self._own_warnings()))
+
+    def _own_warnings(self) -> list[Notice]:
+        return [] if self.security_order else [notices.order_zero()]
 
     def rows(self) -> list[tuple[str, str]]:
         """Each adversary in words, with its figure."""
@@ -104,26 +103,60 @@ class BoundResult(Result):
         if self.log2_traces is None:
             return self.headline()
         lines = [f"  {figure:<9} {adversary}" for adversary, figure in self.rows()]
-        needs = ["", str(self.needs)] if self.needs else []
-        return "\n".join([self.headline(), *lines, self.snr_source, *needs])
+        return "\n".join([self.headline(), *lines, self.snr_source, *self._remarks()])
+
+    def _remarks(self) -> list[str]:
+        """The lines that end its text."""
+        return [*self.operations.stand_in, *(["", str(self.needs)] if self.needs else [])]
 
     def facts(self) -> dict[str, Any]:
-        return {
-            "method": self.method,
-            "snr": json_number(self.snr),
-            "snr_source": self.snr_source,
-            "hi": self.hi,
-            "shares": self.shares,
-            "security_order": self.security_order,
-            "log2_traces": self.log2_traces,
-            "needs": self.needs and self.needs.to_json(),
-        }
+        names = "method", "snr", "snr_source", "hi", "shares", "security_order", "log2_traces"
+        return json_of(self, *names, "needs")
 
     def sentences(self) -> list[str]:
         return [self.sentence()]
 
-    def arrays(self) -> dict[str, Any]:
-        return {}
+    def plots(self, name: str) -> dict[str, Plot]:
+        if self.obstacle:
+            return {}
+        plots = {"information": self._plot_information(), "measurements": self.plot()}
+        return {self.plot_prefix + key: plot for key, plot in plots.items()}
+
+    def plot(self) -> Plot:
+        """Return a figure of the measurements against SNR, with this SNR marked."""
+
+        def written(bits: float) -> str:
+            return f"$2^{{{bits:.1f}}}$" if round(bits, 1) else "1 trace"
+
+        plot = self._new_plot(1)
+        curves = plot.sweep(self.log2_traces_at)
+        for (name, label), style in zip(self.adversaries.items(), STYLES, strict=False):
+            plot.draw(curves[name], style, label, written)
+        target = self.needs and self.needs.target_bits
+        return plot.finish(self._snr_label, f"log2 of the traces, {self.aim}", target)
+
+    def _plot_information(self) -> Plot:
+        def written(bits: float) -> str:
+            digits = bits * DIGITS_PER_BIT
+            return f"$10^{{{digits:.2f}}}$ bits" if round(digits, 2) else "1 bit"
+
+        plot = self._new_plot(DIGITS_PER_BIT)
+        for (label, bits), style in zip(plot.sweep(self._plotted).items(), STYLES, strict=False):
+            plot.draw(bits, style, label, written)
+        return plot.finish(self._snr_label, "log10 of the information in bits")
+
+    @abstractmethod
+    def _plotted(self, snr: float) -> dict[str, float]:
+        """log2 of the information on each curve of its plot, by their labels."""
+
+    @property
+    def _snr_label(self) -> str:
+        return "SNR of one share"
+
+    def _new_plot(self, per_bit: float) -> SnrPlot:
+        if self.obstacle:
+            raise InputError(f"there is no bound to plot: {self.obstacle}.")
+        return SnrPlot(self.snr, per_bit)
 
 
 def power(bits: float, digits: int) -> str:
@@ -150,12 +183,6 @@ def readable(bits: float) -> str:
         if count >= size:
             return f"{count / size:g} {word}"
     return f"{count:,}"
-
-
-# The inverse question: how many shares, or how much noise, a target needs.
-
-# 2^-40 of the range of SNRs, in logarithms.
-SNR_BISECTIONS = 40
 
 
 @dataclass(frozen=True)
@@ -204,7 +231,7 @@ class Needs:
         return "\n".join([self.headline(), *lines])
 
     def to_json(self) -> dict[str, Any]:
-        each = {name: asdict(need) for name, need in self.each.items()}
+        each = {name: json_value(need) for name, need in self.each.items()}
         return {"target_bits": self.target_bits, **each}
 
 

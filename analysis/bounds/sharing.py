@@ -7,6 +7,21 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+# Gaussians are followed for this many standard deviations.
+REACH = 9
+# Under this variance the weights do not overlap: the leak tells the bit, to within 1e-11.
+NOISE_FREE = 0.005
+# Up to this variance the alternating sum loses two digits at most.
+MILD_NOISE = 1.0
+# As far as the integral is tested.
+MOST_INTEGRATED = 256
+LAYOUTS = {"parallel": "all shares in one sample", "separate": "each share in samples of its own"}
+# The attacks in a simulation.
+RUNS = 1_000
+# The normal numbers that one simulation may draw.
+MOST_DRAWS = 1_500_000
+
+
 # The information in one bit's parallel encoding: the weight of its d shares, plus noise.
 #
 # With y the leak less d/2, its density is f(y) (1 ± r(y)) for the two values of the bit, and
@@ -16,15 +31,6 @@ from scipy import special
 # f r is a sum of d + 1 Gaussians with alternating signs, which cancels to nothing in float64 under
 # much noise. Its Laplace transform is a plain product, so it is inverted along the line through the
 # saddle point, where nothing cancels. All sizes are kept as logarithms.
-
-# Gaussians are followed for this many standard deviations.
-REACH = 9
-# Under this variance the weights do not overlap: the leak tells the bit, to within 1e-11.
-NOISE_FREE = 0.005
-# Up to this variance the alternating sum loses two digits at most.
-MILD_NOISE = 1.0
-# As far as the integral is tested.
-MOST_INTEGRATED = 256
 
 
 @lru_cache(maxsize=4_096)
@@ -83,8 +89,6 @@ def bracket_over_square(r: np.ndarray) -> np.ndarray:
 
 
 # Upper limits on what one sharing of a bit tells of that bit, in either layout of its shares.
-
-LAYOUTS = {"parallel": "all shares in one sample", "separate": "each share in samples of its own"}
 
 
 def log2_information(layout: str, shares: int, snr: float) -> float:
@@ -161,10 +165,6 @@ def _log_multiplying(most: int) -> np.ndarray:
 # The traces that the best attack on one sharing of a bit takes, in the model of the bound.
 #
 # It knows the model, and adds up each trace's log-likelihood ratio. No attack does better.
-
-RUNS = 1_000
-# The normal numbers that one simulation may draw.
-MOST_DRAWS = 1_500_000
 
 
 def log2_approximated(layout: str, shares: int, snr: float, success: float) -> float:

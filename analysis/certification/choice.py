@@ -1,14 +1,15 @@
 """Finds the sample at which the classes differ most, in any of their first four moments."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from ...traces import Batch, TraceSet
+from ...traces import Batch
+from ..accumulators.class_moments import ClassMoments
 from ..results import TraceSummary, require_signal
-from ..statistic import Curves, MomentStatistic
-from ..variables import Variable
+from ..statistic import Curves
+from ..variables import Variable, VariableStatistic
 from .moment_tests import PooledPowerSums, influence, log_chi2_tail, variance_of
 from .profiling import set_aside
 
@@ -31,37 +32,27 @@ class ChosenSample:
     n_traces: int
 
 
-class SampleChooser(MomentStatistic[ChosenSample]):
+class SampleChooser(VariableStatistic[ChosenSample]):
     """Reads only the traces that are set aside. The family can use the moments up to `visible`."""
 
     stored_name = "SampleChooser"
+    accumulators: ClassVar = {"moments": ClassMoments}
 
     def __init__(self, variable: Variable, visible: int) -> None:
-        self._variable, self._visible = variable, visible
-        super().__init__(variable.n_classes, 2 * ORDERS)
+        super().__init__(variable)
+        self._visible = visible
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
-
-    def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self._variable.settings
-
-    def _classes(self, batch: Batch) -> np.ndarray:
-        return self._variable.classes(batch.columns)
+    def bytes_per_sample(self) -> int:
+        return ClassMoments.bytes_per_sample(self._variable.n_classes, 2 * ORDERS)
 
     def add(self, batch: Batch) -> None:
-        rows = set_aside(batch.indices)
-        self._moments_for(batch.samples.shape[1]).add(
-            batch.samples[rows], self._classes(batch)[rows]
-        )
+        rows, classes = set_aside(batch.indices), self._variable.classes(batch.columns)
+        shape = self._variable.n_classes, batch.samples.shape[1], 2 * ORDERS
+        self._part("moments", ClassMoments.empty, *shape).add(batch.samples[rows], classes[rows])
 
     def measure(self) -> Curves:
-        moments = self._seen()
+        moments = self._filled("moments")
         present, levels = np.flatnonzero(moments.counts).tolist(), moments.n_levels()
         log_p, step = np.zeros((ORDERS, len(levels))), VALUES_AT_A_TIME // len(moments.counts)
         if len(present) > 1:

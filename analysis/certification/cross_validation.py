@@ -1,9 +1,8 @@
 """Leakage certification: tests of a model's moments in each class at each sample, in one pass."""
 
-import copy
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import psutil
@@ -15,11 +14,11 @@ from ..accumulators.class_moments import ClassMoments
 from ..declaration import AnalysisSettings, analysis
 from ..results import TraceSummary, frozen, require_signal
 from ..runner import WORKING_COPIES, run
-from ..statistic import Curves, State, Statistic, restored, state_of
+from ..statistic import Curves
 from ..thresholds import DEFAULT_ALPHA, Alpha
-from ..variables import ModelName, Variable, VariableName, open_labelled
+from ..variables import ModelName, Variable, VariableName, VariableStatistic, open_labelled
 from .moment_tests import HIGHEST, LEAST_TRACES, TESTED, PooledPowerSums, class_tests
-from .profiling import FoldBlocks
+from .profiling import FoldBlocks, count_stages
 from .result import CertifyResult, corrected
 
 DEFAULT_FOLDS = 4
@@ -78,23 +77,20 @@ def certify(traces: TraceSet, settings: CertifySettings) -> CertifyResult:
     return run(usable, [test])[0]
 
 
-class Certification(Statistic[CertifyResult]):
+class Certification(VariableStatistic[CertifyResult]):
     """Its state is the class moments of each block. `traces` is all that it will come to see."""
 
     stored_name = "Certification"
     can_grow = False
+    accumulators: ClassVar = {"block_": ClassMoments}
 
     def __init__(
         self, variable: Variable, traces: TraceSet, family: str, folds: int, alpha: float
     ) -> None:
-        self._variable, self._family, self._alpha = variable, family, alpha
-        least = LEAST_TRACES * variable.n_classes
-        self._blocks = FoldBlocks.of(traces, int(folds), least)
-        self._moments: dict[int, ClassMoments] = {}
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
+        super().__init__(variable)
+        self._family, self._alpha = family, alpha
+        stages = count_stages(len(traces), LEAST_TRACES * variable.n_classes)
+        self._blocks = FoldBlocks(traces.input_range(), int(folds), stages)
 
     @property
     def bytes_per_sample(self) -> int:
@@ -103,7 +99,7 @@ class Certification(Statistic[CertifyResult]):
 
     def check(self, traces: TraceSet) -> None:
         """The runner can narrow the state to one sample, but not the result."""
-        self._variable.check(traces)
+        super().check(traces)
         n_classes, spare = self._variable.n_classes, psutil.virtual_memory().available // 2
         state = WORKING_COPIES * self.bytes_per_sample
         each = RESULT_COPIES * 4 * TESTED[self._family] * (n_classes + self._blocks.stages)
@@ -117,52 +113,25 @@ class Certification(Statistic[CertifyResult]):
                 f"{fix if most > 0 else 'Use fewer --folds, or'} a --model with fewer classes."
             )
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._moments = {}
-        return fresh
-
     def add(self, batch: Batch) -> None:
         classes, blocks = self._variable.classes(batch.columns), self._blocks.find(batch.indices)
+        shape = self._variable.n_classes, batch.samples.shape[1], HIGHEST[self._family]
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(blocks)) + 1, len(blocks)]):
-            moments = self._block(int(blocks[start]), batch.samples.shape[1])
+            moments = self._part(f"block_{blocks[start]}", ClassMoments.empty, *shape)
             moments.add(batch.samples[start:stop], classes[start:stop])
-
-    def merge(self, other: "Certification") -> None:
-        settings = [(each._variable, each._family, each._blocks) for each in (self, other)]
-        if settings[0] != settings[1]:
-            raise InputError("cannot merge certifications of different settings. Make both alike.")
-        for block, moments in other._moments.items():
-            self._block(block, moments.pivots.shape[1]).merge(moments)
-
-    def _block(self, block: int, n_samples: int) -> ClassMoments:
-        if block not in self._moments:
-            shape = self._variable.n_classes, n_samples, HIGHEST[self._family]
-            self._moments[block] = ClassMoments.empty(*shape)
-        return self._moments[block]
 
     @property
     def settings(self) -> dict[str, Any]:
         blocks = self._blocks
-        return self._variable.settings | {
+        return super().settings | {
             "family": self._family,
             "folds": blocks.folds,
             "stages": blocks.stages,
             "traces": f"{blocks.span.start}:{blocks.span.stop}",
         }
 
-    def state(self) -> State:
-        state = {}
-        for block, moments in self._moments.items():
-            state |= state_of(f"block_{block}", moments)
-        return state
-
-    def restore(self, state: State) -> None:
-        blocks = (restored(ClassMoments, f"block_{at}", state) for at in range(len(self._blocks)))
-        self._moments = {block: moments for block, moments in enumerate(blocks) if moments}
-
     def measure(self) -> Curves:
-        seen = list(self._moments.values())
+        seen = list(self._parts.values())
         for moments in seen:
             moments.moments(int(moments.counts.argmax()))  # It refuses what overflowed.
         n_samples, counts = seen[0].pivots.shape[1], self._counts()
@@ -190,14 +159,14 @@ class Certification(Statistic[CertifyResult]):
     def _counts(self) -> np.ndarray:
         """Return the traces in each class, up to the end of each stage."""
         counts = np.zeros((len(self._blocks), self._variable.n_classes), np.int64)
-        for block, moments in self._moments.items():
-            counts[block] = moments.counts
+        for name, moments in self._parts.items():
+            counts[int(name.removeprefix("block_"))] = moments.counts
         ends = [self._blocks.folds_at(stage)[-1].stop for stage in range(self._blocks.stages)]
         return counts.cumsum(axis=0)[np.subtract(ends, 1)]
 
     def _pooled(self, stage: int, label: int, window: slice) -> PooledPowerSums:
         folds = [
-            [(self._moments[block], label) for block in fold if block in self._moments]
+            [(moments, label) for block in fold if (moments := self._parts.get(f"block_{block}"))]
             for fold in self._blocks.folds_at(stage)
         ]
         return PooledPowerSums.of(folds, window)

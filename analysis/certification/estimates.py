@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from ...errors import Notice, notices
+from ...errors.wording import counted
 from .. import figures
 from ..figures import BLUE, GREY, ORANGE, VERMILION, Plot
 from ..metrics.models import ClassModel
 from ..metrics.pearson import PearsonTemplates
 from ..metrics.snr import LEAST_FOR_OWN_VARIANCE
-from ..results import Result, TraceSummary, json_number
+from ..results import Result, TraceSummary, json_of, json_value
 from .choice import ChosenSample
 from .moment_tests import LEAST_TRACES
 
@@ -26,7 +27,7 @@ FAMILY_NAMES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InformationEstimate:
     """In bits, with 95% intervals, for models from about `profiling_traces` traces.
 
@@ -44,14 +45,9 @@ class InformationEstimate:
     pi_inside: float
     at_least: float
 
-    def to_json(self) -> dict[str, Any]:
-        interval = [json_number(end) for end in self.pi_interval]
-        finite = {"pi": json_number(self.pi), "pi_interval": interval}
-        return asdict(self) | finite | {"hi_interval": list(self.hi_interval)}
-
 
 @dataclass(frozen=True, eq=False)
-class InformationResult(Result):
+class InformationResult(InformationEstimate, Result):
     """The figures are those of the last of `convergence`. `counts` are the traces behind them."""
 
     title = "Perceived and hypothetical information"
@@ -70,50 +66,20 @@ class InformationResult(Result):
         return self.subject.axis.start
 
     @property
-    def pi(self) -> float:
-        return self.convergence[-1].pi
-
-    @property
-    def pi_interval(self) -> tuple[float, float]:
-        return self.convergence[-1].pi_interval
-
-    @property
-    def at_least(self) -> float:
-        return self.convergence[-1].at_least
-
-    @property
-    def hi(self) -> float:
-        return self.convergence[-1].hi
-
-    @property
-    def hi_interval(self) -> tuple[float, float]:
-        return self.convergence[-1].hi_interval
-
-    @property
-    def outside(self) -> int:
-        return self.convergence[-1].outside
-
-    @property
     def warnings(self) -> tuple[Notice, ...]:
-        return (*self.subject.warnings, *self._about_sample(), *self._about_fit())
-
-    def _about_sample(self) -> list[Notice]:
+        warnings, counts = list(self.subject.warnings), self.counts
         if self.choice and self.choice.moment is None:
-            return [notices.no_sample_stands_out(self.sample, self.choice.n_traces)]
-        if self.choice and self.choice.unseen:
-            return [notices.family_is_blind(*self.choice.unseen)]
-        return []
-
-    def _about_fit(self) -> list[Notice]:
-        warnings, last, counts = [], self.convergence[-1], self.counts
-        if last.outside:
-            warnings.append(notices.outside_support(last.outside, counts.sum(), last.pi_inside))
-        elif last.pi_interval[1] < last.hi_interval[0]:
+            warnings.append(notices.no_sample_stands_out(self.sample, self.choice.n_traces))
+        elif self.choice and self.choice.unseen:
+            warnings.append(notices.family_is_blind(*self.choice.unseen))
+        if self.outside:
+            warnings.append(notices.outside_support(self.outside, counts.sum(), self.pi_inside))
+        elif self.pi_interval[1] < self.hi_interval[0]:
             warnings.append(notices.not_converged())
         least = LEAST_TRACES if self.family == "pearson" else LEAST_FOR_OWN_VARIANCE
         if counts.min() < least:
             warnings.append(notices.small_profiling_classes(counts.tolist(), least, self.family))
-        return warnings
+        return tuple(warnings)
 
     def headline(self) -> str:
         pi = "minus infinity" if self.outside else f"{self.pi:.3g} bits"
@@ -125,7 +91,7 @@ class InformationResult(Result):
     def __str__(self) -> str:
         pi = _interval(self.pi_interval)
         if self.outside:
-            pi = f"{self.outside:,} held-out trace(s) lie outside the fitted support"
+            pi = f"the fitted support leaves out {counted(self.outside, 'held-out trace')}"
         elif self.pi_interval[0] <= 0:
             pi += "; the model is not shown to extract anything, but another may"
         hi = f"{_interval(self.hi_interval)}; it holds only if the model is right"
@@ -137,12 +103,12 @@ class InformationResult(Result):
         return "\n".join([self.headline(), *(f"  {name:<9} {row}" for name, row in rows.items())])
 
     def facts(self) -> dict[str, Any]:
-        return self.convergence[-1].to_json() | {
+        return json_value(self.convergence[-1]) | {
             "pi_family": self.family,
             "sample": self.sample,
             "sample_moment": self.choice and self.choice.moment,
             "choosing_traces": self.choice.n_traces if self.choice else 0,
-            "convergence": [each.to_json() for each in self.convergence],
+            "convergence": json_value(self.convergence),
         }
 
     def arrays(self) -> dict[str, Any]:
@@ -152,42 +118,38 @@ class InformationResult(Result):
         return arrays | {"counts": self.counts}
 
     def attributes(self) -> dict[str, Any]:
-        return {"family": self.family, "variable": self.variable, "sample": self.sample}
+        return json_of(self, "family", "variable", "sample")
 
     def plots(self, name: str) -> dict[str, Plot]:
         return {"convergence": self.plot()}
 
     def plot(self) -> Plot:
         """Return a matplotlib figure of the PI and HI against the number of profiling traces."""
-        return plot_convergence(self)
+        plot, (panel,) = figures.new_plot()
+        steps = self.convergence
+        traces = np.array([each.profiling_traces for each in steps])
+        curves = {
+            "HI": (ORANGE, "s--", np.array([(each.hi, *each.hi_interval) for each in steps])),
+            "PI": (BLUE, "o-", np.array([(each.pi, *each.pi_interval) for each in steps])),
+        }
+        for name, (colour, line, rows) in curves.items():
+            value, low, high = np.where(np.isfinite(rows), rows, np.nan).T
+            label = f"{name}, with its 95% interval"
+            errors = value - low, high - value
+            panel.errorbar(traces, value, errors, fmt=line, color=colour, capsize=3, label=label)
+        if lost := [each.profiling_traces for each in steps if each.outside]:
+            style = {"color": VERMILION, "transform": panel.get_xaxis_transform(), "clip_on": False}
+            panel.plot(lost, [0] * len(lost), "v", label="PI is minus infinity", **style)
+        panel.axhline(0, color=GREY, linewidth=0.9)
+        # The first steps can be off by far more than there is to measure.
+        linear = max(self.hi_interval[1], abs(self.pi_inside))
+        if linear and np.abs(panel.get_ylim()).max() > 5 * linear:
+            panel.set_yscale("symlog", linthresh=10.0 ** math.ceil(math.log10(linear / 2)))
+            panel.autoscale_view()
+        panel.set(xscale="log", xlabel="profiling traces", ylabel=f"bits, at sample {self.sample}")
+        figures.legend_above(panel)
+        return plot
 
 
 def _interval(ends: tuple[float, float]) -> str:
     return f"{ends[0]:.3g} to {ends[1]:.3g} at {CONFIDENCE:.0%}"
-
-
-def plot_convergence(result: InformationResult) -> Plot:
-    plot, (panel,) = figures.new_plot()
-    steps = result.convergence
-    traces = np.array([each.profiling_traces for each in steps])
-    curves = {
-        "HI": (ORANGE, "s--", np.array([(each.hi, *each.hi_interval) for each in steps])),
-        "PI": (BLUE, "o-", np.array([(each.pi, *each.pi_interval) for each in steps])),
-    }
-    for name, (colour, line, rows) in curves.items():
-        value, low, high = np.where(np.isfinite(rows), rows, np.nan).T
-        label = f"{name}, with its 95% interval"
-        errors = value - low, high - value
-        panel.errorbar(traces, value, errors, fmt=line, color=colour, capsize=3, label=label)
-    if lost := [each.profiling_traces for each in steps if each.outside]:
-        style = {"color": VERMILION, "transform": panel.get_xaxis_transform(), "clip_on": False}
-        panel.plot(lost, [0] * len(lost), "v", label="PI is minus infinity", **style)
-    panel.axhline(0, color=GREY, linewidth=0.9)
-    # The first steps can be off by far more than there is to measure.
-    linear = max(steps[-1].hi_interval[1], abs(steps[-1].pi_inside))
-    if linear and np.abs(panel.get_ylim()).max() > 5 * linear:
-        panel.set_yscale("symlog", linthresh=10.0 ** math.ceil(math.log10(linear / 2)))
-        panel.autoscale_view()
-    panel.set(xscale="log", xlabel="profiling traces", ylabel=f"bits, at sample {result.sample}")
-    figures.legend_above(panel)
-    return plot

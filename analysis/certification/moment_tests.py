@@ -15,16 +15,24 @@ from ..accumulators.class_moments import ClassMoments
 from ..accumulators.power_sums import shift
 from ..metrics.pearson import next_moment
 
-# Tests of the skewness and kurtosis that a Gaussian fixes. Each returns ln p, two-sided.
-#
-# On large classes they are z = m_3 / sqrt(6 / n) and z = (m_4 - 3 (n - 1) / (n + 1)) / sqrt(24 /
-# n). A verdict over many classes and samples rests on tails near 1e-10, where those are far off.
+# For each family: the moments that are tested, and the highest that their variances need.
+TESTED = {"gaussian": 4, "pearson": 6}
+HIGHEST = {"gaussian": 4, "pearson": 12}
+# Below this, the distributions of the tests are too far from their approximations.
+LEAST_TRACES = 50
+# The power sums may come from float32, so a variance that cancels further than this is rounding.
+ROUNDING = 1e-7
+
+Part = tuple[ClassMoments, int]
 
 
 def two_sided(z: np.ndarray) -> np.ndarray:
     return special.log_ndtr(-np.abs(z)) + math.log(2)
 
 
+# The skewness and the kurtosis that a Gaussian fixes are tested on both sides.
+# On large classes they are z = m_3 / sqrt(6 / n) and z = (m_4 - 3 (n - 1) / (n + 1)) / sqrt(24 /
+# n). A verdict over many classes and samples rests on tails near 1e-10, where those are far off.
 def skewness_test(skewness: np.ndarray, n: float) -> np.ndarray:
     """D'Agostino's test, as in SciPy, but from the moment alone."""
     plain = skewness * math.sqrt((n + 1) * (n + 3) / (6 * (n - 2)))
@@ -56,17 +64,6 @@ def _one_outlier(kurtosis: np.ndarray, n: float) -> np.ndarray:
     share = (3 + np.sqrt(9 + (n + 3) * np.maximum(kurtosis - 3, 0))) / (n + 3)
     distance = np.sqrt(-(n - 2.5) * np.log1p(-np.minimum(share, 1 - 1 / n)))
     return np.minimum(two_sided(distance) + math.log(2 * n), math.log(0.05))
-
-
-# For each family: the moments that are tested, and the highest that their variances need.
-TESTED = {"gaussian": 4, "pearson": 6}
-HIGHEST = {"gaussian": 4, "pearson": 12}
-# Below this, the distributions of the tests are too far from their approximations.
-LEAST_TRACES = 50
-# The power sums may come from float32, so a variance that cancels further than this is rounding.
-ROUNDING = 1e-7
-
-Part = tuple[ClassMoments, int]
 
 
 @dataclass(frozen=True)

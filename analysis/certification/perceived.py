@@ -1,22 +1,21 @@
 """The perceived information: how well a model tells the classes of traces that it has not seen."""
 
-import copy
 import math
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from ...errors import InputError, notices
-from ...traces import Batch, TraceSet
+from ...traces import Batch
 from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
 from ..results import TraceSummary, frozen
 from ..runner import run
-from ..statistic import Curves, State, Statistic
-from ..variables import Variable, open_labelled
+from ..statistic import Curves
+from ..variables import Variable, VariableStatistic, open_labelled
 from .choice import ORDERS, SampleChooser
 from .estimates import CONFIDENCE, InformationEstimate, InformationResult
 from .profiling import FAMILIES, FOLDS, ModelFitting, RandomFolds, StageModels, count_stages
@@ -76,7 +75,14 @@ def information(
             [notices.coarse_bins(subject.axis.describe(0), of_information=True)]
         )
     return InformationResult(
-        family, str(parsed), convergence, choice, frozen(last.counts), last.whole, subject
+        **vars(convergence[-1]),
+        family=family,
+        variable=str(parsed),
+        convergence=convergence,
+        choice=choice,
+        counts=frozen(last.counts),
+        fitted=last.whole,
+        subject=subject,
     )
 
 
@@ -92,35 +98,24 @@ def require_family(family: str, shares: int | None) -> None:
         raise InputError(f"a mixture cannot have {shares} shares. Give from 1 to {MOST_SHARES}.")
 
 
-class HeldOutScoring(Statistic[tuple[tuple[InformationEstimate, ...], TraceSummary]]):
+class HeldOutScoring(VariableStatistic[tuple[tuple[InformationEstimate, ...], TraceSummary]]):
     """Scores each trace under the model that has not seen it, and under the one that has."""
 
     stored_name = "HeldOutScoring"
     can_grow = False
 
     def __init__(self, variable: Variable, profiles: list[StageModels], deal: RandomFolds) -> None:
-        self._variable, self._profiles, self._deal = variable, profiles, deal
-        # For each stage: the traces inside the support, and their sums of bits, of squared bits,
-        # and of what having seen them adds.
-        self._sums = np.zeros((len(profiles), 4))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
+        super().__init__(variable)
+        self._profiles, self._deal = profiles, deal
 
     @property
     def bytes_per_sample(self) -> int:
-        return self._sums.nbytes
-
-    def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)
-
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._sums = np.zeros_like(self._sums)
-        return fresh
+        return 8 * 4 * len(self._profiles)
 
     def add(self, batch: Batch) -> None:
+        # For each stage: the traces inside the support, and their sums of bits, of squared bits,
+        # and of what having seen them adds.
+        sums = self._total("sums", (len(self._profiles), 4))
         (stages, folds), labels = self._deal(batch.indices), self._variable.classes(batch.columns)
         for fold in range(FOLDS):
             in_fold = np.flatnonzero(folds == fold)
@@ -132,24 +127,15 @@ class HeldOutScoring(Statistic[tuple[tuple[InformationEstimate, ...], TraceSumma
                 inside = np.isfinite(bits)
                 bits = bits[inside]
                 gain = profile.whole.bits(leaks[inside], classes[inside]) - bits
-                self._sums[stage] += len(bits), bits.sum(), bits @ bits, gain[gain > -np.inf].sum()
-
-    def merge(self, other: "HeldOutScoring") -> None:
-        self._sums += other._sums
+                sums[stage] += len(bits), bits.sum(), bits @ bits, gain[gain > -np.inf].sum()
 
     @property
     def settings(self) -> dict[str, Any]:
         """The models are those of the pass before, whose own settings vouch for them."""
-        return self._variable.settings | asdict(self._deal)
-
-    def state(self) -> State:
-        return {"sums": self._sums}
-
-    def restore(self, state: State) -> None:
-        self._sums = state["sums"]
+        return super().settings | asdict(self._deal)
 
     def measure(self) -> Curves:
-        return {"sums": self._sums[..., np.newaxis]}
+        return {"sums": self._filled("sums")[..., np.newaxis]}
 
     def conclude(
         self, curves: Curves, subject: TraceSummary

@@ -1,14 +1,15 @@
 """Fits a family at one sample: to all traces of each stage, and without each of its folds."""
 
-import copy
+import math
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...errors import InputError
-from ...traces import Batch, TraceSet
+from ...errors.wording import counted
+from ...traces import Batch
 from ..accumulators.class_moments import ClassMoments
 from ..accumulators.histograms import ClassHistograms
 from ..metrics.models import ClassModel, Histogram, Mixture, Templates, bulk, weight_chances
@@ -16,13 +17,17 @@ from ..metrics.pearson import Pearson, PearsonTemplates
 from ..metrics.snr import LEAST_FOR_OWN_VARIANCE
 from ..results import TraceSummary, require_signal
 from ..runner.checksums import lots
-from ..statistic import Curves, State, Statistic, restored, state_of
-from ..variables import MODELS, Variable
+from ..statistic import Curves
+from ..variables import MODELS, Variable, VariableStatistic
 from .moment_tests import LEAST_TRACES, PooledPowerSums
 
 MOST_STAGES = 8
 # Of the PI. Its models are then trained on nine traces in ten.
 FOLDS = 10
+FAMILIES = ("gaussian", "pearson", "histogram", "mixture")
+BINS = 512
+# With the bulk of the traces in fewer of them, the bins blur the leak.
+LEAST_BINS = 32
 
 
 def count_stages(n_traces: int, least: int) -> int:
@@ -40,10 +45,6 @@ class FoldBlocks:
     span: range
     folds: int
     stages: int
-
-    @classmethod
-    def of(cls, traces: TraceSet, folds: int, least: int) -> Self:
-        return cls(traces.input_range(), folds, count_stages(len(traces), least))
 
     def __len__(self) -> int:
         return len(self._edges()) - 1
@@ -86,12 +87,6 @@ class RandomFolds:
         return stage, (bits >> np.uint64(MOST_STAGES)).astype(np.uint32) % FOLDS
 
 
-FAMILIES = ("gaussian", "pearson", "histogram", "mixture")
-BINS = 512
-# With the bulk of the traces in fewer of them, the bins blur the leak.
-LEAST_BINS = 32
-
-
 @dataclass(frozen=True)
 class StageModels:
     """One stage's models, of the classes with `counts`. `without[f]` has never seen fold f.
@@ -105,94 +100,62 @@ class StageModels:
     coarse: bool
 
 
-class ModelFitting(Statistic[list[StageModels]]):
+class ModelFitting(VariableStatistic[list[StageModels]]):
     """For traces of one sample. Its state is the moments, or histograms, of each stage and fold."""
 
     stored_name = "ModelFitting"
     can_grow = False
+    accumulators: ClassVar = {"cell_": ClassMoments, "histograms": ClassHistograms}
 
     def __init__(
         self, variable: Variable, family: str, shares: int | None, deal: RandomFolds
     ) -> None:
-        self._variable, self._family, self._shares, self._deal = variable, family, shares, deal
+        super().__init__(variable)
+        self._family, self._shares, self._deal = family, shares, deal
         self._binned = family in ("histogram", "mixture")
         self._shape = deal.stages, FOLDS, variable.n_classes
-        self._moments: list[ClassMoments] = []
-        self._histograms: ClassHistograms | None = None
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
+        self._n_sets = math.prod(self._shape)
 
     @property
     def bytes_per_sample(self) -> int:
-        cells = int(np.prod(self._shape))
-        binned = self._binned * ClassHistograms.bytes_per_sample(cells, BINS)
-        return ClassMoments.bytes_per_sample(cells, 4) + binned
-
-    def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)
-
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        cells = range(self._deal.stages * FOLDS)
-        fresh._moments = [ClassMoments.empty(self._shape[2], 1, 4) for _ in cells]
-        fresh._histograms = None
-        return fresh
-
-    def add(self, batch: Batch) -> None:
-        (stage, fold), classes = self._deal(batch.indices), self._variable.classes(batch.columns)
-        cells, leaks = stage * FOLDS + fold, batch.samples.astype(np.float64)
-        for cell, moments in enumerate(self._moments):
-            rows = np.flatnonzero(cells == cell)
-            moments.add(leaks[rows], classes[rows])
-        if self._binned:
-            rows, whole = stage < self._deal.stages, batch.samples.dtype.kind != "f"
-            self._bins(whole).add(leaks[rows], (cells * self._shape[2] + classes)[rows])
-
-    def merge(self, other: "ModelFitting") -> None:
-        for ours, theirs in zip(self._moments, other._moments, strict=True):
-            ours.merge(theirs)
-        if other._histograms:
-            self._bins(other._histograms.whole).merge(other._histograms)
-
-    def _bins(self, whole: bool) -> ClassHistograms:
-        if self._histograms is None:
-            cells = int(np.prod(self._shape))
-            self._histograms = ClassHistograms.empty(cells, 1, BINS, whole=whole)
-        return self._histograms
+        binned = self._binned * ClassHistograms.bytes_per_sample(self._n_sets, BINS)
+        return ClassMoments.bytes_per_sample(self._n_sets, 4) + binned
 
     @property
     def settings(self) -> dict[str, Any]:
         family = {"family": self._family, "shares": self._shares}
-        return self._variable.settings | family | asdict(self._deal)
+        return super().settings | family | asdict(self._deal)
 
-    def state(self) -> State:
-        state = state_of("histograms", self._histograms)
-        for cell, moments in enumerate(self._moments):
-            state |= state_of(f"cell_{cell}", moments)
-        return state
+    def _cells(self) -> list[ClassMoments]:
+        """Return the moments of each fold of each stage in turn."""
+        names = (f"cell_{cell}" for cell in range(self._deal.stages * FOLDS))
+        return [self._part(name, ClassMoments.empty, self._shape[2], 1, 4) for name in names]
 
-    def restore(self, state: State) -> None:
-        self._histograms = restored(ClassHistograms, "histograms", state)
-        self._moments = [
-            restored(ClassMoments, f"cell_{cell}", state) or empty
-            for cell, empty in enumerate(self._moments)
-        ]
+    def add(self, batch: Batch) -> None:
+        (stage, fold), classes = self._deal(batch.indices), self._variable.classes(batch.columns)
+        cells, leaks = stage * FOLDS + fold, batch.samples.astype(np.float64)
+        for cell, moments in enumerate(self._cells()):
+            rows = np.flatnonzero(cells == cell)
+            moments.add(leaks[rows], classes[rows])
+        if self._binned:
+            rows, whole = stage < self._deal.stages, batch.samples.dtype.kind != "f"
+            shape = self._n_sets, 1, BINS
+            histograms = self._part("histograms", ClassHistograms.empty, *shape, whole=whole)
+            histograms.add(leaks[rows], (cells * self._shape[2] + classes)[rows])
 
     def measure(self) -> Curves:
         """Each array has stages x folds x classes first. A stage includes those before it."""
-        sets = [[(moments, label)] for moments in self._moments for label in range(self._shape[2])]
+        sets = [[(moments, label)] for moments in self._cells() for label in range(self._shape[2])]
         pooled = PooledPowerSums.of(sets, slice(1))
         curves = {
             "sums": pooled.sums.reshape(*self._shape, -1, 1).cumsum(axis=0),
             "mean": pooled.mean,
             "variance": pooled.variance,
         }
-        if self._histograms:
-            curves["bins"] = self._histograms.counts.reshape(*self._shape, -1, 1).cumsum(axis=0)
-            edges, body = self._histograms.edges(0), bulk(self._histograms.counts.sum(axis=(0, 1)))
-            exact = self._histograms.whole and edges[1] - edges[0] == 1
+        if histograms := self._parts.get("histograms"):
+            curves["bins"] = histograms.counts.reshape(*self._shape, -1, 1).cumsum(axis=0)
+            edges, body = histograms.edges(0), bulk(histograms.counts.sum(axis=(0, 1)))
+            exact = histograms.whole and edges[1] - edges[0] == 1
             curves["edges"] = edges[:, np.newaxis]
             curves["coarse"] = np.array([body.stop - body.start < LEAST_BINS and not exact])
         return curves
@@ -204,9 +167,10 @@ class ModelFitting(Statistic[list[StageModels]]):
         n_classes, total = np.count_nonzero(counts[-1]), counts[-1].sum()
         if n_classes < 2 or total < 2 * n_classes:
             raise InputError(
-                f"{self._variable} takes {n_classes} value(s) in the {total:,} traces of "
-                f"{subject.name} that estimate the PI. It needs two or more, with several traces "
-                "each: use random inputs, more traces, or a model with fewer classes."
+                f"{self._variable} takes {counted(int(n_classes), 'value')} in the {total:,} "
+                f"traces of {subject.name} that estimate the PI. It needs two or more, with "
+                "several traces each: use random inputs, more traces, or a model with fewer "
+                "classes."
             )
         return [self._profile(curves, *each) for each in enumerate(counts)]
 

@@ -2,18 +2,18 @@
 
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...errors import Notice, notices
-from ...errors.wording import plural
+from ...errors.wording import numbered
 from .. import figures
 from ..figures import VERMILION, Axes, Plot
 from ..metrics.pearson import Pearson
-from ..results import Result, TraceSummary
+from ..results import Result, TraceSummary, json_of
 from .moment_tests import LEAST_TRACES
 
 NAMES = ("mean", "variance", "skewness", "kurtosis", "moment 5", "moment 6")
@@ -125,8 +125,7 @@ class CertifyResult(Result):
         model = f"The {self.family.title()} model of {self.variable}"
         traces, rejected = f"{self.counts.sum():,} traces", self.rejected_moments
         if rejected:
-            listed = ", ".join(map(str, rejected))
-            return f"{model} is rejected at {plural('moment', len(rejected))} {listed} in {traces}."
+            return f"{model} is rejected at {numbered('moment', rejected)} in {traces}."
         if self.verdict == "inconclusive":
             return f"{model} cannot be certified: too little could be tested in {traces}."
         return f"{model} is not rejected in {traces}. That is not proof that it is right."
@@ -148,15 +147,9 @@ class CertifyResult(Result):
         return f"{name} rejected, {p} for class {result.label} at sample {result.sample}"
 
     def facts(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            "verdict": self.verdict,
-            "rejected_moments": self.rejected_moments,
-            "moments": [asdict(each) for each in self.moments],
+        names = "family", "verdict", "rejected_moments", "moments", "pearson_types", "folds"
+        return json_of(self, *names, "alpha") | {
             "worst_sample": self.sample,
-            "pearson_types": self.pearson_types,
-            "folds": self.folds,
-            "alpha": self.alpha,
             "n_traces": int(self.counts.sum()),
             "untested_classes": np.flatnonzero(self.counts < LEAST_TRACES).tolist(),
         }
@@ -168,40 +161,38 @@ class CertifyResult(Result):
         return arrays | {"samples": self.subject.axis.positions()}
 
     def attributes(self) -> dict[str, Any]:
-        return super().attributes() | {"variable": self.variable, "sample": self.sample}
+        return super().attributes() | json_of(self, "variable", "sample")
 
     def plot(self) -> Plot:
-        """Return a matplotlib figure of each moment's p-values against the number of traces."""
-        return plot_p_values(self)
+        """Return a matplotlib figure of each moment's p-values against the number of traces.
 
-
-def plot_p_values(result: CertifyResult) -> Plot:
-    """As in Figure 3 of Grégoire et al., white passes and black is rejected."""
-    n_moments, axis = len(result.moments), result.subject.axis
-    plot = figures.blank_plot(5.6)
-    panels = plot.subplots(2, n_moments, sharex=True, sharey="row")
-    rows = (
-        (result.class_history, range(len(result.counts)), max(m.tests for m in result.moments)),
-        (result.sample_history, axis.positions(), len(axis.positions())),
-    )
-    for row, (history, places, tests) in zip(panels, rows, strict=True):
-        # Black is rejected after the correction for all tests.
-        darkest = math.log10(result.alpha / max(1, tests))
-        maps = [_draw_map(*each, places, darkest) for each in zip(row, history, strict=True)]
-        plot.colorbar(maps[0], ax=row, label="log10 of the p-value", extend="min", pad=0.02)
-    for at, moment in enumerate(result.moments):
-        state = "rejected" if moment.rejected else "passes" if moment.tests else "not tested"
-        colour = VERMILION if moment.rejected else "black"
-        panels[0, at].set_title(f"{NAMES[at]}\n{state}", fontsize=10, color=colour)
-        ticks = range(len(result.history_traces))
-        labels = [f"{count:,}" for count in result.history_traces]
-        panels[1, at].set_xticks(ticks, labels, rotation=90, fontsize=8)
-    panels[0, 0].set_ylabel(f"class, at sample {result.sample}")
-    panels[1, 0].set_ylabel(f"{figures.sample_label(axis, result.subject.scale)},\nall classes")
-    plot.supxlabel("traces", fontsize=10)
-    title = f"{result.family.title()} model of {result.variable}"
-    plot.suptitle(f"{title} (black: rejected; blue: not tested)", fontsize=11)
-    return plot
+        As in Figure 3 of Grégoire et al., white passes and black is rejected.
+        """
+        n_moments, axis = len(self.moments), self.subject.axis
+        plot = figures.blank_plot(5.6)
+        panels = plot.subplots(2, n_moments, sharex=True, sharey="row")
+        rows = (
+            (self.class_history, range(len(self.counts)), max(m.tests for m in self.moments)),
+            (self.sample_history, axis.positions(), len(axis.positions())),
+        )
+        for row, (history, places, tests) in zip(panels, rows, strict=True):
+            # Black is rejected after the correction for all tests.
+            darkest = math.log10(self.alpha / max(1, tests))
+            maps = [_draw_map(*each, places, darkest) for each in zip(row, history, strict=True)]
+            plot.colorbar(maps[0], ax=row, label="log10 of the p-value", extend="min", pad=0.02)
+        for at, moment in enumerate(self.moments):
+            state = "rejected" if moment.rejected else "passes" if moment.tests else "not tested"
+            colour = VERMILION if moment.rejected else "black"
+            panels[0, at].set_title(f"{NAMES[at]}\n{state}", fontsize=10, color=colour)
+            ticks = range(len(self.history_traces))
+            labels = [f"{count:,}" for count in self.history_traces]
+            panels[1, at].set_xticks(ticks, labels, rotation=90, fontsize=8)
+        panels[0, 0].set_ylabel(f"class, at sample {self.sample}")
+        panels[1, 0].set_ylabel(f"{figures.sample_label(axis, self.subject.scale)},\nall classes")
+        plot.supxlabel("traces", fontsize=10)
+        title = f"{self.family.title()} model of {self.variable}"
+        plot.suptitle(f"{title} (black: rejected; blue: not tested)", fontsize=11)
+        return plot
 
 
 def _draw_map(panel: Axes, log_p: np.ndarray, places: range, darkest: float) -> Any:

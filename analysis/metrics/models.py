@@ -9,14 +9,16 @@ from typing import Self
 
 import numpy as np
 
-# What all leakage models share: Bayes' rule, and their hypothetical information.
-
 # Each density is integrated over this many standard deviations to either side.
 REACH = 9
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
 VALUES_AT_A_TIME = 1 << 18
 # A class without noise is given this share of the overall spread, to keep its density finite.
 LEAST_SPREAD = 1e-7
+# Where the classes overlap, a bin this full is rarely empty in one of them.
+LEAST_IN_BIN = 20
+# Where a mixture's fit starts from: the weight's spread over the noise's, with either sign.
+START_RATIOS = np.geomspace(0.05, 200, 48)
 
 
 class ClassModel(ABC):
@@ -151,10 +153,6 @@ class Templates(ClassModel):
         return ClassModel.hypothetical_information(standard)
 
 
-# Where the classes overlap, a bin this full is rarely empty in one of them.
-LEAST_IN_BIN = 20
-
-
 def bulk(counts: np.ndarray) -> slice:
     """Return the bins that are left without the lowest and the highest 1% of the traces."""
     first, last = np.searchsorted(counts.cumsum(), np.array([0.01, 0.99]) * counts.sum())
@@ -203,12 +201,6 @@ class Histogram(ClassModel):
         return np.append(-np.inf, self.inner_edges), np.ones(self.shares.shape[1])
 
 
-# The Gaussian mixture of a masked encoding whose shares leak their weight in one sample.
-
-# Where the fit starts from: the weight's spread over the noise's, with either sign.
-START_RATIOS = np.geomspace(0.05, 200, 48)
-
-
 def weight_chances(shares: int, ones: int, bits: int) -> np.ndarray:
     """Return the chance of each weight of all shares, for a value with `ones` of its `bits` set.
 
@@ -224,7 +216,8 @@ def weight_chances(shares: int, ones: int, bits: int) -> np.ndarray:
 class Mixture(ClassModel):
     """Class s leaks `offset + gain * k` with probability `chances[s, k]`, plus Gaussian noise.
 
-    This is the model of Journault and Standaert, "Very high order masking", section 4.3.
+    That is a masked encoding whose shares leak their weight in one sample: the model of
+    Journault and Standaert, "Very high order masking", section 4.3.
     """
 
     priors: np.ndarray

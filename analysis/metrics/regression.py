@@ -3,9 +3,8 @@
 It is the profiling step of Journault and Standaert ("Very high order masking", section 4.3).
 """
 
-import math
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,17 +15,19 @@ from .. import figures
 from ..accumulators.cross_products import CrossProducts
 from ..declaration import AnalysisSettings, analysis
 from ..figures import BLUE, GREY, Plot
-from ..results import Result, TraceSummary, frozen, json_number, require_signal
+from ..results import TraceSummary, frozen, json_of, require_signal
 from ..runner import run
-from ..statistic import Curves, State, Statistic, restored, state_of
+from ..statistic import Curves
 from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
-from ..variables import Variable, VariableName, open_labelled
+from ..variables import Variable, VariableName, VariableStatistic, open_labelled
+from .snr import SnrCurve
 
-# What a regression on bits found: their weights, the noise, and whose SNR it is.
+# A share of a variance that is left unexplained by rounding alone, of a bit and of a sample.
+COLLINEAR, NOISE_FREE = 1e-10, 1e-12
 
 
-@dataclass(frozen=True, eq=False)
-class RegressionResult(Result):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RegressionResult(SnrCurve):
     """`curve` is the word's SNR at each sample, and `all_coefficients` is bits x samples.
 
     The rest is of the sample with the highest SNR, which is column `best` of both. Bit 0 is the
@@ -36,23 +37,12 @@ class RegressionResult(Result):
 
     title = "Linear regression"
 
-    curve: np.ndarray = field(repr=False)
     all_coefficients: np.ndarray = field(repr=False)
     standard_errors: np.ndarray = field(repr=False)
     intercept: float
     noise_variance: float
-    threshold: float
-    variable: str
-    n_traces: int
     constant_bits: tuple[int, ...]
     collinear_bits: tuple[int, ...]
-    best: int = field(repr=False)
-    subject: TraceSummary = field(repr=False)
-
-    @property
-    def snr(self) -> float:
-        """The highest SNR, of all the bits together."""
-        return max(0.0, float(self.curve[self.best]))
 
     @property
     def n_bits(self) -> int:
@@ -65,18 +55,9 @@ class RegressionResult(Result):
         return self.snr / self.n_bits
 
     @property
-    def sample(self) -> int:
-        """Where the SNR is highest, counted from the start of the input as given."""
-        return self.subject.axis.positions()[self.best]
-
-    @property
     def coefficients(self) -> np.ndarray:
         """Each bit's weight at that sample."""
         return self.all_coefficients[:, self.best]
-
-    @property
-    def significant(self) -> bool:
-        return float(self.curve[self.best]) > self.threshold
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
@@ -101,81 +82,48 @@ class RegressionResult(Result):
             f"there is {self.noise_variance:.4g}, and the weights, as stored, are:",
         ]
         for first in range(0, len(self.coefficients), 8):
-            weights, errors = (
-                each[first : first + 8] for each in (self.coefficients, self.standard_errors)
-            )
-            cells = [
-                f"{weight:9.3g}" if error < math.inf else f"{'-':>9}"
-                for weight, error in zip(weights, errors, strict=True)
-            ]
-            largest = (
-                f"  ± {errors[errors < math.inf].max():.2g}" if errors.min() < math.inf else ""
-            )
-            lines.append(
-                f"  bits {f'{first}-{first + len(cells) - 1}':<7} {' '.join(cells)}{largest}"
-            )
+            byte = slice(first, first + 8)
+            errors = self.standard_errors[byte]
+            fitted = np.isfinite(errors)
+            weights = zip(self.coefficients[byte], fitted, strict=True)
+            cells = " ".join(f"{weight:9.3g}" if used else f"{'-':>9}" for weight, used in weights)
+            largest = f"  ± {errors[fitted].max():.2g}" if fitted.any() else ""
+            lines.append(f"  bits {f'{first}-{first + len(errors) - 1}':<7} {cells}{largest}")
         return "\n".join(lines)
 
     def facts(self) -> dict[str, Any]:
-        return {
-            "variable": self.variable,
-            "snr": json_number(self.snr),
-            "bit_snr": json_number(self.bit_snr),
-            "sample": self.sample,
-            "threshold": json_number(self.threshold),
-            "significant": self.significant,
-            "coefficients": self.coefficients.tolist(),
-            "standard_errors": [json_number(error) for error in self.standard_errors],
-            "intercept": self.intercept,
-            "noise_variance": self.noise_variance,
-            "constant_bits": list(self.constant_bits),
-            "collinear_bits": list(self.collinear_bits),
-            "n_traces": self.n_traces,
-        }
+        fit = "bit_snr", "coefficients", "standard_errors", "intercept", "noise_variance"
+        return self._peak() | json_of(self, *fit, "constant_bits", "collinear_bits", "n_traces")
 
     def arrays(self) -> dict[str, Any]:
         """Return the datasets `snr`, `coefficients`, `standard_errors` and `samples`."""
-        arrays = {
-            "snr": self.curve,
-            "coefficients": self.all_coefficients,
-            "standard_errors": self.standard_errors,
-            "samples": self.subject.axis.positions(),
-        }
-        return arrays
+        fit = {"coefficients": self.all_coefficients, "standard_errors": self.standard_errors}
+        return super().arrays() | fit
 
     def explanation(self) -> str:
         return "Each sample is fitted as a constant, a weight for each bit, and noise."
 
     def plot(self) -> Plot:
         """Return a matplotlib figure of the SNR at each sample, and of the weights at the best."""
-        return plot_regression(self)
+        plot, (above, below) = figures.new_plot(2, row_inches=2.5, sharex=False)
+        axis, scale = self.subject.axis, self.subject.scale
+        self._draw(above, f"SNR of {self.n_bits} bits")
 
-
-def plot_regression(result: RegressionResult) -> Plot:
-    plot, (above, below) = figures.new_plot(2, row_inches=2.5, sharex=False)
-    axis, scale = result.subject.axis, result.subject.scale
-    figures.draw_snr(above, axis, result.curve, result.threshold)
-    above.set(xlabel=figures.sample_label(axis, scale), ylabel=f"SNR of {result.n_bits} bits")
-
-    used = np.isfinite(result.standard_errors)
-    weights, errors = result.coefficients[used], result.standard_errors[used]
-    below.axhline(0, color=GREY, linewidth=0.9)
-    style = {"fmt": "o", "markersize": 4, "color": BLUE}
-    label = f"at {axis.describe(result.best)}, ± 2 standard errors"
-    bars = 2 * abs(scale.gain) * errors
-    below.errorbar(np.flatnonzero(used), scale.gain * weights, bars, label=label, **style)
-    if not used.all():
-        unused = np.flatnonzero(~used)
-        below.plot(unused, 0 * unused, "x", color=GREY, label="constant or collinear")
-    below.set(xlabel=f"bit of {result.variable}".replace("$", r"\$"))
-    below.set(ylabel=f"weight ({figures.amplitude_unit(scale)})")
-    below.locator_params(axis="x", integer=True)
-    figures.legend_above(below)
-    return plot
-
-
-# A share of a variance that is left unexplained by rounding alone, of a bit and of a sample.
-COLLINEAR, NOISE_FREE = 1e-10, 1e-12
+        used = np.isfinite(self.standard_errors)
+        weights, errors = self.coefficients[used], self.standard_errors[used]
+        below.axhline(0, color=GREY, linewidth=0.9)
+        style = {"fmt": "o", "markersize": 4, "color": BLUE}
+        label = f"at {axis.describe(self.best)}, ± 2 standard errors"
+        bars = 2 * abs(scale.gain) * errors
+        below.errorbar(np.flatnonzero(used), scale.gain * weights, bars, label=label, **style)
+        if not used.all():
+            unused = np.flatnonzero(~used)
+            below.plot(unused, 0 * unused, "x", color=GREY, label="constant or collinear")
+        below.set(xlabel=f"bit of {self.variable}".replace("$", r"\$"))
+        below.set(ylabel=f"weight ({figures.amplitude_unit(scale)})")
+        below.locator_params(axis="x", integer=True)
+        figures.legend_above(below)
+        return plot
 
 
 @dataclass(frozen=True)
@@ -205,76 +153,46 @@ def regress(traces: TraceSet, settings: RegressionSettings) -> RegressionResult:
     return run(parsed.usable(opened), [Regression(parsed, settings.alpha)])[0]
 
 
-class Regression(Statistic[RegressionResult]):
+class Regression(VariableStatistic[RegressionResult]):
     """Its state is the products of the bits with the bits, and with the samples."""
 
     stored_name = "Regression"
+    accumulators: ClassVar = {"products": CrossProducts}
 
     def __init__(self, variable: Variable, alpha: float) -> None:
-        self._variable, self._alpha = variable, alpha
-        self._n_bits = variable.width * variable.n_bytes
-        self._products: CrossProducts | None = None
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
+        super().__init__(variable)
+        self._alpha, self._n_bits = alpha, variable.width * variable.n_bytes
 
     @property
     def bytes_per_sample(self) -> int:
         return CrossProducts.bytes_per_column(self._n_bits)
 
     def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)
+        super().check(traces)
         if len(traces) < 2 * self._n_bits:
             raise InputError(
                 f"{traces.name} has {len(traces):,} traces, too few to fit the {self._n_bits} bits "
                 f"of {self._variable.label}. Take at least {2 * self._n_bits}, or fewer bytes."
             )
 
-    def fresh(self) -> Self:
-        return type(self)(self._variable, self._alpha)
-
     def add(self, batch: Batch) -> None:
-        bits = self._variable.bits(batch.columns)
-        self._products_for(self._n_bits + batch.samples.shape[1]).add(bits, batch.samples)
-
-    def merge(self, other: "Regression") -> None:
-        """Add all that another, with the same variable and samples, has seen."""
-        if other._variable != self._variable:
-            raise InputError("cannot merge regressions on different variables. Make both alike.")
-        if other._products is not None:
-            self._products_for(len(other._products.pivots)).merge(other._products)
-
-    def _products_for(self, n_columns: int) -> CrossProducts:
-        self._products = self._products or CrossProducts.of_leading(self._n_bits, n_columns)
-        return self._products
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self._variable.settings
-
-    def state(self) -> State:
-        return state_of("products", self._products)
-
-    def restore(self, state: State) -> None:
-        self._products = restored(CrossProducts, "products", state)
+        n_columns = self._n_bits + batch.samples.shape[1]
+        products = self._part("products", CrossProducts.of_leading, self._n_bits, n_columns)
+        products.add(self._variable.bits(batch.columns), batch.samples)
 
     def measure(self) -> Curves:
-        if self._products is None:
-            raise InputError("there is no result before any traces. Add a batch first.")
-        products, n_bits = self._products, self._n_bits
+        products, n_bits = self._filled("products"), self._n_bits
         variances, means = products.variances()[n_bits:], products.means()
         among, with_samples = np.hsplit(products.covariances(slice(0, n_bits)), [n_bits])
         inverse = independent_inverse(among)
         weights = inverse @ with_samples
         fitted = np.einsum("ij,ij->j", weights, with_samples)
+        residual = variances - fitted
         return {
             "weights": weights,
             "intercepts": means[n_bits:] - means[:n_bits] @ weights,
             "fitted": fitted,
-            "residual": np.where(
-                variances - fitted > NOISE_FREE * variances, variances - fitted, 0
-            ),
+            "residual": np.where(residual > NOISE_FREE * variances, residual, 0),
             "varies": variances > 0,
             "bit_variances": among.diagonal()[:, np.newaxis].copy(),
             "inflation": inverse.diagonal()[:, np.newaxis].copy(),

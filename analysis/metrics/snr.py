@@ -3,47 +3,79 @@
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ...errors import InputError, Notice, notices
+from ...errors.wording import counted
 from ...runtime.threads import in_threads
 from ...traces import Batch, TraceSet
 from .. import figures
 from ..accumulators.class_moments import ClassMoments
 from ..declaration import AnalysisSettings, analysis
-from ..figures import Plot
-from ..results import Result, TraceSummary, frozen, json_number, require_signal
+from ..figures import BLUE, GREY, VERMILION, Axes, Plot
+from ..results import Result, TraceSummary, frozen, json_of, require_signal
 from ..runner import run
-from ..statistic import Curves, MomentStatistic, State, restored, state_of
+from ..statistic import Curves
 from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
-from ..variables import ModelName, Variable, VariableName, open_labelled
+from ..variables import ModelName, Variable, VariableName, VariableStatistic, open_labelled
 from .models import Templates
-
-if TYPE_CHECKING:
-    from ...traces import TraceSet
-    from ..variables import Variable
-
-# What an SNR measurement found.
 
 # A variance from fewer traces would make a template far too sharp or too flat.
 LEAST_FOR_OWN_VARIANCE = 10
 
 
-@dataclass(frozen=True, eq=False)
-class SnrSource:
-    """What was measured. It is pickled as None, so that a result never carries the traces."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SnrCurve(Result):
+    """`curve` is an SNR at each sample, and `threshold` what noise alone could give at any.
 
-    traces: "TraceSet"
-    variable: "Variable"
+    It is highest in column `best`.
+    """
 
-    def __reduce__(self) -> tuple[type[None], tuple[()]]:
-        return type(None), ()
+    curve: np.ndarray = field(repr=False)
+    best: int = field(repr=False)
+    threshold: float
+    variable: str
+    n_traces: int
+    subject: TraceSummary = field(repr=False)
+
+    @property
+    def snr(self) -> float:
+        """The highest SNR."""
+        return max(0.0, float(self.curve[self.best]))
+
+    @property
+    def sample(self) -> int:
+        """Where it is, counted from the start of the input as given."""
+        return self.subject.axis.positions()[self.best]
+
+    @property
+    def significant(self) -> bool:
+        return float(self.curve[self.best]) > self.threshold
+
+    def _peak(self) -> dict[str, Any]:
+        return json_of(self, "variable", "snr", "sample", "threshold", "significant")
+
+    def arrays(self) -> dict[str, Any]:
+        return {"snr": self.curve, "samples": self.subject.axis.positions()}
+
+    def _draw(self, panel: Axes, ylabel: str) -> None:
+        """Draw it with its peak and its threshold. An infinite one runs to the panel's edge."""
+        axis, values = self.subject.axis, np.append(self.curve, self.threshold)
+        top = 1.15 * (values[np.isfinite(values)].max(initial=0) or 1)
+        figures.draw_samples(panel, axis, np.clip(self.curve, 0, top), color=BLUE, label="SNR")
+        height, limit = min(self.threshold, top), f"what noise could give: {self.threshold:.3g}"
+        panel.axhline(height, color=GREY, linestyle="--", linewidth=0.9, label=limit)
+        peak = f"highest: {self.snr:.3g} at sample {self.sample}"
+        panel.plot(self.sample, min(self.snr, top), "o", color=VERMILION, label=peak, clip_on=False)
+        xlabel = figures.sample_label(axis, self.subject.scale)
+        panel.set(ylim=(0, top), xlabel=xlabel, ylabel=ylabel)
+        figures.legend_above(panel)
 
 
-@dataclass(frozen=True, eq=False)
-class SnrResult(Result):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SnrResult(SnrCurve):
     """`curve` is the SNR at each sample, and `threshold` what noise alone could give at any.
 
     For a run of bytes this is the best byte's result, and `variables` holds that of each.
@@ -52,34 +84,22 @@ class SnrResult(Result):
 
     title = "Signal-to-noise ratio"
 
-    curve: np.ndarray = field(repr=False)
-    threshold: float
-    variable: str
     counts: np.ndarray = field(repr=False)
     templates: Templates = field(repr=False)
-    subject: TraceSummary = field(repr=False)
     variables: tuple["SnrResult", ...] = field(default=(), repr=False)
-    source: SnrSource | None = field(default=None, repr=False)
+    source: tuple[TraceSet, Variable] | None = field(default=None, repr=False)
+    cipher: str | None = field(default=None, repr=False)
 
-    @property
-    def snr(self) -> float:
-        """The highest SNR."""
-        return float(self.curve.max())
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled result never carries the traces."""
+        return vars(self) | {"source": None}
 
-    @property
-    def sample(self) -> int:
-        """Where it is, counted from the start of the input as given."""
-        return self.subject.axis.positions()[int(self.curve.argmax())]
-
-    @property
-    def significant(self) -> bool:
-        return self.snr > self.threshold
-
-    def of(self, traces: "TraceSet", variable: "Variable") -> "SnrResult":
-        """Return this result, and each byte's, with its `source`."""
+    def of(self, traces: TraceSet, variable: Variable) -> "SnrResult":
+        """Return this result, and each byte's, with its `source` and the `cipher` in it."""
         singles = {str(each): each for each in variable.singles()}
         each = tuple(result.of(traces, variable) for result in self.variables)
-        return replace(self, variables=each, source=SnrSource(traces, singles[self.variable]))
+        source = traces, singles[self.variable]
+        return replace(self, variables=each, source=source, cipher=variable.cipher_in(traces))
 
     @cached_property
     def hi(self) -> float:
@@ -102,49 +122,29 @@ class SnrResult(Result):
             for each in self.variables
         ]
         heading = [f"It is the best of {len(lines)} bytes:"] if lines else []
-        return "\n".join([self._sentences(), *heading, *lines])
+        return "\n".join([*self.sentences(), *heading, *lines])
 
     def sentences(self) -> list[str]:
-        return self._sentences().splitlines()
-
-    def _sentences(self) -> str:
-        place = self.subject.axis.describe(int(self.curve.argmax()))
+        place = self.subject.axis.describe(self.best)
         found = f"The SNR of {self.variable} is {self.snr:.3g} at {place}"
         if not self.significant:
-            return f"{found}, which noise alone could give (threshold {self.threshold:.3g})."
-        return (
-            f"{found}; noise alone would stay under {self.threshold:.3g}.\n"
-            f"Gaussian templates there give a hypothetical information of {self.hi:.3g} bits."
-        )
+            return [f"{found}, which noise alone could give (threshold {self.threshold:.3g})."]
+        return [
+            f"{found}; noise alone would stay under {self.threshold:.3g}.",
+            f"Gaussian templates there give a hypothetical information of {self.hi:.3g} bits.",
+        ]
 
     def facts(self) -> dict[str, Any]:
-        return self._peak() | {
-            "hi": self.hi,
-            "n_traces": int(self.counts.sum()),
-            "variables": [each._peak() for each in self.variables or [self]],
-        }
-
-    def _peak(self) -> dict[str, Any]:
-        return {
-            "variable": self.variable,
-            "snr": json_number(self.snr),
-            "sample": self.sample,
-            "threshold": json_number(self.threshold),
-            "significant": self.significant,
-        }
+        peaks = [each._peak() for each in self.variables or [self]]
+        return self._peak() | json_of(self, "hi", "n_traces") | {"variables": peaks}
 
     def arrays(self) -> dict[str, Any]:
         """Return the datasets `snr`, `samples` and `counts` (traces in each class).
 
         A run of bytes adds `all_snr`, with a row for each name in the attribute `variables`.
         """
-        arrays = {
-            "snr": self.curve,
-            "samples": self.subject.axis.positions(),
-            "counts": self.counts,
-        }
         every = {"all_snr": [each.curve for each in self.variables]} if self.variables else {}
-        return arrays | every
+        return super().arrays() | {"counts": self.counts} | every
 
     def attributes(self) -> dict[str, Any]:
         names = {"variables": [each.variable for each in self.variables]} if self.variables else {}
@@ -156,15 +156,9 @@ class SnrResult(Result):
 
     def plot(self) -> Plot:
         """Return a matplotlib figure of the SNR at each sample, with the threshold."""
-        return plot_snr(self)
-
-
-def plot_snr(result: SnrResult) -> Plot:
-    plot, (panel,) = figures.new_plot(row_inches=2.6)
-    axis, scale = result.subject.axis, result.subject.scale
-    figures.draw_snr(panel, axis, result.curve, result.threshold)
-    panel.set(xlabel=figures.sample_label(axis, scale), ylabel="SNR (ratio of variances)")
-    return plot
+        plot, (panel,) = figures.new_plot(row_inches=2.6)
+        self._draw(panel, "SNR (ratio of variances)")
+        return plot
 
 
 @dataclass(frozen=True)
@@ -197,64 +191,31 @@ def snr(traces: TraceSet, settings: SnrSettings) -> SnrResult:
     return run(usable, [Snr(parsed, settings.alpha)])[0].of(usable, parsed)
 
 
-class Snr(MomentStatistic[SnrResult]):
+class Snr(VariableStatistic[SnrResult]):
     """The first byte's moments give the total variance, so a run's others need only their means."""
 
     stored_name = "Snr"
+    accumulators: ClassVar = {"moments": ClassMoments, "other_bytes": ClassMoments}
 
     def __init__(self, variable: Variable, alpha: float) -> None:
-        self._variable, self._alpha = variable, alpha
-        super().__init__(variable.n_classes, 2)
-        self._others: ClassMoments | None = None
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
-
-    def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)
+        super().__init__(variable)
+        self._alpha, self._n_classes = alpha, variable.n_classes
 
     @property
     def bytes_per_sample(self) -> int:
-        return self._variable.n_bytes * super().bytes_per_sample
-
-    def fresh(self) -> Self:
-        return type(self)(self._variable, self._alpha)
-
-    def _classes(self, batch: Batch) -> np.ndarray:
-        return self._variable.classes(batch.columns)
+        return self._variable.n_bytes * ClassMoments.bytes_per_sample(self._n_classes, 2)
 
     def add(self, batch: Batch) -> None:
-        super().add(batch)
-        if self._variable.n_bytes > 1:
-            others = self._others_for(ClassMoments.for_means(batch.samples))
-            others.add(batch.samples, self._variable.values(batch.columns)[:, 1:])
-
-    def merge(self, other: Any) -> None:
-        if other._variable != self._variable:
-            raise InputError("cannot merge the SNRs of different variables. Make both alike.")
-        super().merge(other)
-        if other._others:
-            self._others_for(other._others.sums.shape[1]).merge(other._others)
-
-    def _others_for(self, highest: int) -> ClassMoments:
-        shape = (self._variable.n_bytes - 1) * self._n_classes, self._seen().pivots.shape[1]
-        self._others = self._others or ClassMoments.empty(*shape, highest)
-        return self._others
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self._variable.settings
-
-    def state(self) -> State:
-        return super().state() | state_of("other_bytes", self._others)
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._others = restored(ClassMoments, "other_bytes", state)
+        samples, values = batch.samples, self._variable.values(batch.columns)
+        first = self._part("moments", ClassMoments.empty, self._n_classes, samples.shape[1], 2)
+        first.add(samples, values[:, 0])
+        if n_classes := (self._variable.n_bytes - 1) * self._n_classes:
+            shape = n_classes, samples.shape[1], ClassMoments.for_means(samples)
+            self._part("other_bytes", ClassMoments.empty, *shape).add(samples, values[:, 1:])
 
     def measure(self) -> Curves:
-        first, others, size = self._seen(), self._others, self._n_classes
+        first, others = self._filled("moments"), self._parts.get("other_bytes")
+        size = self._n_classes
         parts, total = [first], None
         if others:
             parts += [others.classes(at, at + size) for at in range(0, len(others.counts), size)]
@@ -284,7 +245,7 @@ class Snr(MomentStatistic[SnrResult]):
         fit = (filled >= 2) & (total >= 2 * filled)
         if not fit.any():
             raise InputError(
-                f"{singles[0]} takes {filled[0]} value(s) in the {total:,} traces of "
+                f"{singles[0]} takes {counted(filled[0], 'value')} in the {total:,} traces of "
                 f"{subject.name}. An SNR needs two or more, with several traces each: use random "
                 "inputs, more traces, or a model with fewer classes."
             )
@@ -295,12 +256,18 @@ class Snr(MomentStatistic[SnrResult]):
         results = []
         for byte in np.flatnonzero(fit):
             curve, peaks = frozen(curves["snr"][byte]), curves["peaks"][byte]
-            templates = _templates(counts[byte], *peaks[1:, :, peaks[0, 0].argmax()])
-            threshold = snr_threshold(
-                self._alpha, n_tests, n_classes=int(filled[byte]), n_traces=total
+            n_classes = int(filled[byte])
+            result = SnrResult(
+                curve=curve,
+                best=int(curve.argmax()),
+                threshold=snr_threshold(self._alpha, n_tests, n_classes=n_classes, n_traces=total),
+                variable=str(singles[byte]),
+                n_traces=total,
+                subject=subject,
+                counts=frozen(counts[byte]),
+                templates=_templates(counts[byte], *peaks[1:, :, peaks[0, 0].argmax()]),
             )
-            name, sizes = str(singles[byte]), frozen(counts[byte])
-            results.append(SnrResult(curve, threshold, name, sizes, templates, subject))
+            results.append(result)
         # Noise gives more to a byte with more classes, so the highest SNR may not be a real one.
         best = max(results, key=lambda result: (result.significant, result.snr))
         return replace(best, variables=tuple(results)) if len(singles) > 1 else best

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from leakgauge.analysis import bound, cpa, regress, snr, ttest
+from leakgauge.analysis.bounds.masking import Operations
 from leakgauge.analysis.certification import certify
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces, write_store
@@ -117,6 +118,26 @@ def test_each_analysis_takes_the_cipher_from_the_variable_or_else_the_target(
     assert not certify(open_traces(traces, samples=slice(3, 4)), variable).rejected_moments
     tested = ttest(traces, groups=f"{variable}/weight=0-1,3-4")
     assert tested.leak_order == 1 and tested.orders[0].sample == 3
+
+
+@pytest.mark.parametrize("method", ["fano", "exact"])
+def test_a_bound_counts_the_profiled_ciphers_operations_or_says_whose_stand_in(
+    method, device, taken_of
+):
+    def bounded(recorded, variable, **more):
+        traces = taken_of(recorded, v=(device[0][:, 3] > 2).astype(np.uint8))
+        measured = snr(traces, variable, "bit:0")
+        more |= {"regression": regress(traces, variable)}
+        return bound(measured, shares=4, method=method, **more)
+
+    own = bounded("fantomas*", "v:0")
+    assert own.operations == Operations.parse("fantomas", None)
+    assert own.to_json()["operations"] == own.operations.name
+    chosen = bounded(None, "present.sbox:3", cipher="aes")
+    borrowed = bounded(None, "present.sbox:3")
+    assert borrowed.log2_traces == chosen.log2_traces
+    (sentence,) = set(str(borrowed).splitlines()) & set(borrowed.assumptions)
+    assert "PRESENT" in sentence and "AES" in sentence and sentence not in str(chosen)
 
 
 @pytest.mark.parametrize(

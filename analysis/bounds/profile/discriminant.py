@@ -9,7 +9,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -18,11 +18,16 @@ from ...accumulators.cross_products import CrossProducts
 from ...metrics.regression import independent_inverse
 from ...results import TraceSummary
 from ...runner.checksums import lots
-from ...statistic import Curves, State, restored, state_of
+from ...statistic import Curves
 from .regressors import BitStatistic, Regressors
 
 # Noise under this fraction of a sample's variance is rounding.
 NOISE_FREE = 1e-10
+# That of the upper limits on an SNR.
+CONFIDENCE = 0.99
+# Beyond this statistic, the limit is in proportion to it.
+LARGEST_STATISTIC = 1e7
+LIMIT_BISECTIONS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,11 +133,11 @@ class Discriminant(BitStatistic[SplitLeak]):
     """
 
     stored_name = "Discriminant"
+    accumulators: ClassVar = {"part_": CrossProducts}
 
     def __init__(self, regressors: Regressors, split: int | None = None) -> None:
         super().__init__(regressors)
         self._split, self._n_bits = split, regressors.n_bits
-        self._parts: list[CrossProducts] = []
 
     def bytes_for_pairs(self, n_samples: int) -> int:
         # Two parts, their merge, and the fits of all three.
@@ -145,42 +150,24 @@ class Discriminant(BitStatistic[SplitLeak]):
         """Return the columns to fit."""
         return samples
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._parts = []
-        return fresh
-
     def _add(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> None:
         values = self._values(bits, samples)
         parts = lots(indices) >> np.uint64(63) if self._split is None else bits[:, self._split]
-        for number, products in enumerate(self._parts_for(self._n_bits + values.shape[1])):
+        width = self._n_bits + values.shape[1]
+        for number in range(2):
+            products = self._part(f"part_{number}", CrossProducts.of_leading, width, width)
             products.add(bits[parts == number], values[parts == number])
-
-    def _parts_for(self, width: int) -> list[CrossProducts]:
-        self._parts = self._parts or [CrossProducts.of_leading(width, width) for _ in range(2)]
-        return self._parts
-
-    def merge(self, other: Any) -> None:
-        for number, theirs in enumerate(other._parts):
-            self._parts_for(len(theirs.pivots))[number].merge(theirs)
 
     @property
     def settings(self) -> dict[str, Any]:
         return super().settings | {"split": self._split}
 
-    def state(self) -> State:
-        states = (state_of(f"part_{number}", each) for number, each in enumerate(self._parts))
-        return {name: array for state in states for name, array in state.items()}
-
-    def restore(self, state: State) -> None:
-        parts = (restored(CrossProducts, f"part_{number}", state) for number in range(2))
-        self._parts = [each for each in parts if each]
-
     def measure(self) -> Curves:
-        whole = copy.deepcopy(self._parts[0])
-        whole.merge(self._parts[1])
+        parts = self._filled("part_0"), self._filled("part_1")
+        whole = copy.deepcopy(parts[0])
+        whole.merge(parts[1])
         whole.variances()  # It refuses sums that overflowed.
-        sets = [whole, *self._parts] if all(each.count for each in self._parts) else [whole]
+        sets = [whole, *parts] if all(each.count for each in parts) else [whole]
         return {
             "counts": np.array([each.count for each in sets]),
             "means": np.array([each.means() for each in sets]),
@@ -214,11 +201,6 @@ class ComponentDiscriminant(Discriminant):
 #
 # The distribution is that of Hotelling's T² (Anderson, "An Introduction to Multivariate Statistical
 # Analysis", chapter 5).
-
-CONFIDENCE = 0.99
-# Beyond this statistic, the limit is in proportion to it.
-LARGEST_STATISTIC = 1e7
-LIMIT_BISECTIONS = 30
 
 
 class HotellingTest(NamedTuple):

@@ -27,6 +27,9 @@ ITERATIONS = 300
 DITHER = 1 / 3
 # A drift shows in the means of this many runs of traces.
 RUNS = 128
+# Outliers matter once they add this much to a sample's variance. Gaussian noise has 0.001.
+LEAST_EXCESS = 0.05
+DEVIATIONS_TO_FENCE = INNER_IQRS * 1.349
 
 
 class CreditedNoise(BitSums[float]):
@@ -68,10 +71,11 @@ class CreditedNoise(BitSums[float]):
             residues[row, column] = -side * deviations * special.ndtri_exp(tails)
         normal = special.ndtri(uniform_at(indices, samples.shape[1]))
         runs = (indices - self._span.start) * RUNS // len(self._span)
+        histograms, by_run = self._parts["histograms"], self._parts["runs"]
         for at, values in enumerate((residues @ self._watched).T):
             bins = np.searchsorted(EDGES, values + normal * math.sqrt(self._dither[at]))
-            self._sums["histograms"][at] += np.bincount(bins, minlength=len(CENTRES))
-            self._sums["runs"][at] += [np.bincount(runs, values**power, RUNS) for power in range(3)]
+            histograms[at] += np.bincount(bins, minlength=len(CENTRES))
+            by_run[at] += [np.bincount(runs, values**power, RUNS) for power in range(3)]
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> float:
         each = zip(curves["histograms"], self._dither, curves["runs"], strict=True)
@@ -144,11 +148,6 @@ def _mixture(
     return likelihood, sizes, variances
 
 
-# Outliers matter once they add this much to a sample's variance. Gaussian noise has 0.001.
-LEAST_EXCESS = 0.05
-DEVIATIONS_TO_FENCE = INNER_IQRS * 1.349
-
-
 class OutlierSums(BitSums[tuple[np.ndarray, bool]]):
     """Finds the fraction of each sample's values inside the fences, and whether the rest matter."""
 
@@ -162,8 +161,8 @@ class OutlierSums(BitSums[tuple[np.ndarray, bool]]):
     def _add(self, bits: np.ndarray, samples: np.ndarray, indices: np.ndarray) -> None:
         squares = ((samples - self._fences.centres) / self._fences.inner) ** 2
         for zone, members in enumerate((squares <= 1, squares > 1)):
-            self._sums["counts"][zone] += members.sum(axis=0)
-            self._sums["squares"][zone] += squares.sum(axis=0, where=members)
+            self._parts["counts"][zone] += members.sum(axis=0)
+            self._parts["squares"][zone] += squares.sum(axis=0, where=members)
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> tuple[np.ndarray, bool]:
         counts, (inside, outside) = curves["counts"], curves["squares"]

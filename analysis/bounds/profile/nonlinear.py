@@ -21,12 +21,20 @@ from .discriminant import (
 )
 from .regressors import BitSums, Regressors
 
-# Leaks that are no weighted sum of bits: of a byte's value, or of the XOR of two bytes.
-
-# Each takes 256 sums a sample, and each pair of them 9.
+# Each byte takes 256 sums a sample, and each pair of them 9.
 MOST_BYTES = 16
 # The bits of each value, and their sum, which shows a leak that is too weak in each bit alone.
 XOR_TERMS = np.c_[np.unpackbits(BYTES[:, np.newaxis], axis=1), MODELS["weight"]].astype(np.float32)
+# To take a leak in the variance for real only lowers the bound, so little evidence will do.
+SUSPICION = 1e-3
+# Noise that swells in many samples at once shows in their sums, or in a principal component.
+SUM_WIDTHS, COMPONENTS = (4, 16, 64, 256), 16
+# A size is 1 - exp(-z² / 8), which outliers cannot swamp and coarse codes do not shift. For a
+# Gaussian z, this is its squared correlation with z², the best statistic: the SNR that it keeps.
+EFFICIENCY = 0.9699
+# The screen of all bits and pairs of samples takes as many traces as give this many products.
+MOST_PRODUCTS = 1 << 37
+NEIGHBOURS = 64
 
 
 class JoinedTest(NamedTuple):
@@ -62,14 +70,14 @@ class JoinedBits(BitSums[JoinedTest]):
         values = np.packbits(bits, axis=1, bitorder="little")
         classes = values[:, self._bytes] + 256 * np.arange(len(self._bytes))
         places = classes.ravel(), np.arange(len(bits)).repeat(len(self._bytes))
-        shape = len(self._sums["classes"]), len(bits)
+        shape = len(self._parts["classes"]), len(bits)
         members = sparse.csr_array((np.ones(classes.size), places), shape)
-        self._sums["classes"] += members @ np.c_[white, bits - self._fit.bit_means, ones]
+        self._parts["classes"] += members @ np.c_[white, bits - self._fit.bit_means, ones]
 
         first, second = np.array(self._pairs, int).reshape(-1, 2).T
         flips = values.take(first, axis=1) ^ values.take(second, axis=1)
         xors = XOR_TERMS.take(flips, axis=0).reshape(len(bits), -1)
-        self._sums["xors"] += np.c_[
+        self._parts["xors"] += np.c_[
             xors.T @ np.c_[white, ones].astype(np.float32), np.einsum("ij,ij->j", xors, xors)
         ]
 
@@ -111,17 +119,6 @@ def explained_by_a_byte(windows: list[JoinedTest], n_traces: int) -> tuple[float
 # Multivariate Statistical Analysis", chapter 10). That misses nothing, but takes a pass for each
 # bit, and heavy tails alone can set it off. So sturdier tests first say for which bits to run it,
 # and believe it.
-
-# To take a leak in the variance for real only lowers the bound, so little evidence will do.
-SUSPICION = 1e-3
-# Noise that swells in many samples at once shows in their sums, or in a principal component.
-SUM_WIDTHS, COMPONENTS = (4, 16, 64, 256), 16
-# A size is 1 - exp(-z² / 8), which outliers cannot swamp and coarse codes do not shift. For a
-# Gaussian z, this is its squared correlation with z², the best statistic: the SNR that it keeps.
-EFFICIENCY = 0.9699
-# The screen of all bits and pairs of samples takes as many traces as give this many products.
-MOST_PRODUCTS = 1 << 37
-NEIGHBOURS = 64
 
 
 def n_sizes(n_samples: int) -> int:

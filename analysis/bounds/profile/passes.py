@@ -9,9 +9,8 @@ import numpy as np
 
 from ....traces import Batch, TraceSet
 from ....traces.views import Selection
-from ...results import json_number
+from ...results import json_of
 from ...runner import run
-from ...statistic import Statistic
 from ...thresholds import DEFAULT_ALPHA
 from ...variables import Variable
 from .discriminant import (
@@ -39,10 +38,12 @@ from .nonlinear import (
 )
 from .regressors import Regressors, converter_of, pilot_of
 
-# The passes over one window of samples: for the mean, for joined bits, and for the variance.
-
 # Traces beyond one for each bit and column that is fitted.
 SPARE_TRACES = 30
+# The samples that are fitted together. The time for each sample grows with it.
+WINDOW = 1_024
+# From here on, an SNR says only that no noise was found.
+NOISELESS_SNR = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,18 +99,14 @@ def window_leaks(
     )
 
 
-def _pass(window: TraceSet, statistic: Statistic[Any]) -> Any:
-    return run(window, [statistic], extra=True)[0]
-
-
 def _fit_with_xors(
     window: TraceSet, regressors: Regressors, first_byte: int
 ) -> tuple[Regressors, SplitLeak, JoinedTest, float]:
     """Fit the bits, and then again with the XORs that what is left still follows."""
 
     def fitted(regressors: Regressors) -> tuple[SplitLeak, JoinedTest]:
-        fits = _pass(window, Discriminant(regressors))
-        return fits, _pass(window, JoinedBits(regressors, fits.whole, first_byte))
+        (fits,) = run(window, [Discriminant(regressors)], extra=True)
+        return fits, run(window, [JoinedBits(regressors, fits.whole, first_byte)], extra=True)[0]
 
     fits, joined = fitted(regressors)
     shown = sorted((p, pair) for pair, p in joined.pairs.items() if p < DEFAULT_ALPHA)
@@ -146,17 +143,11 @@ def _variance_leaks(
 
     leaks, least_p = {}, float(p_size.min())
     for bit in sorted(suspects):
-        contrast = NoiseContrast(_pass(window, Discriminant(regressors, split=bit)))
+        contrast = NoiseContrast(run(window, [Discriminant(regressors, split=bit)], extra=True)[0])
         p = min(p_size[bit], contrast.correlations_p(NoiseContrast(fits)) * n_fitted)
         if p < SUSPICION:
             leaks[bit], least_p = contrast.leak(), min(least_p, p)
     return leaks, least_p
-
-
-# The samples that are fitted together. The time for each sample grows with it.
-WINDOW = 1_024
-# From here on, an SNR says only that no noise was found.
-NOISELESS_SNR = 1e6
 
 
 @dataclass(frozen=True)
@@ -216,8 +207,7 @@ class ShareProfile:
 
     def to_json(self) -> dict[str, Any]:
         figures = "in_mean", "in_variance", "held_out", "credited"
-        facts = {name: getattr(self, name) for name in ("strongest", "n_traces", "n_samples")}
-        return facts | {name: json_number(getattr(self, name)) for name in figures}
+        return json_of(self, "strongest", "n_traces", "n_samples", *figures)
 
 
 def profile_share(traces: TraceSet, named: Variable) -> ShareProfile:

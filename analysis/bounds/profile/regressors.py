@@ -1,6 +1,6 @@
 """What the passes of a profile share: a pilot, and the known bits that samples are fitted to."""
 
-import copy
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,13 +10,15 @@ import numpy as np
 
 from ....traces import Batch, TraceSet
 from ...runner.checksums import lots
-from ...statistic import Curves, Outcome, State, Statistic
+from ...statistic import AccumulatingStatistic, Outcome
 from ...variables import INTERMEDIATES, Variable
-
-# The known bits that samples are fitted to, and what all passes that fit them have in common.
 
 # It bounds the temporary arrays.
 ROWS_AT_A_TIME = 4_096
+# The size of a pilot.
+MOST_TRACES, MOST_VALUES, STRETCHES = 8_192, 1 << 22, 8
+# A highest or lowest value that more of the traces have is a level of the signal, and no rail.
+MOST_CLIPPED = 0.2
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,14 @@ class Regressors:
         return np.unpackbits(np.hstack([values, xors]), axis=1, bitorder="little")
 
 
-class BitStatistic(Statistic[Outcome]):
+class BitStatistic(AccumulatingStatistic[Outcome]):
     """A pass over the samples and the regressors' bits."""
 
     # What it sums follows from earlier passes over all the traces.
     can_grow = False
 
     def __init__(self, regressors: Regressors) -> None:
+        super().__init__()
         self._regressors = regressors
 
     @property
@@ -106,33 +109,15 @@ class BitSums(BitStatistic[Outcome]):
 
     def __init__(self, regressors: Regressors, **shapes: tuple[int, ...]) -> None:
         super().__init__(regressors)
-        self._sums = {name: np.zeros(shape) for name, shape in shapes.items()}
+        self._shapes = shapes
 
     def bytes_for_pairs(self, n_samples: int) -> int:
-        return 3 * sum(each.nbytes for each in self._sums.values())
+        return 3 * 8 * sum(map(math.prod, self._shapes.values()))
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._sums = {name: np.zeros_like(each) for name, each in self._sums.items()}
-        return fresh
-
-    def merge(self, other: Any) -> None:
-        for name, theirs in other._sums.items():
-            self._sums[name] += theirs
-
-    def state(self) -> State:
-        return self._sums
-
-    def restore(self, state: State) -> None:
-        self._sums = {name: state[name] for name in self._sums}
-
-    def measure(self) -> Curves:
-        return self._sums
-
-
-MOST_TRACES, MOST_VALUES, STRETCHES = 8_192, 1 << 22, 8
-# A highest or lowest value that more of the traces have is a level of the signal, and no rail.
-MOST_CLIPPED = 0.2
+    def add(self, batch: Batch) -> None:
+        for name, shape in self._shapes.items():
+            self._total(name, shape)
+        super().add(batch)
 
 
 def pilot_of(traces: TraceSet, columns: tuple[str, ...] = ()) -> Batch:

@@ -8,7 +8,12 @@ from .. import errors  # This fails under a bare name, which would spoil Numba's
 from .registry import ANALYSES, function_of
 
 # The public names are in __init__.pyi. Each is imported when it is first used.
-_public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_public, _, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = sorted({*_names, *ANALYSES})  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

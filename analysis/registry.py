@@ -22,10 +22,10 @@ ANALYSES = {
     ),
     "snr": (
         "metrics.snr",
-        "Measure the signal-to-noise ratio of a known variable, and its HI.",
+        "Measure the signal-to-noise ratio of a known variable.",
     ),
     "regress": ("metrics.regression", "Fit a weight to each bit of a known variable."),
-    "certify": ("certification", "Test whether a leakage model fits, and estimate its PI and HI."),
+    "certify": ("certification", "Test whether a leakage model fits, and how much it extracts."),
     "cpa": ("attacks.cpa", "Recover a key by correlation analysis."),
 }
 # A result has the name of its analysis in a report's JSON and files, but for these.

@@ -17,8 +17,9 @@ HEAD = """# Reference
 ## Analyses
 
 Each analysis is a [command](commands.md), a section of a [config](config.md#further-analyses) and a
-function of `leakgauge.analysis`. An option has the same name in all three: `two_sets` is the flag
-`--two-sets`. Each command also takes the flags that read traces.
+function of `leakgauge.analysis`. An option has one name as a key and as a keyword. Each command
+also takes the flags that read traces. The tests of two groups take `groups` or `against`, which a config
+has under `[input]`.
 A config's [`[certify]`](config.md#certify) differs, as it certifies one sample.
 """
 NOTICES = """## Warnings
@@ -38,10 +39,11 @@ def lines() -> Iterator[str]:
     yield HEAD
     for name, (_, summary) in ANALYSES.items():
         yield f"### `{name}`\n\n{summary} In the JSON of `evaluate`, it is `{result_name(name)}`.\n"
-        yield "| option | default | meaning |\n|---|---|---|"
+        yield "| option | flag | default | meaning |\n|---|---|---|---|"
         for key, (option, _, default) in options_of(analysis_named(name).settings).items():
             shown = "" if default in (None, False, ()) else f"`{default}`"
-            yield row(f"`{key}`", "required" if default is MISSING else shown, option.help)
+            flag = option.flag or f"--{key.replace('_', '-')}"
+            yield row(f"`{key}`", f"`{flag}`", "required" if default is MISSING else shown, option.help)
         yield ""
     yield NOTICES
     for code, entry in sorted(CATALOGUE.items()):

@@ -5,6 +5,9 @@ from dataclasses import dataclass, fields
 from functools import cache
 from inspect import Signature, getdoc, signature
 from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Literal, get_origin, get_type_hints
+from ..errors import InputError
+from ..errors.wording import listed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,6 +18,7 @@ class Option:
 
     Where Python takes more than users can type, `written` is the type that they do type, and
     `default` what stands for nothing. `check` raises `InputError` at a bad value other than None.
+    A `Literal` lists its choices, and `least` is the smallest number that it takes.
     `flag` replaces the flag that the name gives. In a config, a path counts from its folder.
     """
 
@@ -45,16 +49,24 @@ class Settings:
     """
 
     def __post_init__(self) -> None:
-        for name, (option, _, _) in options_of(type(self)).items():
+        for name, (option, kind, _) in options_of(type(self)).items():
             if isinstance(value := getattr(self, name), Iterator):
-                object.__setattr__(self, name, tuple(value))  # Its check would use it up.
-            if option.check and getattr(self, name) is not None:
-                option.check(getattr(self, name))
+                value = tuple(value)  # Its check would use it up.
+                object.__setattr__(self, name, value)
+            if value is None:
+                continue
+            if get_origin(kind) is Literal and value not in get_args(kind):
+                raise InputError(f"{name} cannot be {value!r}. Give {listed(get_args(kind), 'or')}.")
+            if option.least is not None and not value >= option.least:
+                raise InputError(f"{name} cannot be {value}. Give {option.least} or more.")
+            if option.check:
+                option.check(value)
 
 
 @cache
 def options_of(settings: type[Settings]) -> dict[str, Declared]:
-    found = ((each.name, declared(each.type, each.default)) for each in fields(settings))
+    kinds = get_type_hints(settings, include_extras=True)
+    found = ((each.name, declared(kinds[each.name], each.default)) for each in fields(settings))
     return {name: option for name, option in found if option}
 
 

@@ -44,7 +44,8 @@ def public_packages(root):
 
 
 def test_each_public_name_has_a_docstring_and_stands_in_the_reference(root):
-    reference = (root / "docs" / "python.md").read_text(encoding="utf-8")
+    pages = (root / "docs" / name for name in ("python.md", "reference.md"))
+    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
     public = {
         (package.__name__, name): getattr(package, name)
         for package in public_packages(root)

@@ -223,8 +223,6 @@ def test_a_sequence_export_has_a_trace_a_segment_and_millivolts_a_gain(tmp_path)
         (EXPORTS["LeCroy"].rpartition("\n")[0], "announces 12 samples, and has 11"),
         (EXPORTS["Keysight"].replace(str(VALUES[0, 0]), "n/a"), "line 3: cell 2"),
         ("1,234;17\n15;2,345\n", "decimals or thousands"),
-        ('"9,466.5",300.0\n"-6,216.0",97.5\n', "9,466.5 .* thousands"),
-        ("9.466,5;300,0\n-6.216,0;97,5\n", "9.466,5 .* thousands"),
         ("120,135\n98,77\n101,140\n", "one number or two"),
         (with_first_column(""), "column 1 holds only 0 and 1"),
         (with_first_column("", np.arange(12) ** 2 + 0.5), "column 1 rises"),
@@ -265,3 +263,11 @@ def test_a_folder_of_exports_keeps_channels_apart_and_finds_its_labels(tmp_path)
         open_traces(tmp_path)
     batch = open_traces(tmp_path, channel=3).read()
     np.testing.assert_equal((batch.samples, batch.columns), (-VALUES, {"group": GROUPS}))
+
+
+@pytest.mark.parametrize(
+    "text", ['"9,466.5",300.0\n"-6,216.0",97.5\n', "9.466,5;300,0\n-6.216,0;97,5\n"]
+)
+def test_a_spreadsheet_s_separators_of_thousands_are_read(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text, encoding="utf-8")
+    assert open_traces(tmp_path / "a.csv").read().samples.tolist() == [[9466.5, 300], [-6216, 97.5]]

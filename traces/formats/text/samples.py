@@ -213,7 +213,7 @@ def _pieces(table: Table, columns: list[int], count: int) -> Iterator[bytes]:
             values = parse(texts, ndmin=1)
         except ValueError:
             values = ()
-        if len(values) != len(some):  # Notes to the right, or a fault to be named.
+        if len(values) != len(some):  # Separators of thousands, notes, or a fault to be named.
             values = [_row(table, columns, line) for line in some]
         yield np.asarray(values).tobytes()
 

@@ -32,7 +32,7 @@ VALUE = re.compile(
 COMMENT = re.compile(r'#(?!\w)|"?sep=')
 INDEX = re.compile(r"#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
 FILE_NAME = re.compile(r".*\d.*\.[a-z][a-z\d]{1,3}", re.I)
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ".,"}
 # A number of more digits cannot be held exactly, so it must be hex.
 LONGEST_NUMBER = 15
 # Fewer cells than this on a row are columns of their own, and not the bytes of one value.
@@ -130,10 +130,11 @@ class Table:
 
     def number(self, cell: str) -> float | None:
         """Return the number that a cell is in this file's locale."""
-        if "_" in cell or ("," if self.decimal == "." else ".") in cell:
+        grouping = "," if self.decimal == "." else "."
+        if "_" in cell or (grouping in cell and not GROUPED[grouping].fullmatch(cell)):
             return None
         try:
-            return float(cell.replace(",", ".").replace("'", ""))
+            return float(cell.replace(grouping, "").replace(",", ".").replace("'", ""))
         except ValueError:
             return None
 
@@ -193,14 +194,18 @@ def _delimiter(path: Path, lines: list[Line]) -> str:
 
 def _decimal_mark(path: Path, sample: list[list[str]]) -> str:
     commas = [cell for row in sample for cell in row if "," in cell and NUMBER.fullmatch(cell)]
-    doubtful = [cell for cell in commas if "." in cell]
-    ungrouped = (len(cell) > 3 and cell.isdigit() for row in sample for cell in row)
-    if doubtful or (commas and all(map(THOUSANDS.fullmatch, commas)) and not any(ungrouped)):
-        raise InputError(
-            f"{path}: the comma in {(doubtful or commas)[0]} may mark decimals or thousands. "
-            "Save the file with decimal points, and without separators of thousands."
-        )
-    return "," if commas else "."
+    if not commas or any(cell.rfind(".") > cell.rfind(",") for cell in commas):
+        return "."
+    numbers = [cell for row in sample for cell in row if NUMBER.fullmatch(cell)]
+    ungrouped = any(len(cell) > 3 and cell.isdigit() for cell in numbers)
+    if ungrouped or not all(map(GROUPED[","].fullmatch, commas)):
+        return ","
+    if any(cell.count(",") > 1 or "." in cell for cell in numbers):
+        return "."
+    raise InputError(
+        f"{path}: the comma in {commas[0]} may mark decimals or thousands. "
+        "Save the file with decimal points, and without separators of thousands."
+    )
 
 
 def _holds(kind: re.Pattern[str], rows: Sequence[list[str]], at: int, share: float = 0.5) -> bool:

@@ -17,9 +17,9 @@ HEAD = """# Reference
 ## Analyses
 
 Each analysis is a [command](commands.md), a section of a [config](config.md#further-analyses) and a
-function of `leakgauge.analysis`. An option has one name as a key and as a keyword. Each command
-also takes the flags that read traces. The tests of two groups take `groups` or `against`, which a config
-has under `[input]`.
+function of `leakgauge.analysis`. An option has one name as a key and as a keyword. Each
+command also takes the flags that read traces. The tests of two groups take `groups` or `against`,
+which a config has under `[input]`.
 A config's [`[certify]`](config.md#certify) differs, as it certifies one sample.
 """
 NOTICES = """## Warnings
@@ -43,7 +43,9 @@ def lines() -> Iterator[str]:
         for key, (option, _, default) in options_of(analysis_named(name).settings).items():
             shown = "" if default in (None, False, ()) else f"`{default}`"
             flag = option.flag or f"--{key.replace('_', '-')}"
-            yield row(f"`{key}`", f"`{flag}`", "required" if default is MISSING else shown, option.help)
+            yield row(
+                f"`{key}`", f"`{flag}`", "required" if default is MISSING else shown, option.help
+            )
         yield ""
     yield NOTICES
     for code, entry in sorted(CATALOGUE.items()):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache
 from inspect import Signature, getdoc, signature
-from typing import Any, NamedTuple, TypeVar, get_args
-from typing import Literal, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+
 from ..errors import InputError
 from ..errors.wording import listed
 
@@ -56,7 +56,9 @@ class Settings:
             if value is None:
                 continue
             if get_origin(kind) is Literal and value not in get_args(kind):
-                raise InputError(f"{name} cannot be {value!r}. Give {listed(get_args(kind), 'or')}.")
+                raise InputError(
+                    f"{name} cannot be {value!r}. Give {listed(get_args(kind), 'or')}."
+                )
             if option.least is not None and not value >= option.least:
                 raise InputError(f"{name} cannot be {value}. Give {option.least} or more.")
             if option.check:

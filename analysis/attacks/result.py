@@ -12,7 +12,7 @@ from ...errors.wording import plural
 from ..figures import BLUE, VERMILION, Plot, blank_plot, draw_samples, new_plot, sample_label
 from ..results import Result, Verdict, json_of
 from ..thresholds import t_threshold
-from .correlation import GuessScores
+from .correlation import TIE, GuessScores
 from .experiments import DASHED, PALE, Experiments, draw_by_traces, draw_rank_axis, holds_from
 from .targets import KeyParts, Target
 
@@ -182,13 +182,19 @@ class CpaResult(Result):
         if self.ranks:
             lines.append(self._ranks_sentence(self.ranks))
         lines.append(self._significance_sentence())
-        rivals = [row for row in self.rows if row["significant"] and (row["rank"] or 1) > 1]
-        if rivals and self.confirmed is None:
-            lines.append("A significant guess differs from the given key: check that key.")
+        lines += self._rivals_sentence()
         if self.experiments:
             lines.append(self.experiments.sentence())
         failed = self.recovered is False or not (self.recovered or self.significant.all())
         return lines + [NO_PROOF] * failed
+
+    def _rivals_sentence(self) -> list[str]:
+        if self.right is None or self.confirmed is not None or max(self.ranks or [1]) == 1:
+            return []
+        behind = self.scores.max(axis=1) - self.scores[np.arange(len(self.right)), self.right] > TIE
+        if (self.significant & behind).any():
+            return ["A significant guess differs from the given key: check that key."]
+        return ["The model cannot tell the right guess from another."] * (not behind.any())
 
     def _ranks_sentence(self, ranks: list[int]) -> str:
         since = holds_from(self.counts, (self.rank_history == 1).all(axis=1))

@@ -1,10 +1,11 @@
 """The one call behind `leakgauge bound`."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from ...errors import InputError
 from ...runtime.settings import Option, Settings, documented
+from ..certification.estimates import InformationResult
 from ..metrics.models import Templates
 from ..metrics.regression import RegressionResult
 from ..metrics.snr import SnrResult
@@ -13,9 +14,6 @@ from .estimates import ExactBound, PowerBound
 from .fano import DEFAULT_LAYOUT, DEFAULT_SUCCESS, FanoBound, require_attack
 from .masking import HALVING, Operations, OrderRule, order_rule
 from .result import BoundResult, needs, require_target
-
-if TYPE_CHECKING:
-    from ..certification import InformationResult
 
 # Each method, with how it finds one share's SNR from a measured one.
 METHODS = {
@@ -56,7 +54,7 @@ class BoundSettings(Settings):
         Option("Also find the shares, or the noise, for 2^B measurements.", "B", require_target),
     ] = None
     regression: RegressionResult | None = None
-    information: "InformationResult | None" = None
+    information: InformationResult | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

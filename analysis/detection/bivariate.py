@@ -19,10 +19,12 @@ from ..results import TraceSummary, frozen, json_number, require_signal
 from ..statistic import AccumulatingStatistic, Curves, State, nested, part_of
 from ..thresholds import DEFAULT_ALPHA, t_threshold
 from .columns import TestedColumns
-from .groups import ThresholdSettings
-from .ttest.checked_run import run_threshold_test
+from .threshold_test import (
+    ThresholdResult,
+    ThresholdSettings,
+    run_threshold_test,
+)
 from .ttest.statistic import TTest
-from .verdicts import ThresholdResult
 
 PAIRS_LISTED = 20
 PAIRS_PRINTED = 5
@@ -71,7 +73,7 @@ class BivariateResult(ThresholdResult):
         positions = self.subject.axis.positions()
         return positions[self._peak[0]], positions[self._peak[1]]
 
-    def _crosses(self, factors: np.ndarray | float) -> bool:
+    def crosses(self, factors: np.ndarray | float) -> bool:
         if isinstance(factors, np.ndarray):
             return not (np.abs(self.t) <= self.threshold * np.maximum.outer(factors, factors)).all()
         return not self.max_abs_t <= self.threshold * factors  # Not even a NaN can pass.
@@ -90,17 +92,17 @@ class BivariateResult(ThresholdResult):
 
     @property
     def suspect_order(self) -> int | None:
-        return 2 if self._crosses(1) else None
+        return 2 if self.crosses(1) else None
 
     def _pair_in_words(self, i: int, j: int, t: float) -> str:
         axis = self.subject.axis
         places = (axis.describe(axis.positions().index(each)) for each in (i, j))
         return f"|t| = {abs(t):.2f} at {' with '.join(places)}"
 
-    def _peak_in_words(self) -> str:
+    def peak_in_words(self) -> str:
         return self._pair_in_words(*self.samples, self.max_abs_t)
 
-    def _beside_a_leak(self) -> list[str]:
+    def beside_a_leak(self) -> list[str]:
         others = [f"{self._pair_in_words(*each)}." for each in self.pairs(PAIRS_PRINTED)[1:]]
         return [*others, f"That is {self.n_crossing:,} of {counted(self.n_pairs, 'pair')} in all."]
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,35 +11,37 @@ from ...errors import notices
 from ...errors.wording import counted
 from ...traces import TraceSet
 from .. import figures
+from ..accumulators.histograms import ClassHistograms
 from ..declaration import analysis
 from ..figures import BLUE, COLOURS, GREY, VERMILION, Plot
-from ..results import TraceSummary, frozen, require_signal
+from ..results import frozen
 from ..statistic import Curves
-from ..thresholds import sidak_level
-from .columns import TestedColumns
-from .groups import N_BINS, HistogramTest, ThresholdSettings
-from .ttest.checked_run import run_threshold_test
-from .verdicts import ThresholdResult
+from .threshold_test import (
+    HistogramTest,
+    ThresholdResult,
+    ThresholdSettings,
+    bulk_of,
+    is_binned,
+    run_threshold_test,
+)
 
 LEAST_EXPECTED = 5
 # Finer cells than these, over the middle 98% of binned values, only cost power.
-BULK_CELLS, TAIL = 16, 0.01
-LEAST_BULK_BINS = 4
+BULK_CELLS = 16
 SERIES_TERMS = 30
 SAMPLES_AT_A_TIME = 2_048
 MOST_BARS = 64
 
 
-def compare(counts: np.ndarray, binned: np.ndarray) -> dict[str, np.ndarray]:
+def compare_tables(counts: np.ndarray, binned: np.ndarray) -> dict[str, np.ndarray]:
     """Test each sample's table. `counts` is 2 x samples x bins; `binned` bins hold many values.
 
     Cells are formed from both groups' counts together, so forming them cannot favour a difference.
-    `squeezed` marks samples in which far-off values have left too few bins for all others.
     """
     counts = np.ascontiguousarray(counts.transpose(2, 0, 1))
     sizes, pooled = counts[:, :, 0].sum(axis=0), counts.sum(axis=1)
     total, below = sizes.sum(), pooled.cumsum(axis=0)
-    bulk = (below > TAIL * total) & (below - pooled < (1 - TAIL) * total)
+    bulk = bulk_of(pooled)
     joined = np.where(binned, -(-(bulk & (pooled > 0)).sum(axis=0) // BULK_CELLS), 1)
     least, shares = LEAST_EXPECTED * total / sizes.min(), sizes[:, np.newaxis] / total
 
@@ -61,8 +62,7 @@ def compare(counts: np.ndarray, binned: np.ndarray) -> dict[str, np.ndarray]:
     # With unequal groups, Pearson's statistic has far too long a tail, and the likelihood ratio
     # has not. With equal ones, Pearson's is always the smaller.
     log10_p = log10_tail(np.minimum(pearson, deviance), n_cells - 1)
-    squeezed = binned & (bulk.sum(axis=0) < LEAST_BULK_BINS) & (pooled.max(axis=0) < total)
-    return {"statistic": pearson, "degrees": n_cells - 1, "log10_p": log10_p, "squeezed": squeezed}
+    return {"statistic": pearson, "degrees": n_cells - 1, "log10_p": log10_p}
 
 
 def log10_tail(statistic: np.ndarray, degrees: np.ndarray) -> np.ndarray:
@@ -117,24 +117,19 @@ class Chi2Result(ThresholdResult):
         """How many samples cross the threshold. Not even a NaN can pass for no leakage."""
         return int(np.count_nonzero(~(-self.log10_p <= self.threshold)))
 
-    def _crosses(self, factors: np.ndarray | float) -> bool:
+    def crosses(self, factors: np.ndarray | float) -> bool:
         return not (-self.log10_p <= self.threshold * factors**2).all()  # log p grows as t².
-
-    @cached_property
-    def reason(self) -> str | None:
-        is_coarse = notices.coarse_bins.among(self.subject.warnings) and not self.n_crossing
-        return super().reason or (notices.coarse_bins.code if is_coarse else None)
 
     @property
     def _covered(self) -> tuple[str, ...]:
         # They only count in a histogram, unless they make its bins coarse.
         return (notices.outliers.code,)
 
-    def _peak_in_words(self) -> str:
+    def peak_in_words(self) -> str:
         place = self.subject.axis.describe(self._peak)
         return f"-log10 p = {abs(self.log10_p[self._peak]):,.2f} at {place}"
 
-    def _beside_a_leak(self) -> list[str]:
+    def beside_a_leak(self) -> list[str]:
         return [
             f"The distributions differ at {self.n_crossing:,} of "
             f"{counted(self.n_samples, 'sample')}.",
@@ -219,44 +214,25 @@ class ChiSquared(HistogramTest[Chi2Result]):
 
     stored_name = "ChiSquared"
 
-    def measure(self) -> Curves:
-        histograms = self._seen()
-        counts, (low, high) = histograms.counts, histograms.extremes
-        binned = (high >= low + N_BINS) | (not histograms.whole)
+    def compare(self, histograms: ClassHistograms, kept: np.ndarray) -> Curves:
+        counts, binned = histograms.counts, is_binned(histograms)
         windows = (
-            slice(at, at + SAMPLES_AT_A_TIME) for at in range(0, len(low), SAMPLES_AT_A_TIME)
+            slice(at, at + SAMPLES_AT_A_TIME) for at in range(0, len(kept), SAMPLES_AT_A_TIME)
         )
-        parts = [compare(counts[:, window], binned[window]) for window in windows]
-        curves = {
-            name: np.concatenate([part[name] for part in parts]) * self._kept for name in parts[0]
-        }
-        peak = int(np.where(self._kept, curves["log10_p"], 1).argmin())
+        parts = [compare_tables(counts[:, window], binned[window]) for window in windows]
+        curves = {name: np.concatenate([part[name] for part in parts]) * kept for name in parts[0]}
+        peak = int(np.where(kept, curves["log10_p"], 1).argmin())
         # Of the histograms, only those at the peak are kept: one pair for each window.
         return curves | {
-            "varies": (low < high) & self._kept,
             "peak": curves["log10_p"][[peak]],
             "counts": counts[:, peak, :, np.newaxis].copy(),
             "edges": histograms.edges(peak)[:, np.newaxis],
         }
 
-    def conclude(self, curves: Curves, subject: TraceSummary) -> Chi2Result:
-        require_signal(curves["varies"], subject)
+    def judge(self, curves: Curves, level: float, **common: Any) -> Chi2Result:
         window = int(curves["peak"].argmin())
         peak = Histograms(*(frozen(curves[name][..., window]) for name in ("counts", "edges")))
-        if len(squeezed := np.flatnonzero(curves["squeezed"])):
-            place = subject.axis.describe(int(squeezed[0]))
-            subject = subject.warned([notices.coarse_bins(place, len(squeezed) - 1)])
-        columns = TestedColumns(subject.axis, asked=self._excluded)
-        n0, n1 = peak.counts.sum(axis=1).tolist()
-        threshold = -math.log10(sidak_level(self._alpha, int(columns.kept.sum())))
-        return Chi2Result(
-            frozen(curves["log10_p"]),
-            frozen(curves["statistic"]),
-            frozen(curves["degrees"]),
-            peak,
-            threshold=threshold,
-            alpha=self._alpha,
-            subject=subject.warned(columns.warnings),
-            n_traces=(n0, n1),
-            excluded=columns.excluded,
+        log10_p, pearson, degrees = (
+            frozen(curves[name]) for name in ("log10_p", "statistic", "degrees")
         )
+        return Chi2Result(log10_p, pearson, degrees, peak, threshold=-math.log10(level), **common)

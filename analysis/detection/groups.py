@@ -1,35 +1,30 @@
-"""What the tests of two groups share: their settings, their groups, and their histograms."""
+"""How the tests of two groups get their groups: from labels, a second set, or an intermediate."""
 
 import math
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from ...errors import InputError, notices
-from ...traces import Batch, TraceSet, open_traces
+from ...traces import TraceSet, open_traces
 from ...traces.inputs.columns import ColumnSource
 from ...traces.inputs.groups import (
     LABELS_AT_A_TIME,
     ComputedLabels,
     as_two_groups,
     count_groups,
-    group_labels,
     without_fixed_input,
 )
 from ...traces.inputs.opening import TraceSource
 from ...traces.traceset import USUAL_GROUPS
 from ...traces.views import WithColumns
 from ...traces.views.selection import Subset
-from ..accumulators.histograms import ClassHistograms
 from ..declaration import AnalysisSettings
-from ..statistic import AccumulatingStatistic, Outcome
-from ..thresholds import DEFAULT_ALPHA, Alpha
 from ..variables import INTERMEDIATES, Variable, with_cipher
-from .columns import Exclude, TestedColumns
 
 SYNTAX = re.compile(r"(?P<variable>[^:/\\=]+:[0-9]+)(?:/(?P<model>[^/=]*))?(?:=(?P<values>.*))?")
 NUMBER = r"0x[0-9a-f]{1,2}|[0-9]{1,3}"
@@ -37,8 +32,6 @@ FORMS = "Write it like sbox:3/bit:0, sbox:3=0x00 or sbox:3/weight=0-3,5-8."
 NEITHER = 2
 # A column this wide repeats by design, never by chance.
 LEAST_BLOCK = 8
-# Every code of an 8-bit scope has a bin of its own.
-N_BINS = 256
 
 
 def is_specific(groups: str) -> bool:
@@ -142,14 +135,6 @@ class TwoGroupSettings(AnalysisSettings):
         return open_grouped(source, self.groups, self.against)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ThresholdSettings(TwoGroupSettings):
-    """Those of a test with one threshold."""
-
-    alpha: Alpha = DEFAULT_ALPHA
-    exclude: Exclude = ()
-
-
 def require_one_way(groups: object, against: object) -> None:
     if groups is not None and against is not None:
         raise InputError("`groups` and `against` both say what the groups are. Give one of them.")
@@ -197,41 +182,3 @@ def require_counts(
                 f"at least two traces in each {'half of a ' * halved}group; check the labels and "
                 "the range of traces."
             )
-
-
-class HistogramTest(AccumulatingStatistic[Outcome]):
-    """A statistic whose state is each group's histogram at each sample.
-
-    A subclass adds `measure`, which reads `_seen()`, and `conclude`. In `measure`, `_kept` is
-    false at the samples that are excluded.
-    """
-
-    accumulators: ClassVar = {"histograms": ClassHistograms}
-
-    def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:
-        super().__init__()
-        self._alpha, self._excluded = alpha, excluded
-        self._kept: np.ndarray | bool = True
-
-    @property
-    def bytes_per_sample(self) -> int:
-        return ClassHistograms.bytes_per_sample(2, N_BINS)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"bins": N_BINS}
-
-    def check(self, traces: TraceSet) -> None:
-        require_groups(traces)
-        TestedColumns(traces.axis, asked=self._excluded).require_fit(traces.name)
-
-    def prepare(self, window: TraceSet) -> None:
-        self._kept = TestedColumns(window.axis, asked=self._excluded).kept
-
-    def add(self, batch: Batch) -> None:
-        shape, whole = (2, batch.samples.shape[1], N_BINS), batch.samples.dtype.kind != "f"
-        histograms = self._part("histograms", ClassHistograms.empty, *shape, whole=whole)
-        histograms.add(batch.samples, group_labels(batch.columns["group"]))
-
-    def _seen(self) -> ClassHistograms:
-        return self._filled("histograms")

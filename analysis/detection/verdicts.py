@@ -4,16 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from ...errors import Notice, notices
 from ...errors.wording import listed
 from ...traces.traceset import USUAL_GROUPS
-from ..results import Result, TraceSummary, Verdict, json_number
-from .columns import as_pairs
+from ..results import Result, TraceSummary, Verdict
 
 Explanation = Literal["drift_explains", "duplicates_explain"]
 
@@ -126,89 +124,6 @@ class DetectionResult(Result):
     def warned(self, notices: Iterable[Notice]) -> Self:
         """Return this result with further warnings of its traces."""
         return replace(self, subject=self.subject.warned(notices))
-
-
-@dataclass(frozen=True, eq=False)
-class ThresholdResult(DetectionResult):
-    """The result of a test with one `threshold`, which noise crosses with probability `alpha`.
-
-    `drift` is how many times that could enlarge each sample's t. `test_name` follows "found by".
-    """
-
-    test_name: ClassVar[str]
-
-    threshold: float = field(kw_only=True)
-    alpha: float = field(kw_only=True)
-    excluded: tuple[range, ...] = field(default=(), kw_only=True)
-    drift: np.ndarray | None = field(default=None, repr=False, kw_only=True)
-
-    @property
-    def n_samples(self) -> int:
-        return len(self.subject.axis.positions())
-
-    @abstractmethod
-    def _crosses(self, factors: np.ndarray | float) -> bool:
-        """Whether anything crosses, after each sample's t is divided by its factor."""
-
-    @cached_property
-    def reason(self) -> str | None:
-        """Why the verdict is inconclusive."""
-        if self._crosses(1):
-            factors = self.faults.factors(self.drift).items()
-            return next((reason for reason, factor in factors if not self._crosses(factor)), None)
-        if self.is_unfinished:
-            return notices.unfinished_campaign.code
-        return notices.few_traces.code if min(self.n_traces) < LEAST_TRACES else None
-
-    @property
-    def leak(self) -> bool:
-        return self._crosses(1) and not self.reason
-
-    @property
-    def verdict(self) -> Verdict:
-        return "leak" if self.leak else "inconclusive" if self.reason else "not_detected"
-
-    def _remedies(self) -> Iterable[Notice]:
-        return self.faults.remedies([self.reason], differ_in_mean=self.leak)
-
-    @abstractmethod
-    def _peak_in_words(self) -> str:
-        """The strongest value and its place, as in "|t| = 3.20 at sample 7"."""
-
-    def _beside_a_leak(self) -> list[str]:
-        return []
-
-    def headline(self) -> str:
-        if self.reason:
-            return f"Inconclusive: {notices.why_inconclusive(self.reason)}"
-        if self.leak:
-            return f"Leakage found by {self.test_name}"
-        return notices.qualified(f"No leakage detected by {self.test_name}", self.caveats)
-
-    def sentences(self) -> list[str]:
-        peak = f"{self._peak_in_words()}, threshold {self.threshold:.2f}."
-        if self.leak:
-            lines = [f"{self.headline()}: {peak}", *self._beside_a_leak()]
-        else:
-            seen = "In groups of {:,} and {:,} traces, at most {}".format(*self.n_traces, peak)
-            lines = [
-                f"{self.headline()}.",
-                seen + " That is not proof of security." * (not self.reason),
-            ]
-            lines += notices.follow_up(() if self.reason else self.caveats)
-        return [*lines, *exclusions(self.excluded)]
-
-    def facts(self) -> dict[str, Any]:
-        return {
-            "n_traces": list(self.n_traces),
-            "n_samples": self.n_samples,
-            "alpha": self.alpha,
-            "threshold": json_number(self.threshold),
-            "verdict": self.verdict,
-            "leak": self.leak,
-            "excluded": as_pairs(self.excluded),
-            "caveats": list(self.caveats),
-        }
 
 
 def exclusions(excluded: Iterable[range]) -> list[str]:

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.analysis import chi2, ttest
-from leakgauge.analysis.detection.chi2 import ChiSquared, compare, log10_tail
+from leakgauge.analysis.detection.chi2 import ChiSquared, compare_tables, log10_tail
 from leakgauge.analysis.runner import run
 from leakgauge.errors import InputError
 from leakgauge.traces import open_traces
@@ -41,14 +41,14 @@ def test_full_cells_equal_scipy(rng, dtype):
 def test_sparse_cells_join_their_neighbours():
     counts = np.array([[1, 0, 7, 50, 0, 40, 2], [0, 2, 3, 30, 0, 64, 1]])
     theirs = stats.chi2_contingency([[8, 50, 42], [5, 30, 65]])
-    ours = compare(counts[:, np.newaxis], np.array([False]))
+    ours = compare_tables(counts[:, np.newaxis], np.array([False]))
     assert (ours["statistic"][0], ours["degrees"][0]) == pytest.approx((theirs.statistic, 2))
 
 
 def test_unequal_groups_take_the_more_cautious_of_two_statistics():
     counts = np.array([[25, 75], [475, 9_425]])
     theirs = stats.chi2_contingency(counts, correction=False, lambda_="log-likelihood")
-    ours = compare(counts[:, np.newaxis], np.array([False]))
+    ours = compare_tables(counts[:, np.newaxis], np.array([False]))
     assert ours["log10_p"][0] == pytest.approx(np.log10(theirs.pvalue))
 
 
@@ -65,7 +65,7 @@ def test_log_p_equals_mpmath_where_p_underflows(degrees):
 def test_false_alarms_keep_their_rate_in_the_tail(rng, sizes, n_tables):
     shares = np.diff(stats.gamma(4).cdf([*np.linspace(0, 14, 20), np.inf]))
     counts = np.array([rng.multinomial(size, shares, n_tables) for size in sizes])
-    log10_p = compare(counts, np.zeros(n_tables, bool))["log10_p"]
+    log10_p = compare_tables(counts, np.zeros(n_tables, bool))["log10_p"]
     for level in (1e-2, 1e-3, 1e-4, 1e-5):
         assert (log10_p < np.log10(level)).sum() <= stats.poisson(level * n_tables).isf(1e-3)
     assert (log10_p < -1).mean() > 0.05
@@ -79,7 +79,7 @@ def test_the_exact_tail_of_a_rare_value_stays_near_its_level(sizes):
         seen = np.arange(min(rare, sizes[0]) + 1)
         cells = np.array([seen, rare - seen])
         counts = np.stack([cells, np.array(sizes)[:, np.newaxis] - cells], axis=-1)
-        log10_p = compare(counts, np.zeros(len(seen), bool))["log10_p"]
+        log10_p = compare_tables(counts, np.zeros(len(seen), bool))["log10_p"]
         chances = stats.hypergeom.pmf(seen, total, rare, sizes[0])
         for level in (-5, -8, -11):
             assert chances[log10_p < level].sum() < 3 * 10.0**level

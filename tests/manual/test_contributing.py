@@ -34,6 +34,16 @@ def test_the_example_analysis_agrees_with_scipy_and_is_a_command(ks, rng, leakga
     assert (printed.status, printed.json["sample"]) == (1, 4)
 
 
+def test_one_far_off_value_that_blurs_the_bins_keeps_it_from_passing(ks, rng):
+    samples, groups = rng.normal(size=(4_000, 2)) + 1_000, rng.integers(0, 2, 4_000)
+    samples[:, 1] += 0.5 * groups
+    samples[7, 1] = 1e6
+    assert (ks(samples, groups).verdict, ks(samples, groups).reason) == (
+        "inconclusive",
+        "coarse_bins",
+    )
+
+
 def test_the_files_that_it_names_exist(root):
     page = (root / "CONTRIBUTING.md").read_text(encoding="utf-8")
     named = set(re.findall(r"`((?:\w+/){1,4}\w+\.py)`", page))

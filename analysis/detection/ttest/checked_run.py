@@ -1,10 +1,7 @@
 """Runs any test of two groups together with the checks for faults of the capture."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
-
-import numpy as np
 
 from ....errors import notices
 from ....traces import TraceSet
@@ -12,14 +9,11 @@ from ...health import HealthChecks
 from ...runner import run
 from ...runner.blanks import BlankRunFinder
 from ...statistic import Statistic
-from ..columns import parse_exclusions
 from ..drift import GroupSchedule
-from ..groups import ThresholdSettings
-from ..verdicts import CaptureFaults, DetectionResult, ThresholdResult
+from ..verdicts import CaptureFaults, DetectionResult
 from .family import FurtherScores, FurtherTests
 
 Outcome = TypeVar("Outcome", bound=DetectionResult)
-Single = TypeVar("Single", bound=ThresholdResult)
 
 
 def run_checked(
@@ -50,21 +44,3 @@ def run_checked(
     interleaved = family.is_interleaved if family else GroupSchedule.of(traces) is None
     faults = CaptureFaults(interleaved, health.copies, blanks_left_out=bool(warnings))
     return replace(result.warned([*warnings, *health.warnings]), faults=faults), scores
-
-
-def run_threshold_test(
-    traces: TraceSet, make: Callable[..., Statistic[Single]], settings: ThresholdSettings
-) -> Single:
-    """Run the test `make(alpha=, excluded=)`, with the allowance for drift that `ttest` makes."""
-    excluded = parse_exclusions(settings.exclude)
-    test = make(alpha=settings.alpha, excluded=excluded)
-    result, found = run_checked(
-        traces, test, FurtherTests(("samples", "sums"), 1, excluded=excluded), only_for_drift=True
-    )
-    # The sums only show the drift, which is then allowed for at each sample.
-    windows = (
-        [each.drift for each in found.scores if each.test == "samples" and each.drift is not None]
-        if found
-        else []
-    )
-    return replace(result, drift=np.concatenate(windows)) if windows else result

@@ -37,7 +37,7 @@ class TraceSummary:
 
 
 class Result(ABC):
-    """The numbers of an analysis. Its command, its files and the report ask for nothing else.
+    """The numbers of an analysis. That is all that its command, files and report part need.
 
     Subclass it as a frozen dataclass. `title` heads its part of the report.
     """

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, is_dataclass
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, get_origin, get_type_hints
 
 import typer
 
@@ -89,12 +89,18 @@ def _for_typer(command: Callable[..., None]) -> Callable[..., None]:
     def reader(parameter: inspect.Parameter) -> Callable[[dict[str, Any]], Any]:
         kind, name = parameter.annotation, parameter.name
         if isinstance(kind, type) and is_dataclass(kind):
-            fields = inspect.signature(kind).parameters.values()
+            hints = get_type_hints(kind, include_extras=True)
+            fields = (
+                each.replace(annotation=hints[each.name])
+                for each in inspect.signature(kind).parameters.values()
+            )
             readers = {each.name: reader(each) for each in fields if _is_flag(each.annotation)}
             return lambda values: kind(**{key: read(values) for key, read in readers.items()})
         option = declared(
             kind, MISSING if parameter.default is parameter.empty else parameter.default
         )
+        if name in shown:
+            raise TypeError(f"two options of one command are named {name}")
         shown[name] = _flag(name, option) if option else parameter
         return lambda values: _value(name, option, values[name]) if option else values[name]
 

@@ -73,14 +73,14 @@ class Findings:
         return None if self.bound is self.results.get("bound") else self.results["bound"]
 
     @property
-    def _replaced(self) -> tuple[str, ...]:
+    def _superseded(self) -> tuple[str, ...]:
         """What goes unsaid beside a bound, whose SNR takes in all samples, bits and bytes."""
         bounded = self.bound and self.bound.method == "fano" and self.bound.log2_traces
         return OF_ONE_SAMPLE if bounded else ()
 
     @property
-    def _told(self) -> list[Result]:
-        return [each for name, each in self.results.items() if name not in self._replaced]
+    def _printed(self) -> list[Result]:
+        return [each for name, each in self.results.items() if name not in self._superseded]
 
     @property
     def processing(self) -> list[Any]:
@@ -139,7 +139,7 @@ class Findings:
     @property
     def sentences(self) -> list[str]:
         """What stands under the headline."""
-        told = [each for each in self._told if each is not self.profile_certification]
+        told = [each for each in self._printed if each is not self.profile_certification]
         told.sort(key=lambda each: each.leakage != self.verdict)
         lines = [line for each in told for line in each.sentences()]
         return [self.limit.sentence(), *lines] if self.limit else lines
@@ -159,10 +159,10 @@ class Findings:
     def warnings(self) -> tuple[Notice, ...]:
         inherited = (notice for result in self.results.values() for notice in result.warnings)
         every = dict.fromkeys((*self.notices, *inherited))
-        return tuple(notice for notice in every if notice.code not in self._replaced)
+        return tuple(notice for notice in every if notice.code not in self._superseded)
 
     def __str__(self) -> str:
-        return "\n\n".join(str(part) for part in (*self._told, self.modelled_note) if part)
+        return "\n\n".join(str(part) for part in (*self._printed, self.modelled_note) if part)
 
     def to_json(self) -> dict[str, Any]:
         """Return what `leakgauge evaluate --json` prints, and `results.json` holds."""

@@ -18,7 +18,7 @@ class Option:
 
     Where Python takes more than users can type, `written` is the type that they do type, and
     `default` what stands for nothing. `check` raises `InputError` at a bad value other than None.
-    A `Literal` lists its choices, and `least` is the smallest number that it takes.
+    A `Literal` lists its choices, and a number lies from `least` to `most`.
     `flag` replaces the flag that the name gives. In a config, a path counts from its folder.
     """
 
@@ -61,6 +61,8 @@ class Settings:
                 )
             if option.least is not None and not value >= option.least:
                 raise InputError(f"{name} cannot be {value}. Give {option.least} or more.")
+            if option.most is not None and not value <= option.most:
+                raise InputError(f"{name} cannot be {value}. Give {option.most} or less.")
             if option.check:
                 option.check(value)
 

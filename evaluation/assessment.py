@@ -118,9 +118,6 @@ class Assessment(Result):
             "model_rejected": bool(self.doubts),
         }
 
-    def arrays(self) -> dict[str, Any]:
-        return {}
-
     def plot(self) -> Plot:
         return self.bound.plot()
 

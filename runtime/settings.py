@@ -50,10 +50,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, (option, kind, _) in options_of(type(self)).items():
-            if isinstance(value := getattr(self, name), Iterator):
-                value = tuple(value)  # Its check would use it up.
-                object.__setattr__(self, name, value)
-            if value is None:
+            if isinstance(getattr(self, name), Iterator):  # Its check would use it up.
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+            if (value := getattr(self, name)) is None:
                 continue
             if get_origin(kind) is Literal and value not in get_args(kind):
                 raise InputError(

@@ -171,7 +171,7 @@ def test_eight_bit_codes_get_a_bin_each_and_unfit_batches_are_refused():
     bins.add(np.arange(-128, 128, dtype=np.int16)[:, np.newaxis], np.zeros(256, int))
     with pytest.raises(IndexError):
         bins.add(np.zeros((1, 1)), np.array([1]))
-    with pytest.raises(InputError, match="same samples"):
+    with pytest.raises(InputError, match="equally long"):
         bins.add(np.zeros((1, 2)), np.array([0]))
     assert (bins.counts == 1).all()
     assert bins.edges(0)[[0, -1]].tolist() == [-128.5, 127.5]

@@ -162,7 +162,10 @@ def test_a_guess_that_ties_with_the_right_one_puts_no_doubt_on_the_key(rng):
     text = rng.integers(0, 256, (500, 1), np.uint8)
     weights = np.unpackbits(np.arange(256, dtype=np.uint8)[:, np.newaxis], axis=1).sum(axis=1)
     linear = Hypothesis(
-        "linear", lambda columns: weights[columns["text"] ^ np.arange(256)], 0x3C, ("text",)
+        "linear",
+        lambda columns: weights[columns["text"].reshape(-1, 1) ^ np.arange(256)],
+        0x3C,
+        ("text",),
     )
     result = cpa(open_traces(rng.normal(weights[text ^ 0x3C]), columns={"text": text}), linear)
     assert result.ranks == [2] and "check that key" not in str(result)

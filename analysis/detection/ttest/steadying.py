@@ -7,11 +7,11 @@ half's noise. Its own values do not enter either, so no leak can move to another
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from scipy import special
 
 from ....runtime.threads import in_threads, thread_count
 from ...accumulators.class_moments import in_a_kernel_type
+from ...accumulators.power_sums import helper, kernel
 
 BLOCK_TRACES, LEAST_IN_BLOCK = 64, 8
 # In mean deviations: what lies further from a block's mean is left out of it.
@@ -79,43 +79,56 @@ def steadied(samples: np.ndarray, starts: np.ndarray, kept: np.ndarray, unit: fl
     samples, result = in_a_kernel_type(samples), np.empty(samples.shape, np.float32)
     weights, cuts = kept / max(1, kept.sum()), np.linspace(0, len(starts) - 1, thread_count() + 1)
     parts = [starts[first : last + 1] for first, last in pairwise(cuts.astype(int))]
-    in_threads(lambda own: _steady(samples, own, weights, unit / MOST_GAIN, result), parts)
+
+    def steady(own: np.ndarray) -> None:
+        _steady(samples, own, weights, unit / MOST_GAIN, np.empty((5, len(weights))), result)
+
+    in_threads(steady, parts)
     return result
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel
 def _steady(
-    samples: np.ndarray, starts: np.ndarray, weights: np.ndarray, least: float, result: np.ndarray
-) -> None:
-    means, deviations = np.empty((2, samples.shape[1]))
+    samples: np.ndarray, starts: np.ndarray, weights: np.ndarray, least: float, room: np.ndarray,
+    result: np.ndarray,
+) -> None:  # fmt: skip
+    means, deviations = room[0], room[1]
     for block in range(len(starts) - 1):
         first, stop = starts[block], starts[block + 1]
         for half in range(2):
-            _trimmed_mean(samples, min(first + 1 - half, stop - 1), stop, means, deviations)
-            factor = 1 / max((deviations * weights).sum(), least)
+            _trimmed_mean(samples, min(first + 1 - half, stop - 1), stop, room)
+            noise = 0.0
+            for j in range(len(means)):
+                noise += deviations[j] * weights[j]
+            factor = 1 / max(noise, least)
             for row in range(first + half, stop, 2):
                 for j in range(len(means)):
                     result[row, j] = min(max((samples[row, j] - means[j]) * factor, -1e20), 1e20)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
-def _trimmed_mean(
-    samples: np.ndarray, first: int, stop: int, means: np.ndarray, deviations: np.ndarray
-) -> None:
-    """Of every second row. Each round takes the values near the last round's mean."""
-    means[:], reach = samples[first], np.full(len(means), np.inf)
+@helper
+def _trimmed_mean(samples: np.ndarray, first: int, stop: int, room: np.ndarray) -> None:
+    """Of every second row. Each round takes the values near the last round's mean.
+
+    It has only loops, since array expressions take Numba seconds to compile for each sample type.
+    """
+    means, deviations, shifts, counts, spreads = room[0], room[1], room[2], room[3], room[4]
+    for j in range(len(means)):
+        means[j], deviations[j] = samples[first, j], np.inf
     for _ in range(1 + TRIMMINGS):
-        totals, counts, spreads = np.zeros((3, len(means)))
+        for j in range(len(means)):
+            shifts[j] = counts[j] = spreads[j] = 0.0
         for row in range(first, stop, 2):
             for j in range(len(means)):
                 off = samples[row, j] - means[j]
-                totals[j] += off if abs(off) <= reach[j] else 0.0
-                counts[j] += abs(off) <= reach[j]
-        shifts = totals / np.maximum(counts, 1)
+                near = abs(off) <= FAR * deviations[j]
+                shifts[j] += off if near else 0.0
+                counts[j] += near
+        for j in range(len(means)):
+            shifts[j] /= max(counts[j], 1.0)
         for row in range(first, stop, 2):
             for j in range(len(means)):
                 off = samples[row, j] - means[j]
-                spreads[j] += abs(off - shifts[j]) if abs(off) <= reach[j] else 0.0
-        means += shifts
-        deviations[:] = spreads / np.maximum(counts, 1)
-        reach = FAR * deviations
+                spreads[j] += abs(off - shifts[j]) if abs(off) <= FAR * deviations[j] else 0.0
+        for j in range(len(means)):
+            means[j], deviations[j] = means[j] + shifts[j], spreads[j] / max(counts[j], 1.0)

@@ -14,6 +14,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import cache
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
@@ -201,6 +202,20 @@ def _page(
     def figure(name: str, text: str) -> Markup:
         return Markup('<img src="data:image/png;base64,{}" alt="{}">').format(images[name], text)
 
+    return _page_template().render(
+        vars(findings) | {name: getattr(findings, name) for name in (*RESULTS, "assessment")},
+        figures=list(images),
+        findings=findings,
+        figure=figure,
+        sets={role: _facts(traces) for role, traces in _sets(findings).items()},
+        record=record,
+        config=config,
+        command=subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command),
+    )
+
+
+@cache
+def _page_template() -> jinja2.Template:
     files = resources.files("leakgauge.evaluation.report")
 
     def template(name: str) -> str | None:
@@ -215,16 +230,7 @@ def _page(
         keep_trailing_newline=True,
     )
     environment.filters |= {"count": "{:,}".format, "powers": _raise_powers}
-    return environment.get_template("report.html").render(
-        vars(findings) | {name: getattr(findings, name) for name in (*RESULTS, "assessment")},
-        figures=list(images),
-        findings=findings,
-        figure=figure,
-        sets={role: _facts(traces) for role, traces in _sets(findings).items()},
-        record=record,
-        config=config,
-        command=subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command),
-    )
+    return environment.get_template("report.html")
 
 
 def _raise_powers(text: str) -> Markup:

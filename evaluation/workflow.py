@@ -3,16 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import tomli_w
 
 from ..acquisition import Trial, capture
-from ..acquisition.virtual.config import VirtualConfig
-from ..acquisition.virtual.digitiser import FrontPanel
-from ..acquisition.virtual.jitter import JitteredPulses
 from ..analysis import TTestResult, ttest
 from ..analysis.declaration import analysis_named
 from ..analysis.detection.groups import TwoGroupSettings
@@ -25,12 +20,12 @@ from ..runtime.sections import settings_in
 from ..traces import TraceSet, open_traces
 from ..traces.inputs.groups import count_groups
 from ..traces.store import campaign_files
-from ..traces.views.history import records
 from .assessment import assess, assumed_order, shares_to_bound
 from .config.loading import anchor_paths, load_config
 from .config.processing import apply
 from .config.schema import Config, ProfileConfig
 from .findings import Findings
+from .instructions import instruction_namer
 from .profiling import certify_tested, profile_findings
 from .report import remove_report, require_room, write_report
 
@@ -200,56 +195,3 @@ def _as_toml(config: Config, *, tested: bool) -> str:
         del table["process"]
     anchor_paths(table, Path.cwd())
     return tomli_w.dumps(table)
-
-
-def instruction_namer(traces: TraceSet) -> Callable[[int], str | None]:
-    """Return what names a sample, counted from the start of the input: "`eor r0, r1` (aes.S:21)".
-
-    It gives None unless the sample shows one and the same instruction in every trace.
-    """
-    match traces.origin.provenance:
-        case {
-            "config": {"virtual": {"firmware": str(name)} as keys, "scope": {"driver": "lecroy"}},
-            "instrument": dict(scope),
-        } if _is_as_captured(traces):
-            bench = VirtualConfig.model_validate(keys)
-        case _:
-            return lambda _: None
-    # Only a bench that runs firmware waits for the emulator, or needs its extra.
-    from ..acquisition.virtual.firmware import SWING, compiled_firmware, first_round
-    from ..emulation.listing import Listing
-
-    firmware = compiled_firmware(name, bench.profile, **bench.firmware_options)
-    replay, jitter = first_round(firmware), bench.timing()
-    listing = Listing(firmware.image, replay.recording, texts=firmware.cipher.files)
-    n_cycles = replay.program.n_steps
-    pulses = jitter and JitteredPulses(jitter, n_cycles, SWING, np.random.SeedSequence(0).spawn(2))
-    panel = FrontPanel(
-        seconds_per_division=scope["seconds_per_division"], trigger_delay=scope["trigger_delay"]
-    )
-    first = panel.first_sample
-    if scope["trigger_slope"] == "falling":  # The trigger line falls where the signal ends.
-        first += pulses.n_samples if pulses else n_cycles
-
-    def name_of(sample: int) -> str | None:
-        cycle = pulses.cycle_at(first + sample) if pulses else first + sample
-        if cycle is None or not 0 <= cycle < n_cycles:
-            return None
-        entry = listing[cycle]
-        return f"`{entry.instruction}` ({entry.source or entry.function or 'no source line'})"
-
-    return name_of
-
-
-def _is_as_captured(traces: TraceSet) -> bool:
-    """Filters, sums and alignment mix or move samples, and a saved copy counts them anew.
-
-    The provenance is the first store's alone, and another version may generate other code.
-    """
-    folders = {path.parent for path in traces.origin.files if path.suffix == ".h5"}
-    return (
-        all(each.get("step") == "average" for each in records(traces))
-        and traces.axis.step == 1
-        and len(folders) == 1
-        and traces.origin.provenance.get("version") == version("leakgauge")
-    )

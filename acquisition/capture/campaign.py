@@ -24,10 +24,11 @@ from ..config import CaptureConfig
 from ..virtual_bench import VirtualBench
 from . import folder as resuming
 from .acquirer import FIRST_ATTEMPTS, Acquirer, RetryCounts, RetryLimit
+from .averaging import Averager, mean_type
 from .connection import Connection, SampleLayout
 from .folder import SealedStores, held, read_sealed, remove_unfinished
 from .handover import BatchHandover, Progress, StoppedError, StopSignal
-from .inputs import Averager, CampaignPlan, mean_type, require_vectors
+from .inputs import CampaignPlan, require_vectors
 from .trial import RangeWatch, Trial, adjusted_settings, lost_resolution, take_trial
 
 # What casts doubt on the stored traces is recorded with them, and outlives the run that saw it.

@@ -6,7 +6,7 @@ from leakgauge.acquisition import CaptureConfig, capture
 from leakgauge.analysis import ttest
 from leakgauge.analysis.alignment.filters import MovingAverage
 from leakgauge.evaluation import emulate
-from leakgauge.evaluation.workflow import instruction_namer
+from leakgauge.evaluation.instructions import instruction_namer
 from leakgauge.traces import convert, open_traces
 
 FIRMWARE = {"firmware": "neon-aes-4", "profile": "lean", "leakage": "distance", "noise": 0}

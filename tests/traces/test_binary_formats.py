@@ -15,7 +15,7 @@ from trsfile.traceparameter import ByteArrayParameter, IntegerArrayParameter
 
 from leakgauge.errors import InputError
 from leakgauge.traces import Scale, convert, open_traces, write_store
-from leakgauge.traces.formats import lazy
+from leakgauge.traces.formats import unpacking
 from leakgauge.traces.inputs import files
 
 SAMPLES = np.random.default_rng(0).integers(-100, 100, (9, 20), dtype=np.int16)
@@ -257,7 +257,7 @@ def test_a_zip_that_leaves_its_folder_is_refused(name, opened):
 
 def test_a_zip_that_unpacks_past_the_limit_is_refused_unread(opened, monkeypatch):
     content = zip_bytes({"traces.npy": saved(np.save, np.zeros((1_000, 1_000), np.int8))})
-    monkeypatch.setattr(lazy, "LARGEST_BYTES", 10**6)
+    monkeypatch.setattr(unpacking, "LARGEST_BYTES", 10**6)
     with pytest.raises(InputError, match="past the limit"):
         opened(content)
 

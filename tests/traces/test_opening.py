@@ -10,7 +10,7 @@ from scipy.io import savemat
 
 from leakgauge.errors import InputError
 from leakgauge.traces import Scale, open_traces, traceset, write_store
-from leakgauge.traces.formats import lazy
+from leakgauge.traces.formats import unpacking
 
 SAMPLES = np.random.default_rng(0).integers(-500, 500, (23, 70), dtype=np.int16)
 PLAINTEXT = np.random.default_rng(1).integers(0, 256, (23, 16), dtype=np.uint8)
@@ -69,7 +69,7 @@ def test_windows_of_npy_files_are_read_right(order, shape, tmp_path, rng):
 
 
 def test_a_large_compressed_array_goes_through_a_temporary_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(unpacking, "IN_MEMORY_BYTES", 100)
     np.savez_compressed(tmp_path / "a.npz", **ARRAYS)
     np.testing.assert_array_equal(open_traces(tmp_path / "a.npz").read().samples, SAMPLES)
 

@@ -18,20 +18,18 @@ import numpy as np
 from ..traceset import Scale
 from .contents import Contents, ReadOptions, choose_channel
 from .lazy import (
-    PIECE_BYTES,
     ArrayView,
     ByteSource,
     FileArray,
     LazyArray,
     Reshaped,
     Transposed,
-    Unpacked,
     corrupted,
     is_vector,
     reading,
-    require_plausible,
     whole,
 )
+from .unpacking import PIECE_BYTES, Unpacked, require_plausible
 
 V4_TYPES = ["f8", "f4", "i4", "i2", "u2", "u1"]
 # How v5 stores numbers, and what MATLAB's classes are: it packs whole doubles into fewer bytes.

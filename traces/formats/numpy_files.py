@@ -15,17 +15,8 @@ import numpy as np
 
 from ...errors import InputError
 from .contents import Contents
-from .lazy import (
-    PIECE_BYTES,
-    ByteSource,
-    FileArray,
-    LazyArray,
-    Transposed,
-    Unpacked,
-    corrupted,
-    reading,
-    require_plausible,
-)
+from .lazy import ByteSource, FileArray, LazyArray, Transposed, corrupted, reading
+from .unpacking import PIECE_BYTES, Unpacked, require_plausible
 
 PICKLED = (
     "holds pickled Python objects, which are never loaded since they can run code; traces of "

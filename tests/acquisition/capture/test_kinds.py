@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge.acquisition import capture
-from leakgauge.acquisition.capture.inputs import Averager, CampaignInputs
+from leakgauge.acquisition.capture.averaging import Averager
+from leakgauge.acquisition.capture.inputs import CampaignInputs
 from leakgauge.acquisition.virtual.signal import LEAKS, SHAPE
 from leakgauge.acquisition.virtual.target import VirtualTarget
 from leakgauge.ciphers import aes

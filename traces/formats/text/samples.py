@@ -13,7 +13,8 @@ from ....errors import InputError, notices
 from ...names import names_a_column, unnumbered
 from ...traceset import Scale
 from ..contents import Contents, ReadOptions, choose_channel
-from ..lazy import FileArray, Unpacked, corrupted
+from ..lazy import FileArray, corrupted
+from ..unpacking import Unpacked
 from . import UNREADABLE
 from .table import INDEX, NUMBER, Line, Table, column_of, counts_up
 

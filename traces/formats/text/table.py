@@ -17,7 +17,8 @@ import numpy as np
 from ....errors import InputError
 from ...names import BYTE_COLUMNS, names_a_column, natural_order, unnumbered, usual_column
 from ..contents import Contents
-from ..lazy import FileArray, Unpacked
+from ..lazy import FileArray
+from ..unpacking import Unpacked
 from . import text_lines
 
 # What spreadsheets, word processors and joined files leave behind.

@@ -19,6 +19,8 @@ else:
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#555555"
 COLOURS = (BLUE, ORANGE, GREEN, VERMILION, "#CC79A7", "#56B4E9")
+# The line of a threshold or a limit.
+DASHED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.9}
 ENVELOPE_POINTS = 2_000
 WIDTH_INCHES = 9.0
 

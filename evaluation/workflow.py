@@ -18,7 +18,7 @@ from ..firmware.registry import SHARES_APART
 from ..runtime.output import numbered, require_free
 from ..runtime.sections import settings_in
 from ..traces import TraceSet, open_traces
-from ..traces.inputs.groups import count_groups
+from ..traces.inputs.groups import has_two_groups
 from ..traces.store import campaign_files
 from .assessment import assess, assumed_order, shares_to_bound
 from .config.loading import anchor_paths, load_config
@@ -147,7 +147,7 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         _check_bound(config, sets.read or profiled)
         found = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
     traces, warnings = sets.tested, list(found.notices)
-    if _needs_groups(config) or _has_two_groups(traces):
+    if _needs_groups(config) or has_two_groups(traces):
         result = ttest(traces, **vars(settings_in(config.ttest, TTestSettings)))
         if result.suspect_order:
             result = replace(result, instructions=instruction_namer(traces))
@@ -163,10 +163,6 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         found = found.with_results(**{result_name(name): result})
     found = replace(found, traces=traces, folder=sets.folder, notices=(*sets.notices, *warnings))
     return found.with_results(bound=assess(config.bound, found)) if config.profile else found
-
-
-def _has_two_groups(traces: TraceSet) -> bool:
-    return "group" in traces.columns and all(count_groups(traces))
 
 
 def _blindness(traces: TraceSet, result: TTestResult) -> list[Notice]:

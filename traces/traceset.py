@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, Notice
+from ..runtime import threads
 from .target import TargetRecord
 
 ALL = slice(None)
@@ -111,6 +112,11 @@ class Batch:
     samples: np.ndarray
     columns: Mapping[str, np.ndarray]
     indices: np.ndarray
+
+    def rows(self, rows: slice) -> "Batch":
+        """Return some of its traces, without a copy."""
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return Batch(self.samples[rows], columns, self.indices[rows])
 
 
 class TraceSet(ABC):
@@ -265,6 +271,21 @@ def _bounded(span: slice, size: int) -> slice:
         raise InputError(f"{span} is not a range of consecutive indices. Use slice(start, stop).")
     start, stop, _ = span.indices(size)
     return slice(start, max(start, stop))
+
+
+def joined_batches(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    parts = [batch.samples for batch in batches]
+    room = threads.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
+    return Batch(
+        np.concatenate(parts, out=room),
+        {
+            name: np.concatenate([batch.columns[name] for batch in batches])
+            for name in batches[0].columns
+        },
+        np.concatenate([batch.indices for batch in batches]),
+    )
 
 
 def batch_rows(traces: TraceSet) -> Iterator[slice]:

@@ -88,7 +88,7 @@ class Trial:
         for edge, label in zip(self.limits, ("edges of the range", None), strict=True):
             if np.isfinite(edge):
                 height = float(volts(np.array(edge)))
-                panel.axhline(height, color=figures.GREY, linestyle="--", label=label)
+                panel.axhline(height, label=label, **figures.DASHED)
         unit = figures.amplitude_unit(self.scale)
         panel.set(xlabel=figures.sample_label(axis, self.scale), ylabel=f"amplitude ({unit})")
         figures.legend_above(panel)

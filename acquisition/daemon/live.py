@@ -14,14 +14,13 @@ import numpy as np
 from ...analysis import TTestResult
 from ...analysis.detection.ttest.rules import TTestSettings
 from ...analysis.detection.ttest.statistic import statistics_for
-from ...analysis.results import json_number
+from ...analysis.results import Verdict, json_number, json_of
 from ...analysis.runner.checkpoint_file import CheckpointFile
 from ...analysis.runner.checksums import stamp
 from ...analysis.statistic import State, nested, part_of
 from ...errors import InputError
 from ...traces import Batch, open_traces
 from ...traces.store import campaign_files
-from .records import Verdict
 
 FIRST_LOOK = 1000
 POINTS_PER_DOUBLING = 4
@@ -127,14 +126,11 @@ class LiveTest:
         final = self.final if isinstance(self.final, TTestResult) else None
         if not points or points[-1]["n_traces"] < self.n_traces:
             points += filter(None, [self._measure(look=False)])
-        return {
-            "n_traces": self.n_traces,
+        return json_of(self, "n_traces", "verdict", "leak_order") | {
             "orders": self._orders,
             "alpha": self._settings.alpha,
             "looks": self._looks,
             "points": points,
-            "verdict": self.verdict,
-            "leak_order": self.leak_order,
             "sentences": self._sentences(),
             "evidence": [each.to_json() for each in final.evidence] if final else [],
             "caveats": list(final.caveats) if final else [],

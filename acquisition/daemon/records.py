@@ -10,6 +10,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from ...analysis.results import Verdict
 from ...errors import InputError, Notice, notices
 from ...runtime.output import staged_file
 from ..capture.folder import remove_unfinished
@@ -19,7 +20,6 @@ NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9_-])?")
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 State = Literal["queued", "running", "paused", "done", "stopped", "cancelled", "failed"]
-Verdict = Literal["leak", "not_detected", "inconclusive"]
 Settings = dict[str, dict[str, Any]]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...analysis import ttest
 from ...analysis.detection.ttest.rules import TTestSettings
+from ...analysis.figures import amplitude_unit
 from ...errors import InputError, Notice, notices
 from ...traces import Batch, Scale, TraceSet, open_traces
 from ...traces.store import campaign_files
@@ -203,7 +204,7 @@ def envelope(index: int, codes: np.ndarray, scale: Scale) -> dict[str, Any]:
         "index": index,
         "n_samples": len(codes),
         "step": step,
-        "unit": "as stored" if (scale.gain, scale.offset) == (1, 0) else "V",
+        "unit": amplitude_unit(scale),
         "low": [float(f"{value:.6g}") for value in np.minimum.reduceat(volts, starts)],
         "high": [float(f"{value:.6g}") for value in np.maximum.reduceat(volts, starts)],
     }

@@ -13,7 +13,7 @@ from ...errors import InputError, notices
 from ...runtime.progress import progress
 from ...traces import Scale, TraceSet, open_traces
 from ...traces.inputs.opening import TraceSource
-from ...traces.traceset import Column, length
+from ...traces.traceset import Column, length, spans_of
 from ...traces.views import Subset
 from ...traces.views.history import add_record
 from ...traces.views.selection import BLOCK_ROWS, TraceView
@@ -40,8 +40,7 @@ class WellAligned(Subset):
 
         def masks() -> Iterator[np.ndarray]:
             with progress("Scoring", len(source)) as advance:
-                for first in range(0, len(source), BLOCK_ROWS):
-                    rows = slice(first, first + BLOCK_ROWS)
+                for rows in spans_of(len(source), BLOCK_ROWS):
                     batch = source.read(rows, slice(0), columns=[QUALITY])
                     poor = batch.columns[QUALITY] < min_quality
                     earliest.extend(batch.indices[poor][: MOST_RECORDED - len(earliest)].tolist())

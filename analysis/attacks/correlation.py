@@ -12,6 +12,7 @@ from ...errors import InputError
 from ...errors.wording import counted
 from ...runtime.threads import in_threads, thread_count
 from ...traces import Batch, TraceSet
+from ...traces.traceset import spans_of
 from ..accumulators.class_moments import ClassMoments
 from ..accumulators.cross_products import CrossProducts
 from ..results import TraceSummary, frozen, require_signal
@@ -216,15 +217,14 @@ class SecondOrderCpa(Cpa):
         self._part("pairs", CrossProducts.of_all_pairs, width).add(batch.samples)
         n_points = width + width * (width + 1) // 2
         step = max(1, BLOCK_PRODUCTS // n_points)
-        for first in range(0, len(batch.samples), step):
-            rows = slice(first, first + step)
-            y = batch.samples[rows] - self._pivots
+        for some in map(batch.rows, spans_of(len(batch.samples), step)):
+            y = some.samples - self._pivots
             points, left = np.empty((len(y), n_points)), width
             points[:, :width] = y
             for i in range(width):
                 np.multiply(y[:, i:], y[:, i : i + 1], out=points[:, left : left + width - i])
                 left += width - i
-            self._add_points(points, {name: each[rows] for name, each in batch.columns.items()})
+            self._add_points(points, some.columns)
 
     def _correlator(self) -> Callable[[int], np.ndarray]:
         sums, pairs, width = self._seen(), self._filled("pairs"), len(self._pivots)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..figures import BLUE, GREY, Axes, Plot, legend_above, new_plot
+from ..figures import BLUE, DASHED, Axes, Plot, legend_above, new_plot
 from ..results import json_of
 
 RELIABLE = 0.9
 PALE = "#BBBBBB"
-DASHED = {"color": GREY, "linestyle": "--", "linewidth": 0.8}
 
 
 @dataclass(frozen=True, eq=False)

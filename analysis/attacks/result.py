@@ -9,11 +9,12 @@ import numpy as np
 
 from ...errors import Notice
 from ...errors.wording import plural
-from ..figures import BLUE, VERMILION, Plot, blank_plot, draw_samples, new_plot, sample_label
+from .. import figures
+from ..figures import BLUE, DASHED, VERMILION, Plot
 from ..results import Result, Verdict, json_of
 from ..thresholds import t_threshold
 from .correlation import TIE, GuessScores
-from .experiments import DASHED, PALE, Experiments, draw_by_traces, draw_rank_axis, holds_from
+from .experiments import PALE, Experiments, draw_by_traces, draw_rank_axis, holds_from
 from .targets import KeyParts, Target
 
 NO_PROOF = "A failed attack is no proof of security."
@@ -272,7 +273,7 @@ class CpaResult(Result):
         n_parts, axis = len(self.rows), self._scores.subject.axis
         across = 1 if n_parts < 3 else 2 if n_parts < 9 else 4
         down = -(-n_parts // across)
-        plot = blank_plot(1.2 + down * (1.6 if down > 1 else 3))
+        plot = figures.blank_plot(1.2 + down * (1.6 if down > 1 else 3))
         panels = plot.subplots(down, across, sharex=True, sharey=True, squeeze=False).reshape(-1)
         for at, (panel, row) in enumerate(zip(panels, self.rows, strict=False)):
             shown = {PALE: np.arange(self.target.n_guesses) != row["guess"]}
@@ -281,7 +282,7 @@ class CpaResult(Result):
             for colour, guesses in (shown | {BLUE: [row["guess"]]}).items():
                 curve = abs(self.correlations[at, guesses]).max(axis=0)
                 curve = curve if self.order == 1 else _by_sample(curve, len(axis.positions()))
-                draw_samples(panel, axis, curve, color=colour, linewidth=0.8, markersize=3)
+                figures.draw_samples(panel, axis, curve, color=colour, linewidth=0.8, markersize=3)
             panel.axhline(self.threshold, **DASHED)
             name = f"{self.target.unit} {row['byte']}" if n_parts > 1 else "best guess"
             rank = f", key's rank {row['rank']}" if (row["rank"] or 1) > 1 else ""
@@ -299,14 +300,14 @@ class CpaResult(Result):
         if self.right is not None and (self.right != self.guesses).any():
             lines.insert(1, Line2D([], [], color=VERMILION, label="right guess"))
         plot.legend(handles=lines, loc="outside upper left", ncols=4, frameon=False, fontsize=9)
-        plot.supxlabel(sample_label(axis, self._scores.subject.scale), fontsize=10)
+        plot.supxlabel(figures.sample_label(axis, self._scores.subject.scale), fontsize=10)
         pairs = " of the sample's best pair" * (self.order == 2)
         plot.supylabel(f"|correlation|{pairs}", fontsize=10)
         return plot
 
     def plot_ranks(self) -> Plot:
         """Return a matplotlib figure of `rank_history`."""
-        plot, (panel,) = new_plot()
+        plot, (panel,) = figures.new_plot()
         ranks = self.rank_history
         draw_by_traces(panel, self.counts, ranks, ranks.max(axis=1), "the worst byte")
         whose = "the final best guess" if self.right is None else "the right guess"

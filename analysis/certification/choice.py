@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...traces import Batch
+from ...traces.traceset import spans_of
 from ..accumulators.class_moments import ClassMoments
 from ..results import TraceSummary, require_signal
 from ..statistic import Curves
@@ -57,8 +58,7 @@ class SampleChooser(VariableStatistic[ChosenSample]):
         log_p, step = np.zeros((ORDERS, len(levels))), VALUES_AT_A_TIME // len(moments.counts)
         if len(present) > 1:
             moments.moments(int(moments.counts.argmax()))  # It refuses what overflowed.
-            for left in range(0, len(levels), step):
-                window = slice(left, left + step)
+            for window in spans_of(len(levels), step):
                 classes = PooledPowerSums.of([[(moments, label)] for label in present], window)
                 log_p[:, window] = [_differences(classes, order + 1) for order in range(ORDERS)]
         # Two values are described by their mean alone.

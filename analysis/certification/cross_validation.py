@@ -10,6 +10,7 @@ import psutil
 from ...errors import InputError
 from ...runtime.settings import Option
 from ...traces import Batch, TraceSet
+from ...traces.traceset import spans_of
 from ..accumulators.class_moments import ClassMoments
 from ..declaration import AnalysisSettings, analysis
 from ..results import TraceSummary, frozen, require_signal
@@ -138,8 +139,7 @@ class Certification(VariableStatistic[CertifyResult]):
         shape = TESTED[self._family], self._variable.n_classes, n_samples
         log_p = np.empty(shape, np.float32)
         history = np.empty((shape[0], self._blocks.stages, n_samples), np.float32)
-        for left in range(0, n_samples, WINDOW_SAMPLES):
-            window = slice(left, min(left + WINDOW_SAMPLES, n_samples))
+        for window in spans_of(n_samples, WINDOW_SAMPLES):
             for stage in range(self._blocks.stages):
                 log_p[..., window] = self._tests(stage, counts[stage], window)
                 history[:, stage, window] = corrected(log_p[..., window], axis=1)

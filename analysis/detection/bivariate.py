@@ -15,15 +15,11 @@ from .. import figures
 from ..accumulators.cross_products import CrossProducts
 from ..declaration import analysis
 from ..figures import VERMILION, Plot
-from ..results import TraceSummary, frozen, json_number, require_signal
+from ..results import TraceSummary, frozen, json_number, json_of, require_signal
 from ..statistic import AccumulatingStatistic, Curves, State, nested, part_of
 from ..thresholds import DEFAULT_ALPHA, t_threshold
 from .columns import TestedColumns
-from .threshold_test import (
-    ThresholdResult,
-    ThresholdSettings,
-    run_threshold_test,
-)
+from .threshold_test import ThresholdResult, ThresholdSettings, run_threshold_test
 from .ttest.statistic import TTest
 
 PAIRS_LISTED = 20
@@ -122,13 +118,9 @@ class BivariateResult(ThresholdResult):
         )
 
     def facts(self) -> dict[str, Any]:
-        return super().facts() | {
-            "n_pairs": self.n_pairs,
-            "max_abs_t": json_number(self.max_abs_t),
-            "samples": list(self.samples),
-            "n_crossing": self.n_crossing,
-            "pairs": [{"samples": [i, j], "t": json_number(t)} for i, j, t in self.pairs()],
-        }
+        own = json_of(self, "n_pairs", "max_abs_t", "samples", "n_crossing")
+        pairs = [{"samples": [i, j], "t": json_number(t)} for i, j, t in self.pairs()]
+        return super().facts() | own | {"pairs": pairs}
 
     def arrays(self) -> dict[str, Any]:
         return {"t": self.t, "samples": self.subject.axis.positions()}

@@ -10,10 +10,11 @@ from scipy import special
 from ...errors import notices
 from ...errors.wording import counted
 from ...traces import TraceSet
+from ...traces.traceset import spans_of
 from .. import figures
 from ..accumulators.histograms import ClassHistograms
 from ..declaration import analysis
-from ..figures import BLUE, COLOURS, GREY, VERMILION, Plot
+from ..figures import BLUE, COLOURS, VERMILION, Plot
 from ..results import frozen
 from ..statistic import Curves
 from .threshold_test import (
@@ -172,7 +173,7 @@ class Chi2Result(ThresholdResult):
         colour, label = VERMILION if self.leak else BLUE, f"highest: {heights.max():,.2f} at {peak}"
         figures.draw_samples(curve, axis, heights, color=colour, label=label)
         limit = f"threshold {self.threshold:.2f}"
-        curve.axhline(self.threshold, color=GREY, linestyle="--", linewidth=0.9, label=limit)
+        curve.axhline(self.threshold, label=limit, **figures.DASHED)
         curve.set_ylim(0, 1.15 * max(self.threshold, heights.max()))
         curve.set(xlabel=figures.sample_label(axis, scale), ylabel="-log10 p")
 
@@ -216,9 +217,7 @@ class ChiSquared(HistogramTest[Chi2Result]):
 
     def compare(self, histograms: ClassHistograms, kept: np.ndarray) -> Curves:
         counts, binned = histograms.counts, is_binned(histograms)
-        windows = (
-            slice(at, at + SAMPLES_AT_A_TIME) for at in range(0, len(kept), SAMPLES_AT_A_TIME)
-        )
+        windows = spans_of(len(kept), SAMPLES_AT_A_TIME)
         parts = [compare_tables(counts[:, window], binned[window]) for window in windows]
         curves = {name: np.concatenate([part[name] for part in parts]) * kept for name in parts[0]}
         peak = int(np.where(kept, curves["log10_p"], 1).argmin())

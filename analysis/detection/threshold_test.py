@@ -12,7 +12,7 @@ from ...errors import Notice, notices
 from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels
 from ..accumulators.histograms import ClassHistograms
-from ..results import TraceSummary, Verdict, json_number, require_signal
+from ..results import TraceSummary, Verdict, json_of, require_signal
 from ..statistic import AccumulatingStatistic, Curves, Outcome, Statistic
 from ..thresholds import DEFAULT_ALPHA, Alpha, sidak_level
 from .columns import Exclude, TestedColumns, as_pairs, parse_exclusions
@@ -113,16 +113,8 @@ class ThresholdResult(DetectionResult):
         return [*lines, *exclusions(self.excluded)]
 
     def facts(self) -> dict[str, Any]:
-        return {
-            "n_traces": list(self.n_traces),
-            "n_samples": self.n_samples,
-            "alpha": self.alpha,
-            "threshold": json_number(self.threshold),
-            "verdict": self.verdict,
-            "leak": self.leak,
-            "excluded": as_pairs(self.excluded),
-            "caveats": list(self.caveats),
-        }
+        names = "n_traces", "n_samples", "alpha", "threshold", "verdict", "leak", "caveats"
+        return json_of(self, *names) | {"excluded": as_pairs(self.excluded)}
 
 
 class HistogramTest(AccumulatingStatistic[Outcome]):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import InputError, Notice, notices
 from ...traces import Batch, TraceSet, open_traces
-from ...traces.inputs.groups import count_groups, group_labels
+from ...traces.inputs.groups import group_labels, has_two_groups
 from ...traces.inputs.opening import TraceSource
 from .. import figures
 from ..figures import BLUE, Axes, Plot
@@ -67,7 +67,7 @@ def overview(traces: TraceSource) -> Overview:
     traces = open_traces(traces)
     grouped, warnings = False, ()
     try:
-        grouped = "group" in traces.columns and all(count_groups(traces))
+        grouped = has_two_groups(traces)
     except InputError as error:
         warnings = (notices.groups_not_shown(error),)
     (curves,) = run(traces, [_MeanAndSpread(grouped=grouped)])

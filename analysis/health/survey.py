@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...runtime.threads import for_kernel, in_threads, thread_count
+from ...traces.traceset import spans_of
 from ...traces.views.selection import ranges_of
 from ..accumulators import require_length
 from ..results import TraceSummary
@@ -130,7 +131,7 @@ class HealthSurvey:
     def _add_step(self, samples: np.ndarray, indices: np.ndarray, labels: np.ndarray) -> None:
         n_lines = len(labels) * len(line_starts(self.n_samples))
         step = -(-len(labels) // min(thread_count(), 1 + n_lines // LEAST_LINES_A_THREAD))
-        spans = [slice(first, first + step) for first in range(0, len(labels), step)]
+        spans = list(spans_of(len(labels), step))
         parts = in_threads(
             lambda rows: _scanned(samples[rows], indices[rows], labels[rows], self.limits), spans
         )

@@ -14,7 +14,7 @@ from ...traces import Batch, TraceSet
 from .. import figures
 from ..accumulators.class_moments import ClassMoments
 from ..declaration import AnalysisSettings, analysis
-from ..figures import BLUE, GREY, VERMILION, Axes, Plot
+from ..figures import BLUE, VERMILION, Axes, Plot
 from ..results import Result, TraceSummary, frozen, json_of, require_signal
 from ..runner import run
 from ..statistic import Curves
@@ -66,7 +66,7 @@ class SnrCurve(Result):
         top = 1.15 * (values[np.isfinite(values)].max(initial=0) or 1)
         figures.draw_samples(panel, axis, np.clip(self.curve, 0, top), color=BLUE, label="SNR")
         height, limit = min(self.threshold, top), f"what noise could give: {self.threshold:.3g}"
-        panel.axhline(height, color=GREY, linestyle="--", linewidth=0.9, label=limit)
+        panel.axhline(height, label=limit, **figures.DASHED)
         peak = f"highest: {self.snr:.3g} at sample {self.sample}"
         panel.plot(self.sample, min(self.snr, top), "o", color=VERMILION, label=peak, clip_on=False)
         xlabel = figures.sample_label(axis, self.subject.scale)

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from ...runtime import threads
 from ...runtime.output import uninterrupted
 from ...runtime.threads import thread_count
 from ...traces import Batch, TraceSet
-from ...traces.traceset import feed
+from ...traces.traceset import feed, joined_batches
 from ...traces.views import Selection
 from ..statistic import Curves, State, Statistic
 from .checksums import Fingerprint
@@ -63,7 +60,7 @@ class PassState:
                 for first, last in pairwise([done, *(m for m in own if done < m < stop), stop]):
                     if first in own:
                         statistic.reached()
-                    statistic.add(_rows(batch, slice(first - done, last - done)))
+                    statistic.add(batch.rows(slice(first - done, last - done)))
             if self.fingerprinted:
                 if self._open is None:
                     self._open = Fingerprint(done, done)
@@ -116,7 +113,7 @@ class PassState:
                 add_held()
 
         def add_held() -> None:
-            batch = _joined(held)
+            batch = joined_batches(held)
             held.clear()
             self.add(batch)
             after_batch()
@@ -131,23 +128,3 @@ class PassState:
 
 def columns_of(statistics: Sequence[Statistic[Any]]) -> list[str]:
     return sorted({name for statistic in statistics for name in statistic.columns})
-
-
-def _rows(batch: Batch, rows: slice) -> Batch:
-    columns = {name: values[rows] for name, values in batch.columns.items()}
-    return Batch(batch.samples[rows], columns, batch.indices[rows])
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    parts = [batch.samples for batch in batches]
-    room = threads.empty((sum(map(len, parts)), parts[0].shape[1]), parts[0].dtype)
-    return Batch(
-        np.concatenate(parts, out=room),
-        {
-            name: np.concatenate([batch.columns[name] for batch in batches])
-            for name in batches[0].columns
-        },
-        np.concatenate([batch.indices for batch in batches]),
-    )

@@ -104,20 +104,20 @@ class StepConfig(Section):
 class StaticConfig(StepConfig, section_of(AlignSettings, without=("method", "period"))):
     """Shift each trace as a whole."""
 
-    step: Literal["static"] = Field(description="The kind of step.")
+    step: Literal["static"] = config_key(..., "The kind of step.")
     metric: str = config_key("correlation", "correlation or difference.")
 
 
 class ElasticConfig(StepConfig, section_of(AlignSettings, without=("method", "window", "metric"))):
     """Warp each trace onto the reference if that clearly helps, and otherwise only shift it."""
 
-    step: Literal["elastic"] = Field(description="The kind of step.")
+    step: Literal["elastic"] = config_key(..., "The kind of step.")
 
 
 class BandPassConfig(StepConfig):
     """Keep a band of frequencies."""
 
-    step: Literal["band-pass"] = Field(description="The kind of step.")
+    step: Literal["band-pass"] = config_key(..., "The kind of step.")
     low: float | None = config_key(None, f"The lower edge: {EDGE}", gt=0)
     high: float | None = config_key(None, f"The upper edge: {EDGE}", gt=0)
 
@@ -128,8 +128,8 @@ class BandPassConfig(StepConfig):
 class MovingAverageConfig(Section):
     """Smooth each trace."""
 
-    step: Literal["moving-average"] = Field(description="The kind of step.")
-    width: int = Field(ge=1, description="The samples in each mean.")
+    step: Literal["moving-average"] = config_key(..., "The kind of step.")
+    width: int = config_key(..., "The samples in each mean.", ge=1)
 
     def build(self) -> Step:
         return filters.MovingAverage(self.width)
@@ -138,8 +138,8 @@ class MovingAverageConfig(Section):
 class DecimateConfig(Section):
     """Shorten each trace."""
 
-    step: Literal["decimate"] = Field(description="The kind of step.")
-    factor: int = Field(ge=1, description="The adjacent samples whose mean becomes one sample.")
+    step: Literal["decimate"] = config_key(..., "The kind of step.")
+    factor: int = config_key(..., "The adjacent samples whose mean becomes one sample.", ge=1)
 
     def build(self) -> Step:
         return filters.Decimate(self.factor)
@@ -148,7 +148,7 @@ class DecimateConfig(Section):
 class PlainFilterConfig(Section):
     """Take each sample's absolute value, or remove each trace's mean."""
 
-    step: Literal["absolute", "remove-mean"] = Field(description="The kind of step.")
+    step: Literal["absolute", "remove-mean"] = config_key(..., "The kind of step.")
 
     def build(self) -> Step:
         return filters.Absolute() if self.step == "absolute" else filters.RemoveMean()

@@ -84,7 +84,7 @@ class TTestConfig(section_of(TTestSettings)):
     """The leakage test."""
 
 
-class _Classes(Section):
+class VariableSection(Section):
     """A section that sorts traces into classes."""
 
     variable: VariableKey = config_key("sbox:0", "An intermediate or a column, as for snr.")
@@ -94,7 +94,7 @@ class _Classes(Section):
         return Variable.parse(self.variable, self.model)
 
 
-class ProfileConfig(_Classes):
+class ProfileConfig(VariableSection):
     """The SNR of an unmasked variable, from which the bound follows."""
 
     traces: int = config_key(50_000, "Traces to capture with the masks off.", ge=1)
@@ -102,7 +102,7 @@ class ProfileConfig(_Classes):
 
 
 class CertifyConfig(
-    _Classes, section_of(CertifySettings, without=("variable", "model", "family", "alpha"))
+    VariableSection, section_of(CertifySettings, without=("variable", "model", "family", "alpha"))
 ):
     """Leakage certification of the tested traces, at the sample with the highest |t|."""
 

@@ -73,6 +73,10 @@ def labelled_indices(traces: TraceSet) -> Iterator[tuple[np.ndarray, np.ndarray]
         yield group_labels(batch.columns["group"]), batch.indices
 
 
+def has_two_groups(traces: TraceSet) -> bool:
+    return "group" in traces.columns and all(count_groups(traces))
+
+
 def count_groups(traces: TraceSet) -> tuple[int, int]:
     """Return the size of each group, and refuse any other label. No samples are read."""
     column = traces.require_column("group")

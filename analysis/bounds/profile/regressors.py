@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ....traces import Batch, TraceSet
+from ....traces.traceset import joined_batches, spans_of
 from ...runner.checksums import lots
 from ...statistic import AccumulatingStatistic, Outcome
 from ...variables import INTERMEDIATES, Variable
@@ -94,10 +95,7 @@ class BitStatistic(AccumulatingStatistic[Outcome]):
             each.check(traces)
 
     def add(self, batch: Batch) -> None:
-        for first in range(0, len(batch.samples), ROWS_AT_A_TIME):
-            rows = slice(first, first + ROWS_AT_A_TIME)
-            columns = {name: batch.columns[name][rows] for name in self.columns}
-            some = Batch(batch.samples[rows], columns, batch.indices[rows])
+        for some in map(batch.rows, spans_of(len(batch.samples), ROWS_AT_A_TIME)):
             self._add(self._regressors.bits(some), some.samples, some.indices)
 
     @abstractmethod
@@ -125,12 +123,7 @@ def pilot_of(traces: TraceSet, columns: tuple[str, ...] = ()) -> Batch:
     length = min(MOST_TRACES, MOST_VALUES // traces.n_samples) // STRETCHES
     edges = np.unique(np.arange(STRETCHES + 1) * len(traces) // STRETCHES).tolist()
     spans = (slice(a, min(b, a + length)) for a, b in pairwise(edges))
-    parts = [traces.read(span, columns=columns) for span in spans]
-    return Batch(
-        np.concatenate([part.samples for part in parts]),
-        {name: np.concatenate([part.columns[name] for part in parts]) for name in columns},
-        np.concatenate([part.indices for part in parts]),
-    )
+    return joined_batches([traces.read(span, columns=columns) for span in spans])
 
 
 def converter_of(values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from ....runtime.threads import in_threads
 from ....traces import TraceSet
 from ....traces.inputs.groups import column_pieces, group_labels
 from ...accumulators.class_moments import ClassMoments
-from ...results import json_number
+from ...results import json_of
 from ...statistic import Curves
 from .scores import GroupMoments, z_scores
 
@@ -100,14 +100,8 @@ class MaxTCurve:
         return MaxTCurve.of(self.counts[ours], peaks, self.thresholds[ours])
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "n_traces": self.n_traces.tolist(),
-            "counts": self.counts.tolist(),
-            "equivalent": self.equivalent,
-            "thresholds": [json_number(each) for each in self.thresholds],
-            "max_abs_t": [[json_number(each) for each in row] for row in self.max_abs_t],
-            "first_crossings": self.first_crossings,
-        }
+        names = "n_traces", "counts", "equivalent", "thresholds", "max_abs_t", "first_crossings"
+        return json_of(self, *names)
 
 
 def classes_of(groups: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def plot_t(result: TTestVerdict) -> Plot:
             style = {"color": WIDER[at % len(WIDER)], "linewidth": 1.0, "drawstyle": "steps-post"}
             panel.plot(x, y, label=f"sums of {axis.step}", **style)
         for level in (threshold, -threshold):
-            panel.axhline(level, color=GREY, linestyle="--", linewidth=0.9)
+            panel.axhline(level, **figures.DASHED)
         _shade_exclusions(panel, result)
         _mark_alarm(panel, outcome)
         panel.set(ylim=(-reach, reach), ylabel="t")

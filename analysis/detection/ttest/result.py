@@ -10,7 +10,7 @@ import numpy as np
 
 from ....errors import Notice
 from ...figures import Plot
-from ...results import frozen
+from ...results import frozen, json_of
 from ..columns import as_pairs
 from . import wording
 from .family import FurtherScores
@@ -82,28 +82,12 @@ class TTestResult(TTestVerdict):
         )
 
     def facts(self) -> dict[str, Any]:
-        return {
-            "n_traces": list(self.n_traces),
-            "n_samples": self.n_samples,
-            "n_tested": self.n_tested,
-            "statistic": self.rules.statistic,
-            "alpha": self.alpha,
-            "false_alarm_rate": self.false_alarm_rate,
-            "two_sets": self.two_sets,
-            "power": self.rules.power,
-            "min_effect": self.rules.min_effect,
-            "traces_needed": self.traces_needed,
-            "verdict": self.verdict,
-            "leak_order": self.leak_order,
-            "tests": list(self.rules.tests),
-            "evidence": [each.to_json() for each in self.evidence],
-            "coverage": [each._asdict() | {"widths": list(each.widths)} for each in self.coverage],
-            "widths": list(self.widths),
-            "excluded": as_pairs(self.excluded),
-            "caveats": list(self.caveats),
-            "orders": [outcome.to_json() for outcome in self.orders],
-            "curve": self.curve.to_json(),
-        }
+        sizes = json_of(self, "n_traces", "n_samples", "n_tested", "widths", "traces_needed")
+        rules = json_of(self.rules, "statistic", "power", "min_effect", "tests")
+        rules |= json_of(self, "alpha", "false_alarm_rate", "two_sets")
+        found = json_of(self, "verdict", "leak_order", "evidence", "caveats", "orders", "curve")
+        coverage = [json_of(each, *each._fields) for each in self.coverage]
+        return sizes | rules | found | {"coverage": coverage, "excluded": as_pairs(self.excluded)}
 
     def arrays(self) -> dict[str, Any]:
         """Return the dataset `t`, and the others that docs/verdicts.md lists."""

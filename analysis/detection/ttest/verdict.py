@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from ....errors import notices
-from ...results import Verdict, json_number
+from ...results import Verdict, json_of
 from ..columns import TestedColumns
 from ..verdicts import LEAST_TRACES, DetectionResult
 from .accumulation import MaxTCurve
@@ -51,7 +51,7 @@ class Evidence:
     doubt: Reason | None = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        return _shown(self) | {"samples": list(self.samples), "z": json_number(self.z)}
+        return _shown(self)
 
 
 @dataclass(frozen=True)
@@ -78,15 +78,11 @@ class OrderResult:
     alarm: Evidence | None = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
-        return _shown(self) | {
-            "max_abs_t": json_number(self.max_abs_t),
-            "max_abs_calibrated_t": json_number(self.max_abs_calibrated_t),
-            "alarm_sample": self.alarm and self.alarm.samples[0],
-        }
+        return _shown(self) | {"alarm_sample": self.alarm and self.alarm.samples[0]}
 
 
 def _shown(record: Any) -> dict[str, Any]:
-    return {each.name: getattr(record, each.name) for each in fields(record) if each.repr}
+    return json_of(record, *(each.name for each in fields(record) if each.repr))
 
 
 class Coverage(NamedTuple):

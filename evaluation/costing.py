@@ -207,11 +207,6 @@ class EmulatedCircuit:
         """Return one call's modelled cycles in each routine. A random word costs only its load."""
         return cycles.by_function(self.image, self.recording, self.cpu, 0)
 
-    @property
-    def code_bytes(self) -> int:
-        """The size of the code and its tables."""
-        return self.image.symbol(self.masked.name).size
-
 
 def _assembled(masked: MaskedCircuit, cpu: str, compiler: str) -> ElfImage:
     with tempfile.TemporaryDirectory(prefix="leakgauge-") as name:

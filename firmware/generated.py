@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..ciphers import CIPHERS
 from ..errors import Notice
 
 
@@ -36,16 +37,19 @@ class CipherInterface:
     """
 
     algorithm: str
-    prefix: str
-    rounds: int
     layout: ElementLayout | BitLayout
     order: tuple[int, ...]
-    random_function: str | None = None
+    prefix: str = "masked"
+    random_function: str | None = "masked_random"
     sbox: str | None = None
     parts: Mapping[str, str] = field(default_factory=dict)
     counts_sharing: bool = False
     helpers: tuple[str, ...] = ()  # Functions and tables that count as the encryption's code.
     shares_apart: bool = False  # The shares of a value never meet in a register.
+
+    @property
+    def rounds(self) -> int:
+        return CIPHERS[self.algorithm].rounds
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,9 @@ class GeneratedCipher:
     name: str
     profile: str
     shares: int
-    blocks: int
     random_bytes: int
     interface: CipherInterface
+    blocks: int = 1
     random_bits: int | None = None
     operations: str | None = None
     reduction: str | None = None

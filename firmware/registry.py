@@ -15,7 +15,7 @@ from .boards import BOARDS, BoardProject, arm7_project, beaglebone_project
 from .generated import GeneratedCipher
 from .schemes import first_order, m4_ciphers, neon_aes
 from .schemes.arm import bitsliced, polynomial
-from .schemes.arm.frame import SHARES, ArmScheme
+from .schemes.arm.frame import SHARES
 from .toolchain import SourceProject
 
 Compiler = Annotated[
@@ -99,16 +99,6 @@ CORTEX_M4 = {name: Board("cortex-m4", partial(BoardProject, board=name)) for nam
 ARM = {"arm7": Board("arm7", arm7_project), **CORTEX_M4}
 ARM_SCHEMES = (*polynomial.SCHEMES, *bitsliced.SCHEMES)
 
-
-def _arm_family(scheme: ArmScheme) -> FirmwareFamily:
-    def generate(_: str, profile: str, **options: int) -> GeneratedCipher:
-        return scheme.generate(profile, **options)
-
-    return FirmwareFamily(
-        (scheme.name,), scheme.profiles, ("shares",), generate, ARM, tuple(SHARES)
-    )
-
-
 FAMILIES = (
     FirmwareFamily(neon_aes.VARIANTS, neon_aes.PROFILES, (), neon_aes.generate, BEAGLEBONE),
     FirmwareFamily(
@@ -119,7 +109,10 @@ FAMILIES = (
         CORTEX_M4,
         m4_ciphers.SHARES,
     ),
-    *map(_arm_family, ARM_SCHEMES),
+    *(
+        FirmwareFamily((each.name,), each.profiles, ("shares",), each.generate, ARM, tuple(SHARES))
+        for each in ARM_SCHEMES
+    ),
     FirmwareFamily(first_order.VARIANTS, first_order.PROFILES, (), first_order.generate, CORTEX_M4),
 )
 NAMES = tuple(name for family in FAMILIES for name in family.names)

@@ -1,7 +1,7 @@
 """The sources that travel in the package, and the C that the masked ciphers have in common."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from string import Template
 
@@ -22,8 +22,9 @@ def packaged_folder(path: str, endings: tuple[str, ...] = COMPILED + INCLUDED) -
 
 
 def filled(path: str, fields: Mapping[str, object]) -> str:
-    """Return a template with its ${fields} filled in."""
-    return Template(packaged(path)).substitute(fields)
+    """Return a template with its ${fields} filled in. A list is one of lines."""
+    joined = {key: "\n".join(each) for key, each in fields.items() if isinstance(each, list)}
+    return Template(packaged(path)).substitute({**fields, **joined})
 
 
 def cipher_header(
@@ -64,11 +65,15 @@ def aes_key_schedule() -> str:
 def expand_key_source(algorithm: str) -> str:
     """Return `masked_expand_key` in C, for a file that defines `opaque` and `wipe`."""
     rows = (", ".join(f"{row:#06x}" for row in constant) for constant in fantomas.STARRED)
-    fields = {
-        "aes_key_schedule": aes_key_schedule(),
-        "constants": "\n".join(f"    {{{row}}}," for row in rows),
-    }
+    constants = [f"    {{{row}}}," for row in rows]
+    fields = {"aes_key_schedule": aes_key_schedule(), "constants": constants}
     return filled(f"templates/{algorithm}_expand_key.c", fields).rstrip()
+
+
+def braced_bytes(values: Iterable[int]) -> str:
+    """Return the initialiser of a C table, with 16 bytes to a line."""
+    text = " ".join(f"{value:#04x}," for value in values)
+    return "{\n" + textwrap.fill(text, 100, initial_indent="    ", subsequent_indent="    ") + "\n}"
 
 
 def comment_lines(text: str) -> str:

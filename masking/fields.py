@@ -1,6 +1,5 @@
 """Binary fields, and S-boxes as circuits over them, whose steps a generator replaces by gadgets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
@@ -149,10 +148,12 @@ class FieldCircuit:
     def count(self, kind: StepKind) -> int:
         return sum(step.kind == kind for step in self.steps)
 
-    def evaluate(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return an array of unmasked elements for each output, given one for each input."""
-        values = list(inputs)
-        for step in self.steps[self.count("input") :]:
+    def table(self) -> np.ndarray:
+        """Return the S-box that the circuit computes: its output for every input."""
+        bits, n_inputs = self.field.bits, self.count("input")
+        x = np.arange(1 << bits * n_inputs)
+        values = [(x >> bits * i) % self.field.size for i in range(n_inputs)]
+        for step in self.steps[n_inputs:]:
             a, b = values[step.operands[0]], values[step.operands[-1]]
             match step.kind:
                 case "add":
@@ -163,14 +164,7 @@ class FieldCircuit:
                     values.append(a)
                 case _:
                     values.append(np.array(step.table)[a])
-        return [values[output] for output in self.outputs]
-
-    def table(self) -> np.ndarray:
-        """Return the S-box that the circuit computes: its output for every input."""
-        bits, n_inputs = self.field.bits, self.count("input")
-        x = np.arange(1 << bits * n_inputs)
-        outputs = self.evaluate([(x >> bits * i) % self.field.size for i in range(n_inputs)])
-        return np.bitwise_or.reduce([y << bits * i for i, y in enumerate(outputs)])
+        return np.bitwise_or.reduce([values[y] << bits * i for i, y in enumerate(self.outputs)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,19 +48,16 @@ class Move(NamedTuple):
     source: str
 
 
-class Store(NamedTuple):
+class Spill(NamedTuple):
+    """A value goes to a stack slot, or comes `back` from it."""
+
     value: str
     register: str
     slot: int
+    back: bool
 
 
-class Load(NamedTuple):
-    value: str
-    register: str
-    slot: int
-
-
-Action = Compute | Move | Store | Load
+Action = Compute | Move | Spill
 
 
 def allocate(block: Block, registers: Sequence[str]) -> list[Action]:
@@ -165,11 +162,11 @@ class _Allocator:
         if value not in self.slots:
             taken = set(self.slots.values())
             self.slots[value] = next(slot for slot in range(len(taken) + 1) if slot not in taken)
-            self.actions.append(Store(value, register, self.slots[value]))
+            self.actions.append(Spill(value, register, self.slots[value], back=False))
         self.free.append(register)
 
     def _load(self, value: str, register: str) -> None:
-        self.actions.append(Load(value, register, self.slots[value]))
+        self.actions.append(Spill(value, register, self.slots[value], back=True))
         self.held[value] = register
 
     def _move(self, value: str, target: str) -> None:

@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ...masking.circuit import Circuit, Gate
 from .allocation import Action, Compute
@@ -12,16 +11,11 @@ from .allocation import Action, Compute
 TRIES_PER_WIRE = 100
 
 
-class FoldedCircuit(NamedTuple):
-    """The original maps x to `circuit`(x ^ `input_flips`) ^ `output_flips`; port i is bit i."""
+def fold_complements(circuit: Circuit) -> tuple[Circuit, int, int]:
+    """Return a circuit with no XNOR and few NOTs, and the flips of its inputs and its outputs.
 
-    circuit: Circuit
-    input_flips: int
-    output_flips: int
-
-
-def fold_complements(circuit: Circuit) -> FoldedCircuit:
-    """Return a circuit with no XNOR and few NOTs. A complemented wire `w` is named `not_w`.
+    The original maps x to circuit(x ^ input flips) ^ output flips, where port i is bit i. A
+    complemented wire `w` is named `not_w`.
 
     The NOTs move to the ends, where a round key absorbs them at no cost. Any wire may carry its
     value or the complement, except that an AND needs the values themselves. A gate then needs a
@@ -50,10 +44,8 @@ def fold_complements(circuit: Circuit) -> FoldedCircuit:
 
     ports = (circuit.inputs, circuit.outputs)
     inputs, outputs = (tuple(names[wire] for wire in wires) for wires in ports)
-    flips = (sum(1 << i for i, wire in enumerate(wires) if wire in flipped) for wires in ports)
-    return FoldedCircuit(
-        replace(circuit, inputs=inputs, outputs=outputs, gates=tuple(gates)), *flips
-    )
+    before, after = (sum(1 << i for i, wire in enumerate(own) if wire in flipped) for own in ports)
+    return replace(circuit, inputs=inputs, outputs=outputs, gates=tuple(gates)), before, after
 
 
 def split_xnors(circuit: Circuit) -> Circuit:

@@ -221,7 +221,7 @@ def fenced(lines: Sequence[str], scratch: Sequence[str], cpu: InstructionSet) ->
     """Return code that calls hardened gadgets, kept apart from other uses of their `scratch`."""
 
     def wipe(register: str, comment: str) -> str:
-        return line(cpu.fill(cpu.zero(), register, ()), comment)
+        return line(cpu.fill(cpu.zero, register), comment)
 
     return [
         wipe(scratch[-1], "wipe: the first gadget needs it blank"),
@@ -257,7 +257,7 @@ def _hardened(
     gadget: Gadget, block: Block, scratch: Sequence[str], cpu: InstructionSet
 ) -> list[Compute]:
     steps, held = {step.result: step for step in block.steps}, dict(block.inputs)
-    wipe = Step(cpu.zero(), "", comment="wipe")
+    wipe = Step(cpu.zero, "", comment="wipe")
     actions = []
     for position, register in place_words(gadget, next(iter(block.outputs.values())), scratch):
         step = wipe if position is None else steps[str(position)]
@@ -279,15 +279,15 @@ def circuit_block(circuit: Circuit, state: Sequence[str], cpu: InstructionSet) -
 
     The circuit must have been through `fold_complements` or `split_xnors`, which leave no XNOR.
     """
-    steps, ones = [], (ONES,) * ("{1}" in cpu.complement())
-    if ones and circuit.count("not"):
-        steps.append(Step(cpu.ones(), ONES, comment="ones: adding them complements a sharing"))
+    steps, ones = [], (ONES,) if cpu.ones else ()
+    if cpu.ones and circuit.count("not"):
+        steps.append(Step(cpu.ones, ONES, comment="ones: adding them complements a sharing"))
     for gate in circuit.gates:
         operands = gate.operands
         if gate.kind == "xor":
             template, formula = cpu.template(OperationKind.XOR), "{0} ^ {1}"
         elif gate.kind == "not":
-            template, formula, operands = cpu.complement(), "~{0}", (*operands, *ones)
+            template, formula, operands = cpu.complement, "~{0}", (*operands, *ones)
         else:
             template, formula = _MACROS[gate.kind]
         comment = f"{gate.name} = {formula.format(*operands)}"

@@ -10,10 +10,8 @@ WORD_BITS, WORD_BYTES = 32, 4
 
 def source_file(heading: str, body: Iterable[str]) -> str:
     """Return a whole `.S` file. In `body`, `function NAME` begins a function."""
-    fields = {
-        "heading": "\n".join(f"@ {text}".rstrip() for text in heading.splitlines()),
-        "body": "\n".join(body).rstrip(),
-    }
+    comment = [f"@ {text}".rstrip() for text in heading.splitlines()]
+    fields = {"heading": comment, "body": "\n".join(body).rstrip()}
     return filled("templates/arm/either_state.S", fields)
 
 

@@ -1,10 +1,9 @@
 """What the generator needs to know of NEON. A register holds all shares of 16 bits a block."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...masking.graph import OperationKind
-from ..codegen.listing import line
+from ..codegen.listing import InstructionSet, line
 
 LANE_BYTES = 2
 RANDOM_WORDS, RANDOM_BROADCASTS = "r2", "r3"
@@ -14,11 +13,14 @@ SLOT_POINTERS = ("sp", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12")
 
 
 @dataclass(frozen=True)
-class Neon:
+class Neon(InstructionSet):
     """Lane `share * blocks + block` holds one share, so that one `vext` rotates every block's."""
 
     shares: int
     blocks: int
+
+    move, zero = "vmov {out}, {0}", "vmov.i8 {out}, #0"
+    complement, ones = "veor {out}, {0}, {1}", "first_share {out}"
 
     @property
     def share_bytes(self) -> int:
@@ -53,15 +55,6 @@ class Neon:
             + f"[{RANDOM_BROADCASTS}:{share_bits}]!",
         }[kind]
 
-    def with_rotation(self, kind: OperationKind, amount: int) -> None:
-        """NEON has no barrel shifter."""
-
-    def complement(self) -> str:
-        return "veor {out}, {0}, {1}"
-
-    def ones(self) -> str:
-        return "first_share {out}"
-
     def ones_macro(self) -> list[str]:
         ones, zeros = self.scratch
         return [
@@ -73,35 +66,32 @@ class Neon:
             line(".endm"),
         ]
 
-    def zero(self) -> str:
-        return "vmov.i8 {out}, #0"
-
     def wipe_macro(self, slots: int) -> list[str]:
-        stores = (text for slot in range(slots) for text in self.store(self.registers[0], slot))
+        stores = (self.spill(self.registers[0], slot, back=False) for slot in range(slots))
         return [
             "@ Clears every NEON register and spill slot, to keep shares from the caller's data.",
             line(".macro wipe_all"),
-            *(line(self.fill(self.zero(), f"q{number}", ())) for number in range(16)),
-            *map(line, stores),
+            *(line(self.fill(self.zero, f"q{number}")) for number in range(16)),
+            *(line(text) for store in stores for text in store),
             line(".endm"),
         ]
 
-    def fill(self, template: str, result: str, operands: Sequence[str]) -> str:
+    def fill(self, template: str, result: str, *operands: str) -> str:
         if "[]" in template:  # GNU as takes `{d28[], d29[]}`, but not `{q14[]}`.
             result = "[], ".join(self._halves(result))
-        return template.format(*operands, out=result)
+        return super().fill(template, result, *operands)
 
-    def move(self, target: str, source: str) -> str:
-        return f"vmov {target}, {source}"
-
-    def store(self, register: str, slot: int) -> list[str]:
-        return self._transfer("vst1.64", "vstr", register, slot)
-
-    def load(self, register: str, slot: int) -> list[str]:
-        return self._transfer("vld1.64", "vldr", register, slot)
+    def spill(self, register: str, slot: int, *, back: bool) -> list[str]:
+        whole, half = ("vld1.64", "vldr") if back else ("vst1.64", "vstr")
+        if self.wide and slot < len(SLOT_POINTERS):
+            return [f"{whole} {{{register}}}, [{SLOT_POINTERS[slot]}:64]"]
+        return [
+            f"{half} {name}, [sp, #{slot * self.word_bytes + 8 * index}]"
+            for index, name in enumerate(self._halves(register))
+        ]
 
     def point_at_slots(self, slots: int) -> list[str]:
-        """Return the instructions that `store` and `load` rely on. Slot 0 is at sp."""
+        """Return the instructions that `spill` relies on. Slot 0 is at sp."""
         pointers = enumerate(SLOT_POINTERS[1:slots] if self.wide else (), 1)
         return [f"add {name}, sp, #{slot * self.word_bytes}" for slot, name in pointers]
 
@@ -112,11 +102,3 @@ class Neon:
     def _halves(self, register: str) -> list[str]:
         number = int(register[1:])
         return [f"d{2 * number}", f"d{2 * number + 1}"] if self.wide else [register]
-
-    def _transfer(self, whole: str, half: str, register: str, slot: int) -> list[str]:
-        if self.wide and slot < len(SLOT_POINTERS):
-            return [f"{whole} {{{register}}}, [{SLOT_POINTERS[slot]}:64]"]
-        return [
-            f"{half} {name}, [sp, #{slot * self.word_bytes + 8 * index}]"
-            for index, name in enumerate(self._halves(register))
-        ]

@@ -1,10 +1,9 @@
 """What the generator needs to know of Thumb-2. A register holds all shares of one bit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...masking.graph import OperationKind
-from ..codegen.listing import line
+from ..codegen.listing import InstructionSet, line
 from .arm import WORD_BITS, WORD_BYTES
 
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
@@ -15,14 +14,17 @@ _MNEMONICS = {OperationKind.XOR: "eor", OperationKind.AND: "and"}
 
 
 @dataclass(frozen=True)
-class Thumb:
+class Thumb(InstructionSet):
     """Bit i of a word holds share i modulo `shares`, so that `ror` rotates any number of shares.
 
     With a `random_mask`, only those bits of each random word are kept.
     """
 
-    shares: int
+    shares: int = WORD_BITS
     random_mask: int | None = None
+
+    move, zero = "mov {out}, {0}", "mov {out}, #0"
+    complement = "eor {out}, {0}, #FIRST_SHARE"
 
     @property
     def first_share(self) -> int:
@@ -49,26 +51,8 @@ class Thumb:
     def with_rotation(self, kind: OperationKind, amount: int) -> str:
         return f"{self.template(kind)}, ror #{amount}"
 
-    def complement(self) -> str:
-        return "eor {out}, {0}, #FIRST_SHARE"
-
-    def ones(self) -> str:
-        return "mov {out}, #FIRST_SHARE"
-
-    def zero(self) -> str:
-        return "mov {out}, #0"
-
-    def fill(self, template: str, result: str, operands: Sequence[str]) -> str:
-        return template.format(*operands, out=result)
-
-    def move(self, target: str, source: str) -> str:
-        return f"mov {target}, {source}"
-
-    def store(self, register: str, slot: int) -> list[str]:
-        return [transfer("str", register, "sp", slot)]
-
-    def load(self, register: str, slot: int) -> list[str]:
-        return [transfer("ldr", register, "sp", slot)]
+    def spill(self, register: str, slot: int, *, back: bool) -> list[str]:
+        return [transfer("ldr" if back else "str", register, "sp", slot)]
 
 
 def transfer(mnemonic: str, register: str, base: str, word: int) -> str:

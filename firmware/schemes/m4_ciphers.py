@@ -14,12 +14,20 @@ from ...masking.circuit import built_in_circuit, linear_circuit
 from ...masking.composition import every_second_operand, with_refreshes
 from ...masking.gadgets import parallel_and, parallel_refresh
 from ...masking.graph import Gadget, OperationKind
-from ..codegen.allocation import Block, Step, allocate, on_demand
+from ..codegen.allocation import Step
 from ..codegen.circuits import count_operations, split_xnors
 from ..codegen.gadgets import circuit_block, gadget_macro
-from ..codegen.listing import AssemblyText, line, paragraphs, plan_block, write_actions
+from ..codegen.listing import (
+    AssemblyText,
+    line,
+    paragraphs,
+    plan_block,
+    unrolled,
+    write_actions,
+    write_in_order,
+)
 from ..generated import BitLayout, CipherInterface, GeneratedCipher
-from ..isa.arm import WORD_BITS, WORD_BYTES
+from ..isa.arm import WORD_BITS, WORD_BYTES, stack_bytes
 from ..isa.thumb2 import RANDOM_WORDS, REGISTERS, SCRATCH, Thumb, transfer
 from ..sources import cipher_header, cipher_source, filled, refresh_key_source
 
@@ -33,12 +41,12 @@ class Network:
 
     Word w holds bit `order[w]` of the block, and `word_of_bit` is the inverse in C. S-box i reads
     the 8 words from 8 `sources[i]` on, and writes those from 8 i on. A group begins at each of
-    `groups`, and has a word every `stride`. The map takes bit i to `columns[i]`.
+    `groups`, and has a word every `stride`. The map takes bit i to `columns[i]`. In the last
+    round, the instruction `last_linear` follows the S-boxes.
     """
 
     algorithm: str
     title: str
-    rounds: int
     order: tuple[int, ...]
     word_of_bit: str
     sbox: str
@@ -47,7 +55,7 @@ class Network:
     columns: tuple[int, ...]
     groups: range
     stride: int
-    mixes_last_round: bool
+    last_linear: str
 
 
 def _mixed(bit: int) -> int:
@@ -62,7 +70,6 @@ NETWORKS = {
     "m4-aes-32": Network(
         algorithm="aes",
         title="AES-128",
-        rounds=10,
         order=tuple(range(STATE_WORDS)),
         word_of_bit="(bit)",
         sbox="aes-sbox-32",
@@ -71,12 +78,11 @@ NETWORKS = {
         columns=tuple(map(_mixed, range(32))),
         groups=range(0, STATE_WORDS, 32),
         stride=1,
-        mixes_last_round=False,
+        last_linear="add_round_key r6",
     ),
     "m4-fantomas-32": Network(
         algorithm="fantomas",
         title="Fantomas*",
-        rounds=fantomas.ROUNDS,
         order=tuple(16 * row + column for column in range(16) for row in range(fantomas.ROWS)),
         word_of_bit="((bit) % 16 * 8 + (bit) / 16)",
         sbox="fantomas-sbox",
@@ -85,7 +91,7 @@ NETWORKS = {
         columns=fantomas.LBOX_COLUMNS,
         groups=range(fantomas.ROWS),
         stride=fantomas.ROWS,
-        mixes_last_round=True,
+        last_linear="bl linear_layer",
     ),
 }
 VARIANTS = tuple(NETWORKS)
@@ -137,35 +143,13 @@ def mix_layer(network: Network, cpu: Thumb) -> AssemblyText:
             Step(xor, gate.name, gate.operands, f"{gate.name} = {' ^ '.join(gate.operands)}")
         )
     # This layer takes a few cycles in a hundred, so no better order is searched for.
-    ordered = on_demand(Block({}, (*stores, *steps), {}))
-    return write_actions(allocate(Block({}, tuple(ordered), {}), REGISTERS[3:]), cpu)
-
-
-def rounds(network: Network) -> list[str]:
-    lines = []
-    for number in range(1, network.rounds + 1):
-        mixes = number < network.rounds or network.mixes_last_round
-        lines += [
-            line("bl sbox_layer", f"round {number}"),
-            line("bl linear_layer") if mixes else line("add_round_key r6"),
-            f"masked_round_{number}_done:",
-        ]
-    return lines
-
-
-def stack_bytes(words: int) -> int:
-    """The stack stays aligned to 8 bytes."""
-    return WORD_BYTES * (words + words % 2)
+    return write_in_order([*stores, *steps], {}, REGISTERS[3:], cpu)
 
 
 def firmware_gadgets(shares: int) -> dict[str, Gadget]:
     """Return the gadget for each kind of gate."""
-    offsets = [1] * _iterations(shares)
+    offsets = [1] * math.ceil((shares - 1) / 3)
     return {"and": parallel_and(shares), "refresh": parallel_refresh(shares, offsets)}
-
-
-def _iterations(shares: int) -> int:
-    return math.ceil((shares - 1) / 3)
 
 
 def generate(
@@ -190,9 +174,16 @@ def generate(
     free = [register for register in REGISTERS if register not in (RANDOM_WORDS, *SCRATCH)]
     actions = plan_block(circuit_block(circuit, REGISTERS[:SBOX_WORDS], cpu), free)
     sbox, mix = write_actions(actions, cpu), mix_layer(network, cpu)
-    listings = {
+    layout = BitLayout(random_bits or shares, repeated=not random_bits)
+    interface = CipherInterface(
+        network.algorithm, layout, network.order, sbox="masked_sbox", parts=PARTS
+    )
+    rounds, (reduction, version) = interface.rounds, _version(shares, random_bits)
+    linear = [*["bl linear_layer"] * (rounds - 1), network.last_linear]
+    fields = {
+        **vars(network),
         "gadgets": _macros(gadgets, cpu),
-        "rounds_unrolled": rounds(network),
+        "rounds_unrolled": unrolled(("bl sbox_layer", each) for each in linear),
         "sbox_calls": [
             line(f"substitute {SBOX_WORDS * number}, {SBOX_WORDS * source}", f"S-box {number}")
             for number, source in enumerate(network.sources)
@@ -202,15 +193,10 @@ def generate(
         "sbox": sbox.lines,
         "sbox_outputs": sbox_transfers("str", "r8", circuit.outputs),
         "mix": mix.lines,
-    }
-    reduction, version = _version(shares, random_bits)
-    fields = {
-        **vars(network),
-        **{key: "\n".join(lines) for key, lines in listings.items()},
         "heading": f"{name}, profile {profile}: {network.title} encryption in {shares} Boolean "
         "shares, for the Cortex-M4.",
         "version": version,
-        "refresh_key": refresh_key_source(network.rounds),
+        "refresh_key": refresh_key_source(rounds),
         "circuit": circuit.name,
         "first_share": f"{cpu.first_share:#x}",
         "sbox_random_bytes": WORD_BYTES * sbox_words,
@@ -218,28 +204,17 @@ def generate(
         "sbox_draw_bytes": stack_bytes(sbox_words),
         "mix_spill_bytes": stack_bytes(mix.slots),
     }
-    words = sbox_words * len(network.sources) * network.rounds + STATE_WORDS * (network.rounds + 1)
-    interface = CipherInterface(
-        network.algorithm,
-        "masked",
-        network.rounds,
-        BitLayout(random_bits or shares, repeated=not random_bits),
-        network.order,
-        random_function="masked_random",
-        sbox="masked_sbox",
-        parts=PARTS,
-    )
+    words = sbox_words * len(network.sources) * rounds + STATE_WORDS * (rounds + 1)
     return GeneratedCipher(
         _files(name, shares, fields),
         name,
         profile,
         shares,
-        blocks=1,
         random_bytes=WORD_BYTES * words,
         interface=interface,
         random_bits=random_bits,
         reduction=reduction,
-        operations=count_operations(circuit, actions, _iterations(shares)),
+        operations=count_operations(circuit, actions, gadgets["refresh"].random_values // shares),
     )
 
 

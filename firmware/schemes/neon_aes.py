@@ -14,7 +14,7 @@ from ...masking.graph import Gadget, OperationKind
 from ..codegen.allocation import Action, Block, Step
 from ..codegen.circuits import count_operations, fold_complements
 from ..codegen.gadgets import circuit_block, fenced, gadget_macro
-from ..codegen.listing import line, paragraphs, plan_block, write_actions, write_block
+from ..codegen.listing import line, paragraphs, plan_block, unrolled, write_actions, write_block
 from ..generated import CipherInterface, ElementLayout, GeneratedCipher
 from ..isa.neon import RANDOM_BROADCASTS, RANDOM_WORDS, Neon
 from ..sources import aes_key_schedule, filled
@@ -200,7 +200,8 @@ def generate(name: str, profile: str = "lean") -> GeneratedCipher:
     order = tuple(
         16 * block + byte for k in range(8) for block in range(neon.blocks) for byte in (k, k ^ 10)
     )
-    interface = CipherInterface("aes", "masked_aes", ROUNDS, ElementLayout(neon.share_bytes), order)
+    layout = ElementLayout(neon.share_bytes)
+    interface = CipherInterface("aes", layout, order, "masked_aes", random_function=None)
     # Each iteration of a refresh draws one word.
     iterations = gadgets["refresh"].random_values // neon.shares if places else 1
     operations = count_operations(circuit, sbox, iterations)
@@ -209,9 +210,9 @@ def generate(name: str, profile: str = "lean") -> GeneratedCipher:
         name,
         profile,
         neon.shares,
-        neon.blocks,
         random_bytes,
         interface,
+        neon.blocks,
         operations=operations,
     )
 
@@ -224,7 +225,7 @@ def _assembly(
     broadcasts_at: int | None,
     *,
     hardened: bool,
-) -> dict[str, str]:
+) -> dict[str, object]:
     """Return the parts that masked_aes.S leaves open."""
     state, key = neon.registers[:8], neon.registers[8:16]
 
@@ -250,15 +251,8 @@ def _assembly(
         line(f"vldmia r1!, {neon.span(key)}"),
         *(line(f"veor {plane}, {plane}, {bits}") for plane, bits in zip(state, key, strict=True)),
     ]
-    parts["middle_rounds"] = [
-        text
-        for number in range(2, ROUNDS)
-        for text in (
-            line("bl sub_bytes", f"round {number}"),
-            line(f"bl mix_columns_{number % 4}"),
-            f"masked_aes_round_{number}_done:",
-        )
-    ]
+    middle = (("bl sub_bytes", f"bl mix_columns_{number % 4}") for number in range(2, ROUNDS))
+    parts["middle_rounds"] = unrolled(middle, "masked_aes", first=2)
     parts["prologue"], parts["epilogue"] = [], []
     if slots:
         parts["prologue"] += map(line, ["sub sp, sp, #SPILLS", *neon.point_at_slots(slots)])
@@ -269,23 +263,21 @@ def _assembly(
             line(f"add {RANDOM_BROADCASTS}, {RANDOM_BROADCASTS}, {RANDOM_WORDS}"),
         ]
     if hardened:
-        macros = [_hardening_note(neon), *macros, neon.wipe_macro(slots)]
+        note = [
+            "@ Their order and registers matter too: they keep any overwrite from combining "
+            "shares.",
+            f"@ Between gadgets, {neon.scratch[-1]} must hold a constant, or a spare random.",
+        ]
+        macros = [note, *macros, neon.wipe_macro(slots)]
         parts["sub_bytes"] = fenced(parts["sub_bytes"], neon.scratch, neon)
         parts["prologue"].append(line("wipe_all", "wipe what the caller left"))
         parts["epilogue"].insert(0, line("wipe_all", "wipe the last shares"))
     parts["gadgets"] = paragraphs(macros)
     return {
-        **{name: "\n".join(lines) for name, lines in parts.items()},
+        **parts,
         "circuit": circuit.name,
         "spill_bytes": str(slots * neon.word_bytes),
         "state": neon.span(state),
         "state_registers": f"{state[0]}-{state[-1]}",
         "lane": "s" if neon.blocks == 1 else f"{neon.blocks}s + b, for block b,",
     }
-
-
-def _hardening_note(neon: Neon) -> list[str]:
-    return [
-        "@ Their order and registers matter too: they keep any overwrite from combining shares.",
-        f"@ Between gadgets, {neon.scratch[-1]} must hold a constant, or a spare random.",
-    ]

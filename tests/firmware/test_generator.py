@@ -7,35 +7,22 @@ import pytest
 from leakgauge.firmware.codegen.allocation import Block, Step, allocate, schedule
 from leakgauge.firmware.codegen.circuits import fold_complements
 from leakgauge.firmware.codegen.gadgets import gadget_macro
-from leakgauge.firmware.codegen.listing import write_block
+from leakgauge.firmware.codegen.listing import InstructionSet, write_block
 from leakgauge.masking.circuit import CIRCUITS, Circuit, Gate, built_in_circuit, parse_circuit
 from leakgauge.masking.gadgets import isw_and, neon_and, parallel_and, parallel_refresh
 
 
-class Toy:
+class Toy(InstructionSet):
     """An instruction set with no more than the generator asks for."""
+
+    move, zero = "copy {out} {0}", "zero {out}"
 
     def template(self, kind, amount=0):
         operands = {"xor": "{0} {1}", "and": "{0} {1}", "rotate": f"{{0}} {amount}"}
         return f"{kind.value} {{out}} {operands.get(kind.value, '')}"
 
-    def with_rotation(self, kind, amount):
-        return None
-
-    def zero(self):
-        return "zero {out}"
-
-    def fill(self, template, result, operands):
-        return template.format(*operands, out=result)
-
-    def move(self, target, source):
-        return f"copy {target} {source}"
-
-    def store(self, register, slot):
-        return [f"copy slot{slot} {register}"]
-
-    def load(self, register, slot):
-        return [f"copy {register} slot{slot}"]
+    def spill(self, register, slot, *, back):
+        return [f"copy {register} slot{slot}" if back else f"copy slot{slot} {register}"]
 
 
 def instructions(lines):

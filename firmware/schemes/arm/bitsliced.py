@@ -3,7 +3,7 @@
 `paper` refreshes an operand of every AND, as Goudarzi and Rivain do, and `lean` only where it must.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ....ciphers import present
 from ....masking.circuit import Circuit, built_in_circuit, parse_circuit
@@ -11,10 +11,10 @@ from ....masking.gadgets import isw_and, isw_refresh
 from ....masking.graph import Gadget, OperationKind
 from ...codegen.allocation import Step
 from ...codegen.circuits import split_xnors
-from ...codegen.listing import line, paragraphs
+from ...codegen.listing import line, paragraphs, write_in_order
 from ...isa.arm import bit_permutation, constant, on_stack, stack_bytes
 from . import bitsliced_gates as gates
-from .bitsliced_gates import CPU, LEFT, PRODUCT, RECORD_BYTES, RIGHT, BitPlane, Pair
+from .bitsliced_gates import CPU, LEFT, PRODUCT, RECORD_BYTES, RIGHT, BitPlane
 from .frame import ArmScheme, SchemeCode
 
 PROFILES = ("lean", "paper")
@@ -69,7 +69,7 @@ def gadget_function(
         if position in stored:
             store = f"str {{0}}, {places[position]}"
             steps.append(Step(store, f"{value}!", (value,), stored[position]))
-    code = gates.straight_code(steps, sources, REGISTERS)
+    code = write_in_order(steps, sources, REGISTERS, CPU)
     return [
         line(f"function {name}"),
         line("push {lr}"),
@@ -79,15 +79,17 @@ def gadget_function(
 
 
 def sbox_layer(
-    circuit: Circuit, planes: Sequence[BitPlane], refreshed: Collection[Pair], shares: int
+    algorithm: str, profile: str, planes: Sequence[BitPlane], shares: int
 ) -> tuple[list[str], int]:
-    """Return the code of 16 S-boxes, and its random words. There is no XNOR; port i is plane i.
+    """Return the code of 16 S-boxes, and its random words. Port i is plane i.
 
     A wire has 16 bits, and ISW's AND takes two at a time. Each share has a record on the stack. A
     stage is a loop over the records for its XORs, and then a call for each of its pairs of ANDs.
     """
+    circuit = circuit_of(algorithm, profile)
     stages = gates.paired_stages(circuit)
     pairs = [pair for stage in stages for pair in stage]
+    refreshed = pairs if profile == "paper" else gates.needed_refreshes(circuit)
     sums = gates.linear_stages(circuit, tuple(planes), frozenset(refreshed))
     spills = stack_bytes(max(code.slots for code in sums))
     body = [line(f"str r0, [sp, #{spills}]", "the state"), *_ones(shares)]
@@ -165,7 +167,7 @@ def aes_layers(shares: int, profile: str) -> SchemeCode:
     traded = [bit & 0x13 | bit >> 3 & 0xC | (bit & 0xC) << 3 for bit in range(128)]
     trade = bit_permutation(traded, ["r0", "r1", "r2", "r3"], ["r4", "r5"])
     shifted = [*trade, *_shift_rows()]
-    sbox, words = _sbox("aes", profile, planes, shares)
+    sbox, words = sbox_layer("aes", profile, planes, shares)
     return SchemeCode(order, sbox, words, [*shifted, *_mix_columns(), *trade], [*shifted, *trade])
 
 
@@ -173,18 +175,9 @@ def present_layers(shares: int, profile: str) -> SchemeCode:
     """The pLayer is what slices a state, so on a sliced state it is the pLayer still."""
     planes = [BitPlane(*divmod(bit, 2)) for bit in range(4)]
     sources = [present.PLAYER.index(bit) for bit in range(64)]
-    sbox, words = _sbox("present", profile, planes, shares)
+    sbox, words = sbox_layer("present", profile, planes, shares)
     order = tuple(bit ^ 56 for bit in sources)  # A block's first byte is its most significant.
     return SchemeCode(order, sbox, words, bit_permutation(sources, ["r0", "r1"], ["r2", "r3"]))
-
-
-def _sbox(
-    algorithm: str, profile: str, planes: list[BitPlane], shares: int
-) -> tuple[list[str], int]:
-    circuit = circuit_of(algorithm, profile)
-    pairs = [pair for stage in gates.paired_stages(circuit) for pair in stage]
-    refreshed = pairs if profile == "paper" else gates.needed_refreshes(circuit)
-    return sbox_layer(circuit, planes, refreshed, shares)
 
 
 def _shift_rows() -> list[str]:

@@ -14,13 +14,12 @@ from typing import NamedTuple
 from ....masking.circuit import Circuit, Gate
 from ....masking.composition import find_flaws, with_refreshes
 from ....masking.graph import OperationKind
-from ...codegen.allocation import Action, Block, Compute, Load, Step, Store, allocate, on_demand
-from ...codegen.listing import AssemblyText, write_actions
-from ...isa.arm import WORD_BITS
+from ...codegen.allocation import Step
+from ...codegen.listing import AssemblyText, write_in_order
 from ...isa.thumb2 import Thumb
 
 # The two instruction sets spell these few instructions alike.
-CPU = Thumb(WORD_BITS)
+CPU = Thumb()
 
 # Each share has a record, at r11. It holds the operands and the product of every pair of ANDs, then
 # the other wires that a later stage needs, and last a share of all ones, which a NOT adds.
@@ -90,26 +89,6 @@ def needed_refreshes(circuit: Circuit) -> frozenset[Pair]:
         if not find_flaws(as_probed(circuit, pairs, refreshed - {pair})):
             refreshed -= {pair}
     return refreshed
-
-
-def straight_code(
-    steps: Sequence[Step], sources: Mapping[str, Step], registers: Sequence[str]
-) -> AssemblyText:
-    """Write `steps` in their order, each after those of `sources` that it is the first to need.
-
-    A source without operands is a load that can be made again, and so is never spilled.
-    """
-    ordered = on_demand(Block({}, (*steps, *sources.values()), {}))
-    read = {value for step in ordered for value in step.operands}
-    wanted = [step for step in ordered if step.result in read or step.result not in sources]
-    loads = {value: step for value, step in sources.items() if not step.operands}
-    actions: list[Action] = []
-    for action in allocate(Block({}, tuple(wanted), {}), registers):
-        if not isinstance(action, Store | Load) or action.value not in loads:
-            actions.append(action)
-        elif isinstance(action, Load):
-            actions.append(Compute(loads[action.value], action.register, ()))
-    return write_actions(actions, CPU)
 
 
 class BitPlane(NamedTuple):
@@ -209,4 +188,4 @@ def _stage(
         steps.append(Step(CPU.template(OperationKind.XOR), gate.name, _operands(gate), formula))
         steps += stores([gate.name])
     loads = {wire: Step(f"ldrh {{out}}, {at}", wire, (), wire) for wire, at in readable.items()}
-    return straight_code(steps, loads, REGISTERS)
+    return write_in_order(steps, loads, REGISTERS, CPU)

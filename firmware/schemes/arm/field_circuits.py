@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....errors import InputError
 from ....masking.fields import FieldCircuit, with_needed_refreshes
 from ....masking.gadgets import cprr, isw_multiply, isw_refresh
 from ...codegen.listing import line, paragraphs
@@ -13,6 +14,7 @@ from ...isa.arm import WORD_BYTES, constant, immediates, on_stack, source_file, 
 from ...sources import filled
 from .field_code import (
     MASK,
+    MULTIPLICATIONS,
     OPERANDS,
     RANDOM,
     RESULT,
@@ -21,7 +23,6 @@ from .field_code import (
     FieldLanes,
     StraightCode,
     byte_table,
-    multiplication_named,
 )
 from .field_gadgets import looped_gadget, pooled_gadget
 from .frame import require_shares
@@ -202,8 +203,11 @@ def masked_circuit(
 ) -> MaskedCircuit:
     """Write `circuit` with one of `MULTIPLICATIONS`. Every symbol begins with `name`."""
     require_shares(circuit.name, shares)
+    if multiplication not in MULTIPLICATIONS:
+        known = ", ".join(MULTIPLICATIONS)
+        raise InputError(f"there is no multiplication '{multiplication}'. Choose from {known}.")
     circuit, lanes = with_needed_refreshes(circuit), FieldLanes(circuit.field.bits, packed)
-    field, (multiply, products) = circuit.field, multiplication_named(multiplication)
+    field, (multiply, products) = circuit.field, MULTIPLICATIONS[multiplication]
     writer = _Writer(circuit, shares, lanes, name)
     routines, random_words = {"circuit": writer.routine()}, 0
 
@@ -258,16 +262,9 @@ class _Writer:
             forms = affine_forms(self.circuit, self.places)
             self.lines.append("    @ the outputs")
             self._store({self._place("out", k): forms[y] for k, y in enumerate(outputs)})
-        room = stack_bytes(self.stack_words)
-        return [
-            line("push {lr}"),
-            line(f"sub sp, sp, #{room}"),
-            line(f"stm sp, {{{RESULT}, {OPERANDS[0]}}}", "where the outputs and the inputs lie"),
-            *self.lines,
-            line(f"add sp, sp, #{room}"),
-            line("pop {pc}"),
-            line(".ltorg"),
-        ]
+        save = line(f"stm sp, {{{RESULT}, {OPERANDS[0]}}}", "where the outputs and the inputs lie")
+        body = on_stack(stack_bytes(self.stack_words), [save, *self.lines])
+        return [line("push {lr}"), *body, line("pop {pc}"), line(".ltorg")]
 
     def label(self, table: list[int]) -> str:
         return self.tables.setdefault(tuple(table), f"{self.name}_table_{len(self.tables)}")

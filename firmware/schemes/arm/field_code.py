@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....errors import InputError
 from ....masking.fields import Field
 from ...codegen.allocation import Block, Step, allocate
 from ...codegen.listing import AssemblyText, line, write_actions
@@ -55,7 +54,7 @@ class StraightCode:
         """`inputs` and `outputs` give the registers of the values that come in and go out."""
         block = Block(dict(inputs), tuple(self.steps), dict(outputs))
         # Thumb-2 moves and spills as ARM state does.
-        return write_actions(allocate(block, registers), Thumb(WORD_BITS))
+        return write_actions(allocate(block, registers), Thumb())
 
 
 @dataclass(frozen=True)
@@ -207,11 +206,3 @@ MULTIPLICATIONS = {
     "half-table": Multiplication(_half_table, _half_rows),
     "full-table": Multiplication(_full_table, _all_products),
 }
-
-
-def multiplication_named(name: str) -> Multiplication:
-    if name not in MULTIPLICATIONS:
-        raise InputError(
-            f"there is no multiplication '{name}'. Choose from {', '.join(MULTIPLICATIONS)}."
-        )
-    return MULTIPLICATIONS[name]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ....ciphers import CIPHERS
 from ....errors import InputError
-from ...codegen.listing import line, paragraphs
+from ...codegen.listing import line, paragraphs, unrolled
 from ...generated import CipherInterface, ElementLayout, GeneratedCipher
 from ...isa.arm import WORD_BITS, WORD_BYTES, constant, source_file, stack_bytes
 from ...sources import cipher_header, cipher_source, filled, refresh_key_source
@@ -52,7 +52,7 @@ class SchemeCode:
     """
 
     order: tuple[int, ...]
-    sbox: Sequence[str]
+    sbox: list[str]
     random_words: int
     linear: Sequence[str]
     last_linear: Sequence[str] | None = None
@@ -67,18 +67,15 @@ class ArmScheme:
     profiles: tuple[str, ...]
     layers: Callable[[int, str], SchemeCode]
 
-    def generate(self, profile: str, shares: int = SHARES[0]) -> GeneratedCipher:
-        require_shares(self.name, shares)
+    def generate(self, name: str, profile: str, shares: int = SHARES[0]) -> GeneratedCipher:
+        require_shares(name, shares)
         layers, rounds = self.layers(shares, profile), CIPHERS[self.algorithm].rounds
         # The plaintext is shared, and each round key refreshed.
         remasking = (1 + rounds + 1) * len(layers.order) // WORD_BITS * (shares - 1)
         interface = CipherInterface(
             self.algorithm,
-            "masked",
-            rounds,
             ElementLayout(WORD_BYTES),
             layers.order,
-            random_function="masked_random",
             sbox="masked_sbox_layer",
             parts=PARTS,
             counts_sharing=True,
@@ -86,10 +83,9 @@ class ArmScheme:
         )
         return GeneratedCipher(
             self._files(layers, profile, shares),
-            self.name,
+            name,
             profile,
             shares,
-            blocks=1,
             random_bytes=WORD_BYTES * (rounds * layers.random_words + remasking),
             interface=interface,
             reduction=f"{shares} shares",
@@ -103,8 +99,11 @@ class ArmScheme:
             "linear_layer": layers.linear,
             "linear_last": layers.last_linear,
         }
-        listings = {
-            "rounds_unrolled": _rounds(algorithm.rounds, layers),
+        calls = ["bl linear_layer"] * algorithm.rounds
+        if layers.last_linear is not None:
+            calls[-1] = "bl linear_last"
+        fields = {
+            "rounds_unrolled": unrolled(("ldr r0, [sp]", "bl sbox_round", each) for each in calls),
             "draw_bytes": constant("r1", WORD_BYTES * layers.random_words),
             "linear_layers": paragraphs(
                 _share_by_share(name, body, words)
@@ -112,9 +111,6 @@ class ArmScheme:
                 if body is not None
             ),
             "sbox": layers.sbox,
-        }
-        fields = {
-            **{key: "\n".join(lines) for key, lines in listings.items()},
             "shares": shares,
             "words": words,
             "draw_room": stack_bytes(layers.random_words),
@@ -134,19 +130,6 @@ class ArmScheme:
 def require_shares(name: str, shares: int) -> None:
     if shares not in SHARES:
         raise InputError(f"{name} cannot have {shares} shares. Give {SHARES[0]} to {SHARES[-1]}.")
-
-
-def _rounds(rounds: int, layers: SchemeCode) -> list[str]:
-    lines = []
-    for number in range(1, rounds + 1):
-        differs = number == rounds and layers.last_linear is not None
-        lines += [
-            line("ldr r0, [sp]", f"round {number}"),
-            line("bl sbox_round"),
-            line("bl linear_last" if differs else "bl linear_layer"),
-            f"masked_round_{number}_done:",
-        ]
-    return lines
 
 
 def _share_by_share(name: str, body: Sequence[str], words: int) -> list[str]:
@@ -185,5 +168,5 @@ def _places(order: Sequence[int]) -> dict[str, object]:
         if all(at == order[bit & -size] // size * size + bit % size for bit, at in enumerate(order))
     )
     rows = (order[first : first + WORD_BITS : step] for first in range(0, len(order), WORD_BITS))
-    places = "\n".join(f"    {{{', '.join(map(str, row))}}}," for row in rows)
+    places = [f"    {{{', '.join(map(str, row))}}}," for row in rows]
     return {"piece_bits": step, "places": places}

@@ -1,30 +1,21 @@
 """A call with described arguments, recorded once and then made on the inputs of many traces."""
 
 import copy
-import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, require_extra
-from .arch.arm.decoding import is_trap
 from .arch.arm.leakage import narrowed
 from .arguments import Argument
 from .elf import ElfImage
-from .machine import PAGE, InputPlace, Machine
+from .machine import InputPlace, Machine
 from .program import Replayed, ReplayProgram
 from .recording import RandomStandIn, Recording, record
 from .replay.draws import random_bytes, stream
 
 # The names of the random streams under one seed.
 MASKS, DRAWS, SECRETS, GROUPS, NOISE, SECOND_MASKS = range(6)
-# For the check of a random function's body.
-N_DRAWS, MOST_BYTES, MOST_STEPS = 400, 32, 200_000
-# In standard errors. A fair bit strays so far once in 1e11 times.
-BIASED = 6.8
 
 Values = Mapping[str, np.ndarray]
 
@@ -44,6 +35,12 @@ class Call:
     setup: str | None = None
     stand_ins: tuple[RandomStandIn, ...] = ()
     kept: tuple[str, ...] | None = None
+
+    def shares(self) -> Iterator[tuple[Argument, int]]:
+        """Yield each share of each secret that has masks or varies."""
+        for each in self.arguments:
+            if each.role == "secret" and (each.varies or each.shares > 1):
+                yield from ((each, share) for share in range(each.shares))
 
 
 class Replay:
@@ -110,11 +107,8 @@ class Replay:
 
         `disturbed` is an argument and one of its shares, which each trace takes from another.
         """
-        inputs = [
-            piece
-            for pieces in self._pieces(values, rows, masks=masks, lazily=True, disturbed=disturbed)
-            for piece in pieces
-        ]
+        pieces = self._pieces(values, rows, masks=masks, lazily=True, disturbed=disturbed)
+        inputs = [piece for _, piece in pieces]
         if self.call.kept is not None:
             renewed = self._renewed(values, rows, masks=masks).values()
             inputs.append(np.hstack([*renewed]) if renewed else None)
@@ -136,20 +130,16 @@ class Replay:
         call, machine, first = self.call, Machine(self.call.image), slice(0, 1)
         if call.setup:
             record(machine, call.setup, stand_ins=call.stand_ins, masks=masks)
-        passed, variables = [], []
-        laid_out = self._pieces(self.random(first), first, masks=masks, lazily=False)
-        for argument, pieces in zip(self._arguments, laid_out, strict=True):
-            for piece in pieces:
-                content = bytes(argument.size * argument.shares) if piece is None else bytes(piece)
-                if argument.symbol:
-                    variables.append((argument.symbol, content))
-                else:
-                    passed.append(
-                        int.from_bytes(content, "little") if argument.by_value else content
-                    )
+        values, passed, variables = self.random(first), [], []
+        for argument, piece in self._pieces(values, first, masks=masks, lazily=False):
+            content = bytes(argument.size * argument.shares) if piece is None else bytes(piece)
+            if argument.symbol:
+                variables.append((argument.symbol, content))
+            else:
+                passed.append(int.from_bytes(content, "little") if argument.by_value else content)
         again = None
         if call.kept is not None:
-            renewed = self._renewed(self.random(first), first, masks=masks)
+            renewed = self._renewed(values, first, masks=masks)
             again = {number: bytes(piece) for number, piece in renewed.items()}
         return record(
             machine,
@@ -164,9 +154,8 @@ class Replay:
 
     def _renewed(self, values: Values, rows: slice, *, masks: bool) -> dict[int, np.ndarray]:
         """Return what the second call gets anew, by the number of its place."""
-        laid_out = self._pieces(values, rows, masks=masks, lazily=False, second=True)
-        pieces = (piece for own in laid_out for piece in own)
-        return {number: piece for number, piece in enumerate(pieces) if piece is not None}
+        pieces = self._pieces(values, rows, masks=masks, lazily=False, second=True)
+        return {number: piece for number, (_, piece) in enumerate(pieces) if piece is not None}
 
     def _pieces(
         self,
@@ -177,14 +166,14 @@ class Replay:
         lazily: bool,
         second: bool = False,
         disturbed: tuple[Argument, int] | None = None,
-    ) -> list[list[np.ndarray | None]]:
-        """Return, for each argument, the bytes of each place that it fills."""
-        count, pieces = rows.stop - rows.start, []
+    ) -> Iterator[tuple[Argument, np.ndarray | None]]:
+        """Yield the bytes of each place, with the argument that fills it."""
+        count = rows.stop - rows.start
         starts = self._second_masks if second else self._masks
         for argument, start in zip(self._arguments, starts, strict=True):
             is_kept = second and argument.name in (self.call.kept or ())
             if argument.role == "output" or is_kept or (lazily and argument.is_raw_random):
-                pieces.append([None])
+                yield argument, None
                 continue
             if argument.role == "random":
                 memory = argument.uniform(start, rows)
@@ -201,104 +190,7 @@ class Replay:
             if argument.by_value:
                 kind = f"<{'i' if argument.signed else 'u'}{argument.width}"
                 words = np.ascontiguousarray(memory).view(kind).astype("<u4")
-                pieces.append(np.hsplit(words.view(np.uint8), argument.shares))
+                for share in np.hsplit(words.view(np.uint8), argument.shares):
+                    yield argument, share
             else:
-                pieces.append([memory])
-        return pieces
-
-
-# Runs the body of a random function that the emulator stands in for, to see what it gives.
-
-
-class GeneratorBits(NamedTuple):
-    """`bits` is None if the body cannot be run."""
-
-    bits: int | None
-    reads_device: bool
-
-
-def has_body(image: ElfImage, stand_in: RandomStandIn) -> bool:
-    """A bare trap only holds the place of a function that is declared."""
-    address = image.symbol(stand_in.function).address
-    return not any(
-        is_trap(data[at : at + 32], thumb=bool(address & 1))
-        for start, data in image.segments.items()
-        if 0 <= (at := (address & ~1) - start) < len(data)
-    )
-
-
-def random_bits(call: Call, stand_in: RandomStandIn, size: int) -> GeneratorBits:
-    """Return how many of the bits in `size` bytes are fair and independent of the others.
-
-    Independent is linearly so, which finds a narrow generator, and says nothing of how well it
-    resists prediction.
-    """
-    found, reads = None, set[int]()
-    # One that gives too little may only lack the seed that the board's start-up gives it.
-    for seeded in (False, True):
-        with suppress(InputError):
-            draws = b"".join(_draws(call, stand_in, size, reads, seeded=seeded))
-            found = max(found or 0, _rank(np.frombuffer(draws, np.uint8).reshape(-1, size)))
-        if found == 8 * size:
-            break
-    return GeneratorBits(found, bool(reads))
-
-
-def _draws(
-    call: Call, stand_in: RandomStandIn, size: int, reads: set[int], *, seeded: bool
-) -> Iterator[bytes]:
-    """What it reads from a device is random, and `reads` gains the address.
-
-    If `seeded`, variables that are all zero are random too.
-    """
-    machine, unicorn = Machine(call.image), require_extra("unicorn", "firmware")
-    if call.setup:
-        record(machine, call.setup, stand_ins=call.stand_ins)
-    cpu, noise, devices = machine.cpu, random.Random(0), set[int]()
-    for each in call.image.symbols.values() if seeded else ():
-        with suppress(unicorn.UcError):
-            if each.size and not any(cpu.mem_read(each.address, each.size)):
-                cpu.mem_write(each.address, noise.randbytes(each.size))
-
-    def add_device(_cpu: Any, _kind: int, address: int, *_: Any) -> bool:
-        if (page := address // PAGE * PAGE) in devices:
-            return False
-        devices.add(page)
-        cpu.mem_map(page, PAGE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
-        return True
-
-    def read(_cpu: Any, _kind: int, address: int, width: int, *_: Any) -> None:
-        if address // PAGE * PAGE in devices:
-            reads.add(address)
-            cpu.mem_write(address, noise.randbytes(min(width, PAGE - address % PAGE)))
-
-    cpu.hook_add(unicorn.UC_HOOK_MEM_READ_UNMAPPED | unicorn.UC_HOOK_MEM_WRITE_UNMAPPED, add_device)
-    cpu.hook_add(unicorn.UC_HOOK_MEM_READ, read)
-    arguments = () if stand_in.returns else (bytes(size), size)
-    with machine.passing(arguments) as places:
-        start = cpu.context_save()
-        for _ in range(N_DRAWS):
-            cpu.context_restore(start)
-            machine.execute(stand_in.function, machine.return_address, MOST_STEPS)
-            if stand_in.returns:
-                yield (machine.read("r0") | machine.read("r1") << 32).to_bytes(8, "little")[:size]
-            else:
-                yield machine.buffers(arguments, places)[0]
-
-
-def _rank(draws: np.ndarray) -> int:
-    """Return the rank over GF(2) of the bits that are not biased.
-
-    >>> byte = np.random.default_rng(1).integers(0, 256, (400, 1), np.uint8)
-    >>> _rank(np.hstack([byte, ~byte, byte & 0]))
-    8
-    """
-    bits = np.unpackbits(draws, axis=1)
-    fair = np.abs(2 * bits.mean(axis=0) - 1) * np.sqrt(len(bits)) < BIASED
-    basis: list[int] = []
-    for column in (bits ^ bits[0]).T[fair]:
-        vector = int.from_bytes(np.packbits(column).tobytes())
-        for each in basis:
-            vector = min(vector, vector ^ each)
-        basis += [vector] * bool(vector)
-    return len(basis)
+                yield argument, memory

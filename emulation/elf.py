@@ -1,11 +1,13 @@
-"""Reads what an emulator needs from a static 32-bit ARM ELF: its memory image and its symbols."""
+"""Reads what an emulator needs from a static 32-bit ARM ELF: its memory, symbols and lines."""
 
 import difflib
 import io
 from bisect import bisect_right
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import InputError, require_extra
@@ -21,7 +23,7 @@ class Symbol:
     size: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ElfImage:
     """A program as it lies in memory: the bytes at each address, with `.bss` already zeroed."""
 
@@ -54,6 +56,12 @@ class ElfImage:
         names = (self.labels[at][2] for at in reversed(range(before)))
         return next((name for name in names if not name.startswith(".L")), None)
 
+    def line_at(self, address: int) -> tuple[str, int]:
+        """Return the source file and line of an address. Without any, the file is empty."""
+        rows = _line_table(self)
+        after = bisect_right(rows, address, key=lambda row: row[0])
+        return rows[after - 1][1:] if after else ("", 0)
+
 
 def read_elf(source: str | Path | bytes, name: str = "The ELF") -> ElfImage:
     """Read an ELF, given as a path or as its bytes and a `name` for messages."""
@@ -69,6 +77,7 @@ def read_elf(source: str | Path | bytes, name: str = "The ELF") -> ElfImage:
         raise InputError(f"{name} is not a whole ELF file ({error}). Build it again.") from error
 
 
+@lru_cache(maxsize=4)  # One build is often tested under several models or orders.
 def _parse(name: str, content: bytes) -> ElfImage:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
@@ -128,3 +137,40 @@ def _index(
         symbols[entry.name] = Symbol(address, size)
         local[entry.name] = local[entry.name] + 1 if entry["st_info"]["bind"] == "STB_LOCAL" else 0
     return symbols, frozenset(name for name, n in local.items() if n > 1), tuple(sorted(labels))
+
+
+@lru_cache(maxsize=4)
+def _line_table(image: ElfImage) -> list[tuple[int, str, int]]:
+    """Return from which address each file and line holds."""
+    from elftools.elf.elffile import ELFFile
+
+    rows: dict[int, tuple[str, int]] = {}
+    ends = {address + size for address, size, _ in image.labels}
+    starts_at_zero = any(address == 0 for address, _, _ in image.labels)
+    # Line numbers are a help, so a table that cannot be read must not stop the test.
+    with suppress(Exception):
+        dwarf = ELFFile(io.BytesIO(image.content)).get_dwarf_info()
+        for unit in dwarf.iter_CUs():
+            program: Any = dwarf.line_program_for_CU(unit)
+            sequence = {}
+            for state in (entry.state for entry in program.get_entries() if entry.state):
+                if not state.end_sequence:
+                    if state.line:
+                        sequence[state.address] = _file_name(unit, program, state.file), state.line
+                    continue
+                # A linker moves the lines of the functions that it discards to address 0.
+                if 0 not in sequence or (starts_at_zero and state.address in ends):
+                    rows.update(sequence)
+                    rows.setdefault(state.address, ("", 0))
+                sequence = {}
+    return [(address, *rows[address]) for address in sorted(rows)]
+
+
+def _file_name(unit: Any, program: Any, number: int) -> str:
+    # DWARF 5 counts files and folders from 0, and earlier versions from 1.
+    first = int(program["version"] < 5)
+    entry = program["file_entry"][number - first]
+    home = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+    folder = program["include_directory"][entry.dir_index - first] if entry.dir_index else b""
+    parts = (home.value if home else b"", folder, entry.name)
+    return str(PurePosixPath(*(part.decode(errors="replace").replace("\\", "/") for part in parts)))

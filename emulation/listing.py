@@ -1,14 +1,12 @@
 """Names each instruction by its source, and says where the values that it handles came from."""
 
-import io
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,18 +55,15 @@ class Listing:
         texts: Mapping[str, str] | None = None,
         folders: Sequence[Path] = (),
     ) -> None:
-        self._path, self._folders = recording.path, folders
+        self._image, self._path, self._folders = image, recording.path, folders
         self._texts = {name: text.split("\n") for name, text in (texts or {}).items()}
-        self._image, self._rows = image, _line_table(image)
         self._entries = [self._entry(each.address, each.text) for each in recording.instructions]
 
     def __getitem__(self, step: int) -> ListingEntry:
         return self._entries[self._path[step]]
 
     def _entry(self, address: int, text: str) -> ListingEntry:
-        function = self._image.function_at(address)
-        row = bisect_right(self._rows, address, key=lambda each: each[0])
-        _, file, line = self._rows[row - 1] if row else (0, "", 0)
+        function, (file, line) = self._image.function_at(address), self._image.line_at(address)
         if not file:
             return ListingEntry(address, text, function, None, None, None)
         lines, path = self._lines(file), PurePosixPath(file)
@@ -91,42 +86,6 @@ def _first_readable(paths: Sequence[Path]) -> list[str]:
             if path.is_file():
                 return path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
     return []
-
-
-def _line_table(image: ElfImage) -> list[tuple[int, str, int]]:
-    """Return from which address each file and line holds. Where none does, the file is empty."""
-    from elftools.elf.elffile import ELFFile
-
-    rows: dict[int, tuple[str, int]] = {}
-    ends = {address + size for address, size, _ in image.labels}
-    starts_at_zero = any(address == 0 for address, _, _ in image.labels)
-    # Line numbers are a help, so a table that cannot be read must not stop the test.
-    with suppress(Exception):
-        dwarf = ELFFile(io.BytesIO(image.content)).get_dwarf_info()
-        for unit in dwarf.iter_CUs():
-            program: Any = dwarf.line_program_for_CU(unit)
-            sequence = {}
-            for state in (entry.state for entry in program.get_entries() if entry.state):
-                if not state.end_sequence:
-                    if state.line:
-                        sequence[state.address] = _file_name(unit, program, state.file), state.line
-                    continue
-                # A linker moves the lines of the functions that it discards to address 0.
-                if 0 not in sequence or (starts_at_zero and state.address in ends):
-                    rows.update(sequence)
-                    rows.setdefault(state.address, ("", 0))
-                sequence = {}
-    return [(address, *rows[address]) for address in sorted(rows)]
-
-
-def _file_name(unit: Any, program: Any, number: int) -> str:
-    # DWARF 5 counts files and folders from 0, and earlier versions from 1.
-    first = int(program["version"] < 5)
-    entry = program["file_entry"][number - first]
-    home = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-    folder = program["include_directory"][entry.dir_index - first] if entry.dir_index else b""
-    parts = (home.value if home else b"", folder, entry.name)
-    return str(PurePosixPath(*(part.decode(errors="replace").replace("\\", "/") for part in parts)))
 
 
 class ValueOrigin(NamedTuple):

@@ -1,15 +1,15 @@
 """A recording, lowered and laid out for the interpreter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from .arch.arm import lower
-from .arch.arm.decoding import Instruction, UnsupportedError
+from .arch.arm import CALLS_AGAIN, effects_of
+from .arch.arm.decoding import UnsupportedError
 from .arch.arm.effects import N_REGISTERS, POOL
+from .arch.arm.leakage import count
 from .machine import InputPlace
 from .recording import Recording
 from .replay.interpreter import DRAWN, LANES, SEED, SHARED, interpret
@@ -36,14 +36,13 @@ class ReplayProgram:
     def __init__(
         self,
         recording: Recording,
-        models: Iterable[str],
+        models: Sequence[str],
         beside: Sequence[str] = (),
         only: int | None = None,
     ) -> None:
         """`beside` and `only` are as for `leakage.count`."""
         self.recording, self.n_steps = recording, len(recording.path)
-        counting = tuple(models), beside, only
-        lowered = [_lowered(each, recording.name, *counting) for each in recording.instructions]
+        lowered = _lowered(recording, models, beside, only)
         self._operations, values = _link(lowered)
         ends = np.cumsum([0, *map(len, lowered)])
         self._spans = np.stack([ends[:-1], ends[1:]], axis=1)[recording.path]
@@ -157,15 +156,23 @@ class ReplayProgram:
         return slice(start, start + place.size)
 
 
-def _lowered(instruction: Instruction, name: str, *counting: Any) -> list[MicroOperation]:
-    try:
-        return lower(instruction, *counting)
-    except UnsupportedError:
-        raise InputError(
-            f"{name} runs '{instruction.text}' at address {instruction.address:#x}, which cannot "
-            "be replayed. Only ARM, Thumb-2 and NEON integer instructions can; keep this one out "
-            "of the function, or stop before it with `until`."
-        ) from None
+def _lowered(
+    recording: Recording, models: Sequence[str], beside: Sequence[str], only: int | None
+) -> list[list[MicroOperation]]:
+    """Return each instruction's micro-operations, with those of `leakage.count`."""
+    lowered = []
+    for each in recording.instructions:
+        try:
+            effects = effects_of(each)
+        except UnsupportedError:
+            raise InputError(
+                f"{recording.name} runs '{each.text}' at address {each.address:#x}, which cannot "
+                "be replayed. Only ARM, Thumb-2 and NEON integer instructions can; keep this one "
+                "out of the function, or stop before it with `until`."
+            ) from None
+        count(effects, () if each.name == CALLS_AGAIN else models, beside, only)
+        lowered.append(effects.commit())
+    return lowered
 
 
 def _link(lowered: list[list[MicroOperation]]) -> tuple[np.ndarray, list[int]]:

@@ -1,12 +1,13 @@
 """Why a culprit leaks: the model, the values that met, and the calls that led there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...analysis.results import json_of, json_value
 from ...emulation.arch.arm.effects import ADDRESS_BUS, MEMORY_BUS
 from ...emulation.arch.arm.leakage import LeakageTerm, narrowed, weighed
 from ...emulation.calls import Replay
@@ -54,16 +55,9 @@ class Cause:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "address": self.entry.address,
-            "model": self.model,
-            "where": self.where,
-            "values": [
-                {"value": each.value, "from": each.entry and asdict(each.entry)}
-                for each in self.values
-            ],
-            "callers": [asdict(each) for each in self.callers],
-        }
+        values = [{"value": each.value, "from": json_value(each.entry)} for each in self.values]
+        own = json_of(self, "model", "where", "callers")
+        return {"address": self.entry.address, **own, "values": values}
 
 
 class Causes:

@@ -10,9 +10,9 @@ import numpy as np
 from ...analysis import TTestResult
 from ...analysis.detection.bivariate import BivariateResult
 from ...analysis.detection.ttest.scores import furthest
-from ...analysis.results import json_number
+from ...analysis.results import json_of
 from ...emulation.listing import Listing, ListingEntry
-from .together import Probe, TupleCrossing
+from .together import Crossings, Probe
 
 # A browser lays out this many rows in about a second.
 MOST_ROWS = 2_000
@@ -52,9 +52,7 @@ class Culprit:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.entry) | {
-            "order": self.order,
-            "t": json_number(self.t),
-            "sample": self.sample,
+            **json_of(self, "order", "t", "sample"),
             "fixed": self.trial and self.trial.fixed,
             "leakage": self.trial and self.trial.leakage,
             "partner": self.partner and self.partner.address,
@@ -73,21 +71,20 @@ def of_pairs(listing: Listing, trial: InputTest, result: BivariateResult) -> Ite
     steps = result.subject.axis.positions()
     for row, column in enumerate(np.abs(result.t).argmax(axis=1).tolist()):
         if abs(t := float(result.t[row, column])) > result.threshold:
-            other = Probe(steps[column], trial.leakage)
-            yield Culprit(
-                listing[steps[row]], 2, t, steps[row], trial, (listing[other.step],), (other,)
-            )
+            probes = Probe(steps[row], trial.leakage), Probe(steps[column], trial.leakage)
+            yield _with_partners(listing, trial.fixed, t, *probes)
 
 
-def of_crossing(listing: Listing, fixed: str, crossing: TupleCrossing) -> Iterator[Culprit]:
+def of_tuples(listing: Listing, fixed: str, crossings: Crossings) -> Iterator[Culprit]:
     """Name each of the instructions that leak together."""
-    probes = crossing.probes
-    for at, (step, model) in enumerate(probes):
-        others = probes[:at] + probes[at + 1 :]
-        partners = tuple(listing[each.step] for each in others)
-        yield Culprit(
-            listing[step], len(probes), crossing.z, step, InputTest(fixed, model), partners, others
-        )
+    for probes, z in crossings.items():
+        for at, own in enumerate(probes):
+            yield _with_partners(listing, fixed, z, own, *probes[:at], *probes[at + 1 :])
+
+
+def _with_partners(listing: Listing, fixed: str, t: float, own: Probe, *others: Probe) -> Culprit:
+    trial, partners = InputTest(fixed, own.model), tuple(listing[each.step] for each in others)
+    return Culprit(listing[own.step], 1 + len(others), t, own.step, trial, partners, others)
 
 
 def ranked(found: Iterable[Culprit]) -> tuple[Culprit, ...]:

@@ -8,15 +8,15 @@ from typing import Any
 from ...analysis import TTestResult
 from ...analysis.detection.verdicts import LEAST_TRACES
 from ...analysis.figures import Plot
-from ...analysis.results import json_number
-from ...emulation.calls import has_body
+from ...analysis.results import json_of, json_value
 from ...emulation.listing import Listing
+from ...emulation.random_functions import has_body
 from ...emulation.recording import Recording
 from ...errors import Notice, notices
 from ...errors.wording import counted, listed, named_orders
 from ..findings import EMULATED, Findings
+from .branches import Branch
 from .causes import Causes
-from .controls import Branch
 from .culprits import Culprit, ListingPanel, by_line
 from .spec import Claim, UsedAllowance
 from .subjects import CodeUnderTest
@@ -281,17 +281,14 @@ class Emulation(Findings):
         untested = {"n_traces": [0, 0], "n_samples": 0, "orders": []}
         branch = self.branch and asdict(self.listing[self.branch.step]) | {
             "sample": self.branch.step,
-            "depends_on": self.branch.depends_on,
-            "t": json_number(self.branch.t),
+            **json_of(self.branch, "depends_on", "t"),
             "message": self.sentences[0],
         }
         return (self.ttest.to_json() if self.ttest else untested) | {
-            "verdict": self.verdict,
-            "leak_order": self.leak_order,
+            **json_of(self, "verdict", "leak_order", "bivariate", "caveats", "warnings"),
             "leakage": list(self.models),
             "fixed_inputs": _summaries(self.by_input),
             "models": _summaries(self.by_model),
-            "bivariate": self.bivariate and self.bivariate.to_json(),
             "branch": branch,
             "culprits": [self._described(each) for each in self.culprits],
             "lines": [
@@ -303,19 +300,16 @@ class Emulation(Findings):
                 | {"culprits": [self._described(culprit) for culprit in each.culprits]}
                 for each in self.accepted
             ],
-            "caveats": list(self.caveats),
             "gate": {
                 "passed": self.passed,
-                "shares": self.claim.shares,
-                "orders": list(self.claim.orders),
+                **json_of(self.claim, "shares", "orders"),
                 "packed": self.subject.is_packed,
                 "calls": 1 + (self.recording.second_call is not None),
-                "together": self.together.to_json(),
+                "together": json_value(self.together),
                 "covered": list(coverage(self)),
             },
             "emulated": True,
             "modelled": True,
-            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
     @property

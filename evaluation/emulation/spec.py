@@ -75,19 +75,9 @@ class ArgumentSpec(Section):
 
     def argument(self, number: int) -> Argument:
         whole = 1 << 8 * self.width if self.sharing == "arithmetic" else None
-        return Argument(
-            self.name or self.symbol or f"argument_{number}",
-            self.role,
-            self.width,
-            self.count,
-            self.shares,
-            self.modulus or whole,
-            self.interleaved,
-            self.by_value,
-            self.symbol,
-            self._bytes(),
-            signed=self.signed,
-        )
+        name = self.name or self.symbol or f"argument_{number}"
+        same = self.model_dump(exclude={"name", "sharing", "modulus", "value"})
+        return Argument(name, modulus=self.modulus or whole, value=self._bytes(), **same)
 
     def _bytes(self) -> bytes | None:
         if self.value is None:

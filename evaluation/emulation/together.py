@@ -6,7 +6,7 @@ leaks on a bus is also tried with what another leaks in a register.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,9 +33,7 @@ class Probe(NamedTuple):
     model: str
 
 
-class TupleCrossing(NamedTuple):
-    probes: tuple[Probe, ...]
-    z: float
+Crossings = dict[tuple[Probe, ...], float]  # The z of each tuple that leaks.
 
 
 @dataclass(frozen=True)
@@ -43,37 +41,29 @@ class TupleCoverage:
     """What was tested of instructions together, for one input or for all.
 
     `order` is the highest at which all tuples were screened. With `near`, pairs were screened only
-    up to so many instructions apart. `largest` is the largest |z| at each order.
+    up to so many instructions apart. `max_abs_z` is the largest |z| at each order.
     """
 
     order: int = 1
     near: int | None = None
     threshold: float | None = None
-    largest: tuple[float, ...] = ()
+    max_abs_z: tuple[float, ...] = ()
 
     @staticmethod
     def joined(parts: Sequence["TupleCoverage"]) -> "TupleCoverage":
         """What holds for all inputs."""
         order = min(each.order for each in parts)
         nears = [each.near for each in parts if each.order == 1]
-        n_orders = max(len(each.largest) for each in parts)
+        n_orders = max(len(each.max_abs_z) for each in parts)
         return TupleCoverage(
             order,
             None if None in nears else min(filter(None, nears), default=None),
             max(filter(None, (each.threshold for each in parts)), default=None),
             tuple(
-                max(z for each in parts for z in each.largest[at : at + 1])
+                max(z for each in parts for z in each.max_abs_z[at : at + 1])
                 for at in range(n_orders)
             ),
         )
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "order": self.order,
-            "near": self.near,
-            "threshold": self.threshold,
-            "max_abs_z": list(self.largest),
-        }
 
 
 class _Probes(TraceSet):
@@ -109,21 +99,21 @@ def _copy_columns(source: np.ndarray, own: np.ndarray, to: np.ndarray, places: n
 
 def examine(
     sets: Mapping[str, TraceSet], order: int, alpha: float, is_allowed: Callable[[Probe], bool]
-) -> tuple[TupleCoverage, list[TupleCrossing]]:
+) -> tuple[TupleCoverage, Crossings]:
     """Test one input's traces under each model, up to `order` if the code is short enough."""
     first = next(iter(sets.values()))
     if first.n_samples > MOST_STEPS:
-        return TupleCoverage(), []
+        return TupleCoverage(), {}
     found = _distinct(sets, is_allowed)
     if len(found) > MOST_FOR_PAIRS:
-        return TupleCoverage(), []
+        return TupleCoverage(), {}
     probes, chosen = sorted(found), {2: sorted(found)}
     # The other models show little more of a value at order 3, and would cost five times as much.
     plain = [each for each in probes if each.model in PLAIN] or probes
     if order > 2 and len(plain) <= MOST_FOR_TRIPLES:
         chosen[3] = probes if len(probes) <= MOST_FOR_TRIPLES // 2 else plain
     if len(probes) < 2:
-        return TupleCoverage(max(chosen)), []
+        return TupleCoverage(max(chosen)), {}
 
     def standard(own: Sequence[Probe]) -> SampleStandards:
         return SampleStandards(*np.array([found[each] for each in own]).T.copy())
@@ -138,7 +128,7 @@ def examine(
         steps = np.array([each.step for each in probes])
         covered, near = 1, int((steps[tuples.NEAR :] - steps[: -tuples.NEAR]).min()) - 1
     if not picked:
-        return TupleCoverage(covered, near), []
+        return TupleCoverage(covered, near), {}
 
     used = sorted({probe for each in picked for probe in each})
     numbers = {probe: at for at, probe in enumerate(used)}
@@ -146,10 +136,10 @@ def examine(
     late = Selection(_Probes(sets, used), slice(len(first) // SCREENED[2], None))
     [z] = run(late, [TupleTest(standard(used), rows)])
     threshold, sizes = t_threshold(alpha, len(picked)), np.array([*map(len, picked)])
-    largest = tuple(float(np.abs(z[sizes == size]).max(initial=0)) for size in chosen)
-    crossings = [TupleCrossing(*each) for each in zip(picked, z.tolist(), strict=True)]
-    crossings = [each for each in crossings if abs(each.z) > threshold]
-    return TupleCoverage(covered, near, threshold, largest), crossings
+    max_abs_z = tuple(float(np.abs(z[sizes == size]).max(initial=0)) for size in chosen)
+    scores = zip(picked, z.tolist(), strict=True)
+    crossings = {each: score for each, score in scores if abs(score) > threshold}
+    return TupleCoverage(covered, near, threshold, max_abs_z), crossings
 
 
 def _distinct(

@@ -25,8 +25,9 @@ from ...runtime.settings import Option, documented
 from ...traces import TraceSet
 from ...traces.views import SampleSums, Selection
 from . import culprits
+from .branches import Branch, explain
 from .causes import Causes
-from .controls import Branch, check_call, explain, require_packed, undoes_key, with_second_call
+from .controls import check_call, require_packed, undoes_key, with_second_call
 from .culprits import Culprit, InputTest
 from .findings import Emulation
 from .spec import AllowList, Claim, UsedAllowance
@@ -149,7 +150,7 @@ def emulate(
             for model in (*models, *remainders)
         }
         done, crossings = examine(own, order, each_alpha, lambda at: bool(allowed.entry_for(at)))
-        found += [each for one in crossings for each in culprits.of_crossing(listing, name, one)]
+        found += culprits.of_tuples(listing, name, crossings)
         covered.append(done)
     coverage = TupleCoverage.joined(covered or [TupleCoverage()])
     # Without masks, the secret is in one share, and shows alone.

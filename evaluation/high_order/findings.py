@@ -12,6 +12,7 @@ from ...analysis import regress
 from ...analysis.bounds.masking import Operations
 from ...analysis.bounds.result import readable
 from ...analysis.figures import Plot
+from ...analysis.results import json_of, json_value
 from ...errors import Notice, notices
 from ...errors.wording import listed, numbered
 from ..config.schema import HighOrderConfig, RecordConfig
@@ -206,18 +207,15 @@ class HighOrder(Findings):
         keys = "repeats", "linear", "nonlinear"
         own = {
             "firmware": self.settings.firmware,
-            "verdict": self.verdict,
-            "gadgets": [each.to_json() for each in self.checks],
-            "detections": [each.to_json() for each in self.detections],
+            **json_of(self, "verdict", "detections", "security_order", "assumptions"),
+            "gadgets": json_value(self.checks),
             "order_reduction": self.worst.factor,
-            "security_order": self.security_order,
             "operations": {
                 name: [dict(zip(keys, row, strict=True)) for row in each.counts]
                 for name, each in self.operations.items()
             },
-            "bounds": [each.to_json() for each in self.cases],
-            "fano": self.limit and self.limit.to_json(),
-            "assumptions": self.assumptions,
+            "bounds": json_value(self.cases),
+            "fano": json_value(self.limit),
         }
         return super().to_json() | {"high_order": own, "emulated": True}
 

@@ -10,6 +10,7 @@ from ...analysis.bounds.estimates import ExactBound
 from ...analysis.bounds.fano import FanoBound
 from ...analysis.bounds.masking import HALVING, Operations, divided_order
 from ...analysis.bounds.profile.passes import profile_share
+from ...analysis.results import json_of
 from ...analysis.variables import Variable
 from ...emulation.arguments import Argument
 from ...emulation.calls import Replay
@@ -52,8 +53,8 @@ class GadgetCheck:
 
     def to_json(self) -> dict[str, Any]:
         witness = None if self.verdict is None else self.verdict.to_json()["witness"]
-        facts = {key: getattr(self, key) for key in ("gadget", "shares", "notion", "claimed")}
-        return facts | {"secure": self.secure, "witness": witness, "detail": self.detail}
+        facts = json_of(self, "gadget", "shares", "notion", "claimed", "secure", "detail")
+        return facts | {"witness": witness}
 
 
 def check_gadgets(share_counts: Iterable[int]) -> tuple[GadgetCheck, ...]:
@@ -120,12 +121,9 @@ class ReducedTest:
 
     def to_json(self) -> dict[str, Any]:
         return self.ttest.to_json() | {
-            "shares": self.shares,
-            "random_bits": self.random_bits,
-            "leakage": self.leakage,
+            **json_of(self, "shares", "random_bits", "leakage", "culprit"),
             "expected_order": self.live_shares,
             "order_reduction": self.factor,
-            "culprit": self.culprit and self.culprit.to_json(),
         }
 
 
@@ -205,8 +203,7 @@ class CountedEstimate:
     bound: BoundResult
 
     def to_json(self) -> dict[str, Any]:
-        facts = {key: getattr(self.bound, key) for key in ("security_order", "log2_traces")}
-        return {"counts": self.counts, **facts}
+        return {"counts": self.counts} | json_of(self.bound, "security_order", "log2_traces")
 
 
 def known_shares(firmware: Firmware, config: HighOrderConfig) -> TraceSet:

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from leakgauge.emulation.elf import read_elf
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
 from leakgauge.errors import InputError
@@ -168,6 +169,14 @@ def test_an_integer_wider_than_a_register_is_refused(machine):
 def test_a_file_that_is_no_static_arm_program_is_refused(elf, damage, message):
     with pytest.raises(InputError, match=message):
         Machine(damage(elf.read_bytes()))
+
+
+def test_an_elf_is_parsed_once_but_anew_when_its_file_has_changed(elf, tmp_path):
+    path = tmp_path / "own.elf"
+    path.write_bytes(elf.read_bytes())
+    assert read_elf(path) is read_elf(path)
+    path.write_bytes(elf.read_bytes().replace(b"count_down", b"count_away"))
+    assert read_elf(path).symbol("count_away").size == 12
 
 
 def test_a_missing_file_is_named(tmp_path):

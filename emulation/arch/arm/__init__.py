@@ -1,12 +1,8 @@
-"""ARM, Thumb-2 and NEON integer instructions, as micro-operations with their leakage."""
+"""ARM, Thumb-2 and NEON integer instructions, and what each of them reads and writes."""
 
-from collections.abc import Sequence
-
-from ...replay.values import MicroOperation
 from . import arithmetic, neon, transfers
 from .decoding import Instruction, UnsupportedError, number
 from .effects import Effects, Lowering
-from .leakage import count
 
 LOWERINGS: dict[str, Lowering] = (
     arithmetic.DATA_PROCESSING
@@ -36,15 +32,3 @@ def effects_of(instruction: Instruction) -> Effects:
     else:
         raise UnsupportedError
     return effects
-
-
-def lower(
-    instruction: Instruction,
-    models: Sequence[str],
-    beside: Sequence[str] = (),
-    only: int | None = None,
-) -> list[MicroOperation]:
-    """Return its micro-operations, with those of `leakage.count`."""
-    effects = effects_of(instruction)
-    count(effects, () if instruction.name == CALLS_AGAIN else models, beside, only)
-    return effects.commit()

@@ -7,9 +7,10 @@ from itertools import product
 
 from ...replay.values import Value, join, ones, split
 from .decoding import UnsupportedError, number
-from .effects import GE, WORD, C, Effects, Lowering, N, ResultValue, V, Z
+from .effects import GE, WORD, C, Effects, Lowering, N, V, Z
 
 Operands = tuple[str, ...]
+Outcome = tuple[Value, dict[int, Value]]  # A result, and the flags besides N and Z that it may set.
 SHIFTS = ("lsl", "lsr", "asr", "ror", "rrx")
 
 
@@ -62,59 +63,48 @@ def _sources(effects: Effects, operands: Operands) -> tuple[Value, Value, Value]
     return value, *flexible(effects, tuple(second))
 
 
-def _finish(effects: Effects, target: str | None, result: Value, flags: bool) -> None:
-    if flags and target == "r15":
-        raise UnsupportedError  # That returns from an exception.
-    if target:
-        effects.write(target, result)
-    else:
+def _process(
+    operation: Callable[[Effects, Operands], Outcome],
+    effects: Effects,
+    operands: Operands,
+    *,
+    flags: bool,
+    keep: bool = True,
+) -> None:
+    result, carries = operation(effects, operands)
+    if not keep:
         # No register keeps what a comparison computes, but the arithmetic unit has seen it.
-        effects.results.append(ResultValue(result & WORD, 32))
+        effects.results.append((result & WORD, 32))
+    elif flags and operands[0] == "r15":
+        raise UnsupportedError  # That returns from an exception.
+    else:
+        effects.write(operands[0], result)
     if flags:
         set_sign_and_zero(effects, result)
+        effects.written |= carries
 
 
-def _logical(
-    combine: Callable[[Value, Value], Value],
-    effects: Effects,
-    operands: Operands,
-    *,
-    flags: bool,
-    keep: bool = True,
-) -> None:
+def _logical(combine: Callable[..., Value], effects: Effects, operands: Operands) -> Outcome:
     a, b, carry = _sources(effects, operands)
-    _finish(effects, operands[0] if keep else None, combine(a, b), flags)
-    if flags:
-        effects.written[C] = carry
+    return combine(a, b), {C: carry}
 
 
-def _add(
-    form: tuple[int, int, int | None],
-    effects: Effects,
-    operands: Operands,
-    *,
-    flags: bool,
-    keep: bool = True,
-) -> None:
+def _add(form: tuple[int, int, int | None], effects: Effects, operands: Operands) -> Outcome:
     """`form` is what to flip in each operand, and the carry in: None for the flag."""
     a, b, _ = _sources(effects, operands)
     a, b = a ^ form[0], b ^ form[1]
     total = a + (b + (effects.state(C) if form[2] is None else form[2]))
-    _finish(effects, operands[0] if keep else None, total, flags)
-    if flags:
-        effects.written |= {C: total.field(32, 1), V: ((a ^ total) & (b ^ total)).field(31, 1)}
+    return total, {C: total.field(32, 1), V: ((a ^ total) & (b ^ total)).field(31, 1)}
 
 
-def _move(flip: int, effects: Effects, operands: Operands, *, flags: bool) -> None:
+def _move(flip: int, effects: Effects, operands: Operands) -> Outcome:
     value, carry = flexible(effects, operands[1:])
-    _finish(effects, operands[0], value ^ flip, flags)
-    if flags:
-        effects.written[C] = carry
+    return value ^ flip, {C: carry}
 
 
-def _shift(kind: str, effects: Effects, operands: Operands, *, flags: bool) -> None:
+def _shift(kind: str, effects: Effects, operands: Operands) -> Outcome:
     source, how = (operands[1], kind) if kind == "rrx" else (operands[-2], f"{kind} {operands[-1]}")
-    _move(0, effects, (operands[0], source, how), flags=flags)
+    return _move(0, effects, (operands[0], source, how))
 
 
 def _move_top(effects: Effects, operands: Operands) -> None:
@@ -126,16 +116,15 @@ def _address(effects: Effects, operands: Operands) -> None:
     effects.write(operands[0], (effects.read("r15") & ~3) + number(operands[1]))
 
 
-_ADD, _SUBTRACT = (0, 0, 0), (0, WORD, 1)
-_MAY_SET_FLAGS = {
+_OPERATIONS = {
     "and": partial(_logical, operator.and_),
     "eor": partial(_logical, operator.xor),
     "orr": partial(_logical, operator.or_),
     "bic": partial(_logical, lambda a, b: a & (b ^ WORD)),
     "orn": partial(_logical, lambda a, b: a | b ^ WORD),
-    "add": partial(_add, _ADD),
+    "add": partial(_add, (0, 0, 0)),
     "adc": partial(_add, (0, 0, None)),
-    "sub": partial(_add, _SUBTRACT),
+    "sub": partial(_add, (0, WORD, 1)),
     "sbc": partial(_add, (0, WORD, None)),
     "rsb": partial(_add, (WORD, 0, 1)),
     "rsc": partial(_add, (WORD, 0, None)),
@@ -146,11 +135,14 @@ _MAY_SET_FLAGS = {
 _COMPARISONS = {"tst": "and", "teq": "eor", "cmp": "sub", "cmn": "add"}
 
 DATA_PROCESSING: dict[str, Lowering] = {
-    **{name: partial(lower, flags=False) for name, lower in _MAY_SET_FLAGS.items()},
-    **{f"{name}s": partial(lower, flags=True) for name, lower in _MAY_SET_FLAGS.items()},
-    **{f"{name}w": partial(_MAY_SET_FLAGS[name], flags=False) for name in ("add", "sub", "mov")},
+    **{name: partial(_process, each, flags=False) for name, each in _OPERATIONS.items()},
+    **{f"{name}s": partial(_process, each, flags=True) for name, each in _OPERATIONS.items()},
     **{
-        name: partial(_MAY_SET_FLAGS[like], flags=True, keep=False)
+        f"{name}w": partial(_process, _OPERATIONS[name], flags=False)
+        for name in ("add", "sub", "mov")
+    },
+    **{
+        name: partial(_process, _OPERATIONS[like], flags=True, keep=False)
         for name, like in _COMPARISONS.items()
     },
     "movt": _move_top,

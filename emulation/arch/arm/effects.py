@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from ...replay import interpreter as op
 from ...replay.values import ONES, MicroOperation, Value, ones
@@ -21,11 +20,6 @@ WORD = ones(32)
 _POSSIBLE = {**dict.fromkeys((*range(16), GE), WORD), **dict.fromkeys((N, Z, C, V), 1)}
 
 
-class ResultValue(NamedTuple):
-    value: Value
-    bits: int
-
-
 class Effects:
     """Registers keep their old values until `commit`, so operands can be read in any order."""
 
@@ -33,7 +27,7 @@ class Effects:
         self.instruction = instruction
         self.tape: list[MicroOperation] = []
         self.zero = Value(self.tape, known=0, possible=0)
-        self.results: list[ResultValue] = []
+        self.results: list[tuple[Value, int]] = []  # Each with its number of bits.
         self.overwritten: list[tuple[Value, Value]] = []  # Old and new, in memory.
         self.on_buses: list[tuple[int, Value]] = []
         self.addresses: list[Value] = []
@@ -62,7 +56,7 @@ class Effects:
         slot = _core_slot(name)
         self.written[slot] = value & WORD
         if slot != PC:
-            self.results.append(ResultValue(self.written[slot], 32))
+            self.results.append((self.written[slot], 32))
 
     def read_vector(self, name: str, *, operand: bool = True) -> list[Value]:
         """Read the one word of a d register, or the two of a q register."""
@@ -76,7 +70,7 @@ class Effects:
     def write_vector(self, name: str, words: list[Value]) -> None:
         for slot, word in zip(_vector_slots(name), words, strict=True):
             self.written[slot] = word
-            self.results.append(ResultValue(word, 64))
+            self.results.append((word, 64))
 
     def read_lane(self, name: str, bits: int, *, operand: bool = True) -> Value:
         """Read `d3[1]`, or an s register, or a whole d register."""
@@ -88,7 +82,7 @@ class Effects:
         (slot,), value = _vector_slots(register), value & ones(bits)
         before = self.written.get(slot) or self.state(slot)
         self.written[slot] = before.blend(value << low, ones(bits) << low)
-        self.results.append(ResultValue(value, bits))
+        self.results.append((value, bits))
 
     def load(self, address: Value, size: int) -> Value:
         value = self._fetch(address, size)
@@ -102,7 +96,7 @@ class Effects:
         self.tape.append(
             MicroOperation(op.STORE | size << 8, self.zero, address, value, self.active)
         )
-        self.results.append(ResultValue(value, 8 * size))
+        self.results.append((value, 8 * size))
         self.on_buses.append((MEMORY_BUS, value))
         self.addresses.append(address)
 

@@ -18,7 +18,7 @@ from .output import LEAK_FOUND, Force, Json, show
 
 Traces = Annotated[
     list[str],
-    Argument(metavar="TRACES...", help="Files, a folder or a glob, read in natural order as one."),
+    Argument(metavar="TRACES", help="Files, a folder or a glob, read in natural order as one."),
 ]
 FailOnLeak = Annotated[bool, Option("Exit with status 1 unless the test passes without a caveat.")]
 Scheduler = Annotated[

@@ -1,6 +1,7 @@
 """The bound of a whole evaluation, at the order that its tests left standing."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -141,10 +142,7 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     recorded = found.traces.origin.target.shares
     shares = shares_to_bound(settings, recorded)
     tested_shares, warnings = settings.tested_shares or recorded, []
-    # A crossing that is inconclusive earns no credit for its order either.
-    suspects = [each for each in found.results.values() if each.suspect_order]
-    leak_order = min((each.suspect_order for each in suspects), default=None)
-    certain = any(leak_order == _leak_order(each) for each in suspects)
+    leak_order, certain = _lowest_leak(found.ttest, found.results.values())
     if leak_order and not tested_shares:
         tested_shares = shares
         warnings.append(notices.tested_shares_unknown(shares, leak_order, certain=certain))
@@ -182,10 +180,21 @@ def _same_fraction(known: int, kept: int) -> OrderRule:
     )
 
 
-def _leak_order(result: Result) -> int | None:
-    if isinstance(result, TTestResult):
-        return result.leak_order
-    return result.suspect_order if result.leakage == "leak" else None
+def _lowest_leak(ttest: TTestResult, results: Iterable[Result]) -> tuple[int | None, bool]:
+    """Return the lowest order that any test saw, and whether that is certain.
+
+    A crossing that is inconclusive earns no credit for its order either. A leak whose order is
+    not known counts at the lowest one that the t-test of single samples did not clear.
+    """
+    seen = [(ttest.suspect_order, ttest.suspect_order == ttest.leak_order)]
+    uncleared = ttest.tested[-1] + 1 if "samples" in ttest.rules.tests else 1
+    for each in (each for each in results if each is not ttest):
+        seen.append((each.suspect_order, each.leakage == "leak"))
+        has_no_order = each.leakage == "leak" and not each.suspect_order
+        if has_no_order or notices.univariate_leak.among(each.warnings):
+            seen.append((uncleared, False))
+    lowest = min((order for order, _ in seen if order), default=None)
+    return lowest, (lowest, True) in seen
 
 
 def _measured(

@@ -80,7 +80,9 @@ class Findings:
 
     @property
     def _printed(self) -> list[Result]:
-        return [each for name, each in self.results.items() if name not in self._superseded]
+        """The result that gives the verdict comes first."""
+        kept = (each for name, each in self.results.items() if name not in self._superseded)
+        return sorted(kept, key=lambda each: not (each.leakage and each is self._lead))
 
     @property
     def processing(self) -> list[Any]:
@@ -139,9 +141,8 @@ class Findings:
     @property
     def sentences(self) -> list[str]:
         """What stands under the headline."""
-        told = [each for each in self._printed if each is not self.profile_certification]
-        told.sort(key=lambda each: each.leakage != self.verdict)
-        lines = [line for each in told for line in each.sentences()]
+        first, *others = [each for each in self._printed if each is not self.profile_certification]
+        lines = [*first.sentences(), *(" ".join(each.sentences()) for each in others)]
         return [self.limit.sentence(), *lines] if self.limit else lines
 
     @property
@@ -168,6 +169,8 @@ class Findings:
         """Return what `leakgauge evaluate --json` prints, and `results.json` holds."""
         results = {name: result.to_json() for name, result in self.results.items()}
         return (dict.fromkeys(RESULTS) | results) | {
+            "verdict": self.verdict,
+            "caveats": list(self.caveats),
             "processing": self.processing,
             "modelled": self.modelled,
             "warnings": [asdict(notice) for notice in self.warnings],

@@ -16,6 +16,7 @@ LARGEST = 1 << 20
 # Rewritten in turn, to leave words, punctuation, and numbers as Python writes them.
 SPELLINGS = {
     r"/\*[\s\S]*?(\*/|\Z)|(//|#(?!N/A|[A-Z/0]+[!?])|(?<!\S)%|--\s).*": " ",  # Comments.
+    r"\.\.\.[ \t]*\n(?=[^][{}]{0,4000}+\])": "\n",  # MATLAB continues a line so.
     r"\((byte|char|u8|uint8_t)\)|\\hline|\bb(?=.\\x)": " ",
     r"(\.byte|\.db|\bdcb|\bdb(?=[ \t]+\w+ *,))\s": " ",  # An assembler's directives.
     r"\bnp\.u?int\d+\((\w+)\)|\b(0x[\da-f]+|\d+)(?:_?u8|ul*|l+)\b|\b\d*'d(\d+)": r"\1\2\3",

@@ -93,7 +93,8 @@ def _written_as(kind: Any, *, is_path: bool) -> Callable[[Any], Any]:
             return value
         parts = list(map(str, value if isinstance(value, list | tuple) else [value]))
         if list in kinds:
-            return parts if is_path else [each for part in parts for each in part.split(",")]
+            pieces = parts if is_path else (each for part in parts for each in part.split(","))
+            return list(filter(None, pieces))
         return ",".join(parts) if str in kinds else value
 
     return written

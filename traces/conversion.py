@@ -35,7 +35,10 @@ def convert(
     """
     path, traces = Path(path), open_traces(traces)
     require_output(path, overwrite=overwrite, inputs=traces.origin.files)
-    warnings: list[Notice] = []
+    cipher, warnings = traces.origin.target.cipher or "aes", list[Notice]()
+    # Traces that name no cipher are taken for AES's.
+    if path.suffix.lower() != ".h5" and "aes" not in cipher.lower():
+        warnings.append(notices.cipher_lost(path, cipher))
     with (
         _WRITERS[path.suffix.lower()](traces, path, overwrite, warnings) as write,
         progress("Converting", len(traces)) as advance,

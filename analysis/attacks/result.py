@@ -136,12 +136,15 @@ class CpaResult(Result):
 
     @property
     def leakage(self) -> Verdict | None:
-        """A failed attack gives no verdict."""
-        return "leak" if self.recovered else None
+        """One right byte is a leak, and any significant guess may be."""
+        right = np.equal(self.ranks or 0, 1)
+        if self.recovered or (self.significant & right).any():
+            return "leak"
+        return "inconclusive" if self.significant.any() else None
 
     @property
     def suspect_order(self) -> int | None:
-        return self.order if self.recovered else None
+        return self.order if self.leakage else None
 
     @property
     def assumptions(self) -> list[str]:

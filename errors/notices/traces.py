@@ -230,6 +230,14 @@ def averaged(name: str, n_traces: int, repeats: int) -> str:
     )
 
 
+@entry("Only a store keeps the name of the traces' cipher.")
+def cipher_lost(path: Path, cipher: str) -> str:
+    return (
+        f"{path} cannot record that its traces are of {cipher}. Name the cipher in each variable, "
+        "as in present.sbox:0, or plain sbox:0 will mean AES's."
+    )
+
+
 @entry("A .npy cannot keep the gain, the offset and the sample interval.")
 def scale_lost(gain: float, offset: float, interval: float | None) -> str:
     volts = f"volts = {gain:g} x code {0 - offset:+g}"

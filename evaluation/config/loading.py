@@ -80,12 +80,16 @@ def override(table: dict[str, Any], setting: str) -> str:
         table.pop(name, None)
         return ".".join([*done, name])
     # A key in hex, or a file named 1e5, must stay text although it reads as a number.
-    takes_text = field is None or str in (field.annotation, *get_args(field.annotation))
+    takes_text = field is None or _holds_text(field.annotation)
     table[name] = text
     if not takes_text or text[:1] in tuple("\"'[{"):
         with suppress(tomllib.TOMLDecodeError):
             table[name] = tomllib.loads(f"value = {text}")["value"]
     return ".".join([*done, name])
+
+
+def _holds_text(annotation: Any) -> bool:
+    return annotation is str or any(map(_holds_text, get_args(annotation)))
 
 
 def _table_number(tables: list[Any], parts: list[str], section: str, setting: str) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes
+from leakgauge.evaluation import load_config
 from leakgauge.traces import write_store
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -99,3 +100,40 @@ def test_a_value_in_another_encoding_is_refused_and_a_comment_is_not(leakgauge):
     assert leakgauge("evaluate", "mine.toml").status == 0
     Path("mine.toml").write_text("input.traces = 'Prüfung.npz'\n", encoding="cp1252")
     leakgauge("evaluate", "mine.toml").refused("mine.toml", "UTF-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict"), [((), "inconclusive"), (("--set", f"input.key={KEY.hex()}"), "leak")]
+)
+def test_an_attack_that_finds_all_but_one_byte_is_no_pass(flags, verdict, evaluated, unmasked, rng):
+    samples, plaintext = unmasked
+    samples[:, 0], group = rng.normal(size=len(samples)), rng.integers(0, 2, len(samples))
+    outcome = evaluated("[cpa]", samples, *flags, plaintext=plaintext, group=group)
+    assert (outcome.json["ttest"]["verdict"], outcome.json["cpa"]["recovered"] is True) == (
+        "not_detected",
+        False,
+    )
+    assert (outcome.status, outcome.json["verdict"]) == (1, verdict)
+
+
+@pytest.mark.parametrize("section", ["[chi2]", "[bivariate]"])
+def test_a_leak_of_unknown_order_counts_above_the_orders_cleared(
+    section, evaluated, rng, leakgauge
+):
+    group, bit = rng.integers(0, 2, (2, COUNT), np.uint8)
+    samples = rng.normal(size=(COUNT, 3)) + 0.3 * np.outer(bit, [0, 0, 1])
+    samples[:, 0] *= 1 + group
+    sections = f"profile.variable = 'bit:0'\nttest.orders = 1\n{section}"
+    found = evaluated(sections, samples, target={"shares": 8}, group=group, bit=bit).json
+    assert (found["ttest"]["verdict"], found["bound"]["security_order"]) == ("not_detected", 1)
+    assert not leakgauge("evaluate", "mine.toml").out.startswith("No leakage detected at order 1")
+
+
+def test_an_override_that_reads_as_a_number_stays_a_name():
+    config = load_config("files", ["input.against=1.10", "input.skip=007", "input.traces=1e5"])
+    assert (config.input.against, config.input.skip, config.input.traces) == (
+        ["1.10"],
+        ["007"],
+        "1e5",
+    )
+    assert not load_config("files", ["input.against=''"]).input.against

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from leakgauge.errors import InputError
 from leakgauge.firmware import registry
-from leakgauge.traces import open_traces, write_store
+from leakgauge.traces import convert, open_traces, write_store
 from leakgauge.traces.target import TargetRecord
 
 
@@ -41,3 +42,18 @@ def test_stored_fields_come_before_the_description(stored):
 @pytest.mark.parametrize("target", [None, "a board", {"shares": "two", "description": 7, "x": 1}])
 def test_what_another_program_stored_counts_as_unknown(target, stored):
     assert stored(target) == TargetRecord()
+
+
+def test_stores_of_two_ciphers_are_not_one_set_and_a_copy_that_forgets_says_so(tmp_path):
+    for name in ("aes-128", "present-80"):
+        with write_store(
+            tmp_path / f"{name}.h5", provenance={"target": {"cipher": name}}
+        ) as append:
+            append(np.eye(3), {})
+    with pytest.raises(InputError, match="two ciphers"):
+        open_traces([tmp_path / "aes-128.h5", tmp_path / "present-80.h5"])
+    lost = [
+        convert(tmp_path / f"{name}.h5", tmp_path / f"{name}.npy")
+        for name in ("aes-128", "present-80")
+    ]
+    assert [[notice.code for notice in each] for each in lost] == [[], ["cipher_lost"]]

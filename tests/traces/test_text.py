@@ -271,3 +271,23 @@ def test_a_folder_of_exports_keeps_channels_apart_and_finds_its_labels(tmp_path)
 def test_a_spreadsheet_s_separators_of_thousands_are_read(text, tmp_path):
     (tmp_path / "a.csv").write_text(text, encoding="utf-8")
     assert open_traces(tmp_path / "a.csv").read().samples.tolist() == [[9466.5, 300], [-6216, 97.5]]
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "0 ns,440 ns,880 ns,960 ns,990 ns,1.012 us",
+        "0,2ns,4ns,6ns,8ns,10ns",
+        "X0,X1e.09,X2e.09,X3e.09,X4e.09,X5e.09",
+        "s7,s8,s9,sa,s10,s11",
+        "trace,Unnamed: 1,Unnamed: 2,Unnamed: 3,Unnamed: 4,Unnamed: 5",
+    ],
+)
+def test_no_sample_is_lost_for_its_title(titles, save):
+    samples = open_traces(save(f"{titles}\n" + lines(VALUES, ","))).read().samples
+    np.testing.assert_array_equal(samples, VALUES)
+
+
+def test_an_odd_title_over_what_looks_like_a_sample_is_refused(save):
+    with pytest.raises(InputError, match="'peak'"):
+        open_traces(save("s0,s1,s2,s3,s4,peak\n" + lines(VALUES, ",")))

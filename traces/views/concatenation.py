@@ -28,6 +28,7 @@ class Concatenation(TraceSet):
         )
         self.axis, self.parts, self._starts = first.axis, parts, [0]
         self._in_volts, self.longest = False, 0
+        self._ciphers: dict[str, str] = {}
         files, gaps, seen = [], [], set(first.columns)
         warnings: dict[str, Notice] = {}
         counts: Counter[str] = Counter()
@@ -70,6 +71,11 @@ class Concatenation(TraceSet):
                 f"{part.name} has a sample every {theirs:g} s, but {first.name} every {ours:g} s. "
                 "Their samples do not line up; leave out one of the files."
             )
+        if cipher := part.origin.target.cipher:
+            self._ciphers.setdefault(cipher.lower(), part.name)
+        if len(self._ciphers) > 1:
+            both = " and ".join(f"{name} of {cipher}" for cipher, name in self._ciphers.items())
+            raise InputError(f"the traces are of two ciphers: {both}. Leave out one of them.")
         if (part.scale.gain, part.scale.offset) != (first.scale.gain, first.scale.offset):
             self._in_volts = True
             yield notices.scales_differ(part.name, first.name)

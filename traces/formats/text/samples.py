@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ....errors import InputError, notices
-from ...names import names_a_column, unnumbered
+from ...names import names_a_column, names_traces, unnumbered
 from ...traceset import Scale
 from ..contents import Contents, ReadOptions, choose_channel
 from ..lazy import FileArray, corrupted
@@ -22,6 +22,8 @@ FLOAT = np.dtype(np.float64)
 MOST_CHANNELS = 16
 TIME = re.compile(r"(x|t|time|zeit|temps|tiempo|tempo|tijd|seconds?|sequence)\b|\(.?s\)", re.I)
 CHANNEL = re.compile(r"(ch|c|channel |kanal )[1-8a-h]\b|ampl|volt", re.I)
+# What tells the titles of one series apart: numbers, with any exponent and unit of time.
+NUMBERING = re.compile(r"\de(?=[+.-]?\d)|\d ?.?s$|[\W\d_]")
 # Micro is the one prefix outside ASCII, so it is known in any code page.
 PREFIXES = {"": 1.0, "m": 1e-3, "n": 1e-9, "p": 1e-12, **dict.fromkeys(f"uµμ{UNREADABLE}", 1e-6)}
 
@@ -157,7 +159,7 @@ def _sample_columns(table: Table, numeric: list[int]) -> list[int]:
     """Labels, row numbers or timestamps that were taken for a sample would show as a leak."""
     # The samples are the series of titles, such as s0, s1, s2. A missing title is not a number.
     titles = {at: table.names[at] for at in numeric}
-    stems = {at: re.sub(r"\de(?=[+-]?\d)|[\W\d_]", "", t) or bool(t) for at, t in titles.items()}
+    stems = {at: NUMBERING.sub("", t) or bool(t) for at, t in titles.items()}
     series = {stem: size for stem, size in Counter(stems.values()).items() if stem and size > 1}
     if 2 * sum(series.values()) > len(numeric):
         if len(series) > 1:
@@ -167,7 +169,8 @@ def _sample_columns(table: Table, numeric: list[int]) -> list[int]:
                 "either may be the samples. Title all samples alike, and move the rest to a file "
                 "for --column."
             )
-        return [at for at in numeric if stems[at] in series]
+        regular = [at for at in numeric if stems[at] in series]
+        return [at for at in numeric if stems[at] in series or _is_sample(table, at, regular)]
     for edge, middle in ((0, len(numeric) // 2), (-1, (len(numeric) - 1) // 2)):
         own, usual = (_label_traits(_sampled(table, numeric[at])) for at in (edge, middle))
         if odd := sorted(own - usual):
@@ -177,6 +180,21 @@ def _sample_columns(table: Table, numeric: list[int]) -> list[int]:
                 "column by what it is, such as group."
             )
     return numeric
+
+
+def _is_sample(table: Table, column: int, series: list[int]) -> bool:
+    """Judge a column that is titled unlike the `series`. To drop a sample could hide a leak."""
+    values, title = _sampled(table, column), table.names[column]
+    usual = _label_traits(_sampled(table, series[len(series) // 2]))
+    if _label_traits(values) - usual or (values == values[:1]).all():
+        return False
+    if series[0] < column < series[-1] or names_traces(title):
+        return True
+    raise InputError(
+        f"{table.path}: column '{title or column + 1}' is titled unlike the samples, such as "
+        f"'{table.names[series[0]]}', but its values look like theirs. Title it like them, or if "
+        "it is no sample, move it to a file for --column."
+    )
 
 
 def _label_traits(values: np.ndarray) -> set[str]:

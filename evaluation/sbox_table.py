@@ -152,7 +152,7 @@ def _outputs(lines: list[str], path: Path, guesses: list[Notice], *, is_code: bo
             )
         rows, named = rows[is_head:], named[is_head:]
     heads, width = [row[0] for row in rows], len(rows[0]) - 1
-    is_grid = len(rows) > 1 and all(len(row) == width + 1 for row in rows[:-1])
+    is_grid = max(len(rows), len(lines)) > 1 and all(len(row) == width + 1 for row in rows[:-1])
     if is_grid and width == 1 and len(rows[-1]) == 2:
         if _counts(heads, start=1):
             guesses.append(notices.table_guessed(path, "column_of_inputs"))

@@ -1,5 +1,6 @@
 """Checks that a call is described rightly, since a wrong description would pass any test."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -60,8 +61,13 @@ def undoes_key(once: Replay, twice: Replay, keys: Sequence[str]) -> bool:
     def after(replay: Replay, given: Values) -> np.ndarray:
         return np.hstack(replay.run(given, TRIAL, slice(0, 0), outputs=state).outputs)
 
-    is_restored = (after(twice, values) == np.hstack([values[each.name] for each in state])).all()
-    return bool(is_restored and (after(once, values) != after(once, rekeyed)).any())
+    before = np.hstack([values[each.name] for each in state])
+    added = after(once, values) ^ before
+    # What is added must follow from the key alone. Any other involution may well be called twice.
+    only_adds = (after(once, rekeyed) ^ before == added[::-1]).all() and (
+        added != added[::-1]
+    ).any()
+    return bool(only_adds and (after(twice, values) == before).all())
 
 
 def require_packed(replay: Replay, name: str) -> None:
@@ -82,7 +88,11 @@ def _is_loaded_apart(replay: Replay, secret: Argument) -> bool:
     for step, address, length, write in recording.accesses:
         if not write and -length < address - start < size:
             offset = address - firsts.setdefault(step, address)
-            is_vector = recording.instruction(step).name.startswith(VECTOR_LOADS)
+            load = recording.instruction(step)
+            # An S register holds one word, as a core register does.
+            is_vector = load.name.startswith(VECTOR_LOADS) and not any(
+                re.search(r"\bs\d", each) for each in load.operands
+            )
             loads[step, offset // VECTOR_BYTES if is_vector else offset].update(
                 at // secret.width
                 for at in range(max(address - start, 0), min(address - start + length, size))

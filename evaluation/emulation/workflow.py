@@ -129,8 +129,8 @@ def emulate(
     sets = _sets(subject, replay, remainders, inputs, settings)
 
     # The firmware keeps its shares packed. Other code may take them apart once they are loaded.
-    most = 2 if subject.is_packed and not spec else 3
-    order = min(claim.order, most) if together and masks else 1
+    stays_packed = subject.is_packed and not spec
+    order = min(claim.order, 2 if stays_packed else 3) if together and masks else 1
     # Šidák's correction, once more, over all these tests.
     each_alpha = sidak_level(alpha, len(sets) + len(inputs) * (order > 1))
     statistics = [TTest(orders=asked or ORDERS, alpha=each_alpha, statistic=settings.statistic)]
@@ -154,7 +154,7 @@ def emulate(
         covered.append(done)
     coverage = TupleCoverage.joined(covered or [TupleCoverage()])
     # Without masks, the secret is in one share, and shows alone.
-    if results and masks and not subject.is_packed:
+    if results and masks and not stays_packed:
         warnings += claim.shortfall(max(coverage.order, 1 + bivariate))
 
     ranked, accepted, warnings = _sorted_out(found, warnings, allowed, claim)

@@ -61,6 +61,13 @@ PROGRAMS = {
     "leaves_share_beside_key": f"{INVERT}; {WIPE}; ldr r4, [r1]; {WIPE}; ldr r5, [r1, #4]",
     "adds_key": f"{add_key(0)}; mov r2, #0; {add_key(1)}",
     "adds_key_and_rotates": f"{add_key(0, 'ror r2, #8')}; mov r2, #0; {add_key(1, 'ror r2, #8')}",
+    "half_round": "; mov r2, #0; ".join(
+        f"ldr r2, [r0, #{at}]; ldr r3, [r1, #{at}]; eor r3, r2; lsr r3, #16; eor r2, r3; "
+        f"str r2, [r0, #{at}]; mov r3, #0"
+        for at in (0, 4)
+    ),
+    "copy_by_fpu": ".fpu fpv4-sp-d16; vldmia r1, {s0, s1}; vstmia r0, {s0, s1}",
+    "unpacks": "ldr r3, [r1]; str r3, [r0]; ubfx r4, r3, #0, #8; ubfx r5, r3, #8, #8; mvn r5, r5",
     "rotates_one": f"ldr r2, [r0]; ror r2, #1; str r2, [r0]; {WIPE}; ldr r4, [r0, #4]",
     "cut": f"{COPY}; .global middle; middle: nop",
     "no_output": f"ldr r2, [r0]; {WIPE}; ldr r4, [r0, #4]",
@@ -159,9 +166,23 @@ def test_code_that_packs_its_shares_is_spared_the_meeting_of_bits(gate):
     assert "spread" not in done.json["leakage"]
 
 
+def test_a_packed_spec_that_is_too_long_for_its_claim_does_not_pass(gate, monkeypatch):
+    monkeypatch.setattr(tuples, "MOST_FOR_ALL", 2)
+    monkeypatch.setattr(tuples, "NEAR", 1)
+    bytes_of = [f'{{ role = "{role}", shares = 4, width = 1 }}' for role in ("output", "secret")]
+    flags = "--leakage", "weight,distance", "--fixed", "zeros"
+    done = gate("unpacks", *flags, arguments=bytes_of, more="packed = true")
+    assert (done.status, done.json["caveats"]) == (1, ["claim_not_covered"])
+
+
 @pytest.mark.parametrize(
     ("function", "arguments"),
-    [("copy", (Y, X)), ("copy_both", (Y, X)), ("one_word", (narrow(Y), narrow(X)))],
+    [
+        ("copy", (Y, X)),
+        ("copy_both", (Y, X)),
+        ("copy_by_fpu", (Y, X)),
+        ("one_word", (narrow(Y), narrow(X))),
+    ],
 )
 def test_shares_that_are_loaded_apart_cannot_be_called_packed(function, arguments, gate):
     gate(function, arguments=arguments, more="packed = true").refused("packed")
@@ -215,6 +236,7 @@ def test_a_share_that_is_left_for_the_second_call_is_found(gate):
     [
         ("leaves_share_beside_key", KEY, "", 2),
         ("adds_key_and_rotates", KEY, "", 2),
+        ("half_round", KEY, "", 2),
         ("adds_key", X.replace('"x"', '"k"'), "", 2),
         ("adds_key", KEY, "calls = 2", 2),
         ("adds_key", KEY, "", 1),

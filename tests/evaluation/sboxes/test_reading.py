@@ -216,3 +216,17 @@ def test_a_guess_comes_with_a_warning(read):
 def test_what_is_no_table_is_refused_with_the_reason(read, text, reason):
     with pytest.raises(InputError, match=f"box.txt.*{reason}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "S = [12 5 6 11 9 0 10 13 ...\n     3 14 15 8 4 7 1 2];\n",
+        "   00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f\n"
+        "00 0c 05 06 0b 09 00 0a 0d 03 0e 0f 08 04 07 01 02\n",
+    ],
+    ids=["MATLAB", "a grid of one row"],
+)
+def test_a_continued_line_and_a_lone_row_with_a_head_are_read(text, tmp_path):
+    (tmp_path / "box.txt").write_text(text, encoding="utf-8")
+    assert bytes(read_table(tmp_path / "box.txt").box.table).hex()[1::2] == "c56b90ad3ef84712"

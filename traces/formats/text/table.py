@@ -31,6 +31,7 @@ VALUE = re.compile(
     re.I,
 )
 COMMENT = re.compile(r'#(?!\w)|"?sep=')
+TIME_TITLE = re.compile(rf"{NUMBER.pattern} ?\D?s")
 INDEX = re.compile(r"#|index|id|nr|no\.?|trace|row|unnamed.*", re.I)
 FILE_NAME = re.compile(r".*\d.*\.[a-z][a-z\d]{1,3}", re.I)
 GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ".,"}
@@ -232,6 +233,7 @@ def _first_row_of_values(rows: list[list[str]]) -> int:
             continue
         # A row of values with a fault in it must be refused later, not skipped as a header.
         is_setting = cells[0] not in found and re.match(r"[a-zA-Z]{2}(?!.*\d[.,]\d)", cells[0])
+        is_setting = is_setting or (len(cells) > 2 and all(map(TIME_TITLE.fullmatch, cells[1:])))
         fits = len(row) == width or (at and len(rows[at - 1]) >= width > len(row))
         faulty = fits and not is_setting and all(_holds(VALUE, [below], c) for c in columns)
         if faulty or len(found) >= min(len(cells), max(2, len(cells) / 2)):

@@ -167,8 +167,7 @@ def test_code_that_packs_its_shares_is_spared_the_meeting_of_bits(gate):
 
 
 def test_a_packed_spec_that_is_too_long_for_its_claim_does_not_pass(gate, monkeypatch):
-    monkeypatch.setattr(tuples, "MOST_FOR_ALL", 2)
-    monkeypatch.setattr(tuples, "NEAR", 1)
+    monkeypatch.setattr(together, "MOST_FOR_TRIPLES", 2)
     bytes_of = [f'{{ role = "{role}", shares = 4, width = 1 }}' for role in ("output", "secret")]
     flags = "--leakage", "weight,distance", "--fixed", "zeros"
     done = gate("unpacks", *flags, arguments=bytes_of, more="packed = true")

@@ -30,7 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")  # A file's name may hold anything.
     words = list(sys.argv[1:] if arguments is None else arguments)
     with _exit_status():
-        app = build_app([word for word in words if not word.startswith("-")][:1])
+        usable = [word for word in words if not word.startswith("-")][:1]
+        # Only help and a mistyped name need the other commands, and building them takes time.
+        app = build_app(usable, usable if words and words[0] in COMMANDS else COMMANDS)
     app(_spread_against(words), prog_name="leakgauge", obj=["leakgauge", *words])
 
 
@@ -46,7 +48,9 @@ def _spread_against(words: list[str]) -> list[str]:
     return spread
 
 
-def build_app(usable: Collection[str] = COMMANDS) -> typer.Typer:
+def build_app(
+    usable: Collection[str] = COMMANDS, listed: Collection[str] = COMMANDS
+) -> typer.Typer:
     """The other commands are only listed, since importing one can take a second."""
     app = typer.Typer(
         no_args_is_help=True,
@@ -56,7 +60,8 @@ def build_app(usable: Collection[str] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_leakgauge)
-    for name, summary in COMMANDS.items():
+    for name in listed:
+        summary = COMMANDS[name]
         command = command_named(name) if name in usable else lambda: None
         text = f"{summary}\n\n{inspect.getdoc(command) or ''}".strip()
         app.command(name, help=text, short_help=summary)(_for_typer(command))

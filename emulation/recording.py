@@ -181,6 +181,7 @@ class _Stream:
         self._expected: list[tuple[int, int]] = []  # The rest of an IT block, last first.
         self._path: list[int] = []
         self._moving_stack: set[int] = set()
+        self._region = range(0)  # The memory that holds the code. Listing it is slow.
         self.numbers: dict[Instruction, int] = {}
         self.accesses: list[MemoryAccess] = []
         self.pool_bytes, self.deepest = 0, machine.read("sp")
@@ -261,8 +262,10 @@ class _Stream:
 
     def _decode(self, address: int) -> tuple[Instruction, ...]:
         cpu = self._machine.cpu
-        last = next(last for start, last, _ in cpu.mem_regions() if start <= address <= last)
-        code = bytes(cpu.mem_read(address, min(LONGEST_IT_BLOCK, last + 1 - address)))
+        if address not in self._region:
+            regions = (range(start, last + 1) for start, last, _ in cpu.mem_regions())
+            self._region = next(each for each in regions if address in each)
+        code = bytes(cpu.mem_read(address, min(LONGEST_IT_BLOCK, self._region.stop - address)))
         return decode(code, address, thumb=bool(self._machine.read("cpsr") & THUMB_BIT))
 
     def _stand_in(self, address: int) -> Instruction:

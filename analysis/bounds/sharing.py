@@ -63,9 +63,9 @@ def log2_encoding_information(shares: int, variance: float) -> float:
         else:
             log_fr = _log_signed_density(y, shares, variance, band)
     log_r = np.minimum(log_fr - log_f, 0)
-    nats = special.logsumexp(log_f + 2 * log_r + np.log(bracket_over_square(np.exp(log_r))))
+    nats = np.logaddexp.reduce(log_f + 2 * log_r + np.log(bracket_over_square(np.exp(log_r))))
     # The integrand is even, and y covers one half.
-    return min(0.0, (float(np.asarray(nats)) + math.log(step / math.log(2))) / math.log(2))
+    return min(0.0, (float(nats) + math.log(step / math.log(2))) / math.log(2))
 
 
 def _log_signed_density(y: np.ndarray, shares: int, variance: float, band: float) -> np.ndarray:

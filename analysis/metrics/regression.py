@@ -238,11 +238,12 @@ class Regression(VariableStatistic[RegressionResult]):
 
 def independent_inverse(covariances: np.ndarray) -> np.ndarray:
     """Invert among the bits that vary and are no linear function of earlier ones. The rest is 0."""
-    rest, used = covariances.copy(), np.zeros(len(covariances), bool)
+    # Cholesky's factor, in which a bit that adds nothing keeps a column of zeros.
+    factor, used = np.zeros_like(covariances), np.zeros(len(covariances), bool)
     for bit, variance in enumerate(covariances.diagonal()):
-        if variance > 0 and rest[bit, bit] > COLLINEAR * variance:
-            used[bit] = True
-            rest[bit:, bit:] -= np.outer(rest[bit:, bit], rest[bit, bit:] / rest[bit, bit])
+        rest = covariances[bit:, bit] - factor[bit:, :bit] @ factor[bit, :bit]
+        if variance > 0 and rest[0] > COLLINEAR * variance:
+            used[bit], factor[bit:, bit] = True, rest / np.sqrt(rest[0])
     inverse = np.zeros_like(covariances)
     inverse[np.ix_(used, used)] = np.linalg.inv(covariances[np.ix_(used, used)])
     return inverse

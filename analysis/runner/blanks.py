@@ -183,7 +183,8 @@ def _blank_rows(samples: np.ndarray) -> np.ndarray:
 
 
 def _has_noise(samples: np.ndarray) -> bool:
-    return any(
+    # Short traces cannot have that many levels, and sorting millions of them is slow.
+    return samples.shape[1] > MODEL_LEVELS and any(
         (np.count_nonzero(np.diff(np.sort(some)), axis=1) >= MODEL_LEVELS).any()
         for some in (samples[:1], samples)
     )

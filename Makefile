@@ -2,7 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # One BLAS thread a worker: its idle threads spin, and take the other worker's core.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+# And glibc keeps the memory of freed arrays, where it would fetch each page of the next anew.
+TUNING := OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TOP_PAD_=67108864
+PYTEST := $(TUNING) $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # The install compiles nothing. If no run may either, each command takes three times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session")
 def root():
     return Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own lists all earlier folders to number the next, which adds up to seconds."""
+    return Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture(scope="session")
@@ -93,6 +100,8 @@ def undrawn(monkeypatch):
         (to.write if hasattr(to, "write") else Path(to).write_bytes)(b"picture")
 
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
+    # The bound's figure then simulates only its shortest attacks.
+    monkeypatch.setattr("leakgauge.analysis.bounds.sharing.MOST_DRAWS", 30_000)
 
 
 @pytest.fixture

@@ -21,9 +21,11 @@ SOURCE = [
 ]
 
 
-def source_nodes(kind):
+def source_nodes(kind, *words):
+    """Only the files that hold one of the words are parsed."""
     for path in SOURCE:
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        text = path.read_text(encoding="utf-8")
+        for node in ast.walk(ast.parse(text)) if any(word in text for word in words) else ():
             if isinstance(node, kind):
                 yield f"{path.relative_to(ROOT)}:{node.lineno}", node
 
@@ -31,7 +33,7 @@ def source_nodes(kind):
 def test_no_source_outside_the_catalogue_writes_a_code_into_a_notice():
     built = {
         place: [*call.args, *(each.value for each in call.keywords if each.arg == "code")]
-        for place, call in source_nodes(ast.Call)
+        for place, call in source_nodes(ast.Call, "Notice(", "Advice(")
         if ast.unparse(call.func) in ("Notice", "Advice")
     }
     assert built  # Those that are read back from a store.
@@ -41,7 +43,9 @@ def test_no_source_outside_the_catalogue_writes_a_code_into_a_notice():
 
 def test_every_entry_is_used():
     used = {
-        node.attr for _, node in source_nodes(ast.Attribute) if ast.unparse(node.value) == "notices"
+        node.attr
+        for _, node in source_nodes(ast.Attribute, "notices.")
+        if ast.unparse(node.value) == "notices"
     }
     assert not CATALOGUE.keys() - used
 

@@ -169,9 +169,7 @@ def test_bound_from_noise_is_null(leakgauge, leaky, rng):
     assert "snr_not_significant" in [warning["code"] for warning in result["warnings"]]
 
 
-def test_real_masked_and_agrees_with_its_authors_and_leaks_when_summed(
-    leakgauge, shared_data, undrawn
-):
+def test_real_masked_and_agrees_with_its_authors(leakgauge, shared_data, undrawn):
     folder = shared_data / "biu_masked_and"
     words = "ttest", folder / "traces" / "*.mat", "--groups", folder / "groups.npy", "--json"
     result = leakgauge(*words, "--tests", "samples", "--no-hashes", "-o", "out").json
@@ -182,6 +180,11 @@ def test_real_masked_and_agrees_with_its_authors_and_leaks_when_summed(
     with h5py.File("out/ttest.h5") as file:
         np.testing.assert_allclose(file["t"][:2, ::2], theirs.reshape(2, 300), atol=1e-4)
 
+
+@pytest.mark.slow
+def test_real_masked_and_leaks_when_summed(leakgauge, shared_data):
+    folder = shared_data / "biu_masked_and"
+    words = "ttest", folder / "traces" / "*.mat", "--groups", folder / "groups.npy", "--json"
     summed = leakgauge(*words, "--traces", "100:", "--samples", "100:600", "--sum", 500).json
     assert summed["leak_order"] == 2
     assert summed["orders"][1]["max_abs_t"] == pytest.approx(8.46, abs=0.005)

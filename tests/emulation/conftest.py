@@ -84,7 +84,7 @@ def require_same_as_unicorn():
             # Unicorn leaves out what an IT block skips.
             remaining = iter(enumerate(path))
             steps = [next(step for step, at in remaining if at == each) for each in addresses]
-            ours = done.history[np.array(steps[1:]) - 1][:, SLOTS, trace]
+            ours = done.history[np.array(steps[1:]) - 1, :, trace][:, SLOTS]
             for row, column in np.argwhere(ours != states[1:])[:1]:
                 pytest.fail(
                     f"after '{recording.instruction(steps[row]).text}', {STATE[column]} is "

@@ -23,8 +23,11 @@ def unshown(undrawn, monkeypatch):
     monkeypatch.setattr(report, "_page", lambda *_: "")
 
 
-def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
-    result = leakgauge("evaluate", "demo", "--json").json
+@pytest.mark.parametrize(
+    "window", [NARROW, pytest.param([], marks=pytest.mark.slow)], ids=["one S-box", "whole"]
+)
+def test_the_demo_leaks_at_order_four_alone_and_reports_it(window, leakgauge, tmp_path):
+    result = leakgauge("evaluate", "demo", *settings(*window), "--json").json
     assert [each["leak"] for each in result["ttest"]["orders"]] == [False, False, False, True]
     assert result["bound"]["snr"] == pytest.approx(0.25 / 0.5**2, rel=0.1)
 
@@ -57,7 +60,8 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(leakgauge, tmp_path):
 
 @pytest.mark.usefixtures("unshown")
 def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
-    words = settings("virtual.shares=2", "virtual.noise=1", "campaign.traces=20000", *NARROW)
+    sizes = "campaign.traces=20000", "profile.traces=20000"
+    words = settings("virtual.shares=2", "virtual.noise=1", *sizes, *NARROW)
     outcome = leakgauge("evaluate", "demo", *words, "--json", "--fail-on-leak")
     assert (outcome.status, outcome.json["ttest"]["leak_order"]) == (1, 2)
     assert outcome.json["snr"]["snr"] == pytest.approx(0.25, rel=0.1)

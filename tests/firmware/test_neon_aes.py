@@ -1,7 +1,7 @@
 """Every test here runs the generated code as ARM machine code, in Unicorn."""
 
 import re
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -212,7 +212,7 @@ def test_each_random_byte_changes_the_output_shares(firmware, rng, stride):
         assert firmware.first_buffer("encrypt", state, key, changed) != usual, position
 
 
-def test_no_branch_or_address_depends_on_a_secret(firmware, rng):
+def test_no_branch_or_address_depends_on_a_secret(firmware, run, rng):
     state, key, blocks = firmware.state_bytes, firmware.key_bytes, 16 * firmware.code.blocks
     for function, sizes in {
         "encrypt": (state, key, firmware.code.random_bytes),
@@ -221,10 +221,9 @@ def test_no_branch_or_address_depends_on_a_secret(firmware, rng):
         "share": (state, blocks, firmware.share_random),
         "unmask": (blocks, state),
     }.items():
-        first, second = (
-            record(firmware.machine, f"masked_aes_{function}", *map(draw, sizes))
-            for draw in (bytes, rng.bytes)
-        )
+        called = partial(record, firmware.machine, f"masked_aes_{function}")
+        first = called(*map(bytes, sizes))
+        second = run if function == "encrypt" else called(*map(rng.bytes, sizes))
         assert np.array_equal(first.addresses, second.addresses), function
         assert first.accesses == second.accesses, function
         assert bytes_read(first) == sizes[-1], function

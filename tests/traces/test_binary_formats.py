@@ -290,13 +290,15 @@ WHOLE_FILES = {
 @settings(max_examples=150)
 @given(
     cut=st.none() | st.integers(0, 2_000),
-    faults=st.lists(st.tuples(st.integers(0, 400) | st.integers(-300, -1), st.binary(max_size=4))),
+    faults=st.lists(
+        st.tuples(st.integers(0, 400) | st.integers(-300, -1), st.binary(max_size=4)), max_size=4
+    ),
 )
 def test_a_cut_or_corrupted_file_gives_a_message_or_a_valid_set(
     kind, cut, faults, opened, tmp_path
 ):
     content = bytearray(WHOLE_FILES[kind](tmp_path))
-    for at, patch in faults[:4]:
+    for at, patch in faults:
         at %= len(content)
         content[at : at + len(patch)] = patch
     try:

@@ -168,6 +168,7 @@ def test_either_side_of_against_says_so(first, second, leakgauge):
 
 def test_an_evaluation_says_that_its_profile_is_unfinished(leakgauge, undrawn):
     given = "--set", "input.traces=whole", "--set", "profile.input.traces=profile"
+    given += "--set", "input.samples=40:48", "--set", "profile.input.samples=40:48"
     found = leakgauge("evaluate", "demo", *given, "-o", "out", "--json").json
     assert [CODE in codes_of(found[name]) for name in ("ttest", "snr", "bound")] == [0, 1, 1]
     assert COUNTS in Path("out/report.html").read_text(encoding="utf-8")
@@ -175,6 +176,7 @@ def test_an_evaluation_says_that_its_profile_is_unfinished(leakgauge, undrawn):
 
 def test_an_evaluation_says_that_its_own_captures_ended_early(monkeypatch, undrawn):
     monkeypatch.setattr(workflow, "capture", partial(capture, watch=until(2000)))
-    found = evaluate(load_config("demo"), "out")
+    first_sbox = "scope.seconds_per_division=2e-9", "scope.trigger_delay=-46e-9"
+    found = evaluate(load_config("demo", first_sbox), "out")
     for result in (found.ttest, found.snr, found.bound):
         assert CODE in [each.code for each in result.warnings]

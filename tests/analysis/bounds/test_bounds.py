@@ -43,16 +43,14 @@ def plain_integral(shares, variance, digits):
         # The two mixtures cross more often with more shares, but at most once for each weight.
         step, total = min(min(spread, variance) / 3, max(0.5, spread / math.sqrt(shares))), 0
         reach = shares / 2 + (2 * math.sqrt(shares) + 8) * spread
+        area = 2**shares * mpmath.sqrt(2 * mpmath.pi) * spread
         for at in range(int(reach / step)):
-            leak = shares / 2 + (at + 0.5) * step
-            joint = [
-                sum(
-                    math.comb(shares, weight) * mpmath.npdf(leak, weight, spread)
-                    for weight in range(bit, shares + 1, 2)
-                )
-                / 2**shares
-                for bit in (0, 1)
+            leak = shares / 2 + (at + 0.5) * mpmath.mpf(step)
+            bells = [
+                math.comb(shares, weight) * mpmath.exp((leak - weight) ** 2 / (-2 * variance))
+                for weight in range(shares + 1)
             ]
+            joint = [mpmath.fsum(bells[bit::2]) / area for bit in (0, 1)]
             total += 2 * step * sum(each * mpmath.log(2 * each / sum(joint), 2) for each in joint)
         return float(mpmath.log(total, 2))
 

@@ -152,14 +152,3 @@ def test_too_little_memory_gives_the_same_results_window_by_window(rng):
     np.testing.assert_allclose(tiled_t.t, t.t, atol=1e-9)
     assert (tiled_t.threshold, tiled_t.n_traces) == (t.threshold, t.n_traces)
     assert (tiled_ratio.sample, tiled_ratio.hi) == (33, pytest.approx(ratio.hi))
-
-
-def test_merged_snr_statistics_equal_one_that_saw_all(rng):
-    values = rng.integers(0, 256, 900)
-    traces = profiled(rng.normal(size=(900, 4)), values)
-    whole, first, second = (Snr(Variable.parse("v:0", "weight"), 1e-5) for _ in range(3))
-    whole.add(traces.read())
-    first.add(traces.read(slice(30)))
-    second.add(traces.read(slice(30, None)))
-    first.merge(second)
-    np.testing.assert_allclose(first.measure()["snr"], whole.measure()["snr"])

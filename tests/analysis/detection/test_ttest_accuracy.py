@@ -94,9 +94,20 @@ def test_any_split_and_merge_order_gives_the_same_t(name, cuts, seed, assert_mat
 @pytest.mark.parametrize(
     "dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", ">i2", "g"]
 )
-def test_the_same_values_give_the_same_t_in_every_type(dtype, rng, assert_matches_two_pass):
+def test_the_same_values_give_the_same_t_in_every_type(dtype, rng, tested, assert_matches_two_pass):
     samples, groups = rng.binomial(120, 0.4, (2_000, 37)), rng.random(2_000) < 0.5
-    assert_matches_two_pass(ttest(samples.astype(dtype), groups).t, samples, groups)
+    # The further tests take seconds to compile for each type, and no other test has these two.
+    test = tested if dtype in ("u4", "u8") else ttest
+    assert_matches_two_pass(test(samples.astype(dtype), groups).t, samples, groups)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["u4", "u8"])
+def test_the_further_tests_take_wide_unsigned_samples(dtype, rng):
+    samples, groups = rng.binomial(120, 0.4, (2_000, 37)), rng.random(2_000) < 0.5
+    samples[groups, 5] += 3
+    found, expected = (ttest(samples.astype(each), groups).evidence[0] for each in (dtype, "f8"))
+    assert (found.samples, found.z) == ((5,), pytest.approx(expected.z, rel=1e-4))
 
 
 def test_batches_of_different_types_add_up(rng, assert_matches_two_pass):

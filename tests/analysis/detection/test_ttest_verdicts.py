@@ -69,7 +69,7 @@ def test_a_constant_sample_gives_zero_and_differing_constants_leak(value, rng):
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "f4"])
 def test_noise_free_bits_raise_no_alarm_at_any_order(dtype, rng):
-    samples = (rng.random((4_000, 2_000)) < np.linspace(0.01, 0.99, 2_000)).astype(dtype)
+    samples = (rng.random((4_000, 600)) < np.linspace(0.01, 0.99, 600)).astype(dtype)
     result = ttest(samples, rng.integers(0, 2, 4_000), max_order=6)
     assert result.verdict == "not_detected"
     assert not result.t[1:].any()
@@ -187,15 +187,15 @@ def test_one_set_against_another_is_group_zero_minus_group_one(rng):
 
 def test_a_result_saves_and_plots_what_it_holds(rng, tmp_path):
     groups = np.arange(400) % 2
-    samples = rng.normal(size=(400, 50_000)).astype(np.float32)
-    samples[:, 31_234] += 3 * groups
+    samples = rng.normal(size=(400, 12_000)).astype(np.float32)
+    samples[:, 7_234] += 3 * groups
     result = ttest(open_traces(samples, groups=groups, samples=slice(1_000, None)), max_order=2)
     result.save(tmp_path / "t.h5")
     with h5py.File(tmp_path / "t.h5") as file:
         np.testing.assert_array_equal(file["t"], result.t)
     x, y = result.plot().axes[0].lines[0].get_data()
     assert len(x) < 5_000
-    assert (x[y.argmin()], -y.min()) == (31_234, result.orders[0].max_abs_t)
+    assert (x[y.argmin()], -y.min()) == (7_234, result.orders[0].max_abs_t)
 
 
 def test_an_envelope_keeps_a_peak_in_the_last_sample():

@@ -9,7 +9,8 @@ COUNT = 400
 
 def hum(rng, n_samples, cycles, harmonics=0):
     angles = 2 * np.pi * (cycles * np.arange(n_samples) / n_samples + rng.random((COUNT, 1)))
-    return np.sin(angles) + harmonics * (0.3 * np.sin(2 * angles + 1) + 0.4 * np.sin(3 * angles))
+    overtones = 0.3 * np.sin(2 * angles + 1) + 0.4 * np.sin(3 * angles) if harmonics else 0
+    return np.sin(angles) + overtones
 
 
 def clock(rng, n_samples, period=8, jitter=0.0):

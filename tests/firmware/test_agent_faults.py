@@ -110,24 +110,29 @@ def test_random_requests_are_each_answered(start_agent, rng):
     assert len(statuses) == 4
 
 
-def test_a_client_that_stalls_in_mid_frame_is_dropped(start_agent):
-    agent = start_agent()
-    with dial(agent) as connection:
+@pytest.fixture
+def impatient(start_agent, agent_elf):
+    """An agent that gives a frame half a second, where the shipped one waits for two."""
+    edit = "server.c", "FRAME_MICROSECONDS = 2000000", "FRAME_MICROSECONDS = 500000"
+    return start_agent(elf=agent_elf(edits=(edit,)))
+
+
+def test_a_client_that_stalls_in_mid_frame_is_dropped(impatient):
+    with dial(impatient) as connection:
         connection.sendall(batch(0, 1, 32)[:20])
         assert connection.recv(1) == b""
-    assert serves(agent.target)
+    assert serves(impatient.target)
 
 
-def test_a_client_that_never_reads_its_replies_is_dropped(start_agent):
-    agent = start_agent()
+def test_a_client_that_never_reads_its_replies_is_dropped(impatient):
     with socket.socket() as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         connection.settimeout(60)
-        connection.connect(("127.0.0.1", agent.port))
+        connection.connect(("127.0.0.1", impatient.port))
         with pytest.raises(ConnectionError):
             while True:
                 connection.sendall(frame(Command.HELLO) * 1000)
-    assert serves(agent.target)
+    assert serves(impatient.target)
 
 
 @pytest.mark.parametrize("reset", [False, True])

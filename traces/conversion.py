@@ -37,14 +37,14 @@ def convert(
     require_output(path, overwrite=overwrite, inputs=traces.origin.files)
     cipher, warnings = traces.origin.target.cipher or "aes", list[Notice]()
     # Traces that name no cipher are taken for AES's.
-    if path.suffix.lower() != ".h5" and "aes" not in cipher.lower():
+    if path.suffix.lower() not in STORE_SUFFIXES and "aes" not in cipher.lower():
         warnings.append(notices.cipher_lost(path, cipher))
     with (
         _WRITERS[path.suffix.lower()](traces, path, overwrite, warnings) as write,
         progress("Converting", len(traces)) as advance,
     ):
         feed(traces, lambda batch: (write(batch), advance(len(batch.samples))))
-    return tuple(warnings)
+    return tuple(dict.fromkeys(warnings))
 
 
 def require_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -150,7 +150,7 @@ def _trs(traces: TraceSet, path: Path, overwrite: bool, warnings: list[Notice]) 
                     f"{traces.name} has samples beyond {samples}, the widest that a .trs can hold. "
                     "Write a store, OUT.h5, or OUT.npy instead."
                 )
-            warnings[:] = [notices.samples_rounded()]
+            warnings.append(notices.samples_rounded())
         file.write(rows.data)
 
     with staged_file(path, overwrite=overwrite) as partial, partial.open("wb") as file:

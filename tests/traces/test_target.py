@@ -57,3 +57,12 @@ def test_stores_of_two_ciphers_are_not_one_set_and_a_copy_that_forgets_says_so(t
         for name in ("aes-128", "present-80")
     ]
     assert [[notice.code for notice in each] for each in lost] == [[], ["cipher_lost"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"), [("b.hdf5", []), ("b.trs", ["cipher_lost", "samples_rounded"])]
+)
+def test_a_copy_warns_of_all_that_it_loses_and_of_nothing_else(name, codes, tmp_path):
+    with write_store(tmp_path / "a.h5", provenance={"target": {"cipher": "present-80"}}) as append:
+        append(np.eye(3) / 3, {})
+    assert [notice.code for notice in convert(tmp_path / "a.h5", tmp_path / name)] == codes

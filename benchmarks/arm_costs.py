@@ -4,6 +4,7 @@ Nothing is timed, so every machine prints the same tables.
 """
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from measuring import print_table
 
 from leakgauge.emulation import cycles
+from leakgauge.emulation.elf import ElfImage, read_elf
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.recording import record
 from leakgauge.evaluation import build
@@ -94,7 +96,14 @@ def beside(ours: list[int], formula: Formula | None) -> list[str]:
     return [text.replace("+ -", "- "), *counts, f"{min(ratios):.2f} to {max(ratios):.2f}"]
 
 
-def product_costs(name: str, field: Field, folder: Path) -> tuple[int, int]:
+def assembled(entry: str, source: str) -> ElfImage:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "code.S").write_text(source, encoding="utf-8")
+        return read_elf(compile_elf(folder, ["code.S"], folder / "code.elf", entry=entry, cpu=ARM7))
+
+
+def product_costs(name: str, field: Field) -> tuple[int, int]:
     """Return a multiplication's cycles, given its table's address, and that table's size."""
     multiply, products = MULTIPLICATIONS[name]
     code, table = StraightCode(), products(field).tolist() if products else []
@@ -102,16 +111,20 @@ def product_costs(name: str, field: Field, folder: Path) -> tuple[int, int]:
     body = code.written(["r0", "r1", *SCRATCH[:-1]], {"a": "r0", "b": "r1"}, outputs).lines
     start = [line(".global product"), line("function product"), line(f"ldr {TABLE}, =table")]
     lines = [*start, *body, line("bx lr"), line(".ltorg"), *byte_table("table", table)]
-    (folder / "product.S").write_text(source_file(name, lines), encoding="utf-8")
-    elf = compile_elf(folder, ["product.S"], folder / "product.elf", entry="product", cpu=ARM7)
+    elf = assembled("product", source_file(name, lines))
     return int(cycles.arm7(record(Machine(elf), "product", 2, 3), 0)[1:-1].sum()), len(table)
 
 
-def product_rows(folder: Path) -> Iterator[list[str]]:
+def product_rows() -> Iterator[list[str]]:
     for name, papers in PRODUCTS.items():
-        ours, sizes = zip(*(product_costs(name, Field(n), folder) for n in (4, 8)), strict=True)
+        ours, sizes = zip(*(product_costs(name, Field(n)) for n in (4, 8)), strict=True)
         pairs = (f"{own} ({paper})" for own, paper in zip(ours, papers, strict=True))
         yield [f"`{name}`", *pairs, *(f"{size:,}" for size in sizes)]
+
+
+def circuit_cycles(circuit: FieldCircuit, shares: int, product: str, packed: bool) -> Counter[str]:
+    masked = masked_circuit(circuit, shares, product, packed=packed, name="code")
+    return EmulatedCircuit(masked, "arm7", assembled("code", masked.sources()["code.S"])).cycles()
 
 
 @cache
@@ -119,22 +132,18 @@ def gadget_cycles(bits: int, multiplication: str, packed: bool, shares: int) -> 
     """One circuit calls each gadget once."""
     [x] = field_inputs(field := Field(bits))
     circuit = FieldCircuit.of("gadgets", x.quadratic(field.power_table(3)) * x.refreshed())
-    masked = masked_circuit(circuit, shares, multiplication, packed=packed, name="masked")
-    return EmulatedCircuit(masked, "arm7").cycles()
+    return circuit_cycles(circuit, shares, multiplication, packed)
 
 
 def gadget_rows() -> Iterator[list[str]]:
     for title, kind, bits, multiplication, packed, formula in GADGETS:
-        ours = [gadget_cycles(bits, multiplication, packed, d)[f"masked_{kind}"] for d in SHARES]
+        ours = [gadget_cycles(bits, multiplication, packed, d)[f"code_{kind}"] for d in SHARES]
         yield [title, *beside(ours, formula)]
 
 
 def sbox_rows() -> Iterator[list[str]]:
     for title, circuit, multiplication, packed, formula in SBOXES:
-        ours = []
-        for shares in SHARES:
-            masked = masked_circuit(circuit(), shares, multiplication, packed=packed, name="masked")
-            ours.append(EmulatedCircuit(masked, "arm7").cycles().total())
+        ours = [circuit_cycles(circuit(), d, multiplication, packed).total() for d in SHARES]
         yield [title, *beside(ours, formula)]
 
 
@@ -154,7 +163,7 @@ def cipher_rows(folder: Path) -> tuple[list[list[str]], list[list[str]]]:
 
 def main(folder: Path) -> None:
     heads = ["cycles, 4 bits", "cycles, 8 bits", "table bytes, 4 bits", "table bytes, 8 bits"]
-    print_table("ARM: field multiplications", ["name", *heads], product_rows(folder))
+    print_table("ARM: field multiplications", ["name", *heads], product_rows())
     print_table("ARM: gadgets", ["gadget", *HEADS], gadget_rows())
     print_table("ARM: S-boxes", ["S-box", *HEADS], sbox_rows())
     timings, sizes = cipher_rows(folder)

@@ -1,12 +1,10 @@
 """Runs built code in the emulator, to check its answer and to count what one run costs."""
 
 import random
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -15,7 +13,7 @@ from ..ciphers import CIPHERS
 from ..emulation import cycles
 from ..emulation.arguments import Argument
 from ..emulation.calls import Call, Replay
-from ..emulation.elf import ElfImage, read_elf
+from ..emulation.elf import ElfImage
 from ..emulation.machine import Machine
 from ..emulation.recording import RandomStandIn, Recording, record
 from ..emulation.replay.interpreter import STAYED
@@ -147,18 +145,10 @@ def _random_bytes(recording: Recording, cipher: GeneratedCipher) -> int:
 
 
 class EmulatedCircuit:
-    """A masked circuit for one of `CPUS`, as it is in `image`, or else assembled by itself."""
+    """A masked circuit for one of `CPUS`, as it is in `image`."""
 
-    def __init__(
-        self,
-        masked: MaskedCircuit,
-        cpu: str,
-        compiler: str = "zig",
-        *,
-        image: ElfImage | None = None,
-    ) -> None:
-        self.masked, self.cpu = masked, cpu
-        self.image = image or _assembled(masked, cpu, compiler)
+    def __init__(self, masked: MaskedCircuit, cpu: str, image: ElfImage) -> None:
+        self.masked, self.cpu, self.image = masked, cpu, image
         circuit, shares = masked.circuit, masked.shares
         self.arguments = (
             Argument("out", "output", WORD_BYTES, len(circuit.outputs), shares, interleaved=True),
@@ -206,14 +196,3 @@ class EmulatedCircuit:
     def cycles(self) -> Counter[str]:
         """Return one call's modelled cycles in each routine. A random word costs only its load."""
         return cycles.by_function(self.image, self.recording, self.cpu, 0)
-
-
-def _assembled(masked: MaskedCircuit, cpu: str, compiler: str) -> ElfImage:
-    with tempfile.TemporaryDirectory(prefix="leakgauge-") as name:
-        folder, source = Path(name), f"{masked.name}.S"
-        (folder / source).write_text(masked.sources()[source], encoding="utf-8")
-        elf = folder / f"{masked.name}.elf"
-        toolchain.compile_elf(
-            folder, [source], elf, entry=masked.name, compiler=compiler, cpu=CPUS[cpu]
-        )
-        return read_elf(elf)

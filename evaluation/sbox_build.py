@@ -185,7 +185,7 @@ def build_sbox(
     written = (folder / name for name in (ELF, *project.files))
     require_free(written, overwrite=overwrite, inputs=sources)
     with staged_folder(folder, overwrite=overwrite) as stage:
-        code = EmulatedCircuit(masked, cpu, image=read_elf(project.build(stage, compiler)))
+        code = EmulatedCircuit(masked, cpu, read_elf(project.build(stage, compiler)))
         if len(wrong := np.argwhere(code.table() != box.table)):
             raise RuntimeError(f"{NAME} differs from its table at the input {wrong[0, 1]}")
         run, cycles = code.recording, code.cycles()

@@ -1,14 +1,17 @@
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations, product
 from operator import xor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from leakgauge.ciphers import aes, present
+from leakgauge.emulation.elf import read_elf
 from leakgauge.emulation.machine import Machine
 from leakgauge.emulation.program import ReplayProgram
 from leakgauge.emulation.recording import record
@@ -43,7 +46,11 @@ SBOXES = [
 
 def emulated(circuit, shares, multiplication="exp-log-v2", cpu="arm7", packed=True, compiler="zig"):
     masked = masked_circuit(circuit, shares, multiplication, packed=packed, name="masked")
-    return EmulatedCircuit(masked, cpu, compiler)
+    with tempfile.TemporaryDirectory() as name:
+        folder, tools = Path(name), {"compiler": compiler, "cpu": CPUS[cpu]}
+        (folder / "masked.S").write_text(masked.sources()["masked.S"], encoding="utf-8")
+        elf = compile_elf(folder, ["masked.S"], folder / "masked.elf", entry="masked", **tools)
+        return EmulatedCircuit(masked, cpu, read_elf(elf))
 
 
 def one_product(bits):

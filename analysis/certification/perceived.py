@@ -71,9 +71,7 @@ def information(
     ((convergence, subject),) = run(usable, [HeldOutScoring(parsed, profiles, deal)])
     last = profiles[-1]
     if last.coarse:
-        subject = subject.warned(
-            [notices.coarse_bins(subject.axis.describe(0), of_information=True)]
-        )
+        subject = subject.warned([notices.coarse_bins(subject.axis.describe(0))])
     return InformationResult(
         **vars(convergence[-1]),
         family=family,

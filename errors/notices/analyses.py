@@ -65,15 +65,11 @@ def drift(
             "bench drifted or changed. No family mends that; look with `plot`, and choose a steady "
             "stretch with --traces."
         )
-    verb, remedy = "changes", "Check the probe and the amplifier"
-    if of == "level":
-        verb = "moves"
-        remedy = "Let the bench settle, filter with a `band-pass` step that has only `low`"
     return (
-        f"The traces of {name} drift: their {of} {verb} by {by} between {between}. That adds "
-        f"noise, and looks like a leak unless the groups are interleaved. {remedy}, or test a "
-        "steady part with --traces A:B."
-    )
+        f"The traces of {name} drift: their {of} changes by {by} between {between}. That adds "
+        "noise, and looks like a leak unless the groups are interleaved. Let the bench settle, "
+        "check the probe and the amplifier, or test a steady part with --traces A:B."
+    ) + " A `band-pass` step that has only `low` filters it out." * (of == "level")
 
 
 @entry("The groups differ from the first sample on.")
@@ -291,26 +287,19 @@ def profile_masked(name: str, variable: str) -> str:
 
 @entry("The profile is too small to measure one share's SNR well.")
 def profile_too_small(*, needed: int = 0, snr_between: tuple[float, float] | None = None) -> str:
-    text = f"needs {needed:,} traces to credit any noise"
-    if snr_between:
-        text = (
-            "leaves one share's SNR anywhere from {:.3g} to {:.3g}, and the bound takes the worst"
-        )
-        text = text.format(*snr_between)
     fix = "Profile more traces, or only the samples where the variable is handled."
-    return f"The profile {text}. {fix}"
+    if not snr_between:
+        return f"The profile needs {needed:,} traces to credit any noise. {fix}"
+    span = "from {:.3g} to {:.3g}".format(*snr_between)
+    return f"The profile leaves one share's SNR {span}, and the bound takes the worst. {fix}"
 
 
 @entry("The leak is no weighted sum of the variable's bits.")
-def leak_not_linear(variable: str, snr_and_explained: tuple[float, float] | None = None) -> str:
-    if snr_and_explained:
-        return (
-            "The SNR of {} is {:.3g}, but its bits explain only {:.3g}. Such a leak joins bits, "
-            "and may join shares, which the exact method cannot model."
-        ).format(variable, *snr_and_explained)
+def leak_not_linear(variable: str, snrs: tuple[float, float] | None = None) -> str:
+    seen = " Its SNR is {:.3g}, but they explain {:.3g}.".format(*snrs) if snrs else ""
     return (
-        f"The leak of {variable} is no weighted sum of its bits. The bound counts that, but shares "
-        "that lie in one word may be joined too, and lose order."
+        f"The leak of {variable} is no weighted sum of its bits.{seen} The default bound counts "
+        "that, and the exact method cannot. Shares in one word may be joined too, and lose order."
     )
 
 

@@ -284,16 +284,11 @@ def underpowered(needed: int) -> str:
 @entry(
     "A histogram is too coarse for most values.", inconclusive="far-off values leave too few bins"
 )
-def coarse_bins(place: str, more: int = 0, *, of_information: bool = False) -> str:
-    if of_information:
-        return (
-            f"A few far-off traces widen the bins at {place} until they blur the rest, so the PI "
-            "and HI understate the leak. Find them with `plot`, and leave them out with --traces."
-        )
+def coarse_bins(place: str, more: int = 0) -> str:
     return (
         f"At {place}{f' and {more:,} more' * (more > 0)}, a few far-off values leave too few bins "
-        "for the rest, so a leak there can be missed. Leave their traces out with --skip, or those "
-        "samples with --samples."
+        "for the rest, so a leak there can be understated or missed. Find their traces with `plot` "
+        "and leave them out with --skip, or leave out those samples with --samples."
     )
 
 

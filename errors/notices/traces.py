@@ -89,19 +89,9 @@ def rows_assumed(path: Path, rows: int, columns: int) -> str:
 
 
 @entry("An array or a file cannot be the column that it is named for, or a column is no sample.")
-def column_left_out(
-    column: str,
-    *,
-    error: object = None,
-    pickled: str = "",
-    misfit: tuple[str, int] | None = None,
-    of_samples: Path | None = None,
-) -> str:
+def column_left_out(column: str, cause: object = "", *, of_samples: Path | None = None) -> str:
     if of_samples:
         return f"Titled unlike the samples of {of_samples}, and so not among them: {column}."
-    if misfit:
-        error = "{} does not have a row for each of its {:,} traces.".format(*misfit)
-    cause = f"{pickled} is pickled, and pickles are never loaded." if pickled else error
     return f"There is no column '{column}': {cause}"
 
 

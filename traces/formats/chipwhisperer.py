@@ -153,7 +153,7 @@ def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
     held = samples.shape[0] if whole_rows is None else whole_rows
     # The array is allocated ahead, so its last rows are zeros and no traces.
     arrays: dict[str, LazyArray] = {"traces": ArrayView(samples, (count, samples.shape[1]))}
-    left_out, beside = {}, []
+    causes, beside = {}, []
     for stem, column in COLUMNS.items():
         file = f"{prefix}{stem}.npy"
         if f"metadata/{column}" in arrays or not tree.has(file):
@@ -161,7 +161,7 @@ def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
         try:
             values, cut_at = tree.array(file)
         except UnreadableArray:
-            left_out.setdefault(column, notices.column_left_out(column, pickled=file))
+            causes.setdefault(column, f"{file} is pickled, and pickles are never loaded.")
             continue
         beside += [] if tree.archive else [tree.file(file)]
         if cut_at is None and is_vector(values) and (stem == "knownkey" or count == 1):
@@ -169,8 +169,9 @@ def _segment(tree: _Tree, prefix: str, count: int, rate: str) -> Contents:
         elif cut_at is None and values.shape[0] >= min(count, held):
             arrays[f"metadata/{column}"] = ArrayView(values, (count, *values.shape[1:]))
         else:
-            left_out[column] = notices.column_left_out(column, misfit=(file, count))
-    warnings = tuple(each for key, each in left_out.items() if f"metadata/{key}" not in arrays)
+            causes[column] = f"{file} does not have a row for each of its {count:,} traces."
+    lost = (column for column in causes if f"metadata/{column}" not in arrays)
+    warnings = tuple(notices.column_left_out(column, causes[column]) for column in lost)
     hertz = float(rate) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]*)?(e\+?[0-9]{1,2})?", rate) else 0
     scale = Scale(1 / hertz if hertz else None)
     whole_rows = held if held < count else None

@@ -162,7 +162,7 @@ def read_hdf5(path: Path) -> Contents:
         if store_format is None:
             arrays.update(_set_wide_values(file, arrays))
             lost = filter(usual_column, unreadable)
-            warnings = tuple(notices.column_left_out(name, error=unreadable[name]) for name in lost)
+            warnings = tuple(notices.column_left_out(name, unreadable[name]) for name in lost)
             others = tuple(dict.fromkeys(beside))
             return Contents(path, arrays, unreadable=unreadable, notices=warnings, beside=others)
         attributes: Any = file.attrs

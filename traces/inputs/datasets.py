@@ -61,9 +61,9 @@ def _orient(
 
 
 def _misfits(contents: Contents, columns: Mapping[str, LazyArray], n_traces: int) -> list[Notice]:
-    path = contents.path
+    lacks = f"in {contents.path} does not have a row for each of its {n_traces:,} traces."
     return [
-        notices.column_left_out(usual, misfit=(f"{listing({name: array})} in {path}", n_traces))
+        notices.column_left_out(usual, f"{listing({name: array})} {lacks}")
         for name, array in contents.arrays.items()
         if (usual := usual_column(name)) and usual not in columns and name != contents.traces
         if as_column(usual, array, n_traces) is None

@@ -229,7 +229,7 @@ def _with_found_columns(traces: TraceSet, path: Path, columns: Found, given: Giv
         except InputError as error:
             if name == "group":
                 raise
-            traces.warn(notices.column_left_out(name, error=error))
+            traces.warn(notices.column_left_out(name, error))
     return traces
 
 

@@ -12,17 +12,15 @@ from .declaration import Bytes, Cipher, Intermediate, KeyGuess, as_bytes
 __all__ = ["encrypt", "first_round_sbox", "last_round_flips"]
 
 BLOCK_BYTES, ROUNDS = 16, 10
-
-
-def _double(value: int) -> int:
-    return ((value << 1) ^ (0x1B * (value >> 7))) & 0xFF
+# Twice each element of the field.
+DOUBLE = np.array([(value << 1) ^ (0x11B * (value >> 7)) for value in range(256)], np.uint8)
 
 
 def _make_sbox() -> np.ndarray:
     # 3 generates the field, so its powers list each element beside its inverse.
     powers = [1]
     for _ in range(254):
-        powers.append(powers[-1] ^ _double(powers[-1]))
+        powers.append(powers[-1] ^ int(DOUBLE[powers[-1]]))
     inverse = np.zeros(256, np.uint8)
     inverse[powers] = [powers[-exponent] for exponent in range(255)]
     sbox = inverse ^ np.uint8(0x63)
@@ -33,7 +31,6 @@ def _make_sbox() -> np.ndarray:
 
 SBOX = _make_sbox()
 INVERSE_SBOX = np.argsort(SBOX).astype(np.uint8)
-DOUBLE = np.array([_double(value) for value in range(256)], np.uint8)
 # The powers of 2 in the field.
 ROUND_CONSTANTS = np.frombuffer(bytes.fromhex("01020408102040801b36"), np.uint8)
 

@@ -82,14 +82,15 @@ def declared(annotation: Any, default: Any) -> Declared | None:
     return None
 
 
-def signature_of(settings: type[Settings], *, positional: str = "") -> Signature:
-    """Return the fields as arguments, without annotations that nobody could read in `help`."""
+def signature_of(called: Callable[..., Any], *, positional: str = "") -> Signature:
+    """Return the named arguments, without annotations that nobody could read in `help`."""
     shown = [
         each.replace(
             annotation=each.empty,
             kind=each.POSITIONAL_OR_KEYWORD if each.name == positional else each.kind,
         )
-        for each in signature(settings).parameters.values()
+        for each in signature(called, follow_wrapped=False).parameters.values()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
     return Signature(shown)
 
@@ -98,12 +99,7 @@ def documented(settings: type[Settings]) -> Callable[[Function], Function]:
     """Show the settings in a function's `help`, in the place of its `**keywords`."""
 
     def document(function: Function) -> Function:
-        own = [
-            each.replace(annotation=each.empty)
-            for each in signature(function, follow_wrapped=False).parameters.values()
-            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ]
-        others = signature_of(settings).parameters.values()
+        own, others = (signature_of(each).parameters.values() for each in (function, settings))
         vars(function)["__signature__"] = Signature([*own, *others])
         lines = (f"{name}: {each.option.help}" for name, each in options_of(settings).items())
         function.__doc__ = "\n".join([getdoc(function) or "", "", *lines])

@@ -7,9 +7,10 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import h5py
 import numpy as np
@@ -32,6 +33,7 @@ RESERVE_BYTES = 8 * CHUNK_BYTES
 Append = Callable[[np.ndarray, Mapping[str, np.ndarray]], None]
 
 
+@contextmanager
 def write_store(
     path: str | Path,
     *,
@@ -39,26 +41,15 @@ def write_store(
     provenance: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     expected_traces: int | None = None,
-) -> AbstractContextManager[Append]:
+    cached: bool = True,
+) -> Iterator[Append]:
     """Yield `append(samples, columns)`. The file appears when the block ends without an error.
 
     `provenance` is recorded as it stands then. `expected_traces` only keeps a small file from
-    being padded to a whole chunk.
+    being padded to a whole chunk. Unless `cached`, what is written leaves the system's memory.
     """
-    return _writing(Path(path), scale or Scale(), provenance, expected_traces, overwrite=overwrite)
-
-
-@contextmanager
-def _writing(
-    path: Path,
-    scale: Scale,
-    provenance: Mapping[str, Any] | None,
-    expected_traces: int | None,
-    *,
-    overwrite: bool = False,
-    cached: bool = True,
-) -> Iterator[Append]:
-    with staged_file(path, overwrite=overwrite) as partial, new_file(partial) as (file, disk):
+    path, scale = Path(path), scale or Scale()
+    with staged_file(path, overwrite=overwrite) as staged, new_file(staged) as (file, disk):
         file.attrs["leakgauge_format"] = FORMAT
         file.attrs["sample_interval"] = scale.sample_interval or 0.0
         file.attrs["gain"] = scale.gain
@@ -161,7 +152,7 @@ def campaign_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.h5") if re.fullmatch(r"\d{6,}", path.stem))
 
 
-class CampaignWriter:
+class CampaignWriter(AbstractContextManager["CampaignWriter"]):
     """Appends batches to numbered stores in a folder, sealing one every 256 MB or `seal_seconds`.
 
     Whatever ends the `with` block, Ctrl-C included, the batches appended whole are sealed.
@@ -182,16 +173,14 @@ class CampaignWriter:
     ) -> None:
         self._n_files, self.n_sealed = after or (0, 0)
         self._earlier = [] if after else campaign_files(folder)
-        self._folder, self._scale, self._provenance = folder, scale, dict(provenance)
+        self._folder, self._provenance = folder, dict(provenance)
+        self._store = partial(write_store, scale=scale, provenance=self._provenance)
         require_free([*self._earlier, self._next_path()], overwrite=overwrite)
         self._seal_seconds, self._expected = seal_seconds, expected_traces
         self._open = ExitStack()
         self._append: Append | None = None
         self._n_open = self._n_bytes = 0
         self._opened_at = 0.0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._seal()
@@ -246,9 +235,8 @@ class CampaignWriter:
         expected = len(samples) if is_alone else to_come
         # A small campaign stays in memory, for the analysis that follows it.
         cached = (self._expected or 0) * samples[:1].nbytes <= SEAL_BYTES
-        self._append = self._open.enter_context(
-            _writing(self._next_path(), self._scale, self._provenance, expected, cached=cached)
-        )
+        store = self._store(self._next_path(), expected_traces=expected, cached=cached)
+        self._append = self._open.enter_context(store)
         self._n_open, self._n_bytes, self._opened_at = 0, 0, time.monotonic()
         return self._append
 

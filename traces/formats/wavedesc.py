@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,54 +15,46 @@ DESCRIPTOR_BYTES = 346
 LONGEST_PREFIX = 166
 HEAD_BYTES = LONGEST_PREFIX + DESCRIPTOR_BYTES  # Always enough for `parse_descriptor`.
 
-# Offsets count from the W of WAVEDESC.
-_TABLE = {
-    "descriptor_name": (0, "S16"),
-    "template_name": (16, "S16"),
-    "comm_type": (32, "i2"),
-    "comm_order": (34, "i2"),
-    "descriptor_bytes": (36, "i4"),
-    "user_text_bytes": (40, "i4"),
-    "reserved_text_bytes": (44, "i4"),
-    "trigtime_bytes": (48, "i4"),
-    "ris_time_bytes": (52, "i4"),
-    "reserved_time_bytes": (56, "i4"),
-    "array_1_bytes": (60, "i4"),
-    "array_2_bytes": (64, "i4"),
-    "instrument_name": (76, "S16"),
-    "wave_array_count": (116, "i4"),
-    "points_per_screen": (120, "i4"),
-    "first_valid_point": (124, "i4"),
-    "last_valid_point": (128, "i4"),
-    "sparsing_factor": (136, "i4"),
-    "subarray_count": (144, "i4"),
-    "sweeps_per_acquisition": (148, "i4"),
-    "vertical_gain": (156, "f4"),
-    "vertical_offset": (160, "f4"),
-    "max_value": (164, "f4"),
-    "min_value": (168, "f4"),
-    "nominal_bits": (172, "i2"),
-    "nominal_subarray_count": (174, "u2"),
-    "horizontal_interval": (176, "f4"),
-    "horizontal_offset": (180, "f8"),
-    "vertical_unit": (196, "S48"),
-    "horizontal_unit": (244, "S48"),
-    "timebase": (324, "i2"),
-    "vertical_coupling": (326, "i2"),
-    "probe_attenuation": (328, "f4"),
-    "wave_source": (344, "i2"),
+# Each field's type and offset, counted from the W of WAVEDESC.
+_TABLE: Any = {
+    "descriptor_name": ("S16", 0),
+    "template_name": ("S16", 16),
+    "comm_type": ("i2", 32),
+    "comm_order": ("i2", 34),
+    "descriptor_bytes": ("i4", 36),
+    "user_text_bytes": ("i4", 40),
+    "reserved_text_bytes": ("i4", 44),
+    "trigtime_bytes": ("i4", 48),
+    "ris_time_bytes": ("i4", 52),
+    "reserved_time_bytes": ("i4", 56),
+    "array_1_bytes": ("i4", 60),
+    "array_2_bytes": ("i4", 64),
+    "instrument_name": ("S16", 76),
+    "wave_array_count": ("i4", 116),
+    "points_per_screen": ("i4", 120),
+    "first_valid_point": ("i4", 124),
+    "last_valid_point": ("i4", 128),
+    "sparsing_factor": ("i4", 136),
+    "subarray_count": ("i4", 144),
+    "sweeps_per_acquisition": ("i4", 148),
+    "vertical_gain": ("f4", 156),
+    "vertical_offset": ("f4", 160),
+    "max_value": ("f4", 164),
+    "min_value": ("f4", 168),
+    "nominal_bits": ("i2", 172),
+    "nominal_subarray_count": ("u2", 174),
+    "horizontal_interval": ("f4", 176),
+    "horizontal_offset": ("f8", 180),
+    "vertical_unit": ("S48", 196),
+    "horizontal_unit": ("S48", 244),
+    "timebase": ("i2", 324),
+    "vertical_coupling": ("i2", 326),
+    "probe_attenuation": ("f4", 328),
+    "wave_source": ("i2", 344),
 }
 # The blocks of a waveform, in the order in which they follow each other.
 _BLOCKS = [name for name in _TABLE if name.endswith("_bytes")]
-
-FIELDS = np.dtype(
-    {
-        "names": list(_TABLE),
-        "offsets": [offset for offset, _ in _TABLE.values()],
-        "formats": [kind for _, kind in _TABLE.values()],
-        "itemsize": DESCRIPTOR_BYTES,
-    }
-)
+FIELDS = np.dtype(_TABLE)
 TRIGTIME_BYTES = 16  # For each segment.
 
 
@@ -147,7 +140,7 @@ def read_trigger_times(block: bytes, descriptor: WaveDescriptor, source: str) ->
 
 
 def _read_fields(head: bytes, start: int, source: str) -> tuple[str, dict]:
-    flag = start + _TABLE["comm_order"][0]
+    flag = start + _TABLE["comm_order"][1]
     order = {b"\0\0": ">", b"\1\0": "<"}.get(head[flag : flag + 2])
     record = np.frombuffer(head, FIELDS.newbyteorder("<" if order == "<" else ">"), 1, start)[0]
     field = dict(zip(_TABLE, record.item(), strict=True))

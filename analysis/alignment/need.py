@@ -5,9 +5,9 @@ noise. The mean then depends on the leak's spread, which brings the leak to a lo
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import permutations
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,40 +31,36 @@ RIGID_CYCLES = 8
 COUNTED_SHARE = 0.95
 
 
-@dataclass(frozen=True)
-class ObservedShifts:
+class ObservedShifts(NamedTuple):
     """What a sample shows of its shifts. `choices` is how many of the nearest are worth a try."""
 
-    clear_share: float
+    varies: bool
     choices: int
     ambiguous: bool
 
-    @property
-    def varies(self) -> bool:
-        # A lone pulse lies in one half of the window, so only clear leads can show it.
-        return self.choices > 1 or self.clear_share >= CLEAR_SHARE
 
-    @classmethod
-    def of(cls, shifter: Shifter, sample: np.ndarray) -> Self:
-        if len(sample) < LEAST_TRACES:
-            return cls(1.0, 2 * shifter.radius + 1, False)
-        shifts, quality = by_blocks(shifter.place, sample)
-        lined_up = shifter.along(sample, shifts)
-        home, clear, gains, leads = _home(shifter, sample), [], [], []
-        # Each half is judged by the other's mean, since a trace always fits its own noise best.
-        for half, others in permutations([slice(0, None, 2), slice(1, None, 2)]):
-            mean = mean_present(lined_up[others][trusted(quality[others])], shifter.reference)
-            judge, judged = replace(shifter, reference=mean), sample[half]
-            held = replace(judge, usual=judge.nearest(home)[:1], margins=_margins(judge, judged))
-            clear.append(by_blocks(held.place, judged)[0] != home)
-            gains.append(_fits_elsewhere(judge, judged, home))
-            if (good := quality[half] >= POOR_QUALITY).any():
-                leads.extend(judge.leads(judged[good], shifts[half][good], mean))
-        fits = np.concatenate(gains)
-        losses = fits[:, -1:] - fits
-        errors = losses.std(axis=0, ddof=1) / np.sqrt(len(losses))
-        choices = 1 + int(np.argmax(losses.mean(axis=0) <= CLEAR_GAIN * errors))
-        return cls(np.concatenate(clear).mean(), choices, is_ambiguous(np.array(leads)))
+def _observed(shifter: Shifter, sample: np.ndarray) -> ObservedShifts:
+    if len(sample) < LEAST_TRACES:
+        return ObservedShifts(True, 2 * shifter.radius + 1, False)
+    shifts, quality = by_blocks(shifter.place, sample)
+    lined_up = shifter.along(sample, shifts)
+    home, clear, gains, leads = _home(shifter, sample), [], [], []
+    # Each half is judged by the other's mean, since a trace always fits its own noise best.
+    for half, others in permutations([slice(0, None, 2), slice(1, None, 2)]):
+        mean = mean_present(lined_up[others][trusted(quality[others])], shifter.reference)
+        judge, judged = replace(shifter, reference=mean), sample[half]
+        held = replace(judge, usual=judge.nearest(home)[:1], margins=_margins(judge, judged))
+        clear.append(by_blocks(held.place, judged)[0] != home)
+        gains.append(_fits_elsewhere(judge, judged, home))
+        if (good := quality[half] >= POOR_QUALITY).any():
+            leads.extend(judge.leads(judged[good], shifts[half][good], mean))
+    fits = np.concatenate(gains)
+    losses = fits[:, -1:] - fits
+    errors = losses.std(axis=0, ddof=1) / np.sqrt(len(losses))
+    choices = 1 + int(np.argmax(losses.mean(axis=0) <= CLEAR_GAIN * errors))
+    # A lone pulse lies in one half of the window, so only clear leads can show it.
+    varies = choices > 1 or np.concatenate(clear).mean() >= CLEAR_SHARE
+    return ObservedShifts(varies, choices, is_ambiguous(np.array(leads)))
 
 
 def restrained(shifter: Shifter, sample: np.ndarray, *, keep_reference: bool) -> Shifter:
@@ -73,7 +69,7 @@ def restrained(shifter: Shifter, sample: np.ndarray, *, keep_reference: bool) ->
     Traces that are in line stay, and where cycles look alike each goes to the nearest. A trace
     that clearly belongs elsewhere still goes there.
     """
-    timing = ObservedShifts.of(shifter, sample)
+    timing = _observed(shifter, sample)
     if timing.varies and not (timing.ambiguous and timing.choices > 1):
         return shifter
     home = _home(shifter, sample) if keep_reference else 0
@@ -141,9 +137,7 @@ def judge_warping(warper: Warper, sample: np.ndarray) -> tuple[bool, str]:
         if residual > MOST_RESIDUAL:
             return False, f"that removes only {share}"
     # Warping makes a sharp mean of mere noise too, but then no shift is borne out.
-    elif not any(
-        ObservedShifts.of(each, sample).varies for each in _pieces(shifter, warper.fine.period)
-    ):
+    elif not any(_observed(each, sample).varies for each in _pieces(shifter, warper.fine.period)):
         return False, "that would only follow the noise"
     if residual <= MOST_RESIDUAL:
         return True, f"that removes {share}"

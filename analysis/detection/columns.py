@@ -63,10 +63,10 @@ class TestedColumns:
         starts = (np.arange(0, len(self.kept), width) for width in self.widths)
         return np.concatenate([np.logical_or.reduceat(self.kept, each) for each in starts])
 
-    def locate(self, column: int) -> tuple[int, int, str]:
-        """Return a column's first sample, its width in samples of the input, and its name."""
+    def locate(self, column: int) -> tuple[int, int]:
+        """Return a column's first sample, and its width in samples of the input."""
         axis, span = next(part for part in self.parts if column < part[1].stop)
-        return axis.positions()[column - span.start], axis.step, axis.describe(column - span.start)
+        return axis.positions()[column - span.start], axis.step
 
     def sums(self, samples: np.ndarray) -> list[np.ndarray]:
         """Return a batch at each width. Width 1 is the batch itself, excluded samples and all."""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import partial
 
 import numpy as np
 
@@ -42,74 +42,63 @@ def is_specific(groups: str) -> bool:
     return bool(colon and name in INTERMEDIATES) or bool(SYNTAX.fullmatch(groups))
 
 
-@dataclass(frozen=True, eq=False)
-class SpecificGroups:
-    """A specific test's groups, from a bit or a value of an intermediate under a known key.
+def specific_groups(text: str, traces: TraceSet) -> TraceSet:
+    """Group traces by a bit or a value of an intermediate under a known key.
 
-    `table` gives the group of each value of `variable`, or NEITHER.
+    Return those of the two groups, with a column `group` that is computed as read.
     """
+    variable, table, names = _parsed(with_cipher(text, traces))
+    group_of = partial(_group_of, variable, table)
+    traces = variable.usable(traces)
+    variable.check(traces)
+    if not variable.cipher and math.prod(traces.columns[variable.name].shape) >= LEAST_BLOCK:
+        traces = without_fixed_input(traces, variable.columns)
+    counts, labels = np.zeros(3, int), ComputedLabels(traces, variable.columns, group_of)
 
-    text: str
-    variable: Variable
-    table: np.ndarray
-    names: tuple[str, str]
+    def kept(first: int) -> np.ndarray:
+        piece = labels[first : first + LABELS_AT_A_TIME]
+        counts[:] += np.bincount(piece, minlength=3)
+        return piece != NEITHER
 
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = SYNTAX.fullmatch(text.strip())
-        if not match:
-            raise InputError(f"--groups {text} is not understood. {FORMS}")
-        variable = Variable.parse(match["variable"], match["model"] or "value")
-        if match["values"] is None and variable.n_classes > 2:
-            raise InputError(f"--groups {text} takes more than two values. {FORMS}")
-        sides = [side.strip() for side in (match["values"] or "0,1").lower().split(",")]
-        if len(sides) > 2 or match["values"] == "":
-            raise InputError(f"--groups {text} must name the values of one group or two. {FORMS}")
-        table = np.full(variable.n_classes, NEITHER if len(sides) == 2 else 1, np.uint8)
-        for group, side in enumerate(sides):
-            values = _values(side, variable, text)
-            if (table[values] == 0).any():
-                raise InputError(f"--groups {text} puts a value in both groups. Keep them apart.")
-            table[values] = group
-        subject = variable.label if variable.model == "value" else str(variable)
-        first, second = (*sides, f"not {sides[0]}")[:2]
-        subject = subject.removeprefix("the ")
-        return cls(text, variable, table, (f"{subject} is {first}", f"{subject} is {second}"))
+    subset = Subset(traces, map(kept, range(0, len(traces), LABELS_AT_A_TIME)))
+    for name, count in zip(names, counts, strict=False):
+        if not count:
+            raise InputError(
+                f"in none of the {len(traces):,} traces of {traces.name} {name}. A specific "
+                "test needs random inputs: take more traces, or split by a bit."
+            )
+    used = subset if counts[NEITHER] else traces
+    grouped = WithColumns(used, {"group": ComputedLabels(used, variable.columns, group_of)})
+    grouped.columns["group"] = replace(grouped.columns["group"], names=names)
+    grouped.warn(notices.specific_groups(names, counts.tolist(), counts[NEITHER]))
+    return grouped
 
-    def applied(self, traces: TraceSet) -> TraceSet:
-        """Return the traces of the two groups, with a column `group` that is computed as read."""
-        if (meant := with_cipher(self.text, traces)) != self.text:
-            return self.parse(meant).applied(traces)
-        variable = self.variable
-        traces = variable.usable(traces)
-        variable.check(traces)
-        if not variable.cipher and math.prod(traces.columns[variable.name].shape) >= LEAST_BLOCK:
-            traces = without_fixed_input(traces, variable.columns)
-        counts, labels = np.zeros(3, int), self._labels(traces)
 
-        def kept(first: int) -> np.ndarray:
-            piece = labels[first : first + LABELS_AT_A_TIME]
-            counts[:] += np.bincount(piece, minlength=3)
-            return piece != NEITHER
+def _group_of(variable: Variable, table: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:
+    return table.take(variable.classes(columns))
 
-        subset = Subset(traces, map(kept, range(0, len(traces), LABELS_AT_A_TIME)))
-        for name, count in zip(self.names, counts, strict=False):
-            if not count:
-                raise InputError(
-                    f"in none of the {len(traces):,} traces of {traces.name} {name}. A specific "
-                    "test needs random inputs: take more traces, or split by a bit."
-                )
-        used = subset if counts[NEITHER] else traces
-        grouped = WithColumns(used, {"group": self._labels(used)})
-        grouped.columns["group"] = replace(grouped.columns["group"], names=self.names)
-        grouped.warn(notices.specific_groups(self.names, counts.tolist(), counts[NEITHER]))
-        return grouped
 
-    def _labels(self, traces: TraceSet) -> ComputedLabels:
-        return ComputedLabels(traces, self.variable.columns, self._group_of)
-
-    def _group_of(self, columns: dict[str, np.ndarray]) -> np.ndarray:
-        return self.table.take(self.variable.classes(columns))
+def _parsed(text: str) -> tuple[Variable, np.ndarray, tuple[str, str]]:
+    """Return the variable, the group of each of its values or NEITHER, and the groups' names."""
+    match = SYNTAX.fullmatch(text.strip())
+    if not match:
+        raise InputError(f"--groups {text} is not understood. {FORMS}")
+    variable = Variable.parse(match["variable"], match["model"] or "value")
+    if match["values"] is None and variable.n_classes > 2:
+        raise InputError(f"--groups {text} takes more than two values. {FORMS}")
+    sides = [side.strip() for side in (match["values"] or "0,1").lower().split(",")]
+    if len(sides) > 2 or match["values"] == "":
+        raise InputError(f"--groups {text} must name the values of one group or two. {FORMS}")
+    table = np.full(variable.n_classes, NEITHER if len(sides) == 2 else 1, np.uint8)
+    for group, side in enumerate(sides):
+        values = _values(side, variable, text)
+        if (table[values] == 0).any():
+            raise InputError(f"--groups {text} puts a value in both groups. Keep them apart.")
+        table[values] = group
+    subject = variable.label if variable.model == "value" else str(variable)
+    first, second = (*sides, f"not {sides[0]}")[:2]
+    subject = subject.removeprefix("the ")
+    return variable, table, (f"{subject} is {first}", f"{subject} is {second}")
 
 
 def _values(side: str, variable: Variable, text: str) -> slice:
@@ -162,7 +151,7 @@ def open_grouped(
     opened = open_traces(source)
     if groups.partition("=")[0] in opened.columns:
         return open_traces(opened, groups=groups)
-    return SpecificGroups.parse(groups).applied(opened)
+    return specific_groups(groups, opened)
 
 
 def require_groups(traces: TraceSet, *, halved: bool = False) -> None:

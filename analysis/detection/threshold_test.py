@@ -19,7 +19,7 @@ from .columns import Exclude, TestedColumns, as_pairs, parse_exclusions
 from .groups import TwoGroupSettings, require_groups
 from .ttest.checked_run import run_checked
 from .ttest.family import FurtherTests
-from .verdicts import LEAST_TRACES, DetectionResult, exclusions
+from .verdicts import DetectionResult, exclusions
 
 # Every code of an 8-bit scope has a bin of its own.
 N_BINS = 256
@@ -66,13 +66,8 @@ class ThresholdResult(DetectionResult):
         if self.crosses(1):
             factors = self.faults.factors(self.drift).items()
             return next((reason for reason, factor in factors if not self.crosses(factor)), None)
-        if self.is_unfinished:
-            return notices.unfinished_campaign.code
-        if min(self.n_traces) < LEAST_TRACES:
-            return notices.few_traces.code
-        return (
-            notices.coarse_bins.code if notices.coarse_bins.among(self.subject.warnings) else None
-        )
+        is_coarse = notices.coarse_bins.among(self.subject.warnings)
+        return self._shortfall or (notices.coarse_bins.code if is_coarse else None)
 
     @property
     def leak(self) -> bool:
@@ -208,9 +203,6 @@ def run_threshold_test(
         traces, test, FurtherTests(("samples", "sums"), 1, excluded=excluded), only_for_drift=True
     )
     # The sums only show the drift, which is then allowed for at each sample.
-    windows = (
-        [each.drift for each in found.scores if each.test == "samples" and each.drift is not None]
-        if found
-        else []
-    )
+    scores = found.scores if found else ()
+    windows = [each.drift for each in scores if each.test == "samples" and each.drift is not None]
     return replace(result, drift=np.concatenate(windows)) if windows else result

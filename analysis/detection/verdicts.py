@@ -118,8 +118,11 @@ class DetectionResult(Result):
         return ()
 
     @property
-    def is_unfinished(self) -> bool:
-        return bool(notices.unfinished_campaign.among(self.subject.warnings))
+    def _shortfall(self) -> Literal["unfinished_campaign", "few_traces"] | None:
+        """Why these traces cannot pass, even where nothing crosses."""
+        if notices.unfinished_campaign.among(self.subject.warnings):
+            return "unfinished_campaign"
+        return "few_traces" if min(self.n_traces) < LEAST_TRACES else None
 
     def warned(self, notices: Iterable[Notice]) -> Self:
         """Return this result with further warnings of its traces."""

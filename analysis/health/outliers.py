@@ -110,7 +110,7 @@ def duplicates(evidence: HealthEvidence) -> Iterator[Notice]:
     sizes = np.unique(hashes, return_counts=True)[1]
     noisy = 2 * int(np.count_nonzero(sizes == 1)) > len(sizes) and _too_noisy_to_agree(evidence)
     if not noisy:
-        at_one_distance = _at_one_distance(copies // 2 - originals // 2, evidence)
+        at_one_distance = _at_one_distance(copies // 2 - originals // 2)
         copies, originals = copies[at_one_distance], originals[at_one_distance]
     stuck = survey.n_repeats and (noisy or _repeats_beyond_chance(evidence))
     if not stuck and not len(copies):
@@ -162,7 +162,7 @@ def _repeats_beyond_chance(evidence: HealthEvidence) -> bool:
     return special.pdtrc(evidence.survey.n_repeats - 1, 1.5 * expected + 1) < CHANCE
 
 
-def _at_one_distance(distances: np.ndarray, evidence: HealthEvidence) -> np.ndarray:
+def _at_one_distance(distances: np.ndarray) -> np.ndarray:
     """A file that is read twice puts its copies at one distance, which chance does not."""
     if len(distances) < LEAST_TRACES:
         return np.zeros(len(distances), bool)

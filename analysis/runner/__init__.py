@@ -2,9 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,8 +80,7 @@ def run(
     for number, left in enumerate(lefts):
         window = Selection(ordered, samples=slice(left, min(left + width, traces.n_samples)))
         task = "Analysing" + (f" window {number + 1} of {len(lefts)}" if len(lefts) > 1 else "")
-        job = PassJob(window, [each.fresh() for each in statistics], fingerprinted=bool(saved))
-        windows.append(_one_pass(job, task, cluster, saved, number))
+        windows.append(_one_pass(window, statistics, task, saved, number))
     subject = TraceSummary.of(traces).warned(
         [*unfilled_end(traces), *(saved.notices if saved else ())]
     )
@@ -112,45 +110,30 @@ def _window_width(traces: TraceSet, statistics: Sequence[Statistic[Any]], memory
 
 
 def _one_pass(
-    job: PassJob, task: str, cluster: Cluster | None, saved: SavedPass | None, window: int
+    traces: TraceSet,
+    statistics: Sequence[Statistic[Any]],
+    task: str,
+    saved: SavedPass | None,
+    window: int,
 ) -> list[Curves]:
-    total = len(job.traces)
-    milestones = [sorted(set(each.milestones(total)) - {0}) for each in job.statistics]
-    tally = PassState(job.statistics, milestones, fingerprinted=job.fingerprinted)
-    lacking = []
-    if saved:
-        reread = partial(_reread, job.traces, cluster=cluster)
-        lacking = saved.resume(window, job.traces, tally, reread)
+    milestones = [sorted(set(each.milestones(len(traces))) - {0}) for each in statistics]
+    tally = PassState(statistics, milestones, fingerprinted=bool(saved))
+    lacking = saved.resume(window, traces, tally, partial(_reread, traces)) if saved else []
     for statistic in tally.statistics:
-        statistic.prepare(job.traces)
-    job = replace(job, statistics=[each.fresh() for each in tally.statistics])
+        statistic.prepare(traces)
     if lacking:
-        behind = PassJob(job.traces, [job.statistics[at] for at in lacking], fingerprinted=False)
-        caught_up = PassState(behind.statistics, fingerprinted=False)
-        _advance(behind, caught_up, [tally.done], "Catching up", cluster, lambda: None)
-        for at, statistic in zip(lacking, caught_up.statistics, strict=True):
+        behind = PassState([tally.statistics[at] for at in lacking], fingerprinted=False)
+        _advance(traces, behind, [tally.done], "Catching up", lambda: None)
+        for at, statistic in zip(lacking, behind.statistics, strict=True):
             tally.statistics[at] = statistic
-    stops = [stop for stop in (ends(saved.turns) if saved else [total]) if stop > tally.done]
-    try:
-        _advance(
-            job, tally, stops, task, cluster, lambda: saved and saved.save_if_due(window, tally)
-        )
-    except BaseException:
-        if saved:
-            saved.save_unfinished(window, tally)
-        raise
-    if saved:
-        saved.save_finished(window, tally)
+    stops = [stop for stop in (ends(saved.turns) if saved else [len(traces)]) if stop > tally.done]
+    with saved.keeping(window, tally) if saved else nullcontext(lambda: None) as save_if_due:
+        _advance(traces, tally, stops, task, save_if_due)
     return tally.measure()
 
 
 def _advance(
-    job: PassJob,
-    tally: PassState,
-    stops: list[int],
-    task: str,
-    cluster: Cluster | None,
-    after_step: Callable[[], object],
+    traces: TraceSet, tally: PassState, stops: list[int], task: str, after_step: Callable[[], None]
 ) -> None:
     """Bring `tally` to the last of the `stops`. No range that is read reaches over one."""
     if not stops:
@@ -164,7 +147,8 @@ def _advance(
             shown = tally.done
             after_step()
 
-        if cluster:
+        if cluster := _cluster.get():
+            job = PassJob(traces, [each.fresh() for each in tally.statistics], tally.fingerprinted)
             ranges = cluster.ranges(job, tally.done, sorted(set(stops).union(*tally.milestones)))
             with closing(cluster.parts(job, ranges)) as parts:
                 for part in parts:
@@ -172,13 +156,11 @@ def _advance(
                     moved_on()
         else:
             for stop in stops:
-                tally.read(job.traces, stop, moved_on)
+                tally.read(traces, stop, moved_on)
 
 
-def _reread(
-    traces: TraceSet, ranges: list[slice], cluster: Cluster | None
-) -> Iterator[Fingerprint]:
-    job = PassJob(traces, [], fingerprinted=True)
+def _reread(traces: TraceSet, ranges: list[slice]) -> Iterator[Fingerprint]:
+    cluster, job = _cluster.get(), PassJob(traces, [], fingerprinted=True)
     for part in cluster.parts(job, ranges) if cluster else map(job.part, ranges):
         yield from part.segments
 

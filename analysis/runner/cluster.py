@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -151,10 +151,8 @@ def connected(address: str) -> Iterator["Cluster"]:
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             cause = " ".join(str(error).split())
             raise InputError(f"no Dask scheduler answers at {address}: {cause}. {fix}") from error
-        try:
+        with closing(client):
             yield Cluster(client, address)
-        finally:
-            client.close()
     finally:
         log.disabled = was_disabled
 

@@ -6,7 +6,8 @@ one, so the sets are read in turns.
 
 import json
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import accumulate
 from textwrap import shorten
@@ -145,8 +146,22 @@ class SavedPass:
             self._file.require_writable()
         return lacking
 
-    def save_if_due(self, window: int, tally: PassState) -> None:
-        if time.monotonic() >= self._due:
+    @contextmanager
+    def keeping(self, window: int, tally: PassState) -> Iterator[Callable[[], None]]:
+        """Save the tally when the block ends or fails. Yield what to call after each step."""
+
+        def save_if_due() -> None:
+            if time.monotonic() >= self._due:
+                self._save(window, tally)
+
+        try:
+            yield save_if_due
+        except BaseException:
+            if self._save(window, tally):
+                say(f"{self._file.path} holds {tally.done:,} traces. Run the same again to go on.")
+            raise
+        # Each save copies all earlier passes, so a short one that cannot grow is not worth it.
+        if self._grows or not self._number or time.monotonic() - self._started >= self._least_wait:
             self._save(window, tally)
 
     def _save(self, window: int, tally: PassState) -> bool:
@@ -175,15 +190,6 @@ class SavedPass:
         self._wait = min(2 * self._wait, MOST_SECONDS)
         self._due = time.monotonic() + max(self._wait, self._least_wait)
         return not self._failure
-
-    def save_finished(self, window: int, tally: PassState) -> None:
-        """Each save copies all earlier passes, so a short one that cannot grow is not worth it."""
-        if self._grows or not self._number or time.monotonic() - self._started >= self._least_wait:
-            self._save(window, tally)
-
-    def save_unfinished(self, window: int, tally: PassState) -> None:
-        if self._save(window, tally):
-            say(f"{self._file.path} holds {tally.done:,} traces. Run the same again to go on.")
 
     @property
     def _least_wait(self) -> float:

@@ -6,7 +6,7 @@
     checked_run.py both on one read, with the health checks
     scores.py      the formulas: t, and the z that all tests use
     verdict.py     from scores to a verdict, under rules.py; planning.py goes the other way
-    result.py      the verdict with its words (wording.py), its plots (plots.py) and its files
+    result.py      the verdict with its words, its plots (plots.py) and its files
 
 docs/verdicts.md says how to read a verdict, and docs/methods.md has the formulas.
 """

@@ -13,7 +13,6 @@ from numba import njit
 from ....traces import Batch
 from ...accumulators.class_moments import in_a_kernel_type
 from ...accumulators.fenced_sums import Fences
-from ...statistic import State, each_restored, state_of_each
 from ..columns import TestedColumns
 from .pilot import PilotTraces, fences_of
 from .steadying import block_starts, is_unsteady, steadied
@@ -188,13 +187,6 @@ class Cleaning:
             yield (samples := steadied(samples, block_starts(batch.indices, step), kept, self.unit))
         for noise in self.noises:
             yield noise.removed_from(samples)
-
-    def state(self) -> State:
-        return {"unit": np.array(self.unit)} | state_of_each("noise", self.noises)
-
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        return cls(float(state["unit"]), each_restored(CommonNoise, "noise", state))
 
 
 def _staged(

@@ -25,7 +25,7 @@ from ...statistic import (
 from .. import drift
 from ..columns import TestedColumns, as_pairs
 from . import accumulation, pairs
-from .cleaning import Cleaning
+from .cleaning import Cleaning, CommonNoise
 from .pilot import LEAST_SAMPLED, Pilot, PilotTraces, pilot_sizes
 from .scores import ZScores, furthest, zone_z
 from .steadying import BLOCK_TRACES, block_starts
@@ -239,12 +239,14 @@ class FurtherTests(AccumulatingStatistic[FurtherScores]):
             total += sums[order] if name.startswith("classes/") else sums
 
     def state(self) -> State:
-        state = nested("sums", self._parts) | nested("cleaning", self._cleaning.state())
+        state = nested("sums", self._parts) | {"cleaning/unit": np.array(self._cleaning.unit)}
+        state |= state_of_each("cleaning/noise", self._cleaning.noises)
         return state | state_of_each("layer", self._layers)
 
     def restore(self, state: State) -> None:
         self._parts, self._layers = part_of("sums", state), each_restored(SumLayer, "layer", state)
-        self._cleaning = Cleaning.restored(part_of("cleaning", state))
+        noises = each_restored(CommonNoise, "cleaning/noise", state)
+        self._cleaning = Cleaning(float(state["cleaning/unit"]), noises)
 
     def measure(self) -> Curves:
         found, factors = [], self._drift_factors()

@@ -22,7 +22,6 @@ from .rules import (
     require_effect,
 )
 from .scores import delta_variance
-from .wording import as_difference, as_percent
 
 MOST_SAMPLES = 10**12
 GAUSSIAN = np.array([(j + 1) % 2 * math.prod(range(1, j, 2)) for j in range(2 * HIGHEST_ORDER + 1)])
@@ -133,3 +132,20 @@ def _on_gaussian_noise(
     standard = rules.traces_for(effect, lambda counts: scale * rules.t_limit(n_samples, counts))
     calibrated = rules.traces_for(effect, lambda _: limit)
     return PlannedOrder(order, effect * math.sqrt(true), standard, calibrated)
+
+
+def as_difference(order: int, difference: float) -> str:
+    """Say what a difference in an order's standardised moment is.
+
+    >>> as_difference(2, 0.031), as_difference(3, 0.25)
+    ('3.1% in variance', '0.25 in skewness')
+    """
+    rounded = float(f"{difference:.2g}")
+    if order == 2:
+        return f"{as_percent(rounded)} in variance"
+    names = {1: "sd in mean", 3: "in skewness", 4: "in kurtosis"}
+    return f"{rounded:g} {names.get(order, f'in moment {order}')}"
+
+
+def as_percent(share: float) -> str:
+    return f"{100 * share:.10g}%"

@@ -5,7 +5,6 @@ import numpy as np
 from ... import figures
 from ...figures import BLUE, COLOURS, GREY, ORANGE, VERMILION, Axes, Plot
 from .verdict import OrderResult, TTestVerdict
-from .wording import how_found
 
 FINDINGS = {
     "leak": ("leaks", VERMILION),
@@ -85,14 +84,12 @@ def plot_means(result: TTestVerdict) -> Plot:
 
 
 def _title(outcome: OrderResult) -> str:
-    found = ""
-    if (alarm := outcome.alarm) and (alarm.test != "samples" or alarm.z > outcome.max_abs_t):
-        found = f" in {how_found(alarm)} (|z| = {alarm.z:.1f})" * (
-            outcome.max_abs_t < outcome.threshold
-        )
+    found, alarm, peak = "", outcome.alarm, outcome.max_abs_t
+    if alarm and peak < outcome.threshold and (alarm.test != "samples" or alarm.z > peak):
+        found = f" in {alarm.how} (|z| = {alarm.z:.1f})"
     lower = f", as does order {outcome.lower_order}" * bool(outcome.lower_order)
     finding = FINDINGS[outcome.verdict][0]
-    return f"Order {outcome.order}: {finding}{found}{lower}; max |t| = {outcome.max_abs_t:.2f}"
+    return f"Order {outcome.order}: {finding}{found}{lower}; max |t| = {peak:.2f}"
 
 
 def _mark_alarm(panel: Axes, outcome: OrderResult) -> None:

@@ -1,24 +1,33 @@
-"""What `ttest` returns: the verdict's numbers, with their words, plots and files."""
+"""What `ttest` returns: the verdict's numbers, with their words, plots and files.
+
+The words say what was shown and no more. The answer comes first.
+"""
 
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from typing import Any, Self
 
 import numpy as np
 
-from ....errors import Notice
+from ....errors import Notice, notices
+from ....errors.notices import follow_up, qualified, why_inconclusive
+from ....errors.wording import listed, named_orders, plural
 from ...figures import Plot
 from ...results import frozen, json_of
 from ..columns import as_pairs
-from . import wording
+from ..verdicts import exclusions
 from .family import FurtherScores
+from .pairs import screened_distance
+from .planning import as_difference, as_percent
 from .plots import plot_curve, plot_means, plot_t
 from .scores import ZScores, furthest
-from .verdict import Evidence, TTestVerdict
+from .verdict import TEST_NAMES, Evidence, OrderResult, TTestVerdict
 
 ROWS_AN_ORDER = 5
+UNSURE_ALIGNMENT = {notices.poor_alignment.code, notices.ambiguous_alignment.code}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,31 +40,58 @@ class TTestResult(TTestVerdict):
 
     title = "The leakage verdict"
 
-    instructions: wording.Instructions | None = field(default=None, repr=False)
-
-    def _remedies(self) -> Iterable[Notice]:
-        return wording.remedies(self)
+    # Gives the instruction behind a sample, where that is known.
+    instructions: Callable[[int], str | None] | None = field(default=None, repr=False)
 
     def headline(self) -> str:
         """The verdict in a few words."""
-        return wording.headline(self)
+        if self.leak_order:
+            return f"Leakage found at order {self.leak_order}"
+        if doubted := [each for each in self.orders if each.reason]:
+            first = min(doubted, key=lambda each: not each.alarm)
+            return f"Inconclusive: {why_inconclusive(first.reason)}"
+        outside = " outside the excluded samples" * bool(self.excluded)
+        return qualified(
+            f"No leakage detected at {_orders(self._examined(self.orders))}{outside}",
+            self.caveats,
+        )
 
     def sentences(self) -> list[str]:
         """The answer in a few lines: the leak, or else what the pass covers."""
-        return list(wording.sentences(self, self.instructions))
+        return list(self._sentences())
 
     def evidence_rows(self) -> list[tuple[Evidence, str, str]]:
         """The few strongest crossings of each order, with their places and tests in words."""
         found = sorted(self.evidence, key=lambda each: each.order)
         return [
-            (each, wording.place(each, self.instructions), wording.how_found(each))
+            (each, self._place(each), each.how)
             for _, own in groupby(found, lambda each: each.order)
             for each in islice(own, ROWS_AN_ORDER)
         ]
 
     def scope(self) -> str:
-        """What the tests looked at."""
-        return wording.coverage(self)
+        """What the tests looked at, and which of them were not made."""
+        parts, axis = [], self.columns.axis
+        for each in self.coverage:
+            if each.test == "pairs":
+                parts.append(self._pairs())
+            elif each.test == "trimmed":
+                noise = ", drift or common noise" * any(scores.stage for scores in self.scores)
+                parts.append(f"{'the same' if parts else 'samples'} without outlying values{noise}")
+            else:
+                low, high = (min(each.widths[at], axis.stop - axis.start) for at in (0, -1))
+                kind = plural("sum" if high > 1 else "single sample", each.places)
+                span = f" of {low:,}" + f" to {high:,}" * (high > low)
+                parts.append(f"{each.places:,} {kind}" + span * (high > 1))
+        first = self.scores[0].axis
+        if first.stop < axis.stop:
+            parts.append(
+                f"all within windows of {first.stop - first.start:,} samples, for lack of memory"
+            )
+        made = {each.test for each in self.coverage}
+        left_out = [name for test, name in TEST_NAMES.items() if test not in made]
+        text = f"Tested: {'; '.join(parts)}." + f" Not tested: {listed(left_out)}." * bool(left_out)
+        return text + f" {self.n_constant:,} of the samples never change." * bool(self.n_constant)
 
     def limits(self) -> str:
         return (
@@ -126,6 +162,128 @@ class TTestResult(TTestVerdict):
     def plot_curve(self) -> Plot:
         """Return a matplotlib figure of each order's largest |t| against the number of traces."""
         return plot_curve(self)
+
+    def _sentences(self) -> Iterator[str]:
+        below = self._below_leak()
+        if leaks := [each for each in self.orders if each.leak]:
+            assert leaks[0].alarm
+            text = f"Leak at order {leaks[0].order}: {self._found(leaks[0].alarm)}"
+            text += " Both halves confirm it." * self.two_sets
+            yield text + (f" It also shows at {_orders(leaks[1:])}." if leaks[1:] else "")
+            if UNSURE_ALIGNMENT & set(self.caveats):
+                yield "The alignment was unsure, and that can show a leak below its own order."
+        yield from self._doubts(below)
+        for each in self.unasked:
+            found = self._found(each)
+            yield f"Order {each.order} was not asked for, but crosses: {found}"
+        if passed := [each for each in self._examined(below) if each.verdict == "not_detected"]:
+            text = f"No leakage detected at {_orders(passed)} in {sum(self.n_traces):,} traces"
+            yield f"{qualified(text, self.caveats)}."
+            if self.verdict == "not_detected":
+                yield from follow_up(self.caveats)
+                yield self.scope()
+                yield f"{self._power(passed)} A pass is not proof of security."
+                yield from _literature(passed if "samples" in self.rules.tests else [])
+        if self.rules.threshold:
+            yield (
+                f"The threshold is fixed at {self.threshold:g}. Over {self.n_tested:,} independent "
+                "samples, noise crosses it with probability "
+                f"{self.false_alarm_rate:.2g} at an order."
+            )
+        yield from exclusions(self.excluded)
+
+    def _below_leak(self) -> list[OrderResult]:
+        """Above the first order that leaks, nothing changes the answer, so little is said of it."""
+        return [each for each in self.orders if each.order < (self.leak_order or math.inf)]
+
+    def _examined(self, outcomes: Sequence[OrderResult]) -> list[OrderResult]:
+        """Pairs alone say nothing of any order but 2."""
+        return [each for each in outcomes if each.order == 2 or self.rules.tests != ("pairs",)]
+
+    def _remedies(self) -> Iterator[Notice]:
+        """Yield what to do about each doubt. What was found is for the `sentences` to say."""
+        reasons = {each.reason for each in self._below_leak()}
+        if "unconfirmed" in reasons:
+            yield notices.unconfirmed()
+        if "underpowered" in reasons:
+            yield notices.underpowered((self.traces_needed or 0) // 2)
+        yield from self.faults.remedies(reasons, differ_in_mean=self.leak_order == 1)
+        yield from (notices.lower_order_leak(each.order) for each in self.unasked)
+
+    def _place(self, found: Evidence) -> str:
+        code_at = self.instructions
+        codes = [code_at(each) for each in found.samples] if code_at and found.width == 1 else []
+        return found.place + (f", {' with '.join(map(str, codes))}" if codes and all(codes) else "")
+
+    def _found(self, found: Evidence) -> str:
+        name = "t" if self.rules.threshold else "z"
+        return (
+            f"{self._place(found)}. |{name}| = {found.z:.1f}, threshold {found.threshold:.1f}, "
+            f"in the test of {found.how}."
+        )
+
+    def _doubts(self, outcomes: Sequence[OrderResult]) -> Iterator[str]:
+        """Yield one sentence for each reason to be inconclusive."""
+        for reason in dict.fromkeys(each.reason for each in outcomes if each.reason):
+            first, *_ = own = [each for each in outcomes if each.reason == reason]
+            text = f"{why_inconclusive(reason)}."
+            if first.alarm:
+                text = f"{why_inconclusive(reason)} at {self._found(first.alarm)}"
+            elif reason == "few_traces":
+                text = "groups of {:,} and {:,} traces are too few.".format(*self.n_traces)
+            elif reason == "underpowered":
+                text = (
+                    f"{sum(self.n_traces):,} traces rule out an effect of "
+                    f"{first.detectable_effect:.3g}, but not one of {self.rules.min_effect:g}."
+                )
+            yield f"Inconclusive at {_orders(own)}: {text}"
+
+    def _pairs(self) -> str:
+        """Name the narrowest pairs that were screened, and the narrowest of which all were."""
+        parts, axes = [], [each.axis for each in self.scores if each.test == "pairs"]
+        for axis in sorted(axes, key=lambda axis: axis.step):
+            name = f"sums of {axis.step:,}" if axis.step > 1 else "samples"
+            size = len(axis.positions())
+            distance = screened_distance(size, axis.step // self.columns.axis.step)
+            if distance == size - 1:
+                parts.append(f"all pairs of {name}")
+                break
+            if not parts:
+                parts.append(f"pairs of {name} up to {distance * axis.step:,} apart")
+        return ", and ".join(parts)
+
+    def _power(self, passed: Sequence[OrderResult]) -> str:
+        differences = [
+            as_difference(each.order, each.detectable_difference)
+            for each in passed[:2]
+            if each.detectable_difference
+        ]
+        first, *others = self.coverage
+        places = {"sums": " in a sum", "pairs": " in a pair"}
+        typical = places.get(first.test, " at a typical sample")
+        if differences and first.test in ("samples", "trimmed"):
+            typical += f" ({listed(differences, 'or')})"
+        of_pairs = [
+            f", and of {each.detectable_effect:.2g} in a pair"
+            for each in others
+            if each.test == "pairs"
+        ]
+        return (
+            f"With probability {as_percent(self.rules.power)}, these traces would have shown an "
+            f"effect of {first.detectable_effect:.2g}{typical}{''.join(of_pairs)}."
+        )
+
+
+def _literature(passed: Sequence[OrderResult]) -> Iterator[str]:
+    if over := [each for each in passed if each.max_abs_t > each.threshold]:
+        yield (
+            f"The literature's t crosses its threshold at {_orders(over)}. That threshold allows "
+            "neither for this noise's shape nor for the other tests."
+        )
+
+
+def _orders(outcomes: Sequence[OrderResult]) -> str:
+    return named_orders([each.order for each in outcomes])
 
 
 def _joined(ours: ZScores, theirs: ZScores) -> ZScores:

@@ -12,7 +12,7 @@ from scipy import special
 from ....errors import notices
 from ...results import Verdict, json_of
 from ..columns import TestedColumns
-from ..verdicts import LEAST_TRACES, DetectionResult
+from ..verdicts import DetectionResult
 from .accumulation import MaxTCurve
 from .pairs import N_CHOSEN
 from .rules import VerdictRules
@@ -21,6 +21,12 @@ from .scores import ZScores
 LISTED = 20
 # What crosses without trimming is listed again only if trimming makes it so many times stronger.
 NEWS = 1.2
+TEST_NAMES = {
+    "samples": "single samples",
+    "sums": "sums",
+    "trimmed": "trimmed values",
+    "pairs": "pairs",
+}
 
 # Why an order is inconclusive. Each is also the code of a warning. The first three are crossings.
 Reason = Literal[
@@ -49,6 +55,13 @@ class Evidence:
     lower_order: int | None
     place: str = field(repr=False)
     doubt: Reason | None = field(repr=False)
+
+    @property
+    def how(self) -> str:
+        """The test that found it, in words."""
+        if self.denoised:
+            return f"{'pairs' if self.test == 'pairs' else 'values'} without drift or common noise"
+        return TEST_NAMES["sums" if self.test == "samples" and self.width > 1 else self.test]
 
     def to_json(self) -> dict[str, Any]:
         return _shown(self)
@@ -303,18 +316,12 @@ class TTestVerdict(DetectionResult):
     def _outcome(self, row: int, order: int) -> OrderResult:
         alarm = next(iter(self._crossings[order]), None)
         effect = self.rules.effect_over(self._sample_limit, self.n_traces)
-        reason: Reason | None = None
-        if alarm:
-            reason = alarm.doubt
-        elif self.is_unfinished:
-            reason = "unfinished_campaign"
-        elif min(self.n_traces) < LEAST_TRACES:
-            reason = "few_traces"
-        elif self.rules.min_effect and effect > self.rules.min_effect:
+        reason = alarm.doubt if alarm else self._shortfall
+        if not (alarm or reason) and self.rules.min_effect and effect > self.rules.min_effect:
             reason = "underpowered"
         verdict = "inconclusive" if reason else "leak" if alarm else "not_detected"
         column = int(np.where(self.columns.tested, np.abs(self.t[row]), -1).argmax())
-        (sample, width, _), spread = self.columns.locate(column), float(self.spreads[order - 1])
+        (sample, width), spread = self.columns.locate(column), float(self.spreads[order - 1])
         return OrderResult(
             order=order,
             threshold=self.threshold,

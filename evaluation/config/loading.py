@@ -48,6 +48,12 @@ def is_array(field: FieldInfo | None) -> bool:
     return get_origin(annotation) is list and any(models_in(annotation))
 
 
+def mark_of(field: FieldInfo) -> Any:
+    """Return "path" or "code" for a key whose value leads to one, and otherwise None."""
+    marks = field.json_schema_extra
+    return marks.get("names") if isinstance(marks, dict) else None
+
+
 def override(table: dict[str, Any], setting: str) -> str:
     """Apply `section.key=value`, and return the key. Tables of an array count from 1.
 
@@ -109,11 +115,7 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
 
     What is not found there stays as it is: it may name a column, a port or a built-in driver.
     """
-    marks = {
-        key: field.json_schema_extra["names"]
-        for key, field in all_keys()
-        if isinstance(field.json_schema_extra, dict) and "names" in field.json_schema_extra
-    }
+    marks = {key: mark_of(field) for key, field in all_keys()}
 
     def anchored(value: Any, key: str) -> Any:
         mark = marks.get(key)
@@ -174,16 +176,15 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     if path.is_file():
         with reading_text(path) as file:
             text = file.read()
-    elif str(source) in packaged:
-        text = packaged[str(source)]
+        table = parsed(text, source)
+        anchor_paths(table, path.parent)
+    elif text := packaged.get(str(source)):
+        table = parsed(text, source)
     else:
         raise InputError(
             f"{source} is neither a file nor a packaged config ({', '.join(packaged)}). "
             "Check the name."
         )
-    table = _parsed(text, source)
-    if path.is_file():
-        anchor_paths(table, path.parent)
     settings = [overrides] if isinstance(overrides, str) else overrides
     overridden = [override(table, setting) for setting in settings]
     return validated(Config, table, str(source), text, overridden)
@@ -193,7 +194,7 @@ def load_model(model: type[Model], path: Path) -> Model:
     """Read a TOML file of another kind than a config, with the same care."""
     with reading_text(path) as file:
         text = file.read()
-    return validated(model, _parsed(text, path), str(path), text)
+    return validated(model, parsed(text, path), str(path), text)
 
 
 def validated(
@@ -210,16 +211,17 @@ def validated(
         raise InputError(_explain(model, error.errors()[0], source, text, overridden)) from error
 
 
-def _parsed(text: str, source: str | Path) -> dict[str, Any]:
+def parsed(text: str, source: str | Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        # In a comment it does no harm, but a path or a name would be another one.
+        is_garbled = "\ufffd" in str(table)
+    except (ValueError, RecursionError) as error:  # Also too long a number, or too deep a table.
         hint = "Write a Windows path in 'single quotes'." if "\\" in text else "Mend that line."
         if Path(source).suffix.lower() not in ("", ".toml"):
             hint = "If it holds traces, give it to `leakgauge ttest`, or as input.traces."
         raise InputError(f"{source} is not valid TOML: {error}. {hint}") from error
-    # In a comment it does no harm, but a path or a name would be another one.
-    if "\ufffd" in str(table):
+    if is_garbled:
         raise InputError(f"{source} has a value with letters that are not UTF-8. Save it as UTF-8.")
     return table
 

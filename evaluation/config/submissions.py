@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import tomllib
 from typing import Any
 
 from ...acquisition import CaptureConfig
@@ -13,7 +12,7 @@ from ...analysis.detection.ttest.rules import TTestSettings
 from ...errors import InputError
 from ...runtime.sections import settings_in
 from ...runtime.settings import options_of
-from .loading import all_keys, validated
+from .loading import all_keys, mark_of, parsed, validated
 from .schema import Config
 
 SOURCE = "the submitted config"
@@ -71,13 +70,10 @@ class OperatorsBench:
         )
 
     def admit(self, text: str) -> Settings:
-        try:
-            table = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{SOURCE} is not valid TOML: {error}. Mend it.") from error
+        table = parsed(text, SOURCE)
         self._require_allowed(table)
         asked = self._part(table, submittable=True)
-        config = self._validate(_merged(self._defaults(asked), asked), text)
+        config = self._config(self._defaults(asked), asked, text)
         return self._part(config.model_dump(mode="json", exclude_unset=True), submittable=True)
 
     def plan(self, settings: Settings) -> DaemonPlan:
@@ -88,7 +84,7 @@ class OperatorsBench:
                 "one. Start it with the real bench's config, and resume."
             )
         bench = self._part(self._given, submittable=False)
-        config = self._validate(_merged(bench, self._part(settings, submittable=True)), "")
+        config = self._config(bench, self._part(settings, submittable=True), "")
         return DaemonPlan(config, settings_in(config.ttest, TTestSettings))
 
     def _defaults(self, asked: Settings) -> Settings:
@@ -127,9 +123,7 @@ class OperatorsBench:
             near = difflib.get_close_matches(f"{section}.{key}", allowed, n=1, cutoff=0.75)
             return "there is no such key. " + (f"Did you mean {near[0]}?" if near else "Remove it.")
         fix = "Remove it, or ask the operator to put it in the daemon's own config."
-        marks = field.json_schema_extra
-        names = marks.get("names") if isinstance(marks, dict) else None
-        if names == "code":
+        if (names := mark_of(field)) == "code":
             if value is not None and not BUILT_IN_NAME.fullmatch(str(value)):
                 return f"a submission cannot name code to load. {fix}"
         elif names:
@@ -150,9 +144,6 @@ class OperatorsBench:
             if section in SUBMITTABLE or not submittable
         }
 
-    def _validate(self, table: Settings, text: str) -> Config:
+    def _config(self, below: Settings, above: Settings, text: str) -> Config:
+        table = {name: below.get(name, {}) | above.get(name, {}) for name in below | above}
         return validated(self._model, table, SOURCE, text)
-
-
-def _merged(below: Settings, above: Settings) -> Settings:
-    return {name: below.get(name, {}) | above.get(name, {}) for name in below | above}

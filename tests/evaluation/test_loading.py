@@ -95,6 +95,8 @@ TWO_STEPS = "[[process]]\nstep = 'absolute'\n[[process]]\nstep = 'elastic'\n"
         ("[virtual]", "scope.address=127.0.0.1", ["[virtual]", "scope.address"]),
         ("virtual = 3", None, ["[virtual]"]),
         ("[virtual", None, ["a.toml is not valid TOML"]),
+        pytest.param("a = " + "[" * 5000, None, ["a.toml is not valid TOML"], id="too deep"),
+        pytest.param("a = " + "9" * 5000, None, ["a.toml is not valid TOML"], id="too long"),
         ('[input]\ntraces = "C:\\data"', None, ["line 2", "single quotes"]),
         ("[input]", None, ["input.traces is empty"]),
         (TWO_STEPS + "max_shift = 0", None, ["line 5", "process.2.max_shift cannot be 0"]),

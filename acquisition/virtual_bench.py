@@ -17,7 +17,7 @@ from .config import CaptureConfig
 from .protocol import receive
 from .virtual.config import InjectedFaults
 from .virtual.scope import VirtualScope
-from .virtual.signal import make_signal, target_cipher
+from .virtual.signal import make_signal
 from .virtual.target import VirtualTarget
 
 # VICP, the protocol of a LeCroy on a LAN.
@@ -125,11 +125,10 @@ class VirtualBench:
         # Each child adds to this key, so no two parts of a campaign share a stream.
         key = (RESUMED, self._first_trace) if self._first_trace else ()
         leakage, *faults = np.random.SeedSequence(self._seed, spawn_key=key).spawn(3)
-        cipher = target_cipher(self._config, self._cipher)
-        model = make_signal(self._config, leakage, cipher)
+        model = make_signal(self._config, leakage, self._cipher)
         scope_faults, target_faults = (InjectedFaults(self._config, seed) for seed in faults)
         scope = VirtualScope(scope_faults, model.n_samples)
-        target = VirtualTarget(model, scope.trigger, cipher, target_faults)
+        target = VirtualTarget(model, scope.trigger, target_faults)
         with ExitStack() as stack:
             with uninterrupted():
                 serve_scope = partial(serve_vicp, execute=scope.execute)

@@ -12,6 +12,7 @@ from contextlib import closing
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -35,7 +36,8 @@ SIZES = (40_000, 160_000)  # 1 GB and 4 GB.
 class ReadyMade:
     """A signal of no samples: the scope still counts and stamps each trigger."""
 
-    shares, mask_bytes, n_samples, description = 1, 0, 0, "ready-made waveforms"
+    device = SimpleNamespace(cipher=aes.CIPHER, shares=1, mask_bytes=0)
+    n_samples, description = 0, "ready-made waveforms"
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         return aes.encrypt(request.plaintexts, request.key), np.empty((len(request.plaintexts), 0))

@@ -1,7 +1,7 @@
 """The bound of a whole evaluation, at the order that its tests left standing."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,12 +23,14 @@ from ..analysis.results import Result
 from ..errors import Notice, notices
 from ..errors.wording import counted
 from ..firmware import registry
+from ..traces import TraceSet
 from ..traces.target import TargetRecord
 from .config.schema import BoundConfig
 from .findings import Findings
 
 # The number of shares that Grégoire et al. bound.
 DEFAULT_SHARES = 8
+BoundOf = Callable[..., BoundResult]  # `bound`, with the profile and the shares filled in.
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ def assumed_order(settings: BoundConfig, shares: int) -> OrderRule:
 
 def assess(settings: BoundConfig, found: Findings) -> Assessment:
     """Bound the attack at the order that was measured and at the one assumed. The lower governs."""
-    assert found.ttest and found.traces
+    assert found.ttest and found.snr and found.traces
     recorded = found.traces.origin.target.shares
     shares = shares_to_bound(settings, recorded)
     tested_shares, warnings = settings.tested_shares or recorded, []
@@ -154,9 +156,11 @@ def assess(settings: BoundConfig, found: Findings) -> Assessment:
     if tested_shares and 3 in rejected and not (leak_order and leak_order <= 3):
         reason = "certification finds a skew, which a leak at order 3 would cause."
         views.append(("skewed", reason, _same_fraction(tested_shares, 2)))
-    limit = _limit(settings, found, shares)
+    profile = {"regression": found.regression, "information": found.information}
+    bound_of = partial(bound, found.snr, shares=shares, **profile)
+    limit = _limit(bound_of, settings, found.traces)
     cases = [
-        _case(name, reason, replace(limit, security_order=rule(shares)), settings, found)
+        _case(name, reason, replace(limit, security_order=rule(shares)), bound_of, settings)
         for name, reason, rule in views
     ]
 
@@ -226,28 +230,22 @@ def _assumed(settings: BoundConfig, shares: int) -> tuple[str, str, OrderRule]:
     return "configured", f"the config assumes order {rule(shares)}.", rule
 
 
-def _limit(settings: BoundConfig, found: Findings, shares: int) -> FanoBound:
+def _limit(bound_of: BoundOf, settings: BoundConfig, tested: TraceSet) -> FanoBound:
     """The profile is read once. An evaluation is of a whole cipher, so every operation counts."""
-    assert found.snr and found.traces
-    limit = bound(
-        found.snr,
-        shares=shares,
+    limit = bound_of(
         success=settings.success,
         layout=settings.layout,
         cipher=settings.cipher,
         operations=settings.operations,
-        regression=found.regression,
-        information=found.information,
     )
     assert isinstance(limit, FanoBound)
     if settings.cipher or settings.operations:
         return limit
-    origin = found.traces.origin
-    bench = origin.provenance.get("config", {}).get("virtual")
+    bench = tested.origin.provenance.get("config", {}).get("virtual")
     if bench is not None and not bench.get("firmware"):
         # The bench's plain model has no S-box code: it leaks each bit's sharing once.
         return replace(limit, lead="reduced", operations=Operations("the model", ((1, 1, 0),)))
-    counts = _own_counts(origin.target)
+    counts = _own_counts(tested.origin.target)
     return replace(limit, lead="horizontal", operations=counts or limit.operations)
 
 
@@ -262,17 +260,9 @@ def _own_counts(target: TargetRecord) -> Operations | None:
 
 
 def _case(
-    name: str, reason: str, limit: FanoBound, settings: BoundConfig, found: Findings
+    name: str, reason: str, limit: FanoBound, bound_of: BoundOf, settings: BoundConfig
 ) -> OrderCase:
-    assert found.snr
-    estimate = partial(
-        bound,
-        found.snr,
-        shares=limit.shares,
-        security_order=limit.security_order,
-        regression=found.regression,
-        information=found.information,
-    )
+    estimate = partial(bound_of, security_order=limit.security_order)
     estimates = {"power": estimate(method="power")}
     if limit.shares <= ExactBound.most_shares:
         estimates["exact"] = estimate(

@@ -85,6 +85,12 @@ class Findings:
         return sorted(kept, key=lambda each: not (each.leakage and each is self._lead))
 
     @property
+    def sets(self) -> dict[str, TraceSet]:
+        """The traces that the results are of, by their role."""
+        sets = {"Tested": self.traces, "Profiled": self.profile_traces}
+        return {role: traces for role, traces in sets.items() if traces}
+
+    @property
     def processing(self) -> list[Any]:
         """The record of each filter and alignment that the traces passed, earliest first."""
         traces = self.traces or self.profile_traces
@@ -101,14 +107,12 @@ class Findings:
 
     @property
     def modelled(self) -> bool:
-        sets = (self.traces, self.profile_traces)
-        return any(traces.origin.target.modelled for traces in sets if traces)
+        return any(traces.origin.target.modelled for traces in self.sets.values())
 
     @property
     def modelled_note(self) -> str | None:
         """The sentence for traces that no hardware gave."""
-        sets = (traces for traces in (self.traces, self.profile_traces) if traces)
-        if any(each.origin.target.emulated for each in sets):
+        if any(traces.origin.target.emulated for traces in self.sets.values()):
             return EMULATED
         return MODELLED if self.modelled else None
 

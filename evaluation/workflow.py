@@ -81,7 +81,7 @@ class _Sets:
                 "another kind, or take such a set with `leakgauge capture`."
             )
         files = config.profile and config.profile.input
-        self.read = config.input.open_groups() if config.input else None
+        self.read = config.input.open("input") if config.input else None
         self._read_profile = files.open("profile.input") if files else None
         require_room(folder, [self.read, self._read_profile], overwrite=overwrite)
         if self.read is None:

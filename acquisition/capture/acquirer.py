@@ -153,7 +153,9 @@ class Acquirer:
         return self._persist(self._plan.inputs, shots, patience, whole=False)
 
     def notices(self) -> Iterator[Notice]:
-        yield from self.taker.notices(self._connection.scope)
+        if self.taker.is_unguarded:
+            turned_off = not self._plan.campaign.check_time_stamps
+            yield notices.time_stamps_unchecked(self._connection.scope.name, turned_off=turned_off)
         if self._is_at_risk:
             yield notices.labels_at_risk()
         if self._lowered:

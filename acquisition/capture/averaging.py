@@ -26,10 +26,6 @@ class Averager:
         self._repeats, self._n_held = repeats, 0
         self._held: np.ndarray | float = 0.0
 
-    def provenance(self) -> list[dict[str, object]]:
-        """Return the entries for the store's `processing`."""
-        return [{"step": "average", "repeats": self._repeats}] if self._repeats > 1 else []
-
     def add(self, samples: np.ndarray, columns: Columns) -> tuple[np.ndarray, Columns]:
         """Take the next shots, and return the traces that they complete: possibly none."""
         if self._repeats == 1:

@@ -1,12 +1,12 @@
 """Takes a batch from a scope and a target, and passes it on only if its labels can be trusted."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import BenchError, Notice, notices
+from ...errors import BenchError
 from ..instruments import LinkError, Request, Scope, Segments, Target, missed_trigger
 from .handover import StopSignal
 from .inputs import CampaignPlan, Columns
@@ -185,10 +185,6 @@ class BatchTaker:
         """Run inputs with the scope unarmed."""
         for start in range(0, len(columns["plaintext"]), target.hello.max_inputs):
             target.encrypt(self._request(columns, slice(start, start + target.hello.max_inputs)))
-
-    def notices(self, scope: Scope) -> Iterator[Notice]:
-        if self.is_unguarded:
-            yield notices.time_stamps_unchecked(scope.name, turned_off=not self._stamps)
 
     def _request(self, columns: Columns, rows: slice) -> Request:
         self._halt.check()

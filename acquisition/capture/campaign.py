@@ -106,7 +106,7 @@ class CampaignRun:
         writer = CampaignWriter(
             self._folder,
             scale=scale,
-            provenance=self._provenance() | {"processing": averager.provenance()},
+            provenance=self._provenance(),
             seal_seconds=self._config.store.seal_seconds,
             overwrite=overwrite,
             after=(self._sealed.n_files, self.stored) if self._sealed else None,
@@ -177,6 +177,7 @@ class CampaignRun:
         return Trial(samples, self._layout.scale, limits, needed, free, warnings)
 
     def _provenance(self) -> dict[str, Any]:
+        repeats = self._plan.campaign.repeats
         return {
             "config": self._config.model_dump(mode="json"),
             "instrument": self._connection.applied,
@@ -184,6 +185,7 @@ class CampaignRun:
             "masks": "off" if self._plan.masks_off else "on",
             "wanted": self._wanted,
             "output_checked": self._plan.checked_by is not None,
+            "processing": [{"step": "average", "repeats": repeats}] if repeats > 1 else [],
         }
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from ...errors import InputError
@@ -54,7 +55,6 @@ class SealedStores:
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """Keep other captures out, by a lock that the system drops when its process dies."""
-    from filelock import FileLock, Timeout
 
     def quietly(remove: Callable[[], None]) -> None:
         with suppress(OSError):

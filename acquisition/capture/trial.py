@@ -4,20 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from rich import filesize
 
+from ...analysis import figures
 from ...errors import Notice, notices
 from ...traces.traceset import SampleAxis, Scale
 from ..drivers.config import ScopeConfig
 from ..instruments import Segments, Settings
 from .acquirer import Acquirer
 from .connection import SampleLayout
-
-if TYPE_CHECKING:
-    from ...analysis.figures import Plot
 
 TRIAL_TRACES = 64
 PAIRS = 5
@@ -73,9 +70,7 @@ class Trial:
             ]
         )
 
-    def plot(self) -> "Plot":
-        from ...analysis import figures
-
+    def plot(self) -> figures.Plot:
         plot, (panel,) = figures.new_plot()
         axis, volts = SampleAxis(0, self.samples.shape[1]), self.scale.volts
         extremes = {"color": figures.ORANGE, "linewidth": 0.6}

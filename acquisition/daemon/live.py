@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -49,16 +49,6 @@ def point_counts(wanted: int) -> list[int]:
     return [*takewhile(lambda mark: mark < wanted, marks), wanted]
 
 
-class LivePoint(TypedDict):
-    """Each order's largest |t| in the first `n_traces`. Only a `look` may be judged."""
-
-    n_traces: int
-    max_abs_t: list[float]
-    samples: list[int]
-    threshold: float
-    look: bool
-
-
 class LiveTest:
     """Judges at doubling counts, and gives each look an equal part of `alpha`.
 
@@ -74,7 +64,7 @@ class LiveTest:
         self._test, self._family = statistics_for(at_a_look, LIVE_TESTS)
         # The traces up to the first point wait here, to place the fences.
         self._first: list[Batch] | None = []
-        self._points: list[LivePoint] = []
+        self._points: list[dict[str, Any]] = []
         self._leak: tuple[int, str] | None = None
         self.final: TTestResult | InputError | None = None
         self.n_traces = self._n_samples = 0
@@ -161,7 +151,8 @@ class LiveTest:
         self._leak = notes["leak"] and tuple(notes["leak"])
         self._points = list(notes["points"])
 
-    def _measure(self, *, look: bool) -> LivePoint | None:
+    def _measure(self, *, look: bool) -> dict[str, Any] | None:
+        """Return each order's largest |t| so far, a point of the curve. Only a `look` is judged."""
         try:
             result = self._test.result()
         except InputError:  # A group is still empty, or all traces are alike.
@@ -169,13 +160,13 @@ class LiveTest:
         if look:
             self._judge(result)
         peaks = [np.nan_to_num(each.max_abs_t, nan=np.inf) for each in result.orders]
-        return LivePoint(
-            n_traces=self.n_traces,
-            max_abs_t=list(map(json_number, peaks)),
-            samples=[each.sample for each in result.orders],
-            threshold=json_number(result.threshold),
-            look=look,
-        )
+        return {
+            "n_traces": self.n_traces,
+            "max_abs_t": list(map(json_number, peaks)),
+            "samples": [each.sample for each in result.orders],
+            "threshold": json_number(result.threshold),
+            "look": look,
+        }
 
     def _judge(self, bare: TTestResult) -> None:
         """A fixed threshold would not survive the watching, so alpha's must be crossed too."""

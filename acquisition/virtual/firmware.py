@@ -172,14 +172,18 @@ class EmulatedDevice:
     def __init__(
         self, firmware: Firmware, models: tuple[str, ...], seed: np.random.SeedSequence
     ) -> None:
-        self._firmware, self.shares = firmware, firmware.cipher.live_shares
+        self.cipher, self.shares = firmware.algorithm, firmware.cipher.live_shares
+        self._blocks = firmware.cipher.blocks
         self.description = f"emulated {firmware.name}, {' and '.join(models)} leakage"
         number = int(seed.generate_state(1, np.uint64)[0])
         key = bytes(firmware.algorithm.key_bytes)
         self._replay = Replay(firmware.encryption(key), models, number)
         self.n_cycles = first_round(firmware).program.n_steps
         self._window = slice(0, self.n_cycles)
-        self._known: dict[bytes, np.ndarray] = {}
+        # Most campaigns send the same key with every request.
+        self._round_keys = lru_cache(maxsize=1)(
+            lambda keys: firmware.round_keys(np.frombuffer(keys, np.uint8).reshape(-1, len(key)))
+        )
 
         # The probe takes out most of the mean, as a coupling capacitor would.
         pilot, self._centres = slice(0, PILOT_TRACES), {}
@@ -191,10 +195,10 @@ class EmulatedDevice:
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         replay, count, masks = self._replay, len(request.plaintexts), not request.masks_off
-        keys = self._round_keys(request.key)
+        keys = self._round_keys(request.key.tobytes())
         # As on the board, a cipher of two blocks gets the input twice, masked apart.
         values = {
-            "plaintext": np.tile(request.plaintexts, self._firmware.cipher.blocks),
+            "plaintext": np.tile(request.plaintexts, self._blocks),
             "round_keys": np.broadcast_to(keys, (count, keys.shape[1])),
         }
         ciphertexts = np.empty_like(request.plaintexts)
@@ -213,10 +217,3 @@ class EmulatedDevice:
         in_threads(make, tasks(replay, slice(0, count), self._window))
         self._n_run += count
         return ciphertexts, levels
-
-    def _round_keys(self, key: np.ndarray) -> np.ndarray:
-        if key.ndim == 2:
-            return self._firmware.round_keys(key)
-        if key.tobytes() not in self._known:
-            self._known = {key.tobytes(): self._firmware.round_keys(key[np.newaxis])}
-        return self._known[key.tobytes()]

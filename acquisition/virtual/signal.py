@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ...ciphers import CIPHERS, Cipher, aes
+from ...ciphers import Cipher, aes
 from ...errors import InputError
 from ...errors.wording import counted
 from ..cipher import AES
@@ -32,7 +32,7 @@ class MaskedCipher:
     """Bit b of byte B of the cipher's `first_value` leaks in cycle 8 B + b."""
 
     def __init__(self, cipher: Cipher, shares: int, seed: np.random.SeedSequence) -> None:
-        self._cipher, self.shares, self.swing = cipher, shares, shares / 2
+        self.cipher, self.shares, self.swing = cipher, shares, shares / 2
         ones = np.ones((1, cipher.block_bytes), np.uint8), np.ones(cipher.key_bytes, np.uint8)
         name, value = cipher.first_value(*ones)
         self._width = min(value.shape[1], MOST_LEAKING_BYTES)
@@ -43,13 +43,13 @@ class MaskedCipher:
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         weights, shares = self.weights(request)
-        outputs = self._cipher.encrypt(request.plaintexts, request.key)
+        outputs = self.cipher.encrypt(request.plaintexts, request.key)
         return outputs, weights - np.float32(shares / 2)
 
     def weights(self, request: Request) -> tuple[np.ndarray, int]:
         """Return the weight of each bit's shares, and how many shares are in use."""
         masks = self._masks_for(request)
-        value = self._cipher.first_value(request.plaintexts, request.key)[1][:, : self._width]
+        value = self.cipher.first_value(request.plaintexts, request.key)[1][:, : self._width]
         weights = np.zeros((len(value), self.n_cycles), np.uint8)
         for share in (value ^ np.bitwise_xor.reduce(masks, axis=1), *masks.swapaxes(0, 1)):
             weights += np.unpackbits(share, axis=1, bitorder="little")
@@ -69,6 +69,7 @@ class MaskedCipher:
 class LeakingDevice(Protocol):
     """What computes, and leaks."""
 
+    cipher: Cipher
     shares: int
     mask_bytes: int  # For each input, where a request carries the masks; 0 if it cannot.
     n_cycles: int
@@ -122,7 +123,7 @@ class ModelledProbe:
         jitter: Jitter | None,
         seed: np.random.SeedSequence,
     ) -> None:
-        self._device, self.shares, self.mask_bytes = device, device.shares, device.mask_bytes
+        self.device = device
         seeds = seed.spawn(4)
         self._pulses: JitteredPulses | None = None
         if jitter:
@@ -141,7 +142,7 @@ class ModelledProbe:
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
         """Return the ciphertexts, and the traces in unrounded codes of the power-on range."""
-        ciphertexts, levels = self._device.run(request)
+        ciphertexts, levels = self.device.run(request)
         traces = self._noise.draw(request, self.n_samples)
         if self._pulses:
             self._pulses.add(traces, levels, self._height, masks_off=request.masks_off)
@@ -174,22 +175,18 @@ class LeakageModel:
 
     def __init__(self, shares: int, noise: float, seed: np.random.SeedSequence) -> None:
         masks, *noise_seeds = seed.spawn(3)
-        self._device = MaskedCipher(AES, shares, masks)
-        self.shares, self.mask_bytes, self.n_samples = shares, self._device.mask_bytes, N_SAMPLES
-        self.description = f"{self._device.description}, noise {noise:g}; not run on hardware"
+        self.device, self.n_samples = MaskedCipher(AES, shares, masks), N_SAMPLES
+        self.description = f"{self.device.description}, noise {noise:g}; not run on hardware"
         self._height = codes_per_bit(shares, noise)
         self._noise = SeededNoise(noise * self._height, noise_seeds)
 
     def run(self, request: Request) -> tuple[np.ndarray, np.ndarray]:
-        return aes.encrypt(request.plaintexts, request.key), self.traces(request)
-
-    def traces(self, request: Request) -> np.ndarray:
-        """Return a trace for each input, in unrounded codes of the scope's power-on range."""
-        weights, shares = self._device.weights(request)
+        """Return the ciphertexts, and the traces in unrounded codes of the power-on range."""
+        weights, shares = self.device.weights(request)
         traces = self._noise.draw(request, N_SAMPLES)
         traces += SHAPE
         traces[:, LEAKS] += weights * self._height - self._height * shares // 2
-        return traces
+        return aes.encrypt(request.plaintexts, request.key), traces
 
 
 Signal = LeakageModel | ModelledProbe
@@ -198,7 +195,7 @@ Signal = LeakageModel | ModelledProbe
 def make_signal(
     config: VirtualConfig, seed: np.random.SeedSequence, cipher: Cipher = AES
 ) -> Signal:
-    """`cipher` is what `target_cipher` returns."""
+    """`cipher` is the campaign's. A firmware brings its own."""
     jitter = config.timing()
     if cipher is AES and not (jitter or config.firmware):
         return LeakageModel(config.modelled_shares, config.noise, seed)
@@ -206,24 +203,14 @@ def make_signal(
     return ModelledProbe(_device(config, cipher, device_seed), config.noise, jitter, probe_seed)
 
 
-def target_cipher(config: VirtualConfig, named: Cipher) -> Cipher:
-    """Return what the target computes: its firmware's cipher, or else that of the campaign."""
+def _device(config: VirtualConfig, cipher: Cipher, seed: np.random.SeedSequence) -> LeakingDevice:
     if not config.firmware:
-        return named
-    if named is not AES:
+        return MaskedCipher(cipher, config.modelled_shares, seed)
+    if cipher is not AES:
         raise InputError(
             "virtual.firmware and campaign.cipher both say what the virtual target runs. "
             "Remove one of the two."
         )
-    from ...firmware import registry
-
-    program = registry.program(config.firmware, config.profile, **config.firmware_options)
-    return CIPHERS[program.cipher.interface.algorithm]
-
-
-def _device(config: VirtualConfig, cipher: Cipher, seed: np.random.SeedSequence) -> LeakingDevice:
-    if not config.firmware:
-        return MaskedCipher(cipher, config.modelled_shares, seed)
     # Only a bench that runs firmware waits for the emulator, or needs its extra.
     from ...emulation.arch.arm.leakage import parse_models
     from .firmware import EmulatedDevice, compiled_firmware

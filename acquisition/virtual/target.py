@@ -7,10 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...ciphers import Cipher
 from ...errors import InputError
 from .. import protocol
-from ..cipher import AES
 from ..instruments import Ability, Hello, Request
 from ..protocol import Command, MalformedError, Status
 from .config import InjectedFaults
@@ -27,19 +25,19 @@ class VirtualTarget:
         self,
         model: Signal,
         trigger: Callable[[np.ndarray], None],
-        cipher: Cipher = AES,
         faults: InjectedFaults | None = None,
     ) -> None:
         self._model, self._trigger, self._faults = model, trigger, faults or InjectedFaults()
         self._busy = threading.Lock()
+        cipher = model.device.cipher
         output_bytes = cipher.column_bytes("ciphertext")
         self.hello = Hello(
             cipher=cipher.name,
             block_bytes=cipher.block_bytes,
             key_bytes=cipher.key_bytes,
             output_bytes=0 if output_bytes == cipher.block_bytes else output_bytes,
-            shares=model.shares,
-            mask_bytes=model.mask_bytes,
+            shares=model.device.shares,
+            mask_bytes=model.device.mask_bytes,
             max_inputs=MAX_INPUTS,
             # The model's trace covers the first round only, whether that is asked for or not.
             abilities=protocol.REQUEST_FLAGS | Ability.MODELLED,

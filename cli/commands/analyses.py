@@ -9,26 +9,11 @@ from ...analysis.registry import result_name
 from ...evaluation.findings import Findings
 from ...evaluation.inputs import GroupSettings, ReadSettings, SummedReadSettings
 from ...runtime.settings import options_of
-from ...traces import TraceSet
 from ..flags import FailOnLeak, ReportFlags, RunFlags, Traces
 
 
 def command_for(name: str) -> Callable[..., None]:
     analysis = analysis_named(name)
-
-    def deliver(
-        opened: TraceSet, settings: Any, running: RunFlags, report: ReportFlags, gate: bool = False
-    ) -> None:
-        report.require_room(opened)
-        with running.applied():
-            result = analysis.run(opened, settings)
-        findings = Findings({result_name(name): result}, traces=opened)
-        report.deliver(findings, result.to_json(), fail_on_leak=gate)
-
-    def of_one_set(
-        traces: Traces, settings: Any, reading: ReadSettings, running: RunFlags, report: ReportFlags
-    ) -> None:
-        deliver(reading.open(traces), settings, running, report)
 
     def of_two_groups(
         traces: Traces,
@@ -39,7 +24,17 @@ def command_for(name: str) -> Callable[..., None]:
         report: ReportFlags,
         fail_on_leak: FailOnLeak = False,
     ) -> None:
-        deliver(grouping.open(traces, reading), settings, running, report, fail_on_leak)
+        opened = grouping.open(traces, reading)
+        report.require_room(opened)
+        with running.applied():
+            result = analysis.run(opened, settings)
+        findings = Findings({result_name(name): result}, traces=opened)
+        report.deliver(findings, result.to_json(), fail_on_leak=fail_on_leak)
+
+    def of_one_set(
+        traces: Traces, settings: Any, reading: ReadSettings, running: RunFlags, report: ReportFlags
+    ) -> None:
+        of_two_groups(traces, GroupSettings(), settings, reading, running, report)
 
     command = of_two_groups if issubclass(analysis.settings, TwoGroupSettings) else of_one_set
     # The flags come from the annotations. An analysis may give `--sum` a meaning of its own.

@@ -1,16 +1,13 @@
 """The commands that look at traces, or write them again: `info`, `plot` and `convert`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Context
 
 from ... import traces as library
 from ...analysis import check_health, overview
-from ...analysis.health import HealthResult
 from ...errors import InputError
 from ...evaluation.inputs import Groups, GroupSettings, SummedReadSettings
 from ...runtime.output import numbered, require_free, staged_file
@@ -37,17 +34,13 @@ def info(
     if check:
         with running.applied():
             health = check_health(opened)
-    show_traces(opened, as_json=as_json, health=health, command=context.obj)
+    text, data = _described(opened)
+    text += f"\n{health}" if health else ""
+    show(text, data, (health or opened).warnings, as_json=as_json, command=context.obj)
 
 
-def show_traces(
-    traces: TraceSet,
-    *,
-    as_json: bool,
-    plot: Path | None = None,
-    health: HealthResult | None = None,
-    command: Sequence[str] = (),
-) -> None:
+def _described(traces: TraceSet) -> tuple[str, dict[str, Any]]:
+    """Return what a set holds, as text and as JSON."""
     scale = traces.scale
     columns = [
         f"{name} ({' x '.join([*map(str, column.shape), _type_name(column.dtype)])})"
@@ -63,7 +56,7 @@ def show_traces(
         lines.append(f"volts = {scale.gain:g} x code {0 - scale.offset:+g}")
     if description := traces.origin.target.description:
         lines.append(f"target: {description}")
-    data = {
+    return "\n".join(lines), {
         "n_traces": len(traces),
         "n_samples": traces.n_samples,
         "dtype": str(traces.dtype),
@@ -71,12 +64,6 @@ def show_traces(
         **vars(scale),
         "provenance": traces.origin.provenance,
     }
-    if plot:
-        lines.append(f"Plot: {plot}")
-        data["plot"] = str(plot)
-    if health:
-        lines.append(str(health))
-    show("\n".join(lines), data, (health or traces).warnings, as_json=as_json, command=command)
 
 
 def _type_name(dtype: np.dtype) -> str:
@@ -106,7 +93,8 @@ def plot(
     with staged_file(path, overwrite=force) as partial:
         result.plot().savefig(partial, format=path.suffix.lower()[1:], dpi=130)
     opened.warn(*result.warnings)
-    show_traces(opened, as_json=as_json, plot=path)
+    text, data = _described(opened)
+    show(f"{text}\nPlot: {path}", data | {"plot": str(path)}, opened.warnings, as_json=as_json)
 
 
 def convert(
@@ -119,6 +107,5 @@ def convert(
 ) -> None:
     source = reading.open(traces, groups)
     lost = library.convert(source, output, overwrite=force)
-    written = library.open_traces(output)
-    written.origin = replace(written.origin, notices=(*source.warnings, *lost))
-    show_traces(written, as_json=as_json)
+    text, data = _described(library.open_traces(output))
+    show(text, data, (*source.warnings, *lost), as_json=as_json)

@@ -66,18 +66,15 @@ class FilesConfig(section_of(SummedReadSettings)):
 
     traces: str | list[str] = config_key("", "Files, a folder or a glob.", names="path")
 
-    def open(self, section: str, grouping: GroupSettings | None = None) -> TraceSet:
+    def open(self, section: str) -> TraceSet:
         if not self.traces:
             raise InputError(f"{section}.traces is empty. Name your files, a folder or a glob.")
         reading = settings_in(self, SummedReadSettings)
-        return grouping.open(self.traces, reading) if grouping else reading.open(self.traces)
+        return settings_in(self, GroupSettings).open(self.traces, reading)
 
 
 class InputConfig(FilesConfig, section_of(GroupSettings)):
     """The traces to test, and their groups."""
-
-    def open_groups(self) -> TraceSet:
-        return self.open("input", settings_in(self, GroupSettings))
 
 
 class TTestConfig(section_of(TTestSettings)):

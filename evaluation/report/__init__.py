@@ -11,11 +11,10 @@ import platform
 import re
 import shlex
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cache
-from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -67,23 +66,17 @@ class ReportRecord:
 
     @classmethod
     def of(
-        cls,
-        sets: Mapping[str, TraceSet],
-        excluded: Mapping[str, Iterable[range]] | None = None,
-        *,
-        device: str | None = None,
-        operator: str | None = None,
-        hashes: bool = True,
+        cls, findings: Findings, device: str | None, operator: str | None, *, hashes: bool
     ) -> Self:
-        """`sets` are named by their role. `excluded` are the samples that each test skipped."""
+        sets = findings.sets
         paths = dict.fromkeys(path for traces in sets.values() for path in traces.origin.files)
         exclusions = [
             f"{role} set: {each}" for role, traces in sets.items() for each in left_out(traces)
         ]
         exclusions += [
             f"samples {each.start}:{each.stop}, in {'the t-test' if test == 'ttest' else test}"
-            for test, spans in (excluded or {}).items()
-            for each in spans
+            for test, result in findings.results.items()
+            for each in getattr(result, "excluded", ())
         ]
         return cls(
             version("leakgauge"),
@@ -150,10 +143,7 @@ def write_report(
     overwrite: bool = False,
 ) -> None:
     """`config` (TOML) or `command` (its words) says how to repeat the run."""
-    excluded = {name: getattr(each, "excluded", ()) for name, each in findings.results.items()}
-    recorded = ReportRecord.of(
-        _sets(findings), excluded, device=device, operator=operator, hashes=hashes
-    )
+    recorded = ReportRecord.of(findings, device, operator, hashes=hashes)
     with staged_folder(folder, overwrite=overwrite) as stage:
         (stage / "figures").mkdir()
         images = {}
@@ -185,11 +175,6 @@ def remove_report(folder: Path, names: Iterable[str] = FILES) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def _sets(findings: Findings) -> dict[str, TraceSet]:
-    sets = {"Tested": findings.traces, "Profiled": findings.profile_traces}
-    return {role: traces for role, traces in sets.items() if traces}
-
-
 def _page(
     findings: Findings,
     images: dict[str, str],
@@ -207,7 +192,7 @@ def _page(
         figures=list(images),
         findings=findings,
         figure=figure,
-        sets={role: _facts(traces) for role, traces in _sets(findings).items()},
+        sets={role: _facts(traces) for role, traces in findings.sets.items()},
         record=record,
         config=config,
         command=subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command),
@@ -216,13 +201,8 @@ def _page(
 
 @cache
 def _page_template() -> jinja2.Template:
-    files = resources.files("leakgauge.evaluation.report")
-
-    def template(name: str) -> str | None:
-        return (files / name).read_text(encoding="utf-8") if (files / name).is_file() else None
-
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(template),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -21,7 +21,7 @@ SEED = np.random.SeedSequence
 def model_traces(shares, noise, output, count, *, masks_off=False):
     """Return unrounded traces whose S-box outputs all equal `output`."""
     plaintexts = np.full((count, 16), aes.INVERSE_SBOX[output], np.uint8)
-    return LeakageModel(shares, noise, SEED(output)).traces(Request(plaintexts, KEY, masks_off))
+    return LeakageModel(shares, noise, SEED(output)).run(Request(plaintexts, KEY, masks_off))[1]
 
 
 def digitised(signal, commands=""):
@@ -66,7 +66,7 @@ def test_the_signal_is_centred_and_never_clips(shares, noise, masks_off):
 def test_only_the_documented_sample_follows_a_bit():
     plaintexts = np.full((2, 16), aes.INVERSE_SBOX[0], np.uint8)
     plaintexts[1, 3] = aes.INVERSE_SBOX[1 << 5]
-    zero, one = LeakageModel(1, 0, SEED(0)).traces(Request(plaintexts, KEY))
+    zero, one = LeakageModel(1, 0, SEED(0)).run(Request(plaintexts, KEY))[1]
     assert np.flatnonzero(one != zero).tolist() == [40 + 8 * 3 + 5]
 
 

@@ -42,7 +42,7 @@ def test_unset_removes_a_key_or_a_section_and_adds_none(leakgauge):
 def test_paths_count_from_the_config_and_a_column_stays_a_name(tmp_path):
     np.savez(tmp_path / "part1.npz", traces=np.eye(4), label=[0, 1, 1, 0])
     (tmp_path / "a.toml").write_text("[input]\ntraces = 'part*.npz'\ngroups = 'label'\n")
-    traces = load_config(tmp_path / "a.toml").input.open_groups()
+    traces = load_config(tmp_path / "a.toml").input.open("input")
     assert traces.column("group").tolist() == [0, 1, 1, 0]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from leakgauge.errors import InputError
+from leakgauge.evaluation.findings import Findings
 from leakgauge.evaluation.report import ReportRecord
 from leakgauge.traces import open_traces
 
@@ -29,7 +30,7 @@ def recorded(leakgauge, *words):
 
 
 def record_of(traces):
-    return ReportRecord.of({"Tested": traces})
+    return ReportRecord.of(Findings(traces=traces), None, None, hashes=True)
 
 
 def test_sha256sum_accepts_the_inputs_until_one_changes(leakgauge, files, system_program):

@@ -133,7 +133,7 @@ def test_a_config_takes_the_same_groups(capture, tmp_path):
     bit = capture().column("s")[:, 3] & 1
     text = f'[input]\ntraces = "set.h5"\nkey = "{HEX}"\ngroups = "sbox:3/bit:0"\n'
     (tmp_path / "a.toml").write_text(text)
-    grouped = load_config(tmp_path / "a.toml").input.open_groups()
+    grouped = load_config(tmp_path / "a.toml").input.open("input")
     assert grouped.column("group").tolist() == bit.tolist()
 
 

@@ -24,7 +24,9 @@ def unshown(undrawn, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "window", [NARROW, pytest.param([], marks=pytest.mark.slow)], ids=["one S-box", "whole"]
+    "window",
+    [[*NARROW, "profile.traces=20000"], pytest.param([], marks=pytest.mark.slow)],
+    ids=["one S-box", "whole"],
 )
 def test_the_demo_leaks_at_order_four_alone_and_reports_it(window, leakgauge, tmp_path):
     result = leakgauge("evaluate", "demo", *settings(*window), "--json").json

@@ -98,6 +98,8 @@ def start(data, monkeypatch):
     # The server naps for 0.1 s before it sees that it should stop, and again before it does.
     nap = asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda seconds, *rest: nap(seconds / 10, *rest))
+    # An endless campaign keeps both cores busy until its status first shows a rate.
+    monkeypatch.setattr("leakgauge.acquisition.daemon.run.SECONDS_BETWEEN_VIEWS", 0.1)
 
     @contextmanager
     def run(config=None, *, client=None, **options):

@@ -1,10 +1,9 @@
 """Traces that were never captured. They fake a leak, or hide one, so tests drop them."""
 
-import copy
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels, is_two_sets, labelled_indices
 from ...traces.views.selection import Subset
 from ..results import TraceSummary
-from ..statistic import Curves, State, Statistic
+from ..statistic import AccumulatingStatistic, Curves
 
 # A shorter trace may be all zeros by chance.
 LEAST_BLANK_SAMPLES = 8
@@ -73,7 +72,7 @@ class BlankRuns:
             yield notices.blank_traces(name, self.runs[:, IN_GROUP:].sum(), left_out=named)
 
 
-class BlankRunFinder(Statistic[BlankRuns]):
+class BlankRunFinder(AccumulatingStatistic[BlankRuns]):
     """Finds consecutive blank traces, beyond what the blank ones elsewhere explain.
 
     Blank traces that are scattered through one group make no such run: they may be the leak.
@@ -83,13 +82,14 @@ class BlankRunFinder(Statistic[BlankRuns]):
     catches_up = True
 
     def __init__(self) -> None:
+        super().__init__()
         self._separate = False
-        self._restart()
 
-    def _restart(self) -> None:
-        # The traces of each group, and then its blank ones.
-        self._counts, self._runs = np.zeros((2, 2), np.int64), np.empty((0, N_FIELDS), np.int64)
-        self._noisy = False
+    def _seen(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each group's traces and then its blank ones, the runs, and if there is noise."""
+        counts = self._total("counts", (2, 2), np.int64)
+        runs = self._total("runs", (0, N_FIELDS), np.int64)
+        return counts, runs, self._total("noisy", (1,), bool)
 
     @property
     def bytes_per_sample(self) -> int:
@@ -102,29 +102,25 @@ class BlankRunFinder(Statistic[BlankRuns]):
     def check(self, traces: TraceSet) -> None:
         self._separate = is_two_sets(traces)
 
-    def fresh(self) -> Self:
-        fresh = copy.copy(self)
-        fresh._restart()
-        return fresh
-
     def add(self, batch: Batch) -> None:
         groups, rows = group_labels(batch.columns["group"]), _blank_rows(batch.samples)
         ones = np.count_nonzero(groups), np.count_nonzero(groups[rows])
         counts = np.array([[len(groups) - ones[0], ones[0]], [len(rows) - ones[1], ones[1]]])
-        self._noisy = self._noisy or _has_noise(batch.samples)
         indices, groups = batch.indices[rows], groups[rows]
-        self._follow(counts, np.stack([rows, rows + 1, indices, indices, 1 - groups, groups], 1))
+        runs = np.stack([rows, rows + 1, indices, indices, 1 - groups, groups], 1)
+        self._follow(counts, runs, self._seen()[2] or _has_noise(batch.samples))
 
     def merge(self, other: "BlankRunFinder") -> None:
-        self._noisy |= other._noisy
-        self._follow(other._counts, other._runs.copy())
+        self._follow(*map(np.copy, other._seen()))
 
-    def _follow(self, counts: np.ndarray, runs: np.ndarray) -> None:
-        runs[:, [START, STOP]] += self._counts[0].sum()
-        self._counts = self._counts + counts
+    def _follow(self, counts: np.ndarray, runs: np.ndarray, noisy: np.ndarray | bool) -> None:
+        totals, earlier, any_noise = self._seen()
+        runs[:, [START, STOP]] += totals[0].sum()
+        totals += counts
+        any_noise |= noisy
         if not len(runs):
             return
-        runs = np.concatenate([self._runs, runs])
+        runs = np.concatenate([earlier, runs])
         apart = runs[1:, START] > runs[:-1, STOP]
         if self._separate:
             apart |= np.diff(runs[:, IN_GROUP] > 0)
@@ -135,28 +131,18 @@ class BlankRunFinder(Statistic[BlankRuns]):
         # The first and the last may still grow. Of the others, the longest matter.
         lengths = joined[:, STOP] - joined[:, START]
         lengths[[0, -1]] = np.iinfo(np.int64).max
-        self._runs = joined[np.sort(np.argsort(-lengths, kind="stable")[:MOST_RUNS])]
-
-    def state(self) -> State:
-        return {"counts": self._counts, "runs": self._runs, "noisy": np.array([self._noisy])}
-
-    def restore(self, state: State) -> None:
-        self._counts, self._runs = state["counts"], state["runs"]
-        self._noisy = bool(state["noisy"][0])
+        self._parts["runs"] = joined[np.sort(np.argsort(-lengths, kind="stable")[:MOST_RUNS])]
 
     def measure(self) -> Curves:
-        (total, blank), sizes = self._counts, self._runs[:, IN_GROUP:]
+        (total, blank), found, noisy = self._seen()
+        sizes = found[:, IN_GROUP:]
         elsewhere = (blank - sizes + 1) / (total - sizes + 1)
         # A capture that stops early leaves its blanks at the end, where even one is suspect.
-        chances = np.where(self._runs[:, STOP] == total.sum(), CHANCE_AT_END, CHANCE / total.sum())
+        chances = np.where(found[:, STOP] == total.sum(), CHANCE_AT_END, CHANCE / total.sum())
         unlikely = (sizes * np.log(elsewhere)).sum(axis=1) < np.log(chances)
-        runs = {tuple(run[FIRST:]) for run in self._runs[unlikely].tolist()}
+        runs = {tuple(run[FIRST:]) for run in found[unlikely].tolist()}
         whole = (sizes == total).any(axis=0) & (blank[::-1] == 0)
-        return {
-            "runs": np.array([runs], object),
-            "whole": whole[:, np.newaxis],
-            "noisy": np.array([self._noisy]),
-        }
+        return {"runs": np.array([runs], object), "whole": whole[:, np.newaxis], "noisy": noisy}
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> BlankRuns:
         # A trace is blank if it is so in every window of samples.

@@ -69,6 +69,7 @@ def test_a_pass_under_a_wrong_key_has_a_caveat(leakgauge, rng):
         assert leakgauge("ttest", "t.npz", *flags).json["caveats"] == caveats
 
 
+@pytest.mark.slow
 def test_the_real_warm_up_traces_are_found_and_cut(leakgauge, shared_data):
     folder = shared_data / "biu_masked_and"
     flags = "--samples", "100:600", "--sum", 500, "--tests", "samples", "--json"

@@ -141,6 +141,7 @@ def test_a_failing_bench_has_status_three(leakgauge):
     assert (outcome.status, outcome.out) == (3, "")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
 def test_real_traces_give_the_whole_report_from_one_command(leakgauge, shared_data, tmp_path):
     folder = shared_data / "ets_dpav2_sub"

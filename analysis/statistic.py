@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..traces import Batch, TraceSet
 from .accumulators.class_moments import ClassMoments
 from .results import TraceSummary
+from .variables import Variable
 
 Outcome = TypeVar("Outcome")
 Part = TypeVar("Part")
@@ -195,6 +196,25 @@ class MomentStatistic(AccumulatingStatistic[Outcome]):
 
     def _seen(self) -> ClassMoments:
         return self._filled("moments")
+
+
+class VariableStatistic(AccumulatingStatistic[Outcome]):
+    """A statistic of how the samples depend on a variable."""
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__()
+        self._variable = variable
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._variable.columns
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._variable.settings
+
+    def check(self, traces: TraceSet) -> None:
+        self._variable.check(traces)
 
 
 def nested(name: str, state: State) -> State:

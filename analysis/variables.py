@@ -17,7 +17,6 @@ from ..traces import TraceSet, open_traces
 from ..traces.inputs.groups import column_pieces, without_fixed_input
 from ..traces.inputs.opening import TraceSource
 from ..traces.views.selection import TraceView
-from .statistic import AccumulatingStatistic, Outcome
 
 # By every spelling: `present.sbox`, and for the default cipher also plain `sbox`.
 INTERMEDIATES = {
@@ -329,22 +328,3 @@ class Variable:
     def classes(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return each trace's class, as uint8."""
         return self.values(columns)[:, 0]
-
-
-class VariableStatistic(AccumulatingStatistic[Outcome]):
-    """A statistic of how the samples depend on a variable."""
-
-    def __init__(self, variable: Variable) -> None:
-        super().__init__()
-        self._variable = variable
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._variable.columns
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self._variable.settings
-
-    def check(self, traces: TraceSet) -> None:
-        self._variable.check(traces)

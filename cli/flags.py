@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit
 
-from ..analysis.runner import running
+from .. import analysis
 from ..evaluation import report
 from ..evaluation.findings import Findings
 from ..runtime.settings import Option
@@ -36,7 +36,7 @@ class RunFlags:
     scheduler: Scheduler = None
 
     def applied(self) -> AbstractContextManager[None]:
-        return running(checkpoint=self.checkpoint, scheduler=self.scheduler)
+        return analysis.running(checkpoint=self.checkpoint, scheduler=self.scheduler)
 
 
 @dataclass(frozen=True)

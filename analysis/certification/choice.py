@@ -9,8 +9,8 @@ from ...traces import Batch
 from ...traces.traceset import spans_of
 from ..accumulators.class_moments import ClassMoments
 from ..results import TraceSummary, require_signal
-from ..statistic import Curves
-from ..variables import Variable, VariableStatistic
+from ..statistic import Curves, VariableStatistic
+from ..variables import Variable
 from .moment_tests import PooledPowerSums, influence, log_chi2_tail, variance_of
 from .profiling import set_aside
 

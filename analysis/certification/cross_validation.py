@@ -15,9 +15,9 @@ from ..accumulators.class_moments import ClassMoments
 from ..declaration import AnalysisSettings, analysis
 from ..results import TraceSummary, frozen, require_signal
 from ..runner import WORKING_COPIES, run
-from ..statistic import Curves
+from ..statistic import Curves, VariableStatistic
 from ..thresholds import DEFAULT_ALPHA, Alpha
-from ..variables import ModelName, Variable, VariableName, VariableStatistic, open_labelled
+from ..variables import ModelName, Variable, VariableName, open_labelled
 from .moment_tests import HIGHEST, LEAST_TRACES, TESTED, PooledPowerSums, class_tests
 from .profiling import FoldBlocks, count_stages
 from .result import CertifyResult, corrected

@@ -14,8 +14,8 @@ from ...traces.inputs.opening import TraceSource
 from ...traces.views import Selection
 from ..results import TraceSummary, frozen
 from ..runner import run
-from ..statistic import Curves
-from ..variables import Variable, VariableStatistic, open_labelled
+from ..statistic import Curves, VariableStatistic
+from ..variables import Variable, open_labelled
 from .choice import ORDERS, SampleChooser
 from .estimates import CONFIDENCE, InformationEstimate, InformationResult
 from .profiling import FAMILIES, FOLDS, ModelFitting, RandomFolds, StageModels, count_stages

@@ -17,8 +17,8 @@ from ..metrics.pearson import Pearson, PearsonTemplates
 from ..metrics.snr import LEAST_FOR_OWN_VARIANCE
 from ..results import TraceSummary, require_signal
 from ..runner.checksums import lots
-from ..statistic import Curves
-from ..variables import MODELS, Variable, VariableStatistic
+from ..statistic import Curves, VariableStatistic
+from ..variables import MODELS, Variable
 from .moment_tests import LEAST_TRACES, PooledPowerSums
 
 MOST_STAGES = 8

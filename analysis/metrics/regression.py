@@ -17,9 +17,9 @@ from ..declaration import AnalysisSettings, analysis
 from ..figures import BLUE, GREY, Plot
 from ..results import TraceSummary, frozen, json_of, require_signal
 from ..runner import run
-from ..statistic import Curves
+from ..statistic import Curves, VariableStatistic
 from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
-from ..variables import Variable, VariableName, VariableStatistic, open_labelled
+from ..variables import Variable, VariableName, open_labelled
 from .snr import SnrCurve
 
 # A share of a variance that is left unexplained by rounding alone, of a bit and of a sample.

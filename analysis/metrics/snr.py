@@ -17,9 +17,9 @@ from ..declaration import AnalysisSettings, analysis
 from ..figures import BLUE, VERMILION, Axes, Plot
 from ..results import Result, TraceSummary, frozen, json_of, require_signal
 from ..runner import run
-from ..statistic import Curves
+from ..statistic import Curves, VariableStatistic
 from ..thresholds import DEFAULT_ALPHA, Alpha, snr_threshold
-from ..variables import ModelName, Variable, VariableName, VariableStatistic, open_labelled
+from ..variables import ModelName, Variable, VariableName, open_labelled
 from .models import Templates
 
 # A variance from fewer traces would make a template far too sharp or too flat.

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Context
 
+from ... import analysis
 from ... import traces as library
-from ...analysis import check_health, overview
 from ...errors import InputError
 from ...evaluation.inputs import Groups, GroupSettings, SummedReadSettings
 from ...runtime.output import numbered, require_free, staged_file
@@ -33,7 +33,7 @@ def info(
     health = None
     if check:
         with running.applied():
-            health = check_health(opened)
+            health = analysis.check_health(opened)
     text, data = _described(opened)
     text += f"\n{health}" if health else ""
     show(text, data, (health or opened).warnings, as_json=as_json, command=context.obj)
@@ -89,7 +89,7 @@ def plot(
         )
     opened = reading.open(traces, groups)
     require_free([path], overwrite=force, inputs=opened.origin.files)
-    result = overview(opened)
+    result = analysis.overview(opened)
     with staged_file(path, overwrite=force) as partial:
         result.plot().savefig(partial, format=path.suffix.lower()[1:], dpi=130)
     opened.warn(*result.warnings)

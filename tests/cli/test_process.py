@@ -29,6 +29,13 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "numba", "scipy", "h5py", "matplotlib", "pyvisa"}
 
 
+def test_info_waits_for_no_kernel(tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(3))
+    words = [sys.executable, "-X", "importtime", *COMMAND[1:], "info", tmp_path / "a.npy"]
+    shown = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "numba" not in {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+
+
 @pytest.mark.slow
 def test_a_processor_without_avx_gives_the_same_t_and_caches_its_kernels(tmp_path, rng):
     samples, groups = rng.normal(0, 30, (900, 5_000)).astype(np.int16), np.arange(900) % 2

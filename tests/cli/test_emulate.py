@@ -374,7 +374,7 @@ def test_a_branch_is_named_with_what_it_depends_on(condition, cause, verdict, wo
 
 @pytest.mark.slow
 def test_a_cluster_finds_the_same_branch_and_the_same_t(run_c):
-    from ..analysis.passes.test_cluster import local_cluster  # It skips without Dask.
+    from ..analysis.runner.conftest import local_cluster  # It skips without Dask.
 
     body = "out = x[0]; out = x[1];\nif (((x[0] ^ x[1]) & 0x3ff) == 0x123) slow();\nout = 2;"
     code = f"{SLOW_PATH}void f(word *x) {{ {body} }}"

@@ -234,7 +234,7 @@ def test_two_runs_do_not_write_over_each_other(campaign, tmp_path, saved):
 KILLED = """
 import os, sys
 from leakgauge.analysis import ttest
-from leakgauge.analysis.passes import checkpoint_file, resuming
+from leakgauge.analysis.runner import checkpoint_file, resuming
 from leakgauge.analysis.runner import running
 from leakgauge.traces import batches
 

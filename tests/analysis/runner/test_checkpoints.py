@@ -236,9 +236,9 @@ import os, sys
 from leakgauge.analysis import ttest
 from leakgauge.analysis.runner import checkpoint_file, resuming
 from leakgauge.analysis.runner import running
-from leakgauge.traces import batches
+from leakgauge.traces import traceset
 
-batches.MOST_ROWS, resuming.FIRST_SECONDS, resuming.WAIT_PER_SECOND_SAVING = 500, 0, 0
+traceset.MOST_ROWS, resuming.FIRST_SECONDS, resuming.WAIT_PER_SECOND_SAVING = 500, 0, 0
 store, saves = checkpoint_file._store, []
 
 def die_in_the_third_save(group, name, array):

@@ -18,6 +18,7 @@ from ..figures import BLUE, COLOURS, VERMILION, Plot
 from ..results import frozen
 from ..statistic import Curves
 from .threshold_test import (
+    SAMPLES_AT_A_TIME,
     HistogramTest,
     ThresholdResult,
     ThresholdSettings,
@@ -30,7 +31,6 @@ LEAST_EXPECTED = 5
 # Finer cells than these, over the middle 98% of binned values, only cost power.
 BULK_CELLS = 16
 SERIES_TERMS = 30
-SAMPLES_AT_A_TIME = 2_048
 MOST_BARS = 64
 
 

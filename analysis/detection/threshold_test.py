@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import Notice, notices
 from ...traces import Batch, TraceSet
 from ...traces.inputs.groups import group_labels
+from ...traces.traceset import spans_of
 from ..accumulators.histograms import ClassHistograms
 from ..results import TraceSummary, Verdict, json_of, require_signal
 from ..statistic import AccumulatingStatistic, Curves, Outcome, Statistic
@@ -24,6 +25,8 @@ from .verdicts import DetectionResult, exclusions
 # Every code of an 8-bit scope has a bin of its own.
 N_BINS = 256
 TAIL, LEAST_BULK_BINS = 0.01, 4
+# On all samples at once, the working arrays would outgrow the histograms.
+SAMPLES_AT_A_TIME = 2_048
 Single = TypeVar("Single", bound="ThresholdResult")
 
 
@@ -156,13 +159,13 @@ class HistogramTest(AccumulatingStatistic[Outcome]):
 
     def measure(self) -> Curves:
         histograms: ClassHistograms = self._filled("histograms")
-        (low, high), pooled = histograms.extremes, histograms.counts.sum(axis=0)
-        kept, sizes = np.broadcast_to(self._kept, low.shape), histograms.counts[:, :1].sum(axis=2)
-        squeezed = (bulk_of(pooled.T).sum(axis=0) < LEAST_BULK_BINS) & is_binned(histograms)
+        counts, (low, high) = histograms.counts, histograms.extremes
+        kept = np.broadcast_to(self._kept, low.shape)
+        squeezed = [_is_squeezed(counts[:, at]) for at in spans_of(len(low), SAMPLES_AT_A_TIME)]
         return self.compare(histograms, kept) | {
             "varies": (low < high) & kept,
-            "squeezed": squeezed & (pooled.max(axis=1) < sizes.sum()) & kept,
-            "sizes": sizes,
+            "squeezed": np.concatenate(squeezed) & is_binned(histograms) & kept,
+            "sizes": counts[:, :1].sum(axis=2),
         }
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> Outcome:
@@ -191,6 +194,13 @@ def bulk_of(pooled: np.ndarray) -> np.ndarray:
     """Mark the bins with the middle 98% of the values, among counts of bins x samples."""
     below = pooled.cumsum(axis=0)
     return (below > TAIL * below[-1]) & (below - pooled < (1 - TAIL) * below[-1])
+
+
+def _is_squeezed(counts: np.ndarray) -> np.ndarray:
+    """Tell the samples that fill more than one bin, but whose bulk lies in only a few."""
+    pooled = counts.sum(axis=0).T
+    is_spread = pooled.max(axis=0) < pooled.sum(axis=0)
+    return is_spread & (bulk_of(pooled).sum(axis=0) < LEAST_BULK_BINS)
 
 
 def run_threshold_test(

@@ -44,7 +44,7 @@ def convert(
         progress("Converting", len(traces)) as advance,
     ):
         feed(traces, lambda batch: (write(batch), advance(len(batch.samples))))
-    return tuple(dict.fromkeys(warnings))
+    return tuple(warnings)
 
 
 def require_output(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -150,7 +150,8 @@ def _trs(traces: TraceSet, path: Path, overwrite: bool, warnings: list[Notice]) 
                     f"{traces.name} has samples beyond {samples}, the widest that a .trs can hold. "
                     "Write a store, OUT.h5, or OUT.npy instead."
                 )
-            warnings.append(notices.samples_rounded())
+            if not notices.samples_rounded.among(warnings):
+                warnings.append(notices.samples_rounded())
         file.write(rows.data)
 
     with staged_file(path, overwrite=overwrite) as partial, partial.open("wb") as file:

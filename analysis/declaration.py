@@ -29,7 +29,6 @@ class AnalysisSettings(Settings):
 class Analysis:
     """`run` takes open traces, and an instance of `settings`."""
 
-    name: str
     settings: type[AnalysisSettings]
     run: Callable[[TraceSet, Any], Result]
 
@@ -52,7 +51,7 @@ def analysis(
             chosen = cast(Chosen, kind(*arguments, **keywords))
             return run(chosen.opened(traces), chosen)
 
-        vars(call)["analysis"] = Analysis(run.__name__, kind, run)
+        vars(call)["analysis"] = Analysis(kind, run)
         return documented(kind)(call)
 
     return declare

@@ -133,7 +133,7 @@ def _flag(name: str, declaration: Declared) -> inspect.Parameter:
     text = option.help
     if get_origin(kind) in (list, dict):
         kind, default, text = list[str] | None, None, f"{text} May be repeated."
-    names = [*["-o"] * (name == "output"), _flag_name(name, declaration)]
+    names = [*["-o"] * (name == "output"), option.flag_for(name)]
     flag = typer.Option(
         *names, metavar=option.metavar, min=option.least, max=option.most, help=text
     )
@@ -145,10 +145,6 @@ def _flag(name: str, declaration: Declared) -> inspect.Parameter:
     )
 
 
-def _flag_name(name: str, declaration: Declared) -> str:
-    return declaration.option.flag or f"--{name.replace('_', '-')}"
-
-
 def _value(name: str, declaration: Declared, given: Any) -> Any:
     """A table is typed as NAME=VALUE, once for each entry."""
     if get_origin(declaration.kind) is not dict:
@@ -158,7 +154,7 @@ def _value(name: str, declaration: Declared, given: Any) -> Any:
         key, _, value = text.partition("=")
         if not key or not value or key in table:
             raise InputError(
-                f"{_flag_name(name, declaration)} {text} is not understood. Write "
+                f"{declaration.option.flag_for(name)} {text} is not understood. Write "
                 f"{declaration.option.metavar}, with each name once."
             )
         table[key] = value

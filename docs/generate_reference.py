@@ -42,7 +42,7 @@ def lines() -> Iterator[str]:
         yield "| option | flag | default | meaning |\n|---|---|---|---|"
         for key, (option, _, default) in options_of(analysis_named(name).settings).items():
             shown = "" if default in (None, False, ()) else f"`{default}`"
-            flag = option.flag or f"--{key.replace('_', '-')}"
+            flag = option.flag_for(key)
             yield row(
                 f"`{key}`", f"`{flag}`", "required" if default is MISSING else shown, option.help
             )

@@ -32,6 +32,9 @@ class Option:
     flag: str | None = None
     is_path: bool = False
 
+    def flag_for(self, name: str) -> str:
+        return self.flag or f"--{name.replace('_', '-')}"
+
 
 class Declared(NamedTuple):
     """An option with the type and the default that users see. MISSING means that it is required."""

@@ -40,6 +40,7 @@ MODULES = {
 
 
 def command_named(name: str) -> Callable[..., None]:
-    for module in (module for module, names in MODULES.items() if name in names):
-        return getattr(import_module(f".{module}", __name__), name)
+    for module, names in MODULES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
     return import_module(".analyses", __name__).command_for(name)

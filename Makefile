@@ -8,7 +8,7 @@ PYTEST := $(TUNING) $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # The install compiles nothing. If no run may either, each command takes three times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint benchmarks reference chipwhisperer
+.PHONY: demo test test-slow lint benchmarks reference pictures docs chipwhisperer
 
 demo: .venv/installed-firmware
 	$(BIN)/leakgauge evaluate neon-demo
@@ -30,7 +30,14 @@ benchmarks: .venv/installed-test
 	$(BIN)/python benchmarks/run.py
 
 reference: .venv/installed-test
-	$(BIN)/python docs/generate_reference.py
+	$(BIN)/python docs/tools/generate_reference.py
+
+pictures: .venv/installed-test
+	NEW_PICTURES=1 $(PYTEST) -m "" tests/manual/test_examples.py
+
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs/tools . site
+	cp site/README.html site/index.html
 
 chipwhisperer: .venv/with-chipwhisperer
 

@@ -7,13 +7,19 @@ A comment before a block, which the reader does not see, says what else to do wi
     <!-- serves -->       leave it running until the page ends
     <!-- not run: WHY --> it needs hardware, or changes the computer
 
-A line whose comment says "status 1" must end with that status, and any other with 0.
+A line whose comment says "status 1" must end with that status, and any other with 0. A `console`
+or `pycon` block must print what it shows, warnings included; `...` stands for any text.
+
+    <!-- picture: FILE -->
+
+before an image names the file that the examples have made of it. `make pictures` copies those into
+the manual; of an HTML file it takes the first screen.
 """
 
 import contextlib
+import doctest
 import os
 import re
-import shlex
 import subprocess
 import sys
 import time
@@ -22,26 +28,34 @@ from pathlib import Path
 import psutil
 import pytest
 import typer
+from PIL import Image
 
 from leakgauge.cli.app import build_app
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+TEXTS = {
+    page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8")
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+}
+# The generated pages show only docstrings, whose examples test_project.py runs.
+PAGES = {page: text for page, text in TEXTS.items() if "<!-- Generated" not in text}
+PICTURE = re.compile(r"<!-- picture: (\S+) -->\n!\[[^]]*\]\((\S+)\)")
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 BLOCK = re.compile(r"((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # The others take minutes, and are marked slow.
-QUICK = {"python"}
+QUICK = {"docs/guides/python.md"}
 SYSTEM_PROGRAMS = ("qemu-arm", "qemu-system-arm", "curl", "avr-gcc", "simavr", "iverilog", "yosys")
 
 
-def blocks(page):
-    for comments, language, code in BLOCK.findall(PAGES[page].read_text(encoding="utf-8")):
+def blocks(text):
+    for comments, language, code in BLOCK.findall(text):
         yield dict(re.findall(r"<!-- ([\w ]+?)(?:: (.*?))? -->", comments)), language, code
 
 
-def has_examples(page):
+def has_examples(text):
     return any(
-        language in ("sh", "console", "python") and not {"file", "not run"} & set(notes)
-        for notes, language, _ in blocks(page)
+        language in ("sh", "console", "python", "pycon") and not {"file", "not run"} & set(notes)
+        for notes, language, _ in blocks(text)
     )
 
 
@@ -73,19 +87,34 @@ def is_listening(process):
         return any(each.status == psutil.CONN_LISTEN for each in process.net_connections())
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=() if page in QUICK else pytest.mark.slow)
-        for page in filter(has_examples, PAGES)
-    ],
-)
-def test_a_page_s_examples_run_as_written(page, give, system_program, tmp_path, monkeypatch):
+def run_console(bash, code):
+    for shown in re.split(r"^\$ ", code, flags=re.MULTILINE)[1:]:
+        command, _, expected = shown.replace("\\\n", "").partition("\n")
+        ran = subprocess.run(
+            [bash, "-ec", with_statuses(command)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        is_as_shown = doctest.OutputChecker().check_output(expected, ran.stdout, LOOSELY)
+        assert (ran.returncode, is_as_shown) == (0, True), f"$ {command}\n{ran.stdout}"
+
+
+def run_pycon(code, names):
+    example = doctest.DocTestParser().get_doctest(code, names, "the manual", None, 0)
+    assert not doctest.DocTestRunner(optionflags=LOOSELY).run(example, clear_globs=False).failed
+    names |= example.globs
+
+
+@pytest.fixture
+def follow(give, system_program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    names = {}
-    with contextlib.ExitStack() as servers:
-        for notes, language, code in blocks(page):
+    monkeypatch.syspath_prepend(tmp_path)
+    bash, names = system_program("bash"), {}
+
+    def run(text):
+        for notes, language, code in blocks(text):
             for name in notes.get("given", "").split():
                 give(name)
             if "file" in notes:
@@ -94,20 +123,54 @@ def test_a_page_s_examples_run_as_written(page, give, system_program, tmp_path, 
                 continue
             elif language == "python":
                 exec(code, names)
+            elif language == "pycon":
+                run_pycon(code, names)
             elif language == "console":
-                for shown in re.split(r"^\$ ", code, flags=re.MULTILINE)[1:]:
-                    command, _, expected = shown.partition("\n")
-                    ran = subprocess.run(shlex.split(command), capture_output=True, text=True)
-                    assert ran.stdout.strip() == expected.strip(), ran.stderr
+                run_console(bash, code)
             elif language == "sh":
                 for program in set(SYSTEM_PROGRAMS) & set(code.split()):
                     system_program(program)
                 if "serves" in notes:
-                    servers.enter_context(serving(system_program("bash"), code))
+                    servers.enter_context(serving(bash, code))
                 else:
-                    subprocess.run(
-                        [system_program("bash"), "-exc", with_statuses(code)], check=True
-                    )
+                    subprocess.run([bash, "-exc", with_statuses(code)], check=True)
+
+    with contextlib.ExitStack() as servers:
+        yield run
+
+
+def copy_picture(made, kept, request):
+    if made.suffix == ".html":
+        page = request.getfixturevalue("browser").new_page(viewport={"width": 1000, "height": 760})
+        page.goto(made.resolve().as_uri())
+        page.screenshot(path=(made := made.with_suffix(".png")))
+    picture = Image.open(made).convert("RGB")
+    picture.thumbnail((1100, 1100))
+    picture.quantize(128, Image.Quantize.FASTOCTREE).save(kept, optimize=True)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=() if page in QUICK else pytest.mark.slow)
+        for page, text in PAGES.items()
+        if has_examples(text)
+    ],
+)
+def test_a_page_s_examples_run_as_written(page, follow, request):
+    follow(PAGES[page])
+    for made, kept in PICTURE.findall(PAGES[page]):
+        assert Path(made).is_file()
+        if os.environ.get("NEW_PICTURES"):
+            copy_picture(Path(made), (ROOT / page).parent / kept, request)
+
+
+def test_a_console_block_fails_on_other_output_or_another_status(system_program):
+    bash = system_program("bash")
+    run_console(bash, "$ echo 1 2 3\n1 ... 3\n$ echo no >&2; false  # status 1\nno\n")
+    for wrong in ("$ echo 1 2 3\n1 2 4\n", "$ false\n", "$ echo warned >&2\n"):
+        with pytest.raises(AssertionError):
+            run_console(bash, wrong)
 
 
 def test_a_line_with_the_wrong_status_fails_its_block(system_program):
@@ -121,16 +184,16 @@ def test_a_line_with_the_wrong_status_fails_its_block(system_program):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_no_command_escapes_the_test_in_an_unmarked_block(page):
-    prose = BLOCK.sub("", PAGES[page].read_text(encoding="utf-8"))
+    prose = BLOCK.sub("", PAGES[page])
     assert not re.findall(r"^ {4,}(?:leakgauge|make|pip|sudo|qemu\S*) .*", prose, re.MULTILINE)
-    for notes, language, code in blocks(page):
+    for notes, language, code in blocks(PAGES[page]):
         if re.search(r"^\s*leakgauge ", code, re.MULTILINE):
             assert language == "sh" or {"file", "not run"} & set(notes), code
 
 
 def test_every_command_shown_anywhere_has_only_flags_that_exist():
     commands = typer.main.get_command(build_app()).commands
-    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES.values())
+    text = "\n".join(TEXTS.values())
     shown = re.findall(
         r"(?:^ *|\$ |`)leakgauge ([a-z0-9]+)([^`#|\n]*)", text.replace("\\\n", ""), re.M
     )

@@ -2,23 +2,9 @@ import re
 import runpy
 from importlib import import_module
 
-import typer
-
-from leakgauge.cli.app import build_app
-from leakgauge.evaluation.config.loading import all_keys
-
-
-def test_the_manual_names_every_config_key_command_and_flag(root):
-    manual = "".join(path.read_text(encoding="utf-8") for path in (root / "docs").glob("*.md"))
-    commands = typer.main.get_command(build_app()).commands
-    flags = [max(each.opts, key=len) for command in commands.values() for each in command.params]
-    keys = [key.rpartition(".")[2] for key, _ in all_keys()]
-    names = {*commands, *keys, *(flag for flag in flags if flag.startswith("-"))}
-    assert [name for name in names if not re.search(rf"[`\[ .]{name}\b", manual)] == []
-
 
 def test_links_in_the_manual_lead_to_files_and_headings_that_exist(root):
-    for page in [*root.glob("*.md"), *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]:
+    for page in [*root.glob("*.md"), *root.glob("docs/**/*.md"), *root.glob("notebooks/*.ipynb")]:
         text = page.read_text(encoding="utf-8")
         for link, heading in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", text):
             target = page.parent / link if link else page
@@ -29,10 +15,26 @@ def test_links_in_the_manual_lead_to_files_and_headings_that_exist(root):
                 assert heading in anchors, (page.name, link, heading)
 
 
-def test_the_readme_leads_to_every_page_and_notebook(root):
-    readme = (root / "README.md").read_text(encoding="utf-8")
-    pages = [*root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]
-    assert [page.name for page in pages if f"{page.parent.name}/{page.name}" not in readme] == []
+def test_the_manual_leads_to_every_notebook(root):
+    guide = (root / "docs" / "guides" / "python.md").read_text(encoding="utf-8")
+    assert [each.name for each in root.glob("notebooks/*.ipynb") if each.name not in guide] == []
+
+
+def test_the_source_names_only_pages_that_exist(root):
+    kinds = {".py", ".toml", ".html", ".c", ".h", ".S", ".txt", ".mk", ".service"}
+    files = (each for each in root.glob("[a-z]*/**/*") if each.suffix in kinds)
+    named = {
+        (page, file.name)
+        for file in files
+        if file.relative_to(root).parts[0] not in ("build", "site", "leakgauge.egg-info")
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text("utf-8", "replace"))
+    }
+    assert named and [each for each in named if not (root / each[0]).exists()] == []
+
+
+def test_the_written_manual_stays_under_35_000_words(root):
+    texts = (page.read_text(encoding="utf-8") for page in root.glob("docs/**/*.md"))
+    assert sum(len(text.split()) for text in texts if "<!-- Generated" not in text) < 35_000
 
 
 def public_packages(root):
@@ -44,15 +46,14 @@ def public_packages(root):
 
 
 def test_each_public_name_has_a_docstring_and_stands_in_the_reference(root):
-    pages = (root / "docs" / name for name in ("python.md", "reference.md"))
-    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
+    reference = (root / "docs" / "reference" / "python.md").read_text(encoding="utf-8")
     public = {
         (package.__name__, name): getattr(package, name)
         for package in public_packages(root)
         for name in package.__all__
     }
     assert len(public) > 60
-    assert [place for place in public if f"`{place[1]}`" not in reference] == []
+    assert [place for place in public if f"### `{place[1]}`" not in reference] == []
     # A dataclass without a docstring is given its signature for one.
     bare = [
         place
@@ -64,7 +65,7 @@ def test_each_public_name_has_a_docstring_and_stands_in_the_reference(root):
 
 def test_the_manual_imports_nothing_but_public_names(root):
     public = {package.__name__: package.__all__ for package in public_packages(root)}
-    pages = {root / "README.md", *root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")}
+    pages = {root / "README.md", *root.glob("docs/**/*.md"), *root.glob("notebooks/*.ipynb")}
     # That page is about the internals, and says so.
     for page in pages - {root / "docs" / "architecture.md"}:
         text = page.read_text(encoding="utf-8")
@@ -77,5 +78,6 @@ def test_the_manual_imports_nothing_but_public_names(root):
 
 
 def test_the_reference_is_that_of_the_declarations(root):
-    generated = runpy.run_path(root / "docs" / "generate_reference.py")
-    assert generated["PAGE"].read_text(encoding="utf-8") == generated["text"](), "make reference"
+    pages = runpy.run_path(root / "docs" / "tools" / "generate_reference.py")["pages"]()
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert stale == [], "make reference"

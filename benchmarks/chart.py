@@ -1,4 +1,4 @@
-"""Draws every ratio to SCALib that docs/benchmarks.md holds, so that the two cannot disagree."""
+"""Draws every ratio to SCALib that docs/reference/benchmarks.md holds, so that the two cannot disagree."""
 
 import re
 from collections.abc import Iterator

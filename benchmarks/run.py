@@ -1,4 +1,4 @@
-"""Runs all benchmarks, or those named, and rewrites their results in docs/benchmarks.md.
+"""Runs all benchmarks, or those named, and rewrites their results in docs/reference/benchmarks.md.
 
 They need about 12 GB of temporary disk space, and a machine that does nothing else.
 """
@@ -30,7 +30,7 @@ BENCHMARKS = [
     *("false_alarms", "arm_costs", "linear_layers"),
 ]
 PACKAGES = ["numpy", "numba", "h5py", "scalib", "dtaidistance", "unicorn", "ziglang"]
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "benchmarks.md"
 RESULTS = "## Results\n\n"
 
 

@@ -1,4 +1,4 @@
-"""Draws every ratio to SCALib that docs/reference/benchmarks.md holds, so that the two cannot disagree."""
+"""Draws every ratio to SCALib on the page of results, so that the two cannot disagree."""
 
 import re
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ RATIO = "times SCALib"
 
 
 def tables_of(page: str) -> dict[str, str]:
-    """Return the text of each table under a `###` heading, by that heading."""
-    return {found[1]: found[0] for found in re.finditer(r"\n### (.*)\n\n(?:\|.*\n)+", page)}
+    """Return the text of each table under a `##` heading, by that heading."""
+    return {found[1]: found[0] for found in re.finditer(r"\n## (.*)\n\n(?:\|.*\n)+", page)}
 
 
 def ratios(page: str) -> Iterator[tuple[str, str, float]]:

@@ -75,7 +75,7 @@ def save_store(path: Path, samples: np.ndarray, groups: np.ndarray, copies: int 
 
 
 def print_table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n### {title}\n")
+    print(f"\n## {title}\n")
     for row in (heads, ["---"] * len(heads)):
         print("| " + " | ".join(row) + " |")
     for row in rows:

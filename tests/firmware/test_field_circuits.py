@@ -236,7 +236,11 @@ def test_a_packed_sbox_takes_about_the_papers_cycles(circuit, multiplication, pa
 def test_the_manuals_tables_are_what_the_benchmark_prints(root):
     command = [sys.executable, "-X", "utf8", root / "benchmarks" / "arm_costs.py"]
     printed = subprocess.check_output(command, encoding="utf-8").splitlines()
-    page = (root / "docs" / "reference" / "benchmarks.md").read_text(encoding="utf-8").splitlines()
+    page = (
+        (root / "docs" / "reference" / "benchmark-results.md")
+        .read_text(encoding="utf-8")
+        .splitlines()
+    )
     rows = [row for row in printed if row.startswith("|")]
     assert len(rows) > 40
     assert [row for row in rows if row not in page] == []

@@ -7,5 +7,6 @@ Call an entry with the facts to get a `Notice`. `CATALOGUE` holds all entries by
 from .analyses import *
 from .doubts import *
 from .entry import CATALOGUE
+from .gate import *
 from .targets import *
 from .traces import *

@@ -17,7 +17,7 @@ demo: .venv/installed-firmware
 test: .venv/installed-test
 	$(PYTEST) --dist loadfile
 
-test-slow: .venv/installed-test
+test-slow: .venv/with-peers
 	$(PYTEST) -m slow --dist worksteal
 
 lint: .venv/installed-test .venv/installed-lint
@@ -32,7 +32,7 @@ benchmarks: .venv/installed-test
 reference: .venv/installed-test
 	$(BIN)/python docs/tools/generate_reference.py
 
-pictures: .venv/installed-test
+pictures: .venv/with-peers
 	NEW_PICTURES=1 $(PYTEST) -m "" tests/manual/test_examples.py
 
 docs: .venv/installed-docs
@@ -45,6 +45,12 @@ chipwhisperer: .venv/with-chipwhisperer
 .venv/with-chipwhisperer: .venv/installed-test
 	$(BIN)/python -m pip install --quiet configobj ECpy libusb1 tqdm 'setuptools>=77,<81'
 	$(BIN)/python -m pip install --quiet --no-deps 'chipwhisperer>=6,<7'
+	touch $@
+
+# The manual runs these beside leakgauge. lascar asks for Keras and a GUI, which its attacks do not use.
+.venv/with-peers: .venv/with-chipwhisperer
+	$(BIN)/python -m pip install --quiet progressbar2 scared scikit-learn
+	$(BIN)/python -m pip install --quiet --no-deps 'lascar==1.1'
 	touch $@
 
 $(BIN)/pip:

@@ -4,6 +4,7 @@ A comment before a block, which the reader does not see, says what else to do wi
 
     <!-- given: A B -->   first make the reader's own files A and B (see conftest.py)
     <!-- file: NAME -->   save it under that name, and do not run it
+    <!-- needs: A B -->   skip the rest of the page without the Python packages A and B
     <!-- serves -->       leave it running until the page ends
     <!-- not run: WHY --> it needs hardware, or changes the computer
 
@@ -23,6 +24,7 @@ import re
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -117,6 +119,8 @@ def follow(give, system_program, tmp_path, monkeypatch):
         for notes, language, code in blocks(text):
             for name in notes.get("given", "").split():
                 give(name)
+            if absent := [name for name in notes.get("needs", "").split() if not find_spec(name)]:
+                pytest.skip(f"needs {', '.join(absent)}, which `make test-slow` installs")
             if "file" in notes:
                 Path(notes["file"]).write_text(code, encoding="utf-8")
             elif "not run" in notes:

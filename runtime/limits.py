@@ -1,4 +1,4 @@
-"""The most that an input may hold. What is larger is refused at once. See docs/limits.md."""
+"""The most that an input may hold, as docs/reference/limits.md lists it."""
 
 LINE_CHARACTERS = 1 << 24
 TEXT_FILE_BYTES = 1 << 24  # Of a file that is read whole, such as a config.

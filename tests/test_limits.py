@@ -97,6 +97,6 @@ def test_brackets_and_dots_in_strings_and_comments_are_no_nesting(quote):
 
 
 def test_the_manual_gives_each_limit():
-    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs/reference/limits.md").read_text(encoding="utf-8")
     given = [int(cell.replace(",", "")) for cell in re.findall(r"\| ([\d,]+) \w", page)]
     assert given == [value for name, value in vars(limits).items() if name.isupper()]

@@ -1,4 +1,4 @@
-"""Writes the store: one HDF5 file, or a campaign's folder of them. See docs/store.md."""
+"""Writes a store, or a campaign's folder of them. See docs/reference/formats.md."""
 
 import errno
 import json
@@ -22,6 +22,7 @@ from .traceset import Scale
 
 FORMAT = 1
 STORE_SUFFIXES = (".h5", ".hdf5", ".ets")
+CAMPAIGN_STORE = re.compile(r"\d{6,}\.h5")
 # The attribute that tells a checkpoint from a file of traces.
 CHECKPOINT_MARK, TEMPLATES_MARK = "leakgauge_checkpoint", "leakgauge_templates"
 # Each chunk read costs a tenth of a millisecond besides its bytes.
@@ -176,7 +177,7 @@ def _require_same_layout(
 
 def campaign_files(folder: Path) -> list[Path]:
     """Return the stores that a campaign has sealed in `folder`."""
-    return sorted(path for path in folder.glob("*.h5") if re.fullmatch(r"\d{6,}", path.stem))
+    return sorted(path for path in folder.glob("*.h5") if CAMPAIGN_STORE.fullmatch(path.name))
 
 
 class CampaignWriter(AbstractContextManager["CampaignWriter"]):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import InputError, Notice
+from ..errors.notices.entry import Entry
 from ..runtime import threads
 from ..runtime.memory import available_memory
 from .sample_axis import SampleAxis
@@ -169,9 +170,8 @@ class TraceSet(ABC):
     def warn(self, *notices: Notice) -> None:
         self.origin = replace(self.origin, notices=(*self.origin.notices, *notices))
 
-    def _withdraw(self, code: str) -> None:
-        kept = tuple(each for each in self.warnings if each.code != code)
-        self.origin = replace(self.origin, notices=kept)
+    def _withdraw(self, warning: Entry[...]) -> None:
+        self.origin = replace(self.origin, notices=warning.removed_from(self.warnings))
 
     def read(
         self, traces: slice = ALL, samples: slice = ALL, *, columns: Iterable[str] | None = None

@@ -1,4 +1,4 @@
-"""Filters and alignment, as lazy views of a trace set. See docs/alignment.md."""
+"""Aligns, filters and cuts traces. Each result is a set that is worked out as it is read."""
 
 from .cutting import cut
 from .filters import Absolute, BandPass, Decimate, MovingAverage, RemoveMean

@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import InputError
 from ...runtime.output import require_free, staged_file
 from ...traces import TraceSet, convert, open_traces
+from ...traces.store import STORE_SUFFIXES
 from ...traces.views import Subset
 from ...traces.views.history import records
 from ...traces.views.selection import TraceView
@@ -18,7 +19,6 @@ from .calibration import spread
 from .steps import Alignment, dropped_traces
 
 MOST_TRACES, SHOWN_TRACES, SHOWN_SAMPLES = 64, 6, 160
-STORES = (".h5", ".hdf5", ".ets")
 
 
 def plot_alignment(aligned: TraceSet) -> figures.Plot:
@@ -109,7 +109,7 @@ class SavedAlignment:
 def save_aligned(
     traces: TraceSet, step: Alignment, store: Path, *, overwrite: bool = False
 ) -> SavedAlignment:
-    if store.suffix.lower() not in STORES:
+    if store.suffix.lower() not in STORE_SUFFIXES:
         raise InputError(
             f"{store} is no store, and only a store records that its traces were aligned. "
             "End it in .h5; `convert` makes other formats from that."

@@ -1,1 +1,1 @@
-"""`leakgauge view`: traces and results in a browser. See docs/viewer.md."""
+"""`leakgauge view`: traces and results in a browser. See docs/guides/viewer.md."""

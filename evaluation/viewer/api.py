@@ -64,6 +64,7 @@ def build_api(viewer: Viewer) -> FastAPI:
 
     @api.get("/api/commands")
     def commands(window: Window, trace: Index = 0, max_shift: Index = 0) -> Response:
-        return reply({"uses": viewer.source.commands(window, trace, max_shift)})
+        uses = viewer.source.commands(window, trace, max_shift, grouped=viewer.grouped)
+        return reply({"uses": uses})
 
     return api

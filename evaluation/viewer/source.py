@@ -32,7 +32,9 @@ class TraceFiles:
 
         return apply(self.steps, traces)
 
-    def commands(self, window: range, trace: int, max_shift: int | None) -> list[dict[str, Any]]:
+    def commands(
+        self, window: range, trace: int, max_shift: int | None, *, grouped: bool
+    ) -> list[dict[str, Any]]:
         """Return the flags for each use of a selection, and a whole command where one fits."""
         span, groups = f"{window.start}:{window.stop}", self.grouping.groups
         labels = GroupSettings(None if groups and is_specific(groups) else groups)
@@ -48,7 +50,7 @@ class TraceFiles:
             is_whole = fits and self.files and not self.steps
             return {"name": name, "flags": flags, "command": command if is_whole else None}
 
-        test = use("ttest", f"--samples {span}", self.grouping, whole)
+        test = use("ttest", f"--samples {span}", self.grouping, whole, fits=grouped)
         # A pattern's flags would name other samples of a processed trace, or a trace of either set.
         if not self.files or self.steps or self.grouping.against or self.grouping.against_dataset:
             return [test]

@@ -43,10 +43,10 @@ class Viewer:
         self._saved = [*results.scores, *results.means * (not traces)] if results else []
         self._places: dict[range, BackgroundPass[dict[str, Any]]] = {}
         self._passes: list[BackgroundPass[list[Panel]]] | None = None
-        self._lock, self._grouped = threading.Lock(), False
+        self._lock, self.grouped = threading.Lock(), False
         if traces:
             try:
-                self._grouped = has_two_groups(traces)
+                self.grouped = has_two_groups(traces)
             except InputError as error:
                 traces.warn(notices.groups_not_shown(error))
             if variable:
@@ -96,7 +96,7 @@ class Viewer:
                 f"Means, t and SNR are measured on up to {MOST_SAMPLES_FOR_PASSES:,} samples. "
                 "Choose those with --samples or --sum."
             )
-        elif traces and len(traces) > 1 and not self._grouped and not self.results:
+        elif traces and len(traces) > 1 and not self.grouped and not self.results:
             notes.append("There is no t, since the traces are not in two groups; see --groups.")
         return notes
 
@@ -116,9 +116,9 @@ class Viewer:
         traces = self.traces
         if not traces or len(traces) < 2 or traces.n_samples > MOST_SAMPLES_FOR_PASSES:
             return []
-        with_t = self._grouped and not (self.results and self.results.means)
+        with_t = self.grouped and not (self.results and self.results.means)
         groups = partial(
-            measuring.measure_groups, total=len(traces), grouped=self._grouped, with_t=with_t
+            measuring.measure_groups, total=len(traces), grouped=self.grouped, with_t=with_t
         )
         if not self._variable:
             return [groups]
@@ -169,7 +169,7 @@ class Viewer:
                 measure = partial(
                     measuring.measure_distributions,
                     total=len(traces),
-                    grouped=self._grouped,
+                    grouped=self.grouped,
                     columns=columns,
                 )
                 self._places[columns] = BackgroundPass(traces, measure)
@@ -220,7 +220,7 @@ class Viewer:
         raise InputError(f"trace {number} is not among those in use. Choose another.")
 
     def _group_of(self, row: int) -> str:
-        if not self._grouped:
+        if not self.grouped:
             return ""
         traces = self._opened()
         one = traces.read(slice(row, row + 1), slice(0), columns=("group",))

@@ -446,6 +446,19 @@ def test_untitled_inputs_are_not_taken_for_samples(tmp_path, rng):
         np.testing.assert_array_equal(open_traces(written(tmp_path, samples)), samples)
 
 
+@pytest.mark.parametrize("shape", ["noise", "a ramp of any phase"])
+def test_untitled_inputs_are_told_from_samples_of_the_full_range(shape, tmp_path, rng):
+    texts = rng.integers(0, 256, (150, 16))
+    texts[::2] = texts[0]
+    codes = rng.normal(128, 42, (150, 160)).clip(0, 255).astype(int)
+    if shape != "noise":
+        codes = (rng.integers(0, 256, (150, 1)) + 9 * np.arange(160)) % 256
+    np.testing.assert_array_equal(open_traces(written(tmp_path, codes)), codes)
+    for rows, place in ((np.c_[texts, codes], "1 to 16"), (np.c_[codes, texts], "161 to 176")):
+        with pytest.raises(InputError, match=place):
+            open_traces(written(tmp_path, rows))
+
+
 def test_a_row_for_each_sample_is_refused(tmp_path):
     rows = ([*at, NOISE[at]] for at in np.ndindex(NOISE.shape))
     with pytest.raises(InputError, match="trace, sample, value"):
@@ -494,3 +507,12 @@ def test_labels_that_say_is_fixed_make_their_ones_group_0(tmp_path):
         assert groups(source) == LABELS.tolist()
     for rows in (flags[:, np.newaxis], truths, words):
         assert groups(written(tmp_path, [["is_fixed"], *rows])) == LABELS.tolist()
+
+
+def test_folders_that_label_their_groups_either_way_are_joined_right(tmp_path):
+    for title, labels in (("is_fixed", 1 - LABELS), ("group", LABELS)):
+        (tmp_path / title).mkdir()
+        np.save(tmp_path / title / "traces.npy", NOISE)
+        np.savetxt(tmp_path / title / "groups.csv", labels, "%d", header=title, comments="")
+    joined = open_traces([tmp_path / "group", tmp_path / "is_fixed"])
+    assert joined.column("group").tolist() == [*LABELS, *LABELS]

@@ -102,7 +102,7 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
     view = WithColumns(traces, added)
     own = (name for name, each in added.items() if not isinstance(each, str | DerivedColumn))
     if any(name != "key" for name in own):
-        view._withdraw(notices.rows_assumed.code)
+        view._withdraw(notices.rows_assumed)
     view.origin = replace(view.origin, files=(*view.origin.files, *chain(*files.values())))
     for name, (path, *_) in files.items():
         view.columns[name] = replace(view.columns[name], source=str(path))

@@ -16,10 +16,12 @@ from ..formats import SUFFIXES, format_of, index_in, read_traces, without_twins
 from ..formats.contents import ReadOptions
 from ..formats.text.samples import holds_numbers
 from ..names import names_a_column, names_traces, natural_order, usual_column
+from ..store import CAMPAIGN_STORE
 from ..traceset import TraceSet
 from ..views import Concatenation, Selection
 from .columns import with_columns
 from .datasets import trace_set_of
+from .groups import with_fixed_first
 from .same_header import SameHeaderFiles, SharedHeader
 from .unfinished import unfinished_campaigns
 
@@ -32,7 +34,6 @@ BESIDE = re.compile(r"(.+)\.([^\W\d][\w-]*)\.npy")
 NOTES = re.compile(r"readme|licen[cs]e|notes?\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
 # Time axes, and our own results.
 NO_TRACES = re.compile(r"(times?|t|timestamps?|time_?axis)\.\w+|(ttest|snr)\.h5", re.IGNORECASE)
-STORE = re.compile(r"\d{6,}\.h5")
 # Beyond this many files, each is opened again when it is read, so that memory stays flat.
 FILES_REMEMBERED = 1_000
 
@@ -158,7 +159,7 @@ def _open_folder(folder: Path, options: ReadOptions, given: Given) -> TraceSet:
 
     candidates = [path for path in others if not NO_TRACES.fullmatch(path.name)] or others
     # Whatever lies beside a campaign's stores, such as a converted copy, is not more of it.
-    candidates = [path for path in candidates if STORE.fullmatch(path.name)] or candidates
+    candidates = [path for path in candidates if CAMPAIGN_STORE.fullmatch(path.name)] or candidates
     suffixes = _trace_suffixes(candidates, raw=bool(options.dtype or options.length))
     traces = [path for path in candidates if path.suffix.lower() in suffixes]
     if not traces:
@@ -200,7 +201,7 @@ def _odd_ones(folder: Path, files: list[Path]) -> list[Notice]:
 
 def _missing_numbers(files: list[Path]) -> list[Notice]:
     """A campaign numbers its stores from 0 with none left out."""
-    if not STORE.fullmatch(files[0].name):
+    if not CAMPAIGN_STORE.fullmatch(files[0].name):
         return []
     missing = [at for at, path in enumerate(files) if int(path.stem) != at]
     return [notices.missing_store(files[0].with_name(f"{at:06d}.h5")) for at in missing[:1]]
@@ -226,7 +227,8 @@ def _with_found_columns(traces: TraceSet, path: Path, columns: Found, given: Giv
                 raise InputError(
                     f"{file} and {rivals[0]} could both be '{name}'. Choose with {flag}."
                 )
-            traces = with_columns(traces, {name: file})
+            # Each part is put right by itself, since other parts may label their groups otherwise.
+            traces = with_fixed_first(with_columns(traces, {name: file}))
             traces.warn(notices.column_file(file, name))
         except InputError as error:
             if name == "group":

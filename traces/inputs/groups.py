@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import InputError, notices
 from ..formats.lazy import Key
-from ..names import GROUP_WORDS
+from ..names import FIXED_IS_ONE, GROUP_WORDS
 from ..spans import spans_of
 from ..traceset import TraceSet
 from ..views import Concatenation, Selection, Subset, WithColumns
@@ -306,6 +306,8 @@ def pick_groups(traces: TraceSet, first: str, second: str) -> TraceSet:
 
 def with_fixed_first(traces: TraceSet) -> TraceSet:
     """Make group 0 of the fixed traces, where the labels say whether a trace is fixed."""
+    if traces.group_names != FIXED_IS_ONE:
+        return traces
     n_random, n_fixed = count_groups(traces)
     grouped = WithColumns(traces, {"group": ComputedLabels(traces, ["group"], _swapped)})
     grouped.warn(notices.groups_picked("1, for fixed", "0", n_fixed, n_random, 0))

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from ...errors import InputError, notices
 from ..arrays import ArrayTraces, in_memory
 from ..formats.contents import ReadOptions
-from ..names import FIXED_IS_ONE
 from ..traceset import ALL, Scale, TraceOrigin, TraceSet
 from ..views import SampleSums, Selection
 from ..views.history import recall
@@ -98,13 +97,12 @@ def open_traces(
     if listed:
         opened = ListedSamples(opened, listed)
     if has_chosen_end:
-        opened._withdraw(notices.unfinished_campaign.code)
+        opened._withdraw(notices.unfinished_campaign)
     if auto:
         opened = find_groups(opened, auto[1])
     if picked:
         opened = pick_groups(opened, picked[2], picked[3])
-    if opened.group_names == FIXED_IS_ONE:
-        opened = with_fixed_first(opened)
+    opened = with_fixed_first(opened)
     if skipped := skipped_ranges(skip):
         opened = Skipping(opened, skipped)
     recall(opened)

@@ -50,7 +50,7 @@ def recall(traces: TraceSet) -> None:
     # One warning counts the traces, and a view may have other traces than its source. But where
     # parts were processed apart, the provenance is only the first one's, so their own counts stay.
     if repeats(traces) > 1 and not notices.processing_differs.among(traces.warnings):
-        traces._withdraw(notices.averaged.code)
+        traces._withdraw(notices.averaged)
     traces.warn(*recalled_notices(traces))
 
 

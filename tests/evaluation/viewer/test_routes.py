@@ -225,6 +225,12 @@ def test_two_sets_offer_no_pattern_and_name_each_trace_in_its_own_set(serve, rng
     assert np.allclose(curve["y"], np.load("b.npy")[13]) and "13" in curve["name"]
 
 
+def test_a_set_without_groups_is_offered_a_window_but_no_t_test(serve):
+    np.save("a.npy", np.eye(30))
+    test, align, _ = serve("a.npy").ask("commands", start=0, stop=9)["uses"]
+    assert (test["flags"], test["command"]) == ("--samples 0:9", None) and align["command"]
+
+
 def test_a_strangers_folder_has_nothing_opened_that_its_record_does_not_list(
     serve, leaky, leakgauge, monkeypatch
 ):

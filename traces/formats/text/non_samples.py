@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
@@ -26,6 +27,8 @@ GLANCE = 20
 TOTAL_WITHIN = 0.01
 # Inputs and outputs are multiples of BLOCK bytes, among so many first or last columns.
 BLOCK, EDGE_COLUMNS = 8, 72
+# Random bytes are more uneven than the first in about one block of 2,000, and never near the second.
+MOST_UNEVEN_BYTES, LEAST_UNEVEN_SAMPLES = 1.8, 4.0
 
 
 def titled_by_numbers(table: TextTable) -> TextTable:
@@ -135,28 +138,59 @@ def _require_plain_edges(table: TextTable, samples: list[int], count: int) -> No
 
 
 def _require_no_blocks(table: TextTable, samples: list[int]) -> None:
-    """A plaintext among whole-numbered samples shows by its width, and by spanning all bytes."""
-
-    def spans_bytes(column: int) -> bool:
-        values = table.values(column)
-        is_bytes = len(values) >= LEAST_ROWS and np.isin(values, range(256)).all()
-        return bool(is_bytes and np.ptp(values) >= 128)
-
-    if spans_bytes(samples[len(samples) // 2]) and len(samples) > 2 * EDGE_COLUMNS:
-        return
+    """Refuse a plaintext, or other bytes, at either end of whole-numbered samples."""
+    all_wide = _spans_bytes(table, samples[len(samples) // 2]) and len(samples) > 2 * EDGE_COLUMNS
     for edge in (samples[:EDGE_COLUMNS], samples[::-1][:EDGE_COLUMNS]):
-        starts = (at for at in range(0, len(edge), BLOCK) if spans_bytes(edge[at]))
-        if (start := next(starts, None)) is None:
-            continue
-        run = list(takewhile(spans_bytes, edge[start:]))
-        values = np.concatenate(list(map(table.values, run)))
-        is_apart = start + len(run) < len(edge) and not (start and spans_bytes(edge[start - 1]))
-        if is_apart and not len(run) % BLOCK and np.ptp(values) > 240:
+        if run := (not all_wide and _wide_run(table, edge)) or _random_run(table, edge):
             raise InputError(
                 f"{table.path}: columns {min(run) + 1} to {max(run) + 1} hold bytes of any value, "
                 "unlike the samples beside them. Title the samples s0, s1 and so on, and any other "
                 "columns by what they are, such as pt0, pt1."
             )
+
+
+def _spans_bytes(table: TextTable, column: int) -> bool:
+    values = table.values(column)
+    is_bytes = len(values) >= LEAST_ROWS and np.isin(values, range(256)).all()
+    return bool(is_bytes and np.ptp(values) >= 128)
+
+
+def _wide_run(table: TextTable, edge: list[int]) -> list[int]:
+    """Return whole blocks of columns that span all bytes, where their neighbours do not."""
+    is_wide = partial(_spans_bytes, table)
+    start = next((at for at in range(0, len(edge), BLOCK) if is_wide(edge[at])), None)
+    if start is None:
+        return []
+    run = list(takewhile(is_wide, edge[start:]))
+    values = np.concatenate(list(map(table.values, run)))
+    is_apart = start + len(run) < len(edge) and not (start and is_wide(edge[start - 1]))
+    return run if is_apart and not len(run) % BLOCK and np.ptp(values) > 240 else []
+
+
+def _random_run(table: TextTable, edge: list[int]) -> list[int]:
+    """Return blocks of uniformly random bytes. Even samples of the full range are not that."""
+    run: list[int] = []
+    for start in range(0, len(edge) - BLOCK + 1, BLOCK):
+        unevenness = _unevenness(table, block := edge[start : start + BLOCK])
+        if unevenness < MOST_UNEVEN_BYTES:
+            run += block
+        elif run and unevenness > LEAST_UNEVEN_SAMPLES:
+            return run
+    return []
+
+
+def _unevenness(table: TextTable, block: list[int]) -> float:
+    """Return Pearson's chi-squared over its degrees of freedom, which random bytes put near 1."""
+    if not all(_spans_bytes(table, column) for column in block):
+        return np.inf
+    # A fixed input counts once.
+    rows = np.unique(np.array(list(map(table.values, block)), np.uint8).T, axis=0)
+    if len(rows) < LEAST_ROWS:
+        return np.inf
+    # Neighbouring samples follow each other, so their differences are uneven even if they are not.
+    eighths = (each[..., np.newaxis] // 32 == np.arange(8) for each in (rows, np.diff(rows)))
+    expected = len(rows) / 8
+    return max(np.mean((each.sum(axis=0) - expected) ** 2) for each in eighths) / (expected * 7 / 8)
 
 
 def _is_sample(table: TextTable, column: int, series: list[int], count: int) -> bool:

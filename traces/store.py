@@ -47,10 +47,11 @@ def write_store(
     expected_traces: int | None = None,
     cached: bool = True,
 ) -> Iterator[Append]:
-    """Yield `append(samples, columns)`. The file appears when the block ends without an error.
+    """Write a store batch by batch. In a `with` block, this gives `append(samples, columns)`.
 
-    `provenance` is recorded as it stands then. `expected_traces` only saves a small file from
-    being laid out twice. Unless `cached`, what is written leaves the system's memory.
+    The file appears when the block ends without an error, with `provenance` as it stands then.
+    `expected_traces` saves a small file from being laid out twice. Unless `cached`, what is
+    written leaves the system's memory.
     """
     path, scale = Path(path), scale or Scale()
     with staged_file(path, overwrite=overwrite) as staged, new_file(staged) as (file, disk):

@@ -31,7 +31,11 @@ BY_PRODUCTS: ContextVar[dict["TraceSet", list[Any]]] = ContextVar("by-products o
 
 @dataclass(frozen=True)
 class Scale:
-    """Seconds between samples (None if unknown), and volts = gain * code - offset."""
+    """What a set's samples mean in seconds and volts.
+
+    `sample_interval` is the seconds between samples, or None if unknown. `volts` turns a raw code
+    into `gain` * code - `offset`.
+    """
 
     sample_interval: float | None = None
     gain: float = 1.0
@@ -84,7 +88,12 @@ class TraceOrigin:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive traces: `samples` (traces x samples), their columns and their input indices."""
+    """Consecutive traces, as `TraceSet.read` returns them.
+
+    samples: An array of traces x samples.
+    columns: Each column's values for these traces, by its name.
+    indices: Each trace's number in the original input.
+    """
 
     samples: np.ndarray
     columns: Mapping[str, np.ndarray]
@@ -99,8 +108,15 @@ class Batch:
 class TraceSet(ABC):
     """Equally long traces with named per-trace columns, read on demand.
 
-    A trace set holds paths, never open files, and gives the same data however it is split.
-    Samples keep their raw type; `scale` turns them into volts.
+    A set holds paths and no open files, so it can be pickled. `read` and `column` count its own
+    rows and samples from 0. `np.asarray(traces)` reads all samples, if they fit in memory.
+
+    n_traces: The number of traces, which `len` gives too.
+    n_samples: The samples in each trace.
+    dtype: The samples' type, as stored.
+    scale: The `Scale` that turns them into volts.
+    columns: A mapping whose keys are the columns' names.
+    warnings: What was assumed or left out when the set was opened.
     """
 
     def __init__(

@@ -37,15 +37,23 @@ Span = str | slice
 @dataclass(frozen=True, kw_only=True)
 class CutSettings(Settings):
     pattern: Annotated[
-        Span, Option("The samples of one operation, or of a part of it.", "A:B", written=str)
+        Span,
+        Option(
+            "The samples of one operation, or of a part that occurs once in it. At least 16.",
+            "A:B",
+            written=str,
+        ),
     ]
     pattern_trace: Annotated[
-        int | None, Option("The recording that holds them. Default: the first.", "N", least=0)
+        int | None,
+        Option("The recording that holds the pattern. Default: the first.", "N", least=0),
     ] = None
     keep: Annotated[
         Span | None,
         Option(
-            "That operation's samples to keep. Default: the pattern.", "A:B", written=str | None
+            "The samples of that same operation that make a trace. Default: the pattern.",
+            "A:B",
+            written=str | None,
         ),
     ] = None
     count: Annotated[
@@ -53,11 +61,21 @@ class CutSettings(Settings):
     ] = None
     spacing: Annotated[
         Span | None,
-        Option("The samples from one operation to the next, if uneven.", "A:B", written=str | None),
+        Option(
+            "The range of samples from one operation's start to the next, if that varies much.",
+            "A:B",
+            written=str | None,
+        ),
     ] = None
     min_quality: Annotated[
         float | None,
-        Option("A match's least correlation. Default: at a clear gap.", "R", least=0, most=1),
+        Option(
+            "A match's least correlation. By default it must reach 0.5, and beat every other "
+            "place by 0.05.",
+            "R",
+            least=0,
+            most=1,
+        ),
     ] = None
 
 

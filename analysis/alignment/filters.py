@@ -44,9 +44,10 @@ class Filter(ABC):
 
 @dataclass(frozen=True)
 class BandPass(Filter):
-    """A fourth-order Butterworth filter, run forwards and backwards. Either edge may be left out.
+    """A fourth-order Butterworth filter, run forwards and backwards.
 
-    An edge under 0.5 is in cycles a sample, and any other in hertz.
+    Either of its edges, `low` and `high`, may be left out. An edge under 0.5 is in cycles a
+    sample, and any other in hertz.
     """
 
     name, uses_neighbours = "band-pass", True
@@ -97,7 +98,7 @@ def _cycles_a_sample(edge: float, scale: Scale) -> float:
 
 @dataclass(frozen=True)
 class Absolute(Filter):
-    """The distance from zero volts."""
+    """Each sample's distance from zero volts."""
 
     name = "absolute"
 
@@ -112,7 +113,7 @@ def _distance(zero: float, samples: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RemoveMean(Filter):
-    """Each trace less its own mean."""
+    """Each trace less its own mean. This hides a leak that lifts the whole trace."""
 
     name = "remove-mean"
 
@@ -126,7 +127,7 @@ def _less_mean(samples: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MovingAverage(Filter):
-    """The mean of the `width` samples around each one. At the ends, the trace is mirrored."""
+    """The mean of the `width` samples around each one. An even width delays by half a sample."""
 
     name, uses_neighbours = "moving-average", True
     width: int

@@ -88,11 +88,7 @@ def dropped_traces(traces: TraceSet) -> list[int]:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Alignment(ABC):
-    """What both methods take. Samples and traces count as in the input, before any decimation.
-
-    `reference` is a trace's index, a trace, or a file or set whose mean is taken. Timing is found
-    on a copy that passed the filters `guide`. Traces under `min_quality` are dropped.
-    """
+    """What both methods take."""
 
     name: ClassVar[str]
     max_shift: int | None = None
@@ -172,8 +168,17 @@ def trace_row(traces: TraceSet, index: int, whose: str) -> int:
 class Static(Alignment):
     """Shift each trace as a whole, to where the reference's `window` fits it best.
 
-    By default the window is all that stays within a trace at every shift. Traces that are in line
-    already stay as they are.
+    Traces that are in line already stay as they are. The samples keep their type and values. The
+    result has the columns `shift`, by how many samples a trace was late, and `quality`. Samples
+    and traces count as in the input, even after decimation.
+
+    max_shift: The most samples that a trace may move, either way.
+    reference: A trace's index, a trace, or a file or set whose mean is taken. By default it is
+      learnt from the traces.
+    guide: Filters for a copy on which the timing is found.
+    min_quality: Traces that correlate less with the reference are dropped.
+    window: A slice of samples. By default it is all that stays within a trace at every shift.
+    metric: "correlation", or "difference" for the sum of absolute differences.
     """
 
     name = "static"
@@ -218,7 +223,9 @@ class Static(Alignment):
 class Elastic(Alignment):
     """Warp each trace onto the reference if that clearly helps, and otherwise do as `Static` does.
 
-    `period`, a clock cycle's samples, is found if None.
+    It takes `max_shift`, `reference`, `guide` and `min_quality` as `Static` does. `period` is the
+    samples in a clock cycle, and by default comes from the spectrum. Warped samples are
+    interpolated, as floats, and have the column `quality`.
     """
 
     name = "elastic"
@@ -252,8 +259,9 @@ Step = Alignment | Filter | Transform
 def process(traces: TraceSource, steps: Sequence[Step]) -> TraceSet:
     """Return a lazy view of `traces` after each step in turn.
 
-    A step may be a function, which gets some traces x samples, as stored but in float64, and
-    returns a row for each.
+    A step is an alignment, a filter, or a function. A function gets some traces x samples, as
+    stored but in float64, and returns a row for each. Each row must follow from its own trace
+    alone. If it changes the number of samples, results count them anew from 0.
 
     >>> pulse = np.array([0, 0, 0, 0, 1, 5, 2, 0, 0, 0, 0, 0])
     >>> traces = open_traces([np.roll(pulse, late) for late in (0, 2, -1)])

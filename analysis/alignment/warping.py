@@ -1,4 +1,9 @@
-"""Elastic alignment, after van Woudenberg, Witteman and Bakker: a path for each trace."""
+"""Elastic alignment, after van Woudenberg, Witteman and Bakker: a path for each trace.
+
+A path pairs each sample of the reference with one of the trace. It is the cheapest by dynamic time
+warping, where a jump crosses an interrupt. A running median then removes the detours by which it
+would follow the leak, and a least-squares fit finds the fractions of a sample.
+"""
 
 import math
 from dataclasses import dataclass, replace

@@ -26,6 +26,15 @@ def align(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
+    """Each trace gets the column `quality`, and also `shift` unless it was warped. With
+    --min-quality, the column `input_trace` says which traces were kept. The store numbers its
+    samples from 0.
+
+    The JSON has `n_traces`, `n_samples`, `columns`, `plot`, `dropped` (a list of traces), `reason`
+    (what was done, and why) and `alignment`. That holds the settings, the `median_quality`, and a
+    checksum `time_base`, which only sets that were aligned alike share. Its `step` is `elastic`
+    only if the traces were warped.
+    """
     step = settings.build()
     saved = save_aligned(reading.open(traces, groups), step, output, overwrite=force)
     show(str(saved), saved.to_json(), saved.traces.warnings, as_json=as_json)
@@ -41,7 +50,14 @@ def cut(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """--column, --groups and --key describe the operations, in the order of time."""
+    """--column, --groups and --key describe the operations, in the order of time. A column of the
+    recordings is passed on only if you name it, as in --column key=key. Each trace gets the columns
+    `recording`, `start` and `quality`. Keep very long recordings out of stores, which check a whole
+    trace at each read.
+
+    The JSON has `n_traces`, `n_samples`, `columns` and `cut`. That holds the settings, the
+    `lowest_quality` and the `spacing` that was found.
+    """
     recordings = replace(reading, columns={}, key=None).open(traces)
     require_output(output, overwrite=force, inputs=recordings.origin.files)
     labels = {"columns": reading.columns, "groups": groups, "key": reading.key}

@@ -26,6 +26,9 @@ def info(
     running: RunFlags,
     as_json: Json = False,
 ) -> None:
+    """The JSON has `n_traces`, `n_samples`, `dtype`, `columns`, `sample_interval`, `gain`,
+    `offset` and `provenance`.
+    """
     opened = grouping.open(traces, reading)
     health = None
     if check:
@@ -77,6 +80,7 @@ def plot(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
+    """The JSON is that of `info`, with the picture's path as `plot`."""
     path = output or numbered("plot", ".png")
     if path.is_dir() or not path.suffix:
         path /= "plot.png"
@@ -98,6 +102,12 @@ def convert(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
+    """A store keeps everything. A .npy loses the scale, and gets each column beside it as
+    OUT.column.npy. A .trs keeps the columns and the scale, but rounds float64 to float32. Only a
+    store remembers that its traces were aligned, or that their campaign was unfinished.
+
+    The JSON is that of `info`, for the output.
+    """
     source = reading.open(traces, groups)
     lost = library.convert(source, output, overwrite=force)
     text, data = _described(library.open_traces(output))

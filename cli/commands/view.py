@@ -41,6 +41,12 @@ def view(
     reading: SummedReadSettings,
     as_json: Json = False,
 ) -> None:
+    """It writes no file, and its page loads nothing from elsewhere. Means, t and SNR are measured
+    on traces of up to 4,194,304 samples; longer ones are only drawn. An emulation's folder has
+    traces to show only after `emulate --save`.
+
+    The JSON has `url` and `token`.
+    """
     require_web("viewer")
     from ...evaluation.viewer.api import build_api
 

@@ -49,14 +49,14 @@ def open_traces(
     its traces are columns. `dtype` and `length` describe raw files. `fields` cuts columns from a
     raw data field, each as "OFFSET:LENGTH".
 
-    `columns`, `groups` and `key` attach to the whole input; a column is a file, an array, another
+    `columns`, `groups` and `key` attach to the whole input. A column is a file, an array, another
     column's name, or a function that takes the columns of some traces and returns a row for each.
     `groups` may also be "auto", or "NAME=A,B" for two values of a column or file.
-    Then `traces` and `samples` select, and `sum` adds each so many adjacent samples.
-    `samples` may also be a list, written like "3,10:20" or [3, range(10, 20)], or an index array.
-    `skip` leaves out traces, written like "17,300:320" or [17, range(300, 320)]. All three count
-    from the start of the input, as results do, also in a set that was cut before.
-    An unfinished campaign gets a warning, unless `traces` has an end within what is there.
+
+    Then `traces`, `skip` and `samples` select, and `sum` adds each so many adjacent samples.
+    `traces` is a slice. `skip` is a list, written like "17,300:320" or [17, range(300, 320)].
+    `samples` is a slice, such a list, or an index array. All three count from the start of the
+    input, as results do, even in a set that was cut before.
 
     >>> opened = open_traces([[1, 2, 3, 4], [5, 6, 7, 8]], groups=[0, 1], traces=slice(1, 2), sum=2)
     >>> batch = opened.read()

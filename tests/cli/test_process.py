@@ -96,6 +96,7 @@ def test_a_terminal_shows_a_bar_with_rate_and_time_left(tmp_path):
     assert re.search(rb"/30,000 traces, [\d,]+/s, 0:\d\d:\d\d left", screen)
 
 
+@pytest.mark.slow
 def test_a_served_bench_can_be_captured_from_as_a_real_one(leakgauge):
     words = [*COMMAND, "bench", "demo", "--set=virtual.shares=1"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as bench:

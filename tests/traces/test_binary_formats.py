@@ -279,31 +279,33 @@ WHOLE_FILES = {
 }
 
 
+FAULTS = st.tuples(st.integers(0, 400) | st.integers(-300, -1), st.binary(max_size=4))
+
+
+@pytest.mark.parametrize("tries", [15, pytest.param(150, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", WHOLE_FILES)
-@settings(max_examples=150)
-@given(
-    cut=st.none() | st.integers(0, 2_000),
-    faults=st.lists(
-        st.tuples(st.integers(0, 400) | st.integers(-300, -1), st.binary(max_size=4)), max_size=4
-    ),
-)
-def test_a_cut_or_corrupted_file_gives_a_message_or_a_valid_set(
-    kind, cut, faults, opened, tmp_path
-):
-    content = bytearray(WHOLE_FILES[kind](tmp_path))
-    for at, patch in faults:
-        at %= len(content)
-        content[at : at + len(patch)] = patch
-    try:
-        traces = opened(content[:cut])
-        batch = traces.read()
-    except InputError as error:
-        assert "file" in str(error)
-        return
-    assert batch.samples.shape == (len(traces), traces.n_samples)
-    assert all(len(values) == len(traces) for values in batch.columns.values())
-    if not faults and kind != "csv":
-        np.testing.assert_array_equal(batch.samples, SAMPLES)
+def test_a_cut_or_corrupted_file_gives_a_message_or_a_valid_set(kind, tries, opened, tmp_path):
+    whole = WHOLE_FILES[kind](tmp_path)
+
+    @settings(max_examples=tries)
+    @given(cut=st.none() | st.integers(0, 2_000), faults=st.lists(FAULTS, max_size=4))
+    def check(cut, faults):
+        content = bytearray(whole)
+        for at, patch in faults:
+            at %= len(content)
+            content[at : at + len(patch)] = patch
+        try:
+            traces = opened(content[:cut])
+            batch = traces.read()
+        except InputError as error:
+            assert "file" in str(error)
+            return
+        assert batch.samples.shape == (len(traces), traces.n_samples)
+        assert all(len(values) == len(traces) for values in batch.columns.values())
+        if not faults and kind != "csv":
+            np.testing.assert_array_equal(batch.samples, SAMPLES)
+
+    check()
 
 
 def zipped_zarr(folder, **storage):
@@ -334,7 +336,7 @@ def whole_set(request, tmp_path_factory):
     return name, files, open_traces(name).read().samples
 
 
-@settings(max_examples=40)
+@pytest.mark.slow
 @given(data=st.data())
 def test_a_set_with_a_cut_or_corrupted_file_gives_a_message_or_a_valid_set(whole_set, data):
     name, files, samples = whole_set

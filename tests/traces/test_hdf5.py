@@ -24,25 +24,18 @@ def saved(path, samples=SAMPLES, **options):
     return path
 
 
-def test_blosc_zstd_and_lz4_are_read_by_a_program_that_imports_only_leakgauge(tmp_path):
+def test_blosc_zstd_and_lz4_are_loaded_only_for_a_file_that_needs_them_and_by_a_worker(tmp_path):
+    saved(tmp_path / "gzip.h5", compression="gzip")
     for number, kind in enumerate([hdf5plugin.Blosc, hdf5plugin.Zstd, hdf5plugin.LZ4]):
         saved(tmp_path / f"{number}.h5", np.full((60, 50), number + 1), **kind())
-    code = "from leakgauge.traces import open_traces; print(open_traces('.').read().samples.sum())"
-    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert run.stdout.split() == ["18000"]
-
-
-def test_the_filters_are_loaded_only_for_a_file_that_needs_them_and_by_a_worker(tmp_path):
-    saved(tmp_path / "gzip.h5", compression="gzip")
-    zstd = open_traces(saved(tmp_path / "zstd.h5", np.full((60, 50), 3), **hdf5plugin.Zstd()))
     code = (
         "import pickle, sys; from leakgauge.traces import open_traces;"
         "open_traces('gzip.h5').read(); print('hdf5plugin' in sys.modules);"
         "print(pickle.load(sys.stdin.buffer).read().samples.sum())"
     )
-    command = [sys.executable, "-c", code]
-    run = subprocess.run(command, cwd=tmp_path, input=pickle.dumps(zstd), capture_output=True)
-    assert run.stdout.split() == [b"False", b"9000"]
+    command, packed = [sys.executable, "-c", code], pickle.dumps(open_traces(tmp_path / "?.h5"))
+    run = subprocess.run(command, cwd=tmp_path, input=packed, capture_output=True)
+    assert run.stdout.split() == [b"False", b"18000"]
 
 
 def test_an_unknown_filter_is_named_and_so_is_a_missing_extra(tmp_path, monkeypatch):

@@ -78,6 +78,7 @@ def test_our_checksum_accepts_what_hdf5_wrote_and_no_flipped_bit(size, fill, at)
     assert not checksum_matches(chunk[:-4], chunk[-4:].tobytes())
 
 
+@pytest.mark.slow
 def test_no_flipped_byte_gives_other_data(saved, rng):
     path, samples, columns = saved
     original, refused = path.read_bytes(), 0

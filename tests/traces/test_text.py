@@ -161,10 +161,10 @@ def test_microseconds_are_known_in_any_encoding(encoding, tmp_path):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_fault_far_into_a_file_has_its_line(end, tmp_path):
-    rows = ["1.5,2.5,3.5,4"] * 100_000
-    rows[99_000] = "1.5,2.5,3.5,4,5"
+    rows = ["1.5,2.5,3.5,4"] * 20_000  # Lines are parsed 16,385 at a time.
+    rows[19_000] = "1.5,2.5,3.5,4,5"
     (tmp_path / "a.csv").write_text(end.join(rows), newline="")
-    with pytest.raises(InputError, match="line 99001:"):
+    with pytest.raises(InputError, match="line 19001:"):
         open_traces(tmp_path / "a.csv").read()
 
 

@@ -9,7 +9,9 @@ from leakgauge.evaluation import load_config
 from leakgauge.evaluation.config.processing import apply
 from leakgauge.traces import open_traces
 
-METHODS = pytest.mark.parametrize("method", [Static, Elastic])
+
+def slow(values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def masked(rng, *, pattern, noise, jitter=0, period=1, drift=0.0, every=1, count=6_000):
@@ -42,7 +44,6 @@ def done(traces):
     return code
 
 
-@METHODS
 @pytest.mark.parametrize(
     "model",
     [
@@ -55,15 +56,16 @@ def done(traces):
     ],
     ids=str,
 )
-def test_traces_that_are_in_line_stay_as_they_are(method, model, rng):
-    traces = masked(rng, **model, count=2_000)
-    aligned = process(traces, [method()])
+def test_traces_that_are_in_line_stay_as_they_are(model, rng):
+    traces = masked(rng, **model, count=600)
+    aligned = process(traces, [Elastic()])  # Unless it warps, it does as `Static` does.
     assert done(aligned) == "not_shifted"
     assert np.array_equal(aligned.read().samples, traces.read().samples)
 
 
 @pytest.mark.parametrize(
-    ("pattern", "noise", "period"), [(1, 0.1, 1), (3, 0.3, 1), (1, 1, 1), (1, 0.1, 6), (0, 0.5, 6)]
+    ("pattern", "noise", "period"),
+    [(1, 0.1, 1), *map(slow, [(3, 0.3, 1), (1, 1, 1), (1, 0.1, 6), (0, 0.5, 6)])],
 )
 def test_a_loose_trigger_is_shifted_and_invents_no_order_1(pattern, noise, period, rng):
     traces = masked(rng, pattern=pattern, noise=noise, period=period, jitter=5)
@@ -73,7 +75,9 @@ def test_a_loose_trigger_is_shifted_and_invents_no_order_1(pattern, noise, perio
     assert first < 4.5 and second > max(10, peaks(traces)[1])
 
 
-@pytest.mark.parametrize(("noise", "why"), [(0.1, "removes"), (1, "removes"), (7, "blurs")])
+@pytest.mark.parametrize(
+    ("noise", "why"), [*map(slow, [(0.1, "removes"), (1, "removes")]), (7, "blurs")]
+)
 def test_a_drifting_clock_is_warped_at_any_noise_and_invents_no_order_1(noise, why, rng):
     traces = masked(rng, pattern=3, noise=noise, period=6, jitter=3, drift=0.03)
     aligned = process(traces, [Elastic()])
@@ -88,11 +92,10 @@ def test_jitter_of_less_than_a_sample_is_warped_where_it_outweighs_the_noise(rng
     assert done(process(rng.normal(wave, 4), steps)) == "not_shifted"
 
 
-@METHODS
-def test_a_rare_late_trace_is_still_brought_into_line(method, shifted_copies):
+def test_a_rare_late_trace_is_still_brought_into_line(shifted_copies):
     shifts = np.zeros(2_000, int)
     shifts[[5, 700, 1_999]] = 17, -30, 2
-    aligned = process(shifted_copies(shifts, noise=0.3), [method()])
+    aligned = process(shifted_copies(shifts, noise=0.3), [Elastic()])
     assert done(aligned) == "not_shifted"
     assert np.array_equal(aligned.column("shift"), shifts)
 

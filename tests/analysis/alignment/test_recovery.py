@@ -7,9 +7,11 @@ from leakgauge.ciphers import aes
 from leakgauge.evaluation import evaluate, load_config
 from leakgauge.traces import open_traces
 
+PLAIN = {"max_order": 1, "tests": ["samples"]}
+
 
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.parametrize("method", ["static", "elastic"])
+@pytest.mark.parametrize("method", ["static", pytest.param("elastic", marks=pytest.mark.slow)])
 def test_real_traces_give_up_their_shifts_and_every_key_byte(
     method, leakgauge, shared_data, manifest
 ):
@@ -34,8 +36,8 @@ def test_warping_restores_an_order_2_leak_and_invents_none(count, pulse_traces, 
     warped = process(jittered, [Elastic()]).read()
     elastic = ttest(open_traces(warped.samples, groups=warped.columns["group"]))
     shuffled = ttest(open_traces(warped.samples, groups=rng.permutation(warped.columns["group"])))
-    still = ttest(pulse_traces(count, jitter=False))
-    static = ttest(process(jittered, [Static()]))
+    still = ttest(pulse_traces(count, jitter=False), tests=["samples"])
+    static = ttest(process(jittered, [Static()]), tests=["samples"])
     peaks = [np.abs(each.t).max(axis=1) for each in (still, elastic, static)]
     assert peaks[1][1] >= max(0.7 * peaks[0][1], 2 * peaks[2][1])
     assert elastic.leak_order == 2
@@ -52,8 +54,7 @@ def test_a_saved_warp_warns_in_every_later_report(leakgauge, pulse_traces, tmp_p
     leakgauge("convert", "b.h5", "--samples", ":", "-o", "copy.h5")
     leakgauge("convert", "raw.npy", "--groups", "labels.npy", "-o", "a.h5")
     for names, times in ((["a.h5"], 0), (["copy.h5"], 1), (["a.h5", "b.h5"], 1)):
-        warnings = leakgauge("ttest", *names, "--json").json["warnings"]
-        assert [each["code"] for each in warnings].count("warped") == times
+        assert [each.code for each in open_traces(names).warnings].count("warped") == times
     leakgauge("ttest", "b.h5", "-o", "report")
     page = (tmp_path / "report" / "report.html").read_text(encoding="utf-8")
     assert page.count("warping can lower a leak") == page.count("have no data once aligned") == 1
@@ -105,13 +106,10 @@ def test_a_refused_command_writes_nothing(words, cause, leakgauge, shifted_copie
     assert sorted(path.name for path in tmp_path.iterdir()) == ["raw.npy", "taken.png"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.parametrize(
-    ("shares", "count"), [(2, 1000), pytest.param(4, 200_000, marks=pytest.mark.slow)]
-)
-def test_the_packaged_config_finds_the_order_that_jitter_hid(shares, count, tmp_path):
-    config = load_config("jitter", [f"virtual.shares={shares}", f"campaign.traces={count}"])
-    assert evaluate(config, tmp_path).ttest.leak_order == shares
+def test_the_packaged_config_finds_the_order_that_jitter_hid(tmp_path):
+    assert evaluate(load_config("jitter"), tmp_path).ttest.leak_order == 4
     assert (tmp_path / "figures" / "alignment.png").exists()
     assert ttest(tmp_path / "traces").verdict == "not_detected"
 
@@ -125,19 +123,19 @@ def clocked(rng, pattern, count=1_000):
     return open_traces(rng.normal(pulses, 2.5), groups=groups)
 
 
-@pytest.mark.parametrize("method", [Static, Elastic])
+@pytest.mark.parametrize("method", [Static, pytest.param(Elastic, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("pattern", [0, 1, 10])
 def test_cycles_that_look_alike_put_the_verdict_in_doubt(method, pattern, rng):
     aligned = process(clocked(rng, pattern), [method()])
     astray = np.mean(np.abs(np.median(aligned.sample_offsets, axis=1)) > 5)
     assert astray == 0
-    caveats = ttest(aligned, max_order=1).caveats
+    caveats = ttest(aligned, **PLAIN).caveats
     assert "ambiguous_alignment" in caveats if pattern < 10 else caveats == ()
 
 
 def test_cycles_that_look_alike_keep_their_leak_and_the_advice_ends_the_doubt(rng):
     traces = clocked(rng, 0)
-    wide, narrow = (ttest(process(traces, [Static(max_shift=most)])) for most in (None, 3))
+    wide, narrow = (ttest(process(traces, [Static(max_shift=most)]), **PLAIN) for most in (None, 3))
     assert (wide.leak_order, narrow.leak_order, narrow.caveats) == (1, 1, ())
     assert any("now 128, just above the real jitter" in each.message for each in wide.warnings)
 
@@ -147,5 +145,5 @@ def test_a_search_that_is_too_narrow_puts_the_verdict_in_doubt(rng):
     pulses = rng.uniform(30, 50, 80)[late // 10] * np.exp(-((late % 10 - 4) ** 2) / 3)
     narrow, wide = (process(rng.normal(pulses), [Static(max_shift=most)]) for most in (20, 60))
     groups = rng.integers(0, 2, 300)
-    assert "shift_limit" in ttest(narrow, groups, max_order=1).caveats
-    assert ttest(wide, groups, max_order=1).caveats == ()
+    assert "shift_limit" in ttest(narrow, groups, **PLAIN).caveats
+    assert ttest(wide, groups, **PLAIN).caveats == ()

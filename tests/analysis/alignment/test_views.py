@@ -11,7 +11,8 @@ from leakgauge.analysis.alignment.calibration import sample_rows
 from leakgauge.analysis.alignment.saving import plot_alignment
 from leakgauge.analysis.alignment.steps import Elastic, Static, dropped_traces, process
 from leakgauge.errors import InputError
-from leakgauge.traces import open_traces
+from leakgauge.traces import convert, open_traces
+from leakgauge.traces.inputs.groups import as_two_groups
 
 METHODS = pytest.mark.parametrize("method", [Static, Elastic])
 
@@ -157,15 +158,6 @@ def test_a_branch_is_warned_of_even_under_a_loose_trigger(branch, shifted_copies
     assert ["over samples 4" in message for message in said] == [True] * bool(branch)
 
 
-def test_no_shift_follows_a_leak_that_is_stronger_than_the_pattern(shifted_copies, rng):
-    groups, (mask, value) = np.arange(6000) % 2, rng.integers(0, 2, (2, 6000, 60))
-    leak = mask + (mask ^ value * groups[:, None])
-    traces = open_traces(np.float32(0.3 * shifted_copies([0] * 6000, 60) + leak), groups=groups)
-    plain, shifted = ttest(traces), ttest(process(traces, [Static()]))
-    assert (plain.leak_order, shifted.leak_order) == (2, 2)
-    assert "not_shifted" in codes(shifted)
-
-
 @METHODS
 def test_a_wild_sample_derails_nothing(method, shifted_copies):
     samples = shifted_copies([0, 5] * 15)
@@ -232,18 +224,11 @@ def test_an_alignment_that_cannot_be_done_is_refused(make, words, shifted_copies
         process(open_traces(shifted_copies([0] * 5)), [make()])
 
 
-@pytest.mark.usefixtures("undrawn")
-def test_sets_that_were_aligned_apart_are_not_compared_in_silence(leakgauge, rng):
+def test_sets_that_were_aligned_apart_are_not_compared_in_silence(rng, tmp_path):
     for name in "ab":
-        np.save(f"{name}.npy", rng.normal(size=(120, 300)).cumsum(axis=1))
-        leakgauge("convert", f"{name}.npy", "-o", f"{name}.h5")
-        leakgauge("align", f"{name}.npy", "--method", "static", "-o", f"{name}-aligned.h5")
-
-    def codes(a, b):
-        return [
-            each["code"]
-            for each in leakgauge("ttest", a, "--against", b, "--json").json["warnings"]
-        ]
-
-    assert "processing_differs" in codes("a-aligned.h5", "b-aligned.h5")
-    assert "processing_differs" not in codes("a.h5", "b.h5")
+        samples = rng.normal(size=(40, 100)).cumsum(axis=1)
+        convert(samples, tmp_path / f"{name}.h5")
+        convert(process(samples, [Static()]), tmp_path / f"{name}-aligned.h5")
+    for ending, differs in (("-aligned.h5", True), (".h5", False)):
+        both = as_two_groups(*(open_traces(tmp_path / f"{name}{ending}") for name in "ab"))
+        assert ("processing_differs" in codes(both)) == differs

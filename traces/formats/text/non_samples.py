@@ -27,7 +27,7 @@ GLANCE = 20
 TOTAL_WITHIN = 0.01
 # Inputs and outputs are multiples of BLOCK bytes, among so many first or last columns.
 BLOCK, EDGE_COLUMNS = 8, 72
-# Random bytes are more uneven than the first in about one block of 2,000, and never near the second.
+# Random bytes exceed the first in about one block of 2,000, and never come near the second.
 MOST_UNEVEN_BYTES, LEAST_UNEVEN_SAMPLES = 1.8, 4.0
 
 

@@ -55,6 +55,7 @@ def test_a_processor_without_avx_gives_the_same_t_and_caches_its_kernels(tmp_pat
 
 
 @needs_posix
+@pytest.mark.slow
 def test_ctrl_c_in_a_capture_keeps_sealed_traces_and_nothing_else(tmp_path):
     settings = ["campaign.traces=100000000", "profile.traces=500", "store.seal_seconds=0.1"]
     words = ["evaluate", "demo", "-o", "out", *(f"--set={each}" for each in settings)]

@@ -106,10 +106,13 @@ def test_a_refused_command_writes_nothing(words, cause, leakgauge, shifted_copie
     assert sorted(path.name for path in tmp_path.iterdir()) == ["raw.npy", "taken.png"]
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("undrawn")
-def test_the_packaged_config_finds_the_order_that_jitter_hid(tmp_path):
-    assert evaluate(load_config("jitter"), tmp_path).ttest.leak_order == 4
+@pytest.mark.parametrize(
+    ("shares", "count"), [(2, 1000), pytest.param(4, 200_000, marks=pytest.mark.slow)]
+)
+def test_the_packaged_config_finds_the_order_that_jitter_hid(shares, count, tmp_path):
+    config = load_config("jitter", [f"virtual.shares={shares}", f"campaign.traces={count}"])
+    assert evaluate(config, tmp_path).ttest.leak_order == shares
     assert (tmp_path / "figures" / "alignment.png").exists()
     assert ttest(tmp_path / "traces").verdict == "not_detected"
 

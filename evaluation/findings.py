@@ -48,13 +48,22 @@ LEAKAGE_TESTS = {"ttest": "the t-test", "bivariate": "bivariate", "chi2": "chi-s
 
 @dataclass(frozen=True)
 class Findings:
-    """Each of the `results` is also an attribute, as `ttest` and `snr` are, or None if not run.
+    """The results of one evaluation. Printing it gives the text of `leakgauge evaluate`.
 
-    They are of `traces`, but for those of a profile, which are of `profile_traces`. `assessment`
-    has the `bound` and the papers' estimates. Where `bound` is an estimate, `limit` leads its
-    report. The report asks this class for all that it shows, so a subclass can add to any part.
+    verdict: The worst of all tests: `leak`, `inconclusive` or `not_detected`. None if none ran.
+    caveats: The codes of the warnings that put a pass in doubt. `--fail-on-leak` passes only
+        `not_detected` without caveats.
+    ttest: The t-test's result, or None if it did not run. So it is with `snr`, `bound`, `attack`
+        and every other analysis, under its key in the JSON of `to_json`.
+    bracket: The bound beside the attack, with `at_least`, `enough` and `beaten_at`; or None.
+    folder: Where the report is.
+    modelled: Whether the traces come from a model or an emulator, and not from hardware.
+    warnings: Those of all results.
     """
 
+    # The report asks this class for all that it shows, so a subclass can add to any part. The
+    # results are of `traces`, but a profile's are of `profile_traces`. Where `bound` is a paper's
+    # estimate, `limit` is the bound that leads its report.
     results: Mapping[str, Any] = field(default_factory=dict)
     traces: TraceSet | None = None
     profile_traces: TraceSet | None = None
@@ -246,7 +255,7 @@ class Findings:
         yield f"Shares that leak at {'three' if has_pairs else 'two'} or more different times."
         first, second = tests[0].subject.group_names
         if (first, second) == USUAL_GROUPS:
-            yield "Leaks that only another fixed input would show."
+            yield "Leaks that only another fixed input, or another split of the traces, would show."
         else:
             yield f"Other splits of the traces than this one: {first}, against {second}."
 

@@ -19,6 +19,7 @@ from ...analysis.figures import as_png
 from ...runtime.keys import without_keys
 from ...runtime.output import require_free, staged_folder
 from ...traces import TraceSet
+from ...traces.traceset import USUAL_GROUPS
 from ..findings import RESULTS, Findings
 from .record import ReportRecord, Rerun, facts_of, files_in
 
@@ -100,6 +101,7 @@ def _page(findings: Findings, images: dict[str, str], record: ReportRecord, reru
         sets={role: facts_of(traces) for role, traces in findings.sets.items()},
         record=record,
         rerun=rerun,
+        usual_groups=USUAL_GROUPS,
     )
 
 

@@ -126,13 +126,28 @@ def test_the_first_page_stands_alone_whatever_the_names(report, leaking):
     assert fits_a_phone(page)
 
 
-def test_the_first_page_places_a_leak_that_the_verdict_leaves_out(report, leaking):
-    place = answers(report(*leaking, "--orders", "3", "--tests", "samples", "--samples", ":10"))
-    assert "order 1" in place["Place"]
+def test_the_first_page_places_a_leak_that_the_verdict_leaves_out(leakgauge, leaking, unplotted):
+    leakgauge(*leaking, "--orders", "3", "--tests", "samples", "--samples", ":10", "-o", "out")
+    assert "order 1" in json.loads(Path("out/record.json").read_text())["place"]
+
+
+def test_the_page_claims_no_meaning_for_labels_and_no_leak_for_a_quiet_t(leakgauge, unplotted, rng):
+    groups = np.arange(2_000) % 2
+    np.savez("set.npz", traces=rng.normal(0.06 * groups[:, None], 1, (2_000, 64)), group=groups)
+    found = leakgauge("ttest", "set.npz", "--orders", "1", "-o", "out", "--json").json
+    assert (
+        found["leak_order"] == 1
+        and found["orders"][0]["max_abs_t"] < found["orders"][0]["threshold"]
+    )
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "<strong>leak</strong>, in the test of" in page and "they miss the leak" in page
+    assert "(fixed)" not in page
 
 
 @pytest.mark.parametrize(("excluded", "caveats"), [("0:1", ["snr_leak"]), ("2:3", [])])
-def test_an_snr_that_shows_the_secret_is_a_caveat_of_the_pass(excluded, caveats, leakgauge, rng):
+def test_an_snr_that_shows_the_secret_is_a_caveat_of_the_pass(
+    excluded, caveats, leakgauge, rng, unplotted
+):
     # Under a key of zeros, the fixed input's S-box output has the mean weight, 4.
     plaintexts, groups = rng.integers(0, 256, (4_000, 16), np.uint8), rng.integers(0, 2, 4_000)
     plaintexts[groups == 0] = 0
@@ -164,7 +179,9 @@ def test_both_halves_are_shown(report, leaking):
     assert Path("out/figures/ttest-halves.png").exists()
 
 
-def test_the_printed_command_repeats_the_run_and_leaves_its_report(report, leaking, leakgauge):
+def test_the_printed_command_repeats_the_run_and_leaves_its_report(
+    report, leaking, leakgauge, unplotted
+):
     flags = "--force", "--checkpoint=c.h5", "--device", "-o"
     _, *words = shlex.split(report(*leaking, "--orders", "1", *flags).inner_text("#repeat"))
     written = Path("out/results.json").stat().st_mtime_ns

@@ -222,8 +222,8 @@ def _measured(
     same_fraction = _same_fraction(known, kept)
     leak, it_is = ("leak", "is") if certain else ("may leak", "is taken to be")
     reason = (
-        f"{known} shares {leak} at order {order}, so their security order {it_is} at most "
-        f"{kept}, of {known - 1}."
+        f"{known} shares {leak} at order {order}, so their security order {it_is} at most {kept}"
+        f"{f', and not {known - 1}' * (kept < known - 1)}."
     )
     if shares != known:
         reason += (

@@ -206,6 +206,9 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
         profiled, variable = as_bounded(profile, profiled)
         _check_bound(config, sets.read or profiled)
         found = profile_findings(profiled, variable, config.ttest.alpha, pi=bool(config.certify))
+        # A column of shares no longer tells whose operations the bound is to count.
+        cipher = profile.parsed().of(profiled).cipher_in(profiled)
+        found = found.with_results(snr=replace(found.results["snr"], cipher=cipher))
     traces, warnings = sets.tested, list(found.notices)
     if _needs_groups(config) or has_two_groups(traces):
         result = _ttest(traces, settings_in(config.ttest, TTestSettings))

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -77,12 +77,13 @@ class Operations:
         """Take this cipher's counts, or if it has none, the default cipher's."""
         if cipher is None or cipher in COUNTED:
             return cls.parse(cipher, None)
-        default = cls.parse(None, None)
+        own, lender = CIPHERS.get(cipher, cipher), CIPHERS[DEFAULT_CIPHER]
         sentence = (
-            f"The profile is of {CIPHERS.get(cipher, cipher)}, which has no built-in operation "
-            f"counts, so those of {default.name} stand in. Give your own with --operations."
+            f"{own} has no built-in operation counts, so those of {lender} stand in. Give your own "
+            "with --operations, or as bound.operations."
         )
-        return replace(default, stand_in=(sentence,))
+        name = f"the {own} S-box (with the counts of {lender})"
+        return cls(name, cls.parse(None, None).counts, (sentence,))
 
     @classmethod
     def parse(cls, cipher: str | None, operations: str | None) -> Self:

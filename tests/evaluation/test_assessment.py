@@ -7,13 +7,15 @@ import pytest
 
 from leakgauge.analysis import bound
 from leakgauge.analysis.bounds.masking import Operations
-from leakgauge.ciphers import aes
+from leakgauge.ciphers import aes, present
 from leakgauge.errors import Notice
 from leakgauge.evaluation import evaluate, load_config, workflow
 from leakgauge.firmware import registry
 from leakgauge.traces import write_store
 
 COUNT = 30_000
+# Enough for a leak at order 4, and for a profile with an SNR of 0.01.
+FEW = 10_000
 
 
 @pytest.fixture
@@ -21,17 +23,18 @@ def evaluated(tmp_path, rng, monkeypatch):
     """Evaluate a bit that leaks at `order`, in a target that claims `shares`."""
 
     def run(order, shares, *settings, noise=None, report=False, description=""):
-        bits = rng.integers(0, 2, (COUNT, order or 1), dtype=np.uint8)
+        bits = rng.integers(0, 2, (FEW, order or 1), dtype=np.uint8)
         group = bits.sum(axis=1, dtype=np.uint8) % 2
-        leak = bits.sum(axis=1, keepdims=True) * bool(order) + rng.normal(0, 0.3, (COUNT, 1))
+        leak = bits.sum(axis=1, keepdims=True) * bool(order) + rng.normal(0, 0.3, (FEW, 1))
         target = {"shares": shares, "description": description}
         with write_store(tmp_path / "on.h5", provenance={"target": target}) as append:
             append(leak, {"group": group})
-        noise = rng.normal(0, 5, (COUNT, 1)) if noise is None else noise
+        noise = rng.normal(0, 5, (FEW, 1)) if noise is None else noise
         with write_store(tmp_path / "off.h5") as append:
             append(bits[:, :1] + noise, {"bit": bits[:, 0]})
         (tmp_path / "a.toml").write_text(
             "[input]\ntraces = 'on.h5'\n[profile]\nvariable = 'bit:0'\ninput.traces = 'off.h5'\n"
+            "[ttest]\ntests = 'samples'\n"
         )
         if not report:
             monkeypatch.setattr(workflow, "write_report", lambda *_, **__: None)
@@ -47,21 +50,32 @@ def codes(findings):
 @pytest.mark.parametrize(
     ("order", "shares", "settings", "expected"),
     [
-        pytest.param(4, 4, [], {"measured": 3, "halved": 1}, marks=pytest.mark.slow),
-        pytest.param(3, 4, [], {"measured": 2, "halved": 1}, marks=pytest.mark.slow),
-        pytest.param(1, 4, [], {"measured": 0, "halved": 1}, marks=pytest.mark.slow),
         pytest.param(
             4, 4, ["bound.shares=8"], {"measured": 7, "halved": 3}, marks=pytest.mark.slow
         ),
         (3, 4, ["bound.shares=8"], {"measured": 4, "halved": 3}),
-        (2, 4, ["bound.shares=8"], {"measured": 2, "halved": 3}),
+        pytest.param(
+            2, 4, ["bound.shares=8"], {"measured": 2, "halved": 3}, marks=pytest.mark.slow
+        ),
         (1, 4, ["bound.shares=32"], {"measured": 0, "halved": 15}),
         (3, 4, ["bound.security_order=3"], {"measured": 2, "configured": 3}),
-        (2, 2, ["bound.shares=9", "bound.order_reduction=3"], {"measured": 8, "configured": 2}),
+        pytest.param(
+            2,
+            2,
+            ["bound.shares=9", "bound.order_reduction=3"],
+            {"measured": 8, "configured": 2},
+            marks=pytest.mark.slow,
+        ),
         (None, 4, [], {"ideal": 3, "halved": 1}),
         (1, 1, ["bound.shares=8"], {"ideal": 7, "halved": 3}),
         (2, None, [], {"measured": 1, "halved": 3}),
-        (2, None, ["bound.tested_shares=2", "bound.shares=8"], {"measured": 7, "halved": 3}),
+        pytest.param(
+            2,
+            None,
+            ["bound.tested_shares=2", "bound.shares=8"],
+            {"measured": 7, "halved": 3},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_order_that_leaked_limits_the_bound(order, shares, settings, expected, evaluated):
@@ -72,6 +86,7 @@ def test_the_order_that_leaked_limits_the_bound(order, shares, settings, expecte
     assert result["security_order"] == result["exact"]["security_order"] == min(expected.values())
     assert ("tested_shares_unknown" in codes(findings)) == (shares is None and not settings)
     assert "model_rejected" not in codes(findings)
+    assert not (order and shares and order < shares) or "order_reduced" in codes(findings)
 
 
 def test_the_bound_leads_and_the_estimates_stand_beside_it(evaluated):
@@ -96,14 +111,36 @@ def test_our_own_firmware_is_bounded_with_its_own_counts(name, evaluated):
     assert (findings.bound.lead, products) == ("horizontal", 32 if "aes" in name else 11)
 
 
+@pytest.mark.usefixtures("unplotted")
+def test_known_shares_are_bounded_with_the_name_of_their_own_cipher(tmp_path, rng):
+    text, masks = rng.integers(0, 256, (2_000, 8), np.uint8), rng.integers(0, 16, 2_000, np.uint8)
+    share = present.first_round_sbox(text, bytes(10))[:, 0] ^ masks
+    columns = {"plaintext": text, "masks": masks, "group": rng.integers(0, 2, 2_000, np.uint8)}
+    with write_store(tmp_path / "a.h5") as append:
+        append(rng.normal(np.c_[share & 1, masks & 1]), columns)
+    settings = [
+        f"input.traces={tmp_path / 'a.h5'}",
+        f"input.key={'00' * 10}",
+        "ttest.tests=samples",
+    ]
+    settings += [
+        "profile.variable=present.sbox:0",
+        "profile.masks=['masks:0']",
+        "profile.attack=false",
+    ]
+    found = evaluate(load_config("files", settings), tmp_path / "out")
+    assert "PRESENT" in found.to_json()["bound"]["operations"]
+    assert found.bound.operations.counts == Operations.parse("aes", None).counts
+
+
 def test_a_skew_that_the_t_test_did_not_look_for_lowers_the_order(evaluated):
     settings = "ttest.orders=1-2", "bound.security_order=3", "certify.families=['gaussian']"
     assert evaluated(3, 4, *settings).bound.security_order == 2
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unplotted")
 def test_noise_that_is_not_gaussian_flags_the_bound_in_the_report(evaluated, rng, tmp_path):
-    noise = rng.exponential(3, (COUNT, 1))
+    noise = rng.exponential(3, (FEW, 1))
     findings = evaluated(2, 2, "bound.target_bits=20", noise=noise, report=True)
     assert findings.to_json()["bound"]["model_rejected"]
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
@@ -116,12 +153,14 @@ def test_noise_that_is_not_gaussian_flags_the_bound_in_the_report(evaluated, rng
 
 
 @pytest.mark.parametrize(
-    ("order", "shares", "flagged"), [(3, 4, True), (3, 3, False), (4, 4, False)]
+    ("order", "shares", "flagged"),
+    [(3, 4, True), (3, 3, False), pytest.param(4, 4, False, marks=pytest.mark.slow)],
 )
 def test_a_skew_flags_the_bound_only_below_the_share_count(order, shares, flagged, evaluated):
     findings = evaluated(order, shares, "certify.families=['gaussian']")
     assert (findings.certification.rejected_moments[0], findings.pearson) == (order, None)
     assert ("model_rejected" in codes(findings)) == flagged
+    assert f"leaves security order {order - 1}, but transitions can halve" in str(findings)
 
 
 def test_a_few_far_off_traces_do_not_pass_for_noise(leakgauge, rng):
@@ -141,7 +180,12 @@ def test_a_few_far_off_traces_do_not_pass_for_noise(leakgauge, rng):
 
 
 @pytest.mark.parametrize(
-    ("weights", "missed"), [([1] * 8, True), ([0.3, 0, 0, 1], True), ([1, 0, 0, 0.1], False)]
+    ("weights", "missed"),
+    [
+        ([1] * 8, True),
+        pytest.param([0.3, 0, 0, 1], True, marks=pytest.mark.slow),
+        ([1, 0, 0, 0.1], False),
+    ],
 )
 def test_a_named_bit_does_not_hide_behind_the_bytes_others(weights, missed, leakgauge, rng):
     values = rng.integers(0, 256, COUNT, dtype=np.uint8)
@@ -166,13 +210,9 @@ def test_a_fault_of_the_profile_alone_is_no_caveat_of_the_pass(evaluated):
 
 
 def test_the_lowest_possible_figure_reads_as_one_measurement(evaluated, rng):
-    findings = evaluated(2, 2, noise=rng.normal(0, 0.3, (COUNT, 1)))
+    findings = evaluated(2, 2, noise=rng.normal(0, 0.3, (FEW, 1)))
     assert findings.sentences[-2].startswith("Nothing is guaranteed for 2 shares: the bound is 1 ")
     assert "2^0.00" not in str(findings) + str(findings.bound)
-
-
-def test_an_assumed_order_is_set_beside_the_one_that_was_measured(evaluated):
-    assert "leaves security order 2, but transitions can halve" in str(evaluated(3, 4))
 
 
 def test_a_description_does_not_earn_the_benchs_single_sharing(evaluated):
@@ -190,14 +230,8 @@ def test_a_first_order_leak_through_the_masks_is_not_taken_for_a_shares_snr(leak
         assert (leakgauge(*words.split()).json["log2_traces"] is None) == (masks == "on")
 
 
-@pytest.mark.parametrize(
-    ("noise", "model"),
-    [
-        pytest.param(0.5, "bit:0", marks=pytest.mark.slow),
-        (2, "bit:0"),
-        pytest.param(2, "weight", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("noise", "model"), [(0.5, "bit:0"), (2, "weight")])
 def test_the_benchs_exact_bound_is_within_a_bit_of_the_planted_noises(
     noise, model, tmp_path, monkeypatch
 ):

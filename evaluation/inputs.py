@@ -29,7 +29,9 @@ class ReadSettings(Settings):
     dataset: Annotated[
         str | None, Option("The array to read, where a file holds several.", "NAME")
     ] = None
-    channel: Annotated[int | None, Option("The channel, counted from 1.", "N", least=1)] = None
+    channel: Annotated[
+        int | None, Option("The scope's channel to read, counted from 1.", "N", least=1)
+    ] = None
     transpose: Annotated[bool, Option("Each trace is a column of the file, not a row.")] = False
     dtype: Annotated[
         str | None, Option("For raw files: the sample type, such as int16.", "TYPE")
@@ -48,13 +50,21 @@ class ReadSettings(Settings):
     ] = field(default_factory=dict)
     columns: Annotated[
         dict[str, str],
-        Option("Attach a column.", "NAME=FILE", default={}, flag="--column", is_path=True),
+        Option(
+            "Add a column with a value for each trace, such as the plaintexts.",
+            "NAME=FILE",
+            default={},
+            flag="--column",
+            is_path=True,
+        ),
     ] = field(default_factory=dict)
-    key: Annotated[str | None, Option("The key of all traces.", "HEX")] = None
+    key: Annotated[
+        str | None, Option("The key under which all traces were taken, in hex.", "HEX")
+    ] = None
     range: Annotated[
         str | None,
         Option(
-            "Use traces A to B - 1 only.",
+            "Use traces A to B - 1 only, written A:B. Either end may be left out.",
             "A:B",
             lambda text: parse_range(text, "--traces"),
             flag="--traces",
@@ -63,7 +73,7 @@ class ReadSettings(Settings):
     skip: Annotated[
         Sequence[str],
         Option(
-            "Leave out these traces, counted from the start of the input.",
+            "Leave out these traces, such as 17,300:320, counted from the start of the input.",
             "N,A:B",
             written=list[str],
         ),
@@ -82,7 +92,7 @@ class ReadSettings(Settings):
 
 @dataclass(frozen=True)
 class SummedReadSettings(ReadSettings):
-    sum: Annotated[int, Option("Add each N adjacent samples.", "N", least=1)] = 1
+    sum: Annotated[int, Option("Replace each N adjacent samples by their sum.", "N", least=1)] = 1
 
 
 @dataclass(frozen=True)
@@ -95,7 +105,7 @@ class GroupSettings(Settings):
         Option("The traces of group 1; the first set is then group 0.", "TRACES", is_path=True),
     ] = None
     against_dataset: Annotated[
-        str | None, Option("The array of group 1, if not that of group 0.", "NAME")
+        str | None, Option("The array that holds group 1, if it has another name.", "NAME")
     ] = None
 
     def open(self, files: str | list[str], reading: ReadSettings) -> TraceSet:

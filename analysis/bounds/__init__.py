@@ -1,4 +1,4 @@
-"""How many measurements an attack on a masked implementation needs. See docs/bounds.md."""
+"""How many measurements an attack on a masked implementation needs."""
 
 from .bound import bound
 from .result import BoundResult

@@ -26,32 +26,55 @@ Bound = TypeVar("Bound", bound=BoundResult)
 
 @dataclass(frozen=True, kw_only=True)
 class BoundSettings(Settings):
-    shares: Annotated[int, Option("The number of shares to bound.", "D", least=1)]
+    shares: Annotated[
+        int, Option("The number of shares to bound: up to 1,024, or 256 if exact.", "D", least=1)
+    ]
     method: Annotated[
-        str, Option("fano, a limit that no attack beats; or a paper's: power or exact.", "NAME")
+        str,
+        Option("fano is the bound. power and exact are estimates that attacks can beat.", "NAME"),
     ] = "fano"
     success: Annotated[
-        float | None, Option(f"The attack's chance of success. Default: {DEFAULT_SUCCESS}.", "P")
+        float | None,
+        Option(f"The attack's chance of finding a key bit. Default: {DEFAULT_SUCCESS}.", "P"),
     ] = None
     layout: Annotated[
         str | None,
-        Option("parallel (default): all shares leak in one sample. separate: one at a time.", "L"),
+        Option(
+            "parallel, the default and the worse case, lets all shares leak in one sample. "
+            "separate is for code that is known to handle one share at a time.",
+            "L",
+        ),
     ] = None
     security_order: Annotated[
-        int | None, Option("The order that is left. Default: D / 2 - 1, or D - 1 if exact.", "K")
+        int | None,
+        Option(
+            "The highest order at which the D shares are taken not to leak. Default: D / 2 - 1, "
+            "or D - 1 for the exact method.",
+            "K",
+        ),
     ] = None
     order_reduction: Annotated[
-        float | None, Option("Or the factor that reduces it, to D / F - 1.", "F")
+        float | None, Option("Take the security order to be D / F - 1, rounded down.", "F")
     ] = None
-    cipher: Annotated[str | None, Option("The cipher whose S-box's operations count.", "NAME")] = (
-        None
-    )
+    cipher: Annotated[
+        str | None,
+        Option(
+            "Count every operation of this cipher's S-box, aes or fantomas, as Journault and "
+            "Standaert list them for their code. Default: the profiled cipher, or else aes.",
+            "NAME",
+        ),
+    ] = None
     operations: Annotated[
-        str | None, Option("Or your own: L linear and N non-linear, repeated K times.", "K:L:N,...")
+        str | None,
+        Option(
+            "Count every operation of your own S-box: L linear and N non-linear ones whose operand "
+            "is handled K times. `leakgauge build` prints these counts.",
+            "K:L:N,...",
+        ),
     ] = None
     target_bits: Annotated[
         float | None,
-        Option("Also find the shares, or the noise, for 2^B measurements.", "B", require_target),
+        Option("Also find the shares, or the noise, that 2^B traces take.", "B", require_target),
     ] = None
     regression: RegressionResult | None = None
     information: InformationResult | None = None
@@ -92,37 +115,19 @@ class BoundSettings(Settings):
 def bound(snr: float | SnrResult, **keywords: Any) -> BoundResult:
     """Return a lower limit on the traces of any attack on `shares` shares, or a paper's estimate.
 
-    `snr` is **one share's**: a result of `snr` on unmasked traces, or a number, which stands for
-    one bit with Gaussian noise. The order is `security_order`, or `shares / order_reduction - 1`.
-
-    The `fano` method is the limit for finding a key bit with a chance of `success`, by default
-    0.9. The `layout` is `parallel`, with all shares in one sample, or `separate`. Given a result
-    of `snr`, it reads those traces again, for all their samples, bits and bytes.
+    `snr` is **one share's**: a number, which stands for one bit in Gaussian noise, or a result of
+    `snr` on unmasked traces. The bound reads those traces again, for all their samples, bits and
+    bytes, so it refuses a result that was pickled or whose traces have changed.
 
     >>> bound(0.1, shares=6).headline()
     'Any attack on 6 shares needs at least 7,300 traces to find a key bit 90% of the time.'
-
-    The `power` estimate takes N = 1 / HI ** order (Grégoire et al., "Vectorizing Higher-Order
-    Masking", section 4.3). Like `fano`, it halves the order for `reduced` and `horizontal`.
-
-    >>> power = bound(0.004, shares=8, method="power")
-    >>> {name: round(bits, 2) for name, bits in power.log2_traces.items()}
-    {'ideal': 59.08, 'reduced': 25.32, 'horizontal': 22.06}
-
-    The `exact` estimate integrates the information of the encoding, by default at the full order,
-    and adds it up over the S-box of `cipher`, or over `operations` (Journault and Standaert, "Very
-    High Order Masking", section 4.3). A result of `snr` for more than one bit needs the
-    `regression` on the same variable, which finds the strongest bit.
-
     >>> exact = bound(0.05 / 32, shares=32, method="exact", cipher="aes")
     >>> {name: round(bits, 2) for name, bits in exact.log2_traces.items()}
     {'one_tuple': 182.96, 'all_tuples': 172.8, 'averaging': 97.71}
 
-    Without `cipher` or `operations`, the counts are those of the cipher that was profiled, if it
-    has any, and else AES's.
-    With the `information` of the same variable, a PI above the templates' HI raises an estimate's
-    SNR, or one that was given.
-    With `target_bits`, the result's `needs` has the shares or the noise for 2 ** `target_bits`.
+    The estimates take the SNR at the best sample. For a variable of more than one bit, the exact
+    one needs `regression=regress(traces, variable)`, which finds the strongest bit. With the
+    `information` of the same variable, a PI above the templates' HI raises an estimate's SNR.
     """
     settings = BoundSettings(**keywords)
     method, order_of, information = settings.method, settings.order_rule(), settings.information

@@ -22,10 +22,27 @@ SNR_BISECTIONS = 40
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoundResult(Result):
-    """`snr` is one share's, and `snr_source` says how it was found.
+    """The least number of traces that an attack needs, or a paper's estimate of it.
 
-    Where that SNR cannot carry a bound, `obstacle` says why, and there are no figures. The power
-    method leaves the `operations` unused.
+    The JSON has these under the same names, but for `log2_lead`. It adds `method`, `success`,
+    `layout`, and `operations`, which says whose counts were taken.
+
+    log2_traces: Its log2 for each adversary, or None if there is no bound. The keys are `ideal`,
+        `reduced` and `horizontal`; for the exact method `one_tuple`, `all_tuples` and `averaging`.
+    lead: The key to quote, whose value is `log2_lead`, and as a count `traces`. An estimate has
+        none of the three.
+    snr: One share's SNR. `snr_source` says how it was found, and `hi` is that share's
+        hypothetical information in bits.
+    shares: The masking that is bounded, and `security_order` the order that it is taken to keep.
+    profile: What the traces showed, or None. `in_mean` and `in_variance` are upper limits for the
+        `strongest` bit, and add up to `snr`. `held_out` is the SNR that a fit to half of the
+        `n_traces` reached on the other half, and `credited` the fraction of the noise that counts.
+    needs: With `target_bits`, `needs.each` has for each adversary the least `shares` that reach
+        the target, and the highest `snr` that does, with its `noise_factor`. None means that
+        nothing does.
+
+    The JSON of the exact method adds `word_snr`, `noise_variance`, one tuple's `log10_information`
+    and the count of `tuples` for each number of repetitions.
     """
 
     title = "Measurement bound"
@@ -41,6 +58,7 @@ class BoundResult(Result):
     security_order: int
     snr_source: str = field(repr=False)
     operations: Operations = field(repr=False)
+    # Why that SNR cannot carry a bound. There are then no figures.
     obstacle: str | None = field(default=None, repr=False)
     inherited: tuple[Notice, ...] = field(default=(), repr=False)
     needs: "Needs | None" = field(default=None, repr=False)

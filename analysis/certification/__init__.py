@@ -1,4 +1,4 @@
-"""Whether a leakage model fits, and what it extracts. See docs/certification.md."""
+"""Whether a leakage model fits, and what it extracts. See docs/guides/certification.md."""
 
 from .cross_validation import certify
 from .estimates import InformationResult

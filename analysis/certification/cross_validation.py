@@ -48,7 +48,8 @@ class CertifySettings(AnalysisSettings):
         str, Option("The model to certify: gaussian or pearson.", "F", _require_family)
     ] = "gaussian"
     folds: Annotated[
-        int, Option("Runs of consecutive traces to cross-validate.", "K", _require_folds)
+        int,
+        Option("Cross-validate between so many runs of consecutive traces.", "K", _require_folds),
     ] = DEFAULT_FOLDS
     alpha: Alpha = DEFAULT_ALPHA
 

@@ -29,12 +29,7 @@ FAMILY_NAMES = {
 
 @dataclass(frozen=True, eq=False)
 class InformationEstimate:
-    """In bits, with 95% intervals, for models from about `profiling_traces` traces.
-
-    If `outside` held-out traces are impossible in their model, the PI is minus infinity.
-    `pi_inside` leaves them out, which flatters the model. `at_least` is the PI's lower limit, or
-    after such traces that of a model which hedges against them.
-    """
+    """One step of the convergence. `InformationResult` describes the fields."""
 
     profiling_traces: int
     pi: float
@@ -48,7 +43,22 @@ class InformationEstimate:
 
 @dataclass(frozen=True, eq=False)
 class InformationResult(InformationEstimate, Result):
-    """The figures are those of the last of `convergence`. `counts` are the traces behind them."""
+    """What a model extracts from one sample, in bits. The JSON has the same names.
+
+    pi: The perceived information, for models from `profiling_traces` traces. Its 95% interval,
+        `pi_interval`, assumes independent traces.
+    hi: The hypothetical information. Its `hi_interval` is a jackknife over the folds, and keeps
+        the upward bias that the HI has on few traces.
+    outside: How many held-out traces their model calls impossible. One makes the PI minus
+        infinity, which is -1e308 in JSON. `pi_inside` leaves them out, and is no bound.
+    at_least: The PI's lower limit. It stays finite, as that of a model which answers with the
+        classes' frequencies as often as traces fall outside.
+    convergence: All of the above for up to eight doubling counts of traces.
+    sample: Where the figures hold.
+
+    The JSON adds `pi_family`, the `choosing_traces` that chose the sample, and the `sample_moment`
+    in which the classes differ there, or null.
+    """
 
     title = "Perceived and hypothetical information"
 

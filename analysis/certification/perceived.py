@@ -37,8 +37,12 @@ def information(
 
     `variable` and `model` are those of `snr`, but the traces may be masked. `family` is
     `gaussian`, `pearson`, `histogram`, or `mixture`, which needs the number of `shares`.
-    A quarter of the traces choose the sample. The others give the PI, by ten-fold
-    cross-validation, and the HI, by integration. The set is read three times.
+    Each share is then one bit under the model `bit:N`, and otherwise as wide as the variable.
+
+    A quarter of the traces choose the sample where the classes differ most in any of their first
+    four moments. The others give the PI, by ten-fold cross-validation, and the HI, by integration.
+    A class of under 10 traces gets the pooled variance, and for `pearson` one of under 50 is
+    taken to be Gaussian. The set is read three times.
 
     The PI is what this model extracts, so at least as much leaks. The HI is no upper bound.
 

@@ -48,12 +48,18 @@ class MomentResult:
 
 @dataclass(frozen=True, eq=False)
 class CertifyResult(Result):
-    """`log_p` is ln p of each single test: moments x classes x samples, NaN where there is none.
+    """Whether the traces contradict a leakage model. The JSON has the first five of these.
 
-    The histories hold ln p after each count of `history_traces`. `sample_history` is moments x
-    counts x samples, corrected over the classes. `class_history` is moments x counts x classes,
-    at `sample`, where `class_moments` has each class's mean, variance, skewness and kurtosis.
-    For the values of a variable of more than 8 bits, `levels` has the value of each class.
+    verdict: `rejected`, `not_rejected`, or `inconclusive` if a moment could not be tested or under
+        half of the traces lie in classes of 50 or more.
+    rejected_moments: The numbers of the moments that do not fit.
+    moments: For each `moment`: whether it is `rejected`, its `p` after the correction for all its
+        `tests`, and the `sample` and class (`label`) that fit worst.
+    sample: Where the model fits worst. In the JSON it is `worst_sample`.
+    pearson_types: How many classes are of each of Pearson's types there.
+    log_p: The natural logarithm of each single p-value, moments x classes x samples, or NaN.
+
+    The JSON adds `family`, `folds`, `alpha`, `n_traces`, and the `untested_classes` of under 50.
     """
 
     title = "Leakage certification"
@@ -65,10 +71,13 @@ class CertifyResult(Result):
     log_p: np.ndarray = field(repr=False)
     counts: np.ndarray = field(repr=False)
     history_traces: tuple[int, ...] = field(repr=False)
+    # ln p after each of those counts: moments x counts x samples, corrected over the classes.
     sample_history: np.ndarray = field(repr=False)
+    # At `sample`: moments x counts x classes, and each class's first four moments.
     class_history: np.ndarray = field(repr=False)
     class_moments: np.ndarray = field(repr=False)
     subject: TraceSummary = field(repr=False)
+    # The value of each class, for a variable of more than 8 bits.
     levels: tuple[int, ...] = field(default=(), repr=False)
 
     @cached_property
@@ -91,7 +100,6 @@ class CertifyResult(Result):
 
     @property
     def verdict(self) -> str:
-        """`rejected`, `not_rejected`, or `inconclusive` if too little could be tested."""
         if self.rejected_moments:
             return "rejected"
         covered = self.counts[self.counts >= LEAST_TRACES].sum() / self.counts.sum()

@@ -23,9 +23,13 @@ from ..flags import ReportFlags, RunFlags, Traces
 from ..output import Json, show
 
 PiFamily = Annotated[
-    str | None, Option("Another for the PI and HI: gaussian, pearson, histogram or mixture.", "F")
+    str | None,
+    Option(
+        "The model for the PI and HI, if not --family: gaussian, pearson, histogram or mixture.",
+        "F",
+    ),
 ]
-Shares = Annotated[int | None, Option("The shares in the mixture model.", "D")]
+Shares = Annotated[int | None, Option("The number of shares in the mixture model.", "D")]
 
 
 def certify(
@@ -38,6 +42,10 @@ def certify(
     running: RunFlags,
     report: ReportFlags,
 ) -> None:
+    """It also estimates the perceived and the hypothetical information, PI and HI. The JSON joins
+    the keys of `CertifyResult`, such as `rejected_moments`, and of `InformationResult`, such as
+    `pi` and `hi`.
+    """
     family = pi_family or settings.family
     require_family(family, shares)
     opened = reading.open(traces)
@@ -57,16 +65,26 @@ def bound(
     ] = None,
     *,
     settings: BoundSettings,
-    snr: Annotated[float | None, Option("One share's SNR, in place of traces.", "X")] = None,
-    word_snr: Annotated[
-        float | None, Option("The SNR of D one-bit shares in one word.", "X")
+    snr: Annotated[
+        float | None, Option("One share's SNR over all its samples, in place of traces.", "X")
     ] = None,
-    variable: Annotated[str | None, Option("With TRACES: as for snr.", "V")] = None,
-    model: Annotated[str | None, Option("With TRACES: as for snr.", "M")] = None,
+    word_snr: Annotated[
+        float | None, Option("The SNR of a word of D one-bit shares: D times one share's.", "X")
+    ] = None,
+    variable: Annotated[
+        str | None, Option("With TRACES: the value to profile, such as sbox:0.", "V")
+    ] = None,
+    model: Annotated[
+        str | None, Option("With TRACES: value (the default), weight or bit:N.", "M")
+    ] = None,
     reading: SummedReadSettings,
     running: RunFlags,
     report: ReportFlags,
 ) -> None:
+    """Give one share's SNR, or traces in which a variable of up to 8 bits is not masked.
+
+    The JSON has `traces`, `log2_traces` and the other keys of `BoundResult`.
+    """
     snrs = [each for each in (snr, word_snr and word_snr / settings.shares) if each is not None]
     if len(snrs) + bool(traces) != 1 or bool(traces) != bool(variable):
         raise InputError(
@@ -116,6 +134,7 @@ def plan(
     two_sets: rules.TwoSets = False,
     as_json: Json = False,
 ) -> None:
+    """The JSON has `effect`, `n_traces`, `orders` and the other fields of `Plan`."""
     result = planning.plan(
         samples,
         effect=effect,

@@ -30,7 +30,12 @@ class ConfigFlags:
         str, Argument(metavar="CONFIG", help="A TOML file, or a name from `leakgauge configs`.")
     ]
     set: Annotated[
-        Sequence[str], Option("Override a value.", "SECTION.KEY=VALUE", written=list[str])
+        Sequence[str],
+        Option(
+            "Override a value of the config, or remove it with the value unset.",
+            "SECTION.KEY=VALUE",
+            written=list[str],
+        ),
     ] = ()
 
     def load(self) -> Config:
@@ -39,12 +44,18 @@ class ConfigFlags:
 
 def evaluate(
     config: ConfigFlags,
-    output: Annotated[Path | None, Option("Default: a new folder, evaluation-NNN.", "DIR")] = None,
+    output: Annotated[
+        Path | None, Option("The report's folder. Default: a new evaluation-NNN.", "DIR")
+    ] = None,
     scheduler: Scheduler = None,
     force: Force = False,
     fail_on_leak: FailOnLeak = False,
     as_json: Json = False,
 ) -> None:
+    """The JSON's `verdict` is the worst of all tests, and `caveats` has those of all. Each analysis
+    has a key of its own, such as `ttest`, `snr` or `bound`, which is null if it did not run.
+    `processing` lists the filters and alignments.
+    """
     loaded = config.load()
     with RunFlags(scheduler=scheduler).applied():
         findings = evaluation.evaluate(loaded, output, overwrite=force, on_trial=show_trial)
@@ -55,6 +66,7 @@ def configs(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="The config to print.")] = None,
     as_json: Json = False,
 ) -> None:
+    """The JSON has `configs`, or the `name` and `text` of one."""
     texts = packaged_configs()
     if name is None:
         summaries = {each: text.splitlines()[0].lstrip("# ") for each, text in texts.items()}

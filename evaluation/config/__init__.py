@@ -1,1 +1,1 @@
-"""The whole config: its sections, how it is read, and what the daemon admits of it."""
+"""The whole config: its sections, and how it is read."""

@@ -1,4 +1,4 @@
-"""A config's `[[process]]` tables, and the options of `align`. See docs/alignment.md."""
+"""A config's `[[process]]` tables, and the options of `align`. See docs/guides/alignment.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,13 +27,16 @@ class AlignSettings(Settings):
     ] = "elastic"
     max_shift: Annotated[
         int | None,
-        Option("Most samples that a trace moves. Default: a tenth or more.", "N", least=1),
+        Option(
+            "The most samples that a trace may move. Default: a tenth of it or more.", "N", least=1
+        ),
     ] = None
     window: Annotated[
         str | None, Option("Static: the samples of the reference to match.", "A:B")
     ] = None
     metric: Annotated[
-        str | None, Option("Static: correlation, the default, or difference.", "NAME")
+        str | None,
+        Option("Static: score a match by correlation, the default, or difference.", "NAME"),
     ] = None
     period: Annotated[
         float | None,
@@ -102,14 +105,14 @@ class StepConfig(Section):
         return settings_in(self, AlignSettings, method=self.step).build()
 
 
-class StaticConfig(StepConfig, section_of(AlignSettings, without=("method", "period"))):
+class StaticConfig(section_of(AlignSettings, without=("method", "period")), StepConfig):
     """Shift each trace as a whole."""
 
     step: Literal["static"] = config_key(..., "The kind of step.")
-    metric: str = config_key("correlation", "correlation or difference.")
+    metric: str = config_key("correlation", "How a match is scored: correlation or difference.")
 
 
-class ElasticConfig(StepConfig, section_of(AlignSettings, without=("method", "window", "metric"))):
+class ElasticConfig(section_of(AlignSettings, without=("method", "window", "metric")), StepConfig):
     """Warp each trace onto the reference if that clearly helps, and otherwise only shift it."""
 
     step: Literal["elastic"] = config_key(..., "The kind of step.")

@@ -1,4 +1,4 @@
-"""The whole config: a bench or files to read, and the analyses to run. See docs/config.md."""
+"""The whole config: a bench or files to read, and the analyses to run."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -29,26 +29,45 @@ ModelKey = Annotated[str, checked_by(require_model)]
 
 
 class HighOrderConfig(Section):
-    """An evaluation of the 32-share Cortex-M4 firmware in the emulator, with no bench."""
+    """The JSON's `ttest` is the test whose order fell furthest, and `bound` the exact estimate at
+    the order that is left. Its `high_order` has `firmware`, `verdict`, `assumptions` and these:
 
-    cipher: Literal["aes", "fantomas"] = config_key("aes", "aes or fantomas.")
+    gadgets: For each `gadget`, count of `shares` and `notion`: whether the design relies on it
+        (`claimed`), whether it is `secure` (null if undecided), a `witness` and the `detail`.
+    detections: Each test's keys of `ttest`, with `shares`, `random_bits`, `leakage`,
+        `expected_order`, `order_reduction` and `culprit`.
+    order_reduction: The largest factor found, which leaves 32 shares with `security_order`. That is
+        null after an insecure gadget or a test that is too weak, and there are then no bounds.
+    operations: The `repeats`, `linear` and `nonlinear` counts of this `code` and of the `paper`.
+    fano: The bound, with the keys of the command `bound`.
+    bounds: The estimates, each with its `security_order`, `counts` and `log2_traces`.
+    """
+
+    cipher: Literal["aes", "fantomas"] = config_key("aes", "The cipher: aes or fantomas.")
     verified_shares: list[Annotated[int, Field(ge=2, le=32)]] = config_key(
-        [2, 4, 8, 32], "The share counts to verify gadgets at.", min_length=1
+        [2, 4, 8, 32], "Step 1 verifies the gadgets with each of these share counts.", min_length=1
     )
     reduced_shares: list[Literal[2, 4]] = config_key(
-        [2, 4], "The versions with fewer shares to test.", min_length=1
+        [2, 4], "Step 2 tests one S-box with these share counts, of 2 and 4.", min_length=1
     )
     random_bits: list[Literal[2, 4]] = config_key(
-        [2, 4], "The 32-share versions with fewer random bits to test."
+        [2, 4], "It also tests 32 shares with only so many random bits in a word, 2 or 4."
     )
-    leakage: list[str] = config_key(["weight", "coupling"], "A model for each test.", min_length=1)
-    traces: int = config_key(20_000, "For each test and fixed input.", ge=100)
+    leakage: list[str] = config_key(
+        ["weight", "coupling"],
+        'Each version is tested under each of these models. "weight,distance" is a sum of two.',
+        min_length=1,
+    )
+    traces: int = config_key(20_000, "The traces for each test and fixed input.", ge=100)
     alpha: Annotated[float, checked_by(require_alpha)] = config_key(
-        DEFAULT_ALPHA, "Each order's false-alarm rate."
+        DEFAULT_ALPHA, "The chance of a false alarm in each test, and in the regression."
     )
-    profile_traces: int = config_key(200_000, "Traces for the regression.", ge=100)
+    profile_traces: int = config_key(200_000, "The traces for the regression of step 3.", ge=100)
     profile_noise: float = config_key(
-        12.65, "Their noise, in units of one bit's weight.", ge=0.01, le=1e6
+        12.65,
+        "Their noise, in units of one bit's weight. A word's SNR is 8 over its square.",
+        ge=0.01,
+        le=1e6,
     )
     seed: int = config_key(0, "The same seed gives the same traces.", ge=0)
 
@@ -64,11 +83,14 @@ class HighOrderConfig(Section):
         return f"m4-{self.cipher}-32"
 
 
-class FilesConfig(section_of(SummedReadSettings)):
-    """Traces that exist already. The keys are the flags of the commands that read traces."""
+# Here and below, the keys of the last base come first in the reference and in a saved config.
+class NamedFiles(Section):
+    traces: str | list[str] = config_key(
+        "", "A file, a folder or a glob, or a list of them.", names="path"
+    )
 
-    traces: str | list[str] = config_key("", "Files, a folder or a glob.", names="path")
 
+class FilesConfig(section_of(SummedReadSettings), NamedFiles):
     def open(self, section: str) -> TraceSet:
         if not self.traces:
             raise InputError(f"{section}.traces is empty. Name your files, a folder or a glob.")
@@ -76,52 +98,82 @@ class FilesConfig(section_of(SummedReadSettings)):
         return settings_in(self, GroupSettings).open(self.traces, reading)
 
 
-class InputConfig(FilesConfig, section_of(GroupSettings)):
-    """The traces to test, and their groups."""
+class InputConfig(section_of(GroupSettings), FilesConfig):
+    """The keys are the flags of the commands that read traces, and `range` is `--traces`."""
 
 
 class TTestConfig(section_of(TTestSettings)):
-    """The leakage test."""
+    """It runs on any traces that have two groups. Its `alpha` also serves the SNR and [certify]."""
 
 
 class VariableSection(Section):
-    """A section that sorts traces into classes."""
-
-    variable: VariableKey = config_key("sbox:0", "An intermediate or a column, as for snr.")
-    model: ModelKey = config_key("bit:0", "value, weight or bit:N.")
+    variable: VariableKey = config_key(
+        "sbox:0", "The value whose leak is measured: an intermediate or a column."
+    )
+    model: ModelKey = config_key("bit:0", "What sorts it into classes: value, weight or bit:N.")
 
     def parsed(self) -> Variable:
         return Variable.parse(self.variable, self.model)
 
 
 class ProfileConfig(VariableSection):
-    """The leak of an unmasked variable, or of known shares: the bound and an attack follow."""
+    """The profiled traces are those of `[profile.input]`, or else those of `[input]`, or else a set
+    that is captured with the masks off. The variable must not be masked in them, unless `masks`
+    names its masks. The JSON gains `snr`, `profile_certification`, `bound`, `attack` and `bracket`,
+    and `regression` for a model of more than one bit.
+    """
 
-    traces: int = config_key(50_000, "Traces to capture with the masks off.", ge=1)
-    input: FilesConfig | None = config_key(None, "A masks-off set to read instead.")
-    masks: list[str] = config_key([], "Or its known masks, one for each further share.")
+    traces: int = config_key(50_000, "How many traces to capture with the masks off.", ge=1)
+    input: FilesConfig | None = config_key(None, "Read the profiled traces from these files.")
+    masks: list[str] = config_key(
+        [],
+        'The known masks of a masked set, one for each further share, such as ["masks:0"]. A mask '
+        "in step with the variable stands for its run: with sbox:2, masks:18 means masks:16-31, "
+        "unless more parts leak under masks:18 itself. Any other mask serves all parts.",
+    )
     attack: bool = config_key(True, "Also run a profiled attack on the tested traces.")
 
 
 class CertifyConfig(
-    VariableSection, section_of(CertifySettings, without=("variable", "model", "family", "alpha"))
+    section_of(CertifySettings, without=("variable", "model", "family", "alpha")), VariableSection
 ):
-    """Leakage certification of the tested traces, at the sample with the highest |t|."""
+    """The JSON gains `certification` for the Gaussian model, `pearson`, and with a profile its PI
+    and HI under `information`.
+    """
 
-    variable: VariableKey = config_key("group:0", "By default, fixed against random.")
+    variable: VariableKey = config_key("group:0", "The classes: by default, the two groups.")
     families: list[Literal["gaussian", "pearson"]] = config_key(
-        ["gaussian", "pearson"], "The models to certify.", min_length=1
+        ["gaussian", "pearson"], "The models to certify, of gaussian and pearson.", min_length=1
     )
 
 
 class BoundConfig(section_of(BoundSettings, without=("shares", "method"))):
-    """The masking whose measurement bound is wanted."""
+    """Every operation of one S-box counts: by default those of leakgauge's own firmware, if the
+    target runs it. On the bench's plain model, each sharing counts once.
+
+    The JSON's `bound` has the keys of the command `bound` at the lowest order, and these:
+
+    lowest: The `method`, `adversary` and `log2_traces` of the figure that is printed.
+    power: The keys of that estimate at the same order. So has `exact`.
+    cases: For each view of the order, its `name`, its `security_order`, and the log2 of the traces
+        by `fano`, `power` and `exact`. The first is `measured`, or `ideal` if nothing leaked or
+        nothing was masked. The second is `halved` or `configured`. A third, `skewed`, stands for a
+        leak at order 3 that only [certify] points to.
+    model_rejected: Whether certification rejects Gaussian noise in the profile, or a moment of the
+        tested traces below 4 and below their number of shares.
+    """
 
     shares: int | None = config_key(
-        None, "The tested count if known, and else 8.", ge=1, le=MOST_SHARES
+        None,
+        "The number of shares to bound. Default: that of the tested code if known, and else 8.",
+        ge=1,
+        le=MOST_SHARES,
     )
     tested_shares: int | None = config_key(
-        None, "Those of the tested code; the target's.", ge=1, le=MOST_SHARES
+        None,
+        "The number of shares in the tested code. Default: what the target said of itself.",
+        ge=1,
+        le=MOST_SHARES,
     )
 
     @model_validator(mode="after")
@@ -132,15 +184,15 @@ class BoundConfig(section_of(BoundSettings, without=("shares", "method"))):
 
 
 class TvlaConfig(Section):
-    """The TVLA battery for AES. `[campaign]` or `[input]` gives its fixed-against-random set."""
+    """`[campaign]` or `[input]` gives its fixed-against-random set."""
 
     round: int = config_key(5, "The round of the semi-fixed and the specific tests.", ge=1, le=10)
     level: int | None = config_key(
         None, "Take the traces of ISO/IEC 17825's level 3 or 4 for each set.", ge=3, le=4
     )
-    semi_fixed: InputConfig | None = config_key(None, "With [input]: a semi-fixed set.")
+    semi_fixed: InputConfig | None = config_key(None, "Beside [input], the stored semi-fixed set.")
     random: FilesConfig | None = config_key(
-        None, "With [input]: a set of random inputs. By default, its random group."
+        None, "Beside [input], a stored set of random inputs. Default: its random group."
     )
 
     @property
@@ -149,8 +201,6 @@ class TvlaConfig(Section):
 
 
 class RecordConfig(Section):
-    """What the report puts on record beside the results."""
-
     device: str | None = config_key(None, "The device under test, in your words.")
     operator: str | None = config_key(None, "Who answers for the evaluation.")
     probe: str | None = config_key(None, "Notes on the probe: its kind, place and amplifier.")
@@ -168,18 +218,36 @@ def _further_sections() -> Any:
     return create_model("Analyses", __base__=Section, **sections)
 
 
-class Config(CaptureConfig, _further_sections()):
-    """A whole evaluation. With `input`, nothing is captured."""
+class MainSections(CaptureConfig):
+    input: InputConfig | None = config_key(
+        None, "Test traces that exist already. With this section, nothing is captured."
+    )
+    process: list[Process] = config_key(
+        [],
+        "Each table is one filter or alignment, done in order as the traces are read. The stored "
+        "traces stay raw. A profiled set passes the same steps, with a reference of its own.",
+    )
+    ttest: TTestConfig = config_key(TTestConfig(), "Test the two groups for leakage.")
+    certify: CertifyConfig | None = config_key(
+        None, "Certify leakage models of the tested traces, at the sample with the highest |t|."
+    )
+    profile: ProfileConfig | None = config_key(
+        None, "Measure one share's leak, bound any attack by it, and run an attack beside that."
+    )
+    bound: BoundConfig = config_key(BoundConfig(), "What the bound of a [profile] assumes.")
+    record: RecordConfig = config_key(RecordConfig(), "What the report says of who tested what.")
+    tvla: TvlaConfig | None = config_key(
+        None, "Run the TVLA battery for AES, in place of the one t-test."
+    )
+    high_order: HighOrderConfig | None = config_key(
+        None,
+        "Evaluate the 32-share Cortex-M4 firmware in the emulator, in the three steps of Journault "
+        "and Standaert. Only [record] may stand beside this section.",
+    )
 
-    input: InputConfig | None = config_key(None, "Traces that exist already.")
-    process: list[Process] = config_key([], "Filters and alignment, in order.")
-    ttest: TTestConfig = config_key(TTestConfig(), "The leakage test.")
-    certify: CertifyConfig | None = config_key(None, "The test of leakage models.")
-    profile: ProfileConfig | None = config_key(None, "The SNR, the bound and an attack.")
-    bound: BoundConfig = config_key(BoundConfig(), "The masking to bound.")
-    record: RecordConfig = config_key(RecordConfig(), "What the report puts on record.")
-    high_order: HighOrderConfig | None = config_key(None, "The emulated 32 shares.")
-    tvla: TvlaConfig | None = config_key(None, "The TVLA battery, in place of the one t-test.")
+
+class Config(_further_sections(), MainSections):
+    """A whole evaluation."""
 
     @model_validator(mode="after")
     def _battery_has_one_threshold(self) -> Self:

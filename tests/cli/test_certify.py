@@ -28,7 +28,9 @@ def dpa_contest(shared_data, manifest):
     return shared_data / "ets_dpav2_sub" / "dpa_v2_sub.ets", "--key", key
 
 
-def test_masked_traces_reject_the_gaussian_model_at_their_order(leakgauge, three_shares, tmp_path):
+def test_masked_traces_reject_the_gaussian_model_at_their_order(
+    leakgauge, three_shares, tmp_path, undrawn
+):
     data = leakgauge("certify", three_shares, *BIT, "--json", "-o", "out").json
     assert (data["rejected_moments"][0], data["worst_sample"], data["sample"]) == (3, 4, 4)
     assert [each["code"] for each in data["warnings"]] == [
@@ -71,7 +73,10 @@ def test_real_traces_fit_gaussian_templates_that_extract_information(leakgauge, 
     assert 0 < data["pi_interval"][0] < 0.0057 < data["hi_interval"][1]
 
 
-@pytest.mark.parametrize(("family", "traces"), [("gaussian", ":"), ("pearson", ":800")])
+@pytest.mark.parametrize(
+    ("family", "traces"),
+    [pytest.param("gaussian", ":", marks=pytest.mark.slow), ("pearson", ":800")],
+)
 def test_the_real_sets_empty_and_tiny_classes_are_reported(leakgauge, dpa_contest, family, traces):
     flags = "--variable", "last-round:0", "--model", "weight", "--family", family
     data = leakgauge("certify", *dpa_contest, *flags, "--traces", traces, "--json").json

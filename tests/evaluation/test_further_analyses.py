@@ -9,7 +9,7 @@ from leakgauge.ciphers import aes
 from leakgauge.evaluation import load_config
 from leakgauge.traces import write_store
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = pytest.mark.usefixtures("unplotted")
 COUNT, KEY = 4_000, bytes(range(16))
 
 

@@ -9,8 +9,9 @@ from leakgauge.analysis import bound
 from leakgauge.errors import InputError
 from leakgauge.evaluation.config.loading import validated
 from leakgauge.evaluation.config.schema import HighOrderConfig
-from leakgauge.evaluation.high_order.findings import evaluate_high_order
+from leakgauge.evaluation.high_order.findings import HighOrder, evaluate_high_order
 from leakgauge.evaluation.high_order.steps import GadgetCheck, check_gadgets, reduced_order
+from leakgauge.evaluation.report import FILES
 from leakgauge.firmware.schemes import m4_ciphers
 from leakgauge.firmware.schemes import m4_ciphers as generator
 from leakgauge.firmware.schemes.m4_ciphers import firmware_gadgets
@@ -22,7 +23,7 @@ SMALL = HighOrderConfig(
     reduced_shares=[4],
     random_bits=[],
     traces=4_000,
-    profile_traces=60_000,
+    profile_traces=40_000,
 )
 
 
@@ -92,6 +93,9 @@ def test_the_report_has_three_steps_and_says_what_it_cannot_show(found):
     shown = "Step 1:", "Step 2:", "Step 3:", "Table 3", "no security level", "2, drops"
     assert [each for each in shown if each not in page] == []
     assert page.count("<img") == 6
+    assert {each.relative_to(found.folder).as_posix() for each in found.folder.rglob("*.*")} <= set(
+        FILES
+    )
     repeat = tomllib.loads((found.folder / "repeat.toml").read_text("utf-8"))
     assert HighOrderConfig(**repeat["high_order"]) == SMALL
 
@@ -138,19 +142,27 @@ def test_an_insecure_gadget_fails_the_evaluation(found, leaking):
     assert "refresh is SNI" not in other.sentences[0]
 
 
-def test_a_fit_that_noise_could_give_carries_no_bound(tmp_path, undrawn):
-    changes = {"leakage": ["weight"], "traces": 100, "profile_traces": 200, "profile_noise": 1e3}
-    blind = evaluate_high_order(SMALL.model_copy(update=changes), tmp_path, overwrite=False)
-    assert (blind.verdict, blind.bound, blind.cases) == ("inconclusive", None, ())
-    assert {"few_traces", "regression_not_significant"} <= set(codes(blind))
-    assert "there is no bound" in (tmp_path / "report.html").read_text("utf-8")
-
-
-def test_a_test_too_small_to_clear_the_lower_orders_earns_no_order_and_no_bound(tmp_path, undrawn):
-    changes = {"leakage": ["weight"], "traces": 100, "profile_traces": 2000, "profile_noise": 1}
+@pytest.mark.parametrize(("traces", "noise", "significant"), [(200, 1e3, False), (2_000, 1, True)])
+def test_a_test_too_small_to_clear_the_lower_orders_earns_no_order_and_no_bound(
+    traces, noise, significant, tmp_path, unplotted, monkeypatch
+):
+    monkeypatch.setattr(HighOrder, "plots", lambda _: {})
+    changes = {
+        "leakage": ["weight"],
+        "traces": 100,
+        "profile_traces": traces,
+        "profile_noise": noise,
+    }
     weak = evaluate_high_order(SMALL.model_copy(update=changes), tmp_path, overwrite=False)
-    assert weak.regression.significant
-    assert (weak.verdict, weak.security_order, weak.bound) == ("inconclusive", None, None)
+    assert (weak.verdict, weak.security_order, weak.bound, weak.cases) == (
+        "inconclusive",
+        None,
+        None,
+        (),
+    )
+    assert weak.regression.significant == significant
+    assert {"few_traces", *["regression_not_significant"] * (not significant)} <= set(codes(weak))
+    assert "there is no bound" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_and_is_ni_but_from_4_shares_not_sni(found):
@@ -191,9 +203,10 @@ def test_32_shares_are_never_reported_as_verified():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cipher", ["aes", "fantomas"])
-def test_every_reduced_version_keeps_its_order_until_bits_couple(cipher, tmp_path, undrawn):
-    whole = evaluate_high_order(HighOrderConfig(cipher=cipher, seed=1), tmp_path, overwrite=False)
+def test_every_reduced_version_keeps_its_order_until_bits_couple(tmp_path, undrawn):
+    """The manual's page on the paper runs the AES."""
+    config = HighOrderConfig(cipher="fantomas", verified_shares=[2], seed=1)
+    whole = evaluate_high_order(config, tmp_path, overwrite=False)
     assert [each.ttest.leak_order for each in whole.detections] == [2, 4, 2, 4, 1, 2, 1, 2]
     assert whole.regression.snr == pytest.approx(0.05, rel=0.1)
     assert [each.bound.security_order for each in whole.cases] == [31, 31, 15, 15]

@@ -45,16 +45,20 @@ def text(entry):
 @pytest.mark.parametrize(
     "scope",
     [
-        {},
+        pytest.param({}, marks=pytest.mark.slow),
         {"seconds_per_division": 1e-7, "trigger_delay": -463e-9},
-        {"seconds_per_division": 1e-7, "trigger_delay": -611e-9},
+        pytest.param(
+            {"seconds_per_division": 1e-7, "trigger_delay": -611e-9}, marks=pytest.mark.slow
+        ),
         {"seconds_per_division": 5e-7, "trigger_delay": 2.4e-6, "trigger_slope": "falling"},
     ],
     ids=["plain", "presamples", "delayed", "falling"],
 )
 def test_the_captured_leak_is_named_as_emulate_blames_it(scope, emulation, tmp_path):
     traces = take(tmp_path, 6000, scope, **FIRMWARE)
-    [found] = ttest(open_traces(traces, samples=slice(30, None)), orders=[2]).orders
+    [found] = ttest(
+        open_traces(traces, samples=slice(30, None)), orders=[2], tests=["samples"]
+    ).orders
     assert found.leak
     blamed = {text(each.entry) for each in emulation.culprits if each.order == 2}
     assert instruction_namer(traces)(found.sample) in blamed
@@ -68,7 +72,9 @@ def test_each_sample_is_a_step_of_the_emulation_until_the_round_ends(plain, emul
     assert (name_of(-1), name_of(steps)) == (None, None)
 
 
-@pytest.mark.parametrize("timing", [{}, {"drift": 2e-5, "samples_per_cycle": 7}])
+@pytest.mark.parametrize(
+    "timing", [pytest.param({}, marks=pytest.mark.slow), {"drift": 2e-5, "samples_per_cycle": 7}]
+)
 def test_a_pulse_is_named_after_the_instruction_whose_data_it_shows(timing, emulation, tmp_path):
     """With the masks off, both benches leak the same values."""
     steps = take(tmp_path / "steps", unmasked=300, **FIRMWARE).read().samples

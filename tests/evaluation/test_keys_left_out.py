@@ -8,7 +8,7 @@ import pytest
 
 from leakgauge.traces import write_store
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = pytest.mark.usefixtures("unplotted")
 
 KEY = "5ec2e75ec2e75ec2e75ec2e75ec2e700"
 PLAINTEXT = bytes(each ^ 0x52 for each in bytes.fromhex(KEY)).hex()

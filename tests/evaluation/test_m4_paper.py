@@ -12,6 +12,7 @@ SMALL = (
 )
 
 
+@pytest.mark.slow
 def test_the_packaged_config_walks_the_three_steps_and_can_be_repeated(
     leakgauge, undrawn, tmp_path
 ):

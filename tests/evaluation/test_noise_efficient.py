@@ -86,7 +86,7 @@ def test_copies_say_it_too_alone_joined_or_against_each_other(small, leakgauge):
     assert "no security level" in averaged(apart.json["warnings"])[0]
 
 
-def test_an_evaluation_says_it_in_its_report(leakgauge, undrawn, tmp_path):
+def test_an_evaluation_says_it_in_its_report(leakgauge, unplotted, tmp_path):
     settings = [word for each in SMALL for word in ("--set", each)]
     found = leakgauge("evaluate", "noise-efficient", *settings, "-o", "out", "--json").json
     assert says(found["warnings"], 300, 1200)

@@ -13,7 +13,7 @@ from leakgauge.evaluation.findings import Findings
 from leakgauge.evaluation.report.record import ReportRecord
 from leakgauge.traces import open_traces
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = pytest.mark.usefixtures("unplotted")
 
 
 @pytest.fixture

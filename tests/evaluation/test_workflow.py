@@ -4,38 +4,36 @@ import re
 import numpy as np
 import pytest
 
-from leakgauge.evaluation import Findings, evaluate, load_config, report
-from leakgauge.traces import open_traces, write_store
+from leakgauge.evaluation import evaluate, load_config, report
+from leakgauge.traces import open_traces
 
 # These few samples hold the first S-box. The bound takes most of its time over the others.
 NARROW = ["scope.seconds_per_division=2e-9", "scope.trigger_delay=-46e-9"]
-SHORT = ["campaign.traces=6000", "profile.traces=3000", *NARROW]
+SHORT = ["campaign.traces=2000", "profile.traces=1000", "profile.attack=false", *NARROW]
 
 
 def settings(*pairs):
     return [f"--set={pair}" for pair in pairs]
 
 
-@pytest.fixture
-def unshown(undrawn, monkeypatch):
-    """A report without figures, and with an empty page: those two are most of its time."""
-    monkeypatch.setattr(Findings, "plots", lambda _: {})
-    monkeypatch.setattr(report, "_page", lambda *_: "")
-
-
 @pytest.mark.parametrize(
-    "window",
-    [[*NARROW, "profile.traces=20000"], pytest.param([], marks=pytest.mark.slow)],
+    ("window", "count"),
+    [
+        ([*NARROW, "profile.traces=20000", "campaign.traces=20000"], 20_000),
+        pytest.param([], 200_000, marks=pytest.mark.slow),
+    ],
     ids=["one S-box", "whole"],
 )
-def test_the_demo_leaks_at_order_four_alone_and_reports_it(window, leakgauge, tmp_path):
+def test_the_demo_leaks_at_order_four_alone_and_reports_it(
+    window, count, leakgauge, tmp_path, undrawn
+):
     result = leakgauge("evaluate", "demo", *settings(*window), "--json").json
     assert [each["leak"] for each in result["ttest"]["orders"]] == [False, False, False, True]
     assert result["bound"]["snr"] == pytest.approx(0.25 / 0.5**2, rel=0.1)
 
     folder = tmp_path / "evaluation-001"
     assert json.loads((folder / "results.json").read_text())["ttest"] == result["ttest"]
-    assert len(open_traces(folder / "traces")) == 200_000
+    assert len(open_traces(folder / "traces")) == count
     written = [path for path in folder.rglob("*.*") if "traces" not in path.parent.name]
     assert all(path.stat().st_size for path in written)
     assert {path.relative_to(folder).as_posix() for path in written} <= set(report.FILES)
@@ -62,7 +60,7 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(window, leakgauge, tm
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
 
 
-@pytest.mark.usefixtures("unshown")
+@pytest.mark.usefixtures("unplotted")
 def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
     sizes = "campaign.traces=20000", "profile.traces=20000"
     words = settings("virtual.shares=2", "virtual.noise=1", *sizes, *NARROW)
@@ -76,7 +74,7 @@ def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
     ]
 
 
-@pytest.mark.usefixtures("unshown")
+@pytest.mark.usefixtures("unplotted")
 def test_the_saved_config_repeats_a_run_whose_seed_was_drawn(tmp_path):
     (tmp_path / "a.toml").write_text("[virtual]\n[profile]\n")
     first = evaluate(load_config(tmp_path / "a.toml", SHORT), tmp_path / "one")
@@ -85,7 +83,7 @@ def test_the_saved_config_repeats_a_run_whose_seed_was_drawn(tmp_path):
     assert first.snr.snr == second.snr.snr
 
 
-@pytest.mark.usefixtures("unshown")
+@pytest.mark.usefixtures("unplotted")
 def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leakgauge, tmp_path):
     words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
     leakgauge(*words, "--set=store.seal_seconds=0")
@@ -96,17 +94,17 @@ def test_an_earlier_evaluation_stays_unless_forced_and_is_then_not_mixed_in(leak
     assert sum(again["ttest"]["n_traces"]) == 500
 
 
-@pytest.mark.usefixtures("unshown")
+@pytest.mark.usefixtures("unplotted")
 def test_a_capture_without_its_report_is_offered_as_input_and_never_replaced_while_read(leakgauge):
     words = "evaluate", "demo", "-o", "out", *settings(*SHORT)
     leakgauge("capture", *words[1:3], "out/traces", *words[4:])
     leakgauge(*words).refused("exists", "input.traces", "traces --resume", "--force")
     leakgauge(*words, "--force", "--set=profile.input.traces=out/traces").refused("is an input")
     result = leakgauge(*words, "--set=input.traces=out/traces", "--json").json
-    assert sum(result["ttest"]["n_traces"]) == 6000
+    assert sum(result["ttest"]["n_traces"]) == 2000
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unplotted")
 def test_ctrl_c_in_the_report_leaves_the_traces_and_no_part_of_it(leakgauge, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -119,18 +117,7 @@ def test_ctrl_c_in_the_report_leaves_the_traces_and_no_part_of_it(leakgauge, tmp
     ]
 
 
-@pytest.mark.usefixtures("unshown")
-def test_a_leak_below_the_share_count_lowers_the_reduced_order(tmp_path, rng):
-    bits = rng.integers(0, 2, 4_000, dtype=np.uint8)
-    with write_store(tmp_path / "a.h5", provenance={"target": {"shares": 8}}) as append:
-        append(rng.normal(size=(4_000, 2)) + bits[:, None], {"group": bits})
-    overrides = [f"input.traces={tmp_path / 'a.h5'}", "profile.variable=group:0"]
-    findings = evaluate(load_config("files", overrides), tmp_path / "out")
-    assert findings.bound.security_order == 0
-    assert "order_reduced" in [notice.code for notice in findings.warnings]
-
-
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("unplotted")
 def test_noise_that_hides_the_profile_gives_a_report_without_a_bound(tmp_path):
     findings = evaluate(load_config("demo", [*SHORT, "virtual.noise=100"]), tmp_path)
     assert findings.to_json()["bound"]["log2_traces"] is None

@@ -97,7 +97,7 @@ RESULTS = {
         plot_curve""",
     ),
     analysis.OrderResult: (
-        lambda: analysis.ttest("masked.h5").orders[0],
+        lambda: analysis.ttest("masked.h5", orders=[1], tests=["samples"]).orders[0],
         "order threshold max_abs_t sample width leak verdict reason detectable_effect",
     ),
     analysis.Plan: (lambda: analysis.plan(100, effect=0.1), "effect n_traces orders"),
@@ -170,7 +170,7 @@ RESULTS = {
         "secure probing_secure intermediates flawed",
     ),
     errors.Notice: (
-        lambda: analysis.ttest(traces.open_traces("masked.h5", sum=5)).warnings[0],
+        lambda: traces.open_traces("masked.h5", sum=5).warnings[0],
         "code message",
     ),
 }

@@ -57,7 +57,16 @@ def plain_integral(shares, variance, digits):
 
 @pytest.mark.parametrize(
     ("shares", "variance"),
-    [(1, 1e9), (3, 0.03), (5, 1), (5, 1.001), (7, 1e8), (21, 4), (32, 256), (64, 15)],
+    [
+        (1, 1e9),
+        (3, 0.03),
+        (5, 1),
+        (5, 1.001),
+        (7, 1e8),
+        (21, 4),
+        pytest.param(32, 256, marks=pytest.mark.slow),
+        pytest.param(64, 15, marks=pytest.mark.slow),
+    ],
 )
 def test_the_encodings_information_equals_mpmaths(shares, variance):
     assert log2_encoding_information(shares, variance) == pytest.approx(
@@ -150,7 +159,10 @@ def test_at_a_high_snr_the_power_method_claims_more_than_the_exact_one():
     assert round(2 ** exact.log2_traces["one_tuple"]) == 101
 
 
-@pytest.mark.parametrize(("method", "factor"), [("power", None), ("exact", None), ("exact", 2.5)])
+@pytest.mark.parametrize(
+    ("method", "factor"),
+    [("power", None), pytest.param("exact", None, marks=pytest.mark.slow), ("exact", 2.5)],
+)
 def test_what_a_target_needs_reaches_it_and_no_less_does(method, factor):
     def bits(name, ratio, shares):
         return bound(ratio, shares=shares, method=method, order_reduction=factor).log2_traces[name]

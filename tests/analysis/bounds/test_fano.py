@@ -21,12 +21,12 @@ def traces(snr, shares, name="ideal", **settings):
     ("layout", "shares", "snr", "expected"),
     [
         ("parallel", 2, 0.01, 3_825),
-        ("parallel", 3, 0.1, 233),
+        pytest.param("parallel", 3, 0.1, 233, marks=pytest.mark.slow),
         ("parallel", 4, 0.1, 869),
         ("parallel", 6, 0.1, 7_328),
         ("parallel", 8, 0.004, 3.54e14),
         ("separate", 2, 0.1, 83.6),
-        ("separate", 4, 0.3, 188),
+        pytest.param("separate", 4, 0.3, 188, marks=pytest.mark.slow),
     ],
 )
 def test_the_reference_values_are_met(layout, shares, snr, expected, best_attack, leakgauge):
@@ -92,7 +92,7 @@ def test_the_leading_figure_takes_in_all_that_was_said(settings, lead):
 
 
 @pytest.mark.parametrize("layout", ["parallel", "separate"])
-@pytest.mark.parametrize("shares", [1, 32, 1_024])
+@pytest.mark.parametrize("shares", [1, 32, pytest.param(1_024, marks=pytest.mark.slow)])
 def test_more_signal_never_raises_the_bound_even_at_the_extremes(layout, shares):
     snrs = [1e-15, 1e-6, 0.1, 3, 20, 49, 1e15]
     bits = [bound(snr, shares=shares, layout=layout).log2_traces["ideal"] for snr in snrs]

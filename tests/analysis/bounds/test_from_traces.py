@@ -49,8 +49,14 @@ def codes(result):
     return [notice.code for notice in result.warnings]
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("count", [20_000, pytest.param(400_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("case", "count"),
+    [
+        ("unequal", 20_000),
+        ("variance", 20_000),
+        *(pytest.param(case, 400_000, marks=pytest.mark.slow) for case in CASES),
+    ],
+)
 def test_no_attack_beats_the_bound_and_with_a_large_profile_the_best_comes_close(
     case, count, rng, best_attack
 ):
@@ -111,12 +117,13 @@ def test_the_strongest_byte_counts_and_the_others_are_no_noise(rng):
     assert 0.25 < result.snr < 0.29
 
 
+@pytest.mark.slow
 def test_a_leak_in_several_windows_adds_up(rng, monkeypatch):
     monkeypatch.setattr(passes, "WINDOW", 12)
     assert 0.1 < bounded(*planted("spread", 30_000, rng)[:2]).snr < 0.12
 
 
-@pytest.mark.parametrize("beside_a_mean", [0, 0.3])
+@pytest.mark.parametrize("beside_a_mean", [pytest.param(0, marks=pytest.mark.slow), 0.3])
 def test_noise_that_swells_in_many_samples_together_is_a_leak(beside_a_mean, rng):
     values = rng.integers(0, 2, 20_000, np.uint8)
     pulse = 0.3 * SPREAD * (1 if not beside_a_mean else (-1) ** np.arange(WIDTH) / 12)
@@ -144,7 +151,14 @@ def test_only_the_steady_gaussian_part_of_the_noise_is_credited(noise, lowest, h
     assert (found.credited == 1) == (highest < 0.3)
 
 
-@pytest.mark.parametrize(("dtype", "step"), [("int8", 1), ("int16", 256), ("float32", 0.004)])
+@pytest.mark.parametrize(
+    ("dtype", "step"),
+    [
+        pytest.param("int8", 1, marks=pytest.mark.slow),
+        ("int16", 256),
+        pytest.param("float32", 0.004, marks=pytest.mark.slow),
+    ],
+)
 def test_a_converters_steps_are_not_taken_for_a_shape_or_a_leak(dtype, step, rng):
     values = rng.integers(0, 2, 100_000, np.uint8)
     levels = step * np.rint(0.7 * (0.5 * values + rng.normal(size=100_000)))
@@ -158,7 +172,7 @@ def test_a_converters_steps_are_not_taken_for_a_shape_or_a_leak(dtype, step, rng
     [
         lambda x, rng: x + 3 * np.sin(rng.uniform(0, 7, (len(x), 1)) + 0.3 * np.arange(WIDTH)),
         lambda x, rng: np.rint(20 * x).clip(-128, 45).astype(np.int8),
-        lambda x, rng: x.clip(-1.5, 2),
+        pytest.param(lambda x, rng: x.clip(-1.5, 2), marks=pytest.mark.slow),
     ],
     ids=["hum", "clipped codes", "clipped at both ends"],
 )
@@ -177,7 +191,14 @@ def test_spikes_do_not_hide_the_strongest_bit(rng):
     assert (found.strongest, found.snr) == ("bit 1 of v:0", pytest.approx(0.27, abs=0.02))
 
 
-@pytest.mark.parametrize(("first", "second", "bit"), [(25, 26, 0), (103, 104, 0), (3, 141, 5)])
+@pytest.mark.parametrize(
+    ("first", "second", "bit"),
+    [
+        pytest.param(25, 26, 0, marks=pytest.mark.slow),
+        pytest.param(103, 104, 0, marks=pytest.mark.slow),
+        (3, 141, 5),
+    ],
+)
 def test_a_leak_in_a_covariance_counts_wherever_it_is(first, second, bit, rng):
     values, samples = rng.integers(0, 256, 10_000, np.uint8), rng.normal(size=(10_000, 150))
     samples[:, 20] += 0.3 * (values & 1)
@@ -198,7 +219,7 @@ def test_noise_that_windows_share_is_cancelled(rng, monkeypatch):
 @pytest.mark.parametrize(
     ("leak", "expected", "warnings"),
     [
-        (lambda text, sbox: text[:, 0], 0.0625, []),
+        pytest.param(lambda text, sbox: text[:, 0], 0.0625, [], marks=pytest.mark.slow),
         (lambda text, sbox: sbox[:, 3] ^ sbox[:, 9], 0.25, ["leak_not_linear"]),
     ],
     ids=["the public text", "a register that two bytes take in turn"],
@@ -260,6 +281,7 @@ def test_a_leak_that_joins_the_bits_of_any_byte_counts(joined, rng):
     assert codes(result) == ["leak_not_linear"] * bool(joined)
 
 
+@pytest.mark.slow
 def test_the_command_bounds_a_leak_that_no_single_mean_shows(leakgauge, rng):
     samples, values, _ = planted("variance", 20_000, rng)
     np.save("t.npy", samples)
@@ -270,6 +292,7 @@ def test_the_command_bounds_a_leak_that_no_single_mean_shows(leakgauge, rng):
     assert 10 < result["traces"] < 25
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_an_estimate_has_the_bounds_first_passes(leakgauge, rng):
     """The power method makes the passes that version 0.1.0 made by default, in that order."""
     samples, values, _ = planted("unequal", 5_000, rng)

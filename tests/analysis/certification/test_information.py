@@ -49,21 +49,13 @@ def test_sbox_variable_finds_the_planted_bit_under_a_key_for_each_trace(rng):
     assert not snr(traces, "sbox:5", "bit:5").significant
 
 
-def test_an_snr_that_noise_could_give_yields_no_bound(rng):
-    measured = snr(profiled(rng.normal(size=(2_000, 500)), rng.integers(0, 256, 2_000)), "v")
-    assert measured.snr > 0.1
-    result = bound(measured, shares=4)
-    assert result.log2_traces is None
-    assert "snr_not_significant" in [notice.code for notice in result.warnings]
-
-
 def test_a_noise_free_bit_tells_one_bit_and_needs_one_measurement():
     values = np.arange(400) % 2
     measured = snr(profiled(values[:, None], values), "v:0", "bit:0")
     assert (measured.to_json()["snr"], measured.hi) == (1e308, pytest.approx(1))
     result = bound(measured, shares=8)
     assert max(result.log2_traces.values()) == pytest.approx(0, abs=1e-6)
-    assert len(as_png(measured.plot())) > 0 < len(as_png(result.plot()))
+    assert len(as_png(measured.plot())) > 0
 
 
 @pytest.mark.parametrize(

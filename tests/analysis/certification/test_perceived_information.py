@@ -48,13 +48,20 @@ def test_gaussian_templates_of_two_shares_reach_the_reference_pi_above_their_hi(
     assert "bound" not in str(result)
 
 
-@pytest.mark.parametrize("options", [{"family": "histogram"}, {"family": "mixture", "shares": 2}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "histogram"},
+        pytest.param({"family": "mixture", "shares": 2}, marks=pytest.mark.slow),
+    ],
+)
 def test_models_that_can_fit_two_shares_reach_their_mutual_information(rng, options):
     result = of_bit(*masked(rng, 2, 1, 40_000), **options)
     assert holds(result.pi_interval, MI)
     assert holds(result.hi_interval, MI)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_bytes_gives_the_pi_that_the_true_densities_give(rng):
     value, mask = rng.integers(0, 256, (2, 3_000), dtype=np.uint8)
     weight = np.unpackbits(np.stack([mask, mask ^ value], axis=1), axis=1).sum(axis=1)
@@ -84,6 +91,7 @@ def test_the_intervals_cover_as_often_as_they_claim(rng, shares):
     assert shares == 3 or 0.91 <= hi <= 0.99
 
 
+@pytest.mark.slow
 def test_pi_rises_and_hi_falls_as_the_profiling_traces_double(rng):
     value = rng.integers(0, 256, 45_000)
     result = information(labelled(value / 300 + rng.normal(size=len(value)), value), "v")

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,17 @@ def one_group(label):
     return save
 
 
+def warming_up(name):
+    """Four files, whose first 12 traces lie far off, and their labels in groups.npy."""
+    batch = masked(f"source-of-{name}").read()
+    samples = batch.samples.astype(np.int16)
+    samples[:12] += 200
+    Path(name).mkdir()
+    for number, part in enumerate(np.split(samples, 4)):
+        np.save(f"{name}/part{number}.npy", part)
+    np.save("groups.npy", batch.columns["group"])
+
+
 def untriggered(name):
     """200 operations in one recording, 1,000 samples or a little more apart, and their labels."""
     rng = np.random.default_rng(1)
@@ -69,6 +81,7 @@ def give(root):
         "masks-off": masks_off,
         "profile": lambda name: captured(name, {"record_masks": True}, {"shares": 2}),
         "jittered": jittered,
+        "scope-files": warming_up,
         "run.trs": converted(jittered),
         "unmasked.trs": converted(masks_off),
         "recording.npy": untriggered,

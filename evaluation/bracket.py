@@ -27,7 +27,8 @@ class Bracket(Result):
     """`bound` is for the tested number of shares. Without an `attack`, `obstacle` says why.
 
     `profile` has the templates, if the evaluation made them. An attack that succeeds is a leak
-    only if it is `gated`, which is to say of an order that the t-test was asked about.
+    only if it is `gated`, which is to say of an order that the t-test was asked about: masked code
+    always gives way at the order of its shares.
     """
 
     title = "Bound and attack"
@@ -135,7 +136,17 @@ class Bracket(Result):
             parts = f"{found} of {len(attack.scores)} {attack.target.unit}s"
             return f"{how} found {parts}, and left {what} at rank {attack.log2_rank}."
         rank = f", and left {what} at rank {attack.log2_rank}" if attack.log2_rank else ""
-        return f"{how} failed{rank}. That is no proof of security."
+        return f"{how} failed{rank}.{self._weakness()} That is no proof of security."
+
+    def _weakness(self) -> str:
+        if not self.profile or self.profile.informative.all():
+            return ""
+        templates, weak = self.profile.templates, int(np.sum(~self.profile.informative))
+        blindly = ", without the masks" * (templates.order > 1)
+        return (
+            f" They were learnt from {templates.n_traces:,} traces{blindly}, and {weak} of "
+            f"{len(templates.shares)} are no better than noise."
+        )
 
     def __str__(self) -> str:
         return "\n".join(self.sentences())

@@ -171,3 +171,11 @@ def test_samples_that_the_t_test_excludes_teach_the_attack_nothing(evaluated):
     sections = {"bound": {"tested_shares": 2}, "ttest": {"exclude": ["0:2"]}}
     found = evaluated(**sections).json
     assert found["verdict"] == "not_detected" and found["attack"]["ranks"][:2] != [1, 1]
+
+
+def test_an_attack_that_failed_counts_the_templates_that_learnt_nothing(evaluated):
+    store("profiled", 500, unmasked, 1, 1)
+    store("tested", 1_000, lambda sbox, _: 0 * sbox[:, :2], 1, 2)
+    found = evaluated(bound={"tested_shares": 2}, ttest={"orders": "1"}).json
+    weak = sum(not each["informative"] for each in found["bracket"]["profile"]["shares"])
+    assert weak > 12 and f"{weak} of 16" in Path("out/report.html").read_text("utf-8")

@@ -16,10 +16,9 @@ _MODULES = (
     "mlkem",
     "present",
 )
+CIPHER_MODULES = [import_module(f".{module}", __name__) for module in _MODULES]
 CIPHERS: dict[str, Cipher] = {
-    name: cipher
-    for module in _MODULES
-    for name, cipher in import_module(f".{module}", __name__).CIPHERS.items()
+    name: cipher for module in CIPHER_MODULES for name, cipher in module.CIPHERS.items()
 }
 # A capture can check these: they make one block from one block and a key.
 BLOCK_CIPHERS = [cipher for cipher in CIPHERS.values() if not cipher.key_test]

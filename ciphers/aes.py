@@ -1,9 +1,7 @@
 """AES (FIPS 197) over batches. A block is 16 bytes along the last axis, and a key 16, 24 or 32.
 
-This is the reference that targets are checked against. It is not constant time.
-
-A key search encrypts under a million keys. So inside, a batch lies with the same byte of all blocks
-side by side (Fortran's order), where moving bytes is copying rows.
+`encrypt` is the reference that targets are checked against. It is not constant time.
+`first_round_sbox` and `last_round_flips` give the values that attacks usually predict.
 """
 
 from functools import lru_cache
@@ -46,6 +44,8 @@ UNSHIFT_ROWS = np.argsort(SHIFT_ROWS)
 _NEXT_IN_COLUMN = _BYTES - _BYTES % 4 + (_BYTES + 1) % 4
 
 
+# A key search encrypts under a million keys. So inside, a batch lies with the same byte of all
+# blocks side by side (Fortran's order), where moving bytes is copying rows.
 def _look_up(table: np.ndarray, state: np.ndarray) -> np.ndarray:
     return table.take(state.T).T
 

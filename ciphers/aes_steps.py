@@ -1,7 +1,12 @@
-"""The declarations of AES-128, -192 and -256: each step of each round, in both directions.
+"""Every step of AES-128, -192 and -256 (FIPS 197). A part is a byte of the state after that step.
 
-Every step of the cipher, the inverse cipher and the equivalent inverse cipher is a view of some
-state that encryption has after a key addition. Guesses reach those states from the nearer end.
+The prefix `inv-` is for the inverse cipher, and `eq-inv-` for the equivalent inverse cipher. Both
+count their rounds as they run them, from the ciphertext. Part B of `flips` is the byte that
+ShiftRows moves to B.
+
+A round key is the same in all traces under one key, so only templates can attack it. At a key
+addition, a guess and its complement have the same |r|: `cpa` reports the tie, and tries both.
+The second attack on AES-192 guesses 16 bytes where 8 would do, so its rank overstates the work.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,6 +21,13 @@ from .declaration import Cipher, Intermediate, KeyGuess, Recoding, SecondGuess
 
 SAME = np.arange(256, dtype=np.uint8)
 IN_PLACE = np.arange(BLOCK_BYTES)
+PLACES = {
+    "sbox-in": "before {}SubBytes",
+    "sbox": "after {}SubBytes",
+    "shift-rows": "after {}ShiftRows",
+    "mix-columns": "after {}MixColumns",
+    "add-key": "after AddRoundKey",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +51,7 @@ MIXED, UNMIXED = View(SBOX, SHIFT_ROWS, aes.mix_columns), View(SAME, IN_PLACE, a
 def _steps(rounds: int) -> Iterator[tuple[str, int, View]]:
     """Yield each name, the round after whose key addition its state stands, and its view of that.
 
-    Round -1 stands for the plaintext.
+    So decryption too is seen through the states of encryption. Round -1 stands for the plaintext.
     """
     yield "add-key@0", 0, STATE
     for prefix in ("inv-", "eq-inv-"):
@@ -170,8 +182,9 @@ def _declare(key_bytes: int) -> dict[str, Intermediate]:
         ahead, back = after in (0, 1 * long), rounds - 1 - after in (0, 1 * long)
         reached = (ahead or back) and not view.mix
         column = "ciphertext" if (back if reached else "inv-" in name) else "plaintext"
+        _, inverse, stem = name.partition("@")[0].rpartition("inv-")
         each = Intermediate(
-            description=f"the state at {name}",
+            description="the state " + PLACES[stem].format("Inv" * bool(inverse)),
             compute=lambda text, key: view(_state(text, key, after, column)),
             parts=BLOCK_BYTES,
             text=column,
@@ -186,7 +199,7 @@ def _declare(key_bytes: int) -> dict[str, Intermediate]:
         reached = number > 1 and (number in outer or number in inner)
         column = "ciphertext" if reached else "plaintext"
         each = Intermediate(
-            description=f"what round {number} flips in the state register",
+            description="what the round flips in the state register",
             compute=lambda text, key: TURNED(
                 _state(text, key, number - 1, column) ^ _state(text, key, number, column)
             ),
@@ -197,7 +210,7 @@ def _declare(key_bytes: int) -> dict[str, Intermediate]:
 
     def round_key(number: int, column: str, view: View = STATE) -> Intermediate:
         each = Intermediate(
-            description=f"round key {number}",
+            description="the key that the round adds",
             compute=lambda text, key: view(aes.round_keys(key)[number]) | np.zeros_like(text),
             parts=BLOCK_BYTES,
             text=column,
@@ -223,7 +236,7 @@ def _declare(key_bytes: int) -> dict[str, Intermediate]:
         "last-round": replace(
             steps[f"flips@{rounds}"], description="what the last round flips in the state register"
         ),
-        "inv-sbox": steps["inv-sbox@1"],
+        "inv-sbox": replace(steps["inv-sbox@1"], description="decryption's first S-box output"),
     } | steps
 
 

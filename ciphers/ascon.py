@@ -1,9 +1,14 @@
-"""Ascon-AEAD128 (NIST SP 800-232), and Ascon-128 and -128a of version 1.2, over batches.
+"""The first round of Ascon-AEAD128 (NIST SP 800-232), and of Ascon-128 and -128a, version 1.2.
 
-The state is five words of 64 bits: a constant, two of the key and two of the nonce. Column C is bit
-C of each, with word 0 on top. The standard reads words from their low byte up, and 1.2 downwards.
+The state is five words of 64 bits: a constant, two of the key and two of the nonce. Part C is bit C
+of each, with word 0 as `bit:4`. It takes two bits of the key, so it has 4 guesses. A single output
+bit never tells them all apart. Choose `--samples` after the nonce is loaded, since its own leak
+correlates with wrong guesses.
 
-It is not constant time.
+The column `nonce` has 16 bytes. If your capture stored it as the plaintext, give
+`--column nonce=plaintext`. A key is confirmed on `plaintext` and `ciphertext`, or on the `tag` of
+an empty message. If there was associated data, even the right key fails without the column
+`associated_data`.
 """
 
 from dataclasses import dataclass
@@ -63,7 +68,10 @@ _KEY_LAST = np.arange(32, dtype=np.uint8).reshape(2, 4, 4).transpose(0, 2, 1).ra
 
 @dataclass(frozen=True)
 class Ascon:
-    """`word` is how bytes make a word. `rounds` are those after each block of `rate` bytes."""
+    """`rounds` are those after each block of `rate` bytes.
+
+    `word` is how bytes make a word: the standard reads from the low byte up, and 1.2 downwards.
+    """
 
     constant: int
     word: str

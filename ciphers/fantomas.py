@@ -2,9 +2,14 @@
 
 Fantomas is by Grosso, Leurent, Standaert and Varici (FSE 2014). Journault and Standaert (2017)
 add a constant to all eight rows in each round, and call that Fantomas*. They publish no constants,
-so `STARRED` is this project's own choice. With `STANDARD`, this is Fantomas itself.
+so `STARRED` is this project's own choice, and matches no other implementation. It is the first 192
+bytes of SHAKE128 of `Fantomas*`, as 12 x 8 little-endian rows. Zeros under a key of zeros give
+`2ec2f43206659085faadd2f5477c6eb8`. With the constants `STANDARD`, this is Fantomas itself.
 
-This is the reference that targets are checked against. It is not constant time.
+An S-box takes a column of the state, whose bit j is from row j. `first_round_sbox` and
+`first_round_lbox` give the first round's values.
+
+`encrypt` is the reference that targets are checked against. It is not constant time.
 """
 
 import hashlib
@@ -153,19 +158,17 @@ _SAME = np.arange(256, dtype=np.uint8)
 
 
 def _steps(number: int) -> dict[str, Intermediate]:
-    def step(name: str, view: Recoding) -> Intermediate:
+    def step(place: str, view: Recoding) -> Intermediate:
         def compute(plaintext: np.ndarray, key: np.ndarray) -> np.ndarray:
             state = _rows(_state(plaintext, key, STARRED[: number - 1]), "state")
             return view(state ^ STARRED[number - 1])
 
-        return Intermediate(
-            description=f"the state at {name}@{number}", compute=compute, parts=BLOCK_BYTES
-        )
+        return Intermediate(description=f"the state {place}", compute=compute, parts=BLOCK_BYTES)
 
     steps = {
-        "sbox-in": step("sbox-in", lambda rows: _columns(_block(rows))),
-        "sbox": step("sbox", lambda rows: _columns(_block(_sbox(rows)))),
-        "lbox": step("lbox", lambda rows: _block(_lbox(_sbox(rows)))),
+        "sbox-in": step("before the S-boxes", lambda rows: _columns(_block(rows))),
+        "sbox": step("after the S-boxes", lambda rows: _columns(_block(_sbox(rows)))),
+        "lbox": step("after the L-boxes", lambda rows: _block(_lbox(_sbox(rows)))),
     }
     if number == 1:
         steps["sbox-in"] = replace(steps["sbox-in"], guess=replace(_FIRST, table=_SAME))

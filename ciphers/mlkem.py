@@ -1,17 +1,22 @@
-"""The pointwise product in ML-KEM's decryption (FIPS 203), over batches.
+"""The pointwise product in ML-KEM's decryption (FIPS 203).
 
 Decryption multiplies the secret vector s by the ciphertext's vector u, both in the NTT domain, in
-pairs of coefficients: (s0 + s1 X)(u0 + u1 X). So each coefficient of s is multiplied by the
-coefficient of u in the same place, and by the other of that pair.
+pairs of coefficients: (s0 + s1 X)(u0 + u1 X). Part 256 j + i is coefficient i of polynomial j of s,
+with 3,329 guesses. Code that reduces its products in another way needs a `Hypothesis`.
 
-It is not constant time.
+The column `key` is the decapsulation key, or the secret vector that leads it. An attack on all
+parts gives that vector, and confirms it by the small coefficients of its inverse NTT. That test
+cannot tell a polynomial from its negative. No correlation finds a coefficient of 0, so the same
+test puts back up to two among each polynomial's even coefficients, and two among its odd ones.
+
+If memory is short, attack runs from an even to an odd coefficient, and join each one's `key_part`.
 """
 
 from functools import cache, partial
 
 import numpy as np
 
-from .declaration import Cipher, Intermediate, KeyGuess, KeyTest, Recoding, Record
+from .declaration import Cipher, Intermediate, KeyGuess, KeyTest, Record
 
 Q, DEGREE, PAIRS = 3329, 256, 128
 POLYNOMIAL_BYTES = 384
@@ -74,7 +79,10 @@ def _montgomery(secret: np.ndarray, public: np.ndarray) -> np.ndarray:
     return ((product - multiple.astype(np.int32) * Q) >> 16).astype(np.uint16)
 
 
-PRODUCTS = {"product": (_modular, 12), "montgomery": (_montgomery, 16)}
+PRODUCTS = {
+    "product": (_modular, 12, "modulo q"),
+    "montgomery": (_montgomery, 16, "signed, as the reference code's fqmul returns it"),
+}
 
 
 @cache
@@ -133,10 +141,10 @@ def _declare(rank: int, largest: int, u_bits: int, v_bits: int) -> Cipher:
     def key_test(_record: Record) -> KeyTest:
         return is_secret
 
-    def product(kind: str, inputs: Recoding) -> Intermediate:
-        multiply, bits = PRODUCTS[kind]
+    def product(kind: str, crossed: bool) -> Intermediate:
+        (multiply, bits, form), inputs = PRODUCTS[kind], partial(public, crossed=crossed)
         return Intermediate(
-            description="a product of the secret's and the ciphertext's NTT coefficients",
+            description=f"{'s0 u1 or s1 u0' if crossed else 's0 u0 or s1 u1'}, {form}",
             compute=lambda ciphertext, key: multiply(secret(key), inputs(ciphertext)),
             parts=parts,
             bits=bits,
@@ -165,7 +173,7 @@ def _declare(rank: int, largest: int, u_bits: int, v_bits: int) -> Cipher:
         key_test=key_test,
         key_proof="has the small coefficients of a secret vector",
         intermediates={
-            "cross-" * crossed + kind: product(kind, partial(public, crossed=crossed))
+            "cross-" * crossed + kind: product(kind, crossed)
             for crossed in (False, True)
             for kind in PRODUCTS
         },

@@ -2,8 +2,13 @@
 
 The cipher is by Bogdanov, Knudsen, Leander, Paar, Poschmann, Robshaw, Seurin and Vikkelsoe
 (CHES 2007). Byte 0 is the most significant, so that bytes read as the published vectors do.
+The S-boxes' nibbles count from the lowest up. `first_round_sbox` and `first_round_player` give the
+first round's values.
 
-This is the reference that targets are checked against. It is not constant time.
+A round key holds 64 of the key's 80 bits. An attack searches for the other 16, which takes 16 of
+the bits of `--search`. One bit of so small an S-box can fit several guesses, so attack the weight.
+
+`encrypt` is the reference that targets are checked against. It is not constant time.
 """
 
 from dataclasses import replace
@@ -148,18 +153,18 @@ _SAME = np.arange(16, dtype=np.uint8)
 
 
 def _steps(number: int) -> dict[str, Intermediate]:
-    def step(name: str, view: Recoding, parts: int) -> Intermediate:
+    def step(place: str, view: Recoding, parts: int) -> Intermediate:
         return Intermediate(
-            description=f"the state at {name}@{number}",
+            description=f"the state {place}",
             compute=lambda plaintext, key: view(_state(plaintext, key, number - 1)),
             parts=parts,
             bits=64 // parts,
         )
 
     steps = {
-        "sbox-in": step("sbox-in", _nibbles, 16),
-        "sbox": step("sbox", lambda state: _nibbles(substitute(state)), 16),
-        "player": step("player", lambda state: _player(substitute(state)), BLOCK_BYTES),
+        "sbox-in": step("before the S-boxes", _nibbles, 16),
+        "sbox": step("after the S-boxes", lambda state: _nibbles(substitute(state)), 16),
+        "player": step("after the pLayer", lambda state: _player(substitute(state)), BLOCK_BYTES),
     }
     if number == 1:
         steps["sbox-in"] = replace(steps["sbox-in"], guess=replace(_FIRST, table=_SAME))

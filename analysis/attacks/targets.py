@@ -29,10 +29,21 @@ USUAL_PARTS = 64
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A prediction of your own. `predict` takes a batch's `columns`, and returns traces x guesses.
+    """A prediction of your own, which `cpa` takes in the place of a variable and a model.
 
-    `correct` is the number of the right guess, if it is known. A checkpoint knows a hypothesis
-    by its `name` alone.
+    `predict` gets a batch's `columns` by name, and returns the leakage under each of `n_guesses`,
+    as traces x guesses. It must depend on nothing else. `correct` is the right guess, if it is
+    known. A checkpoint knows a hypothesis by its `name` alone, so rename it when you change it.
+
+    >>> from leakgauge.analysis import cpa
+    >>> from leakgauge.traces import open_traces
+    >>> def low_bits(columns):
+    ...     return (columns["text"].reshape(-1, 1) * np.arange(256) % 257) & 3
+    >>> rng = np.random.default_rng(1)
+    >>> columns = {"text": rng.integers(0, 256, 500)}
+    >>> traces = open_traces(rng.normal(low_bits(columns)[:, [43]]), columns=columns)
+    >>> cpa(traces, Hypothesis("a product", low_bits, columns=("text",))).guesses.tolist()
+    [43]
     """
 
     name: str

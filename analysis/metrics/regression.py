@@ -30,11 +30,18 @@ MOST_BITS = 2048
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RegressionResult(SnrCurve):
-    """`curve` is the word's SNR at each sample, and `all_coefficients` is bits x samples.
+    """What `regress` fitted. These are attributes, and keys of the JSON:
 
-    The rest is of the sample with the highest SNR, which is column `best` of both. Bit 0 is the
-    lowest bit of the first byte, and weights are in the samples' own unit. A bit that was left out
-    has the weight 0, with an infinite standard error.
+    snr: the whole word's highest SNR, which is at `sample`.
+    bit_snr: one bit's SNR on average.
+    threshold: the SNR that noise could reach at any sample. `significant` says if `snr` is above.
+    coefficients: each bit's weight at that sample, in the samples' stored unit, with its
+      `standard_errors`, the `intercept` and the `noise_variance`. Bit 0 is the first byte's lowest.
+    constant_bits: those left out because they never change. `collinear_bits` are left out because
+      they follow from earlier ones. Their weight is 0, with an infinite error (1e308 in JSON).
+
+    `curve` has the SNR at each sample, and `all_coefficients` is bits x samples. `save` writes them
+    as `snr` and `coefficients`, with `standard_errors` and `samples`.
     """
 
     title = "Linear regression"
@@ -98,7 +105,6 @@ class RegressionResult(SnrCurve):
         return self._peak() | json_of(self, *fit, "constant_bits", "collinear_bits", "n_traces")
 
     def arrays(self) -> dict[str, Any]:
-        """Return the datasets `snr`, `coefficients`, `standard_errors` and `samples`."""
         fit = {"coefficients": self.all_coefficients, "standard_errors": self.standard_errors}
         return super().arrays() | fit
 
@@ -140,8 +146,10 @@ def regress(traces: TraceSet, settings: RegressionSettings) -> RegressionResult:
     """Fit each sample as a constant, plus a weight for each bit of `variable`, plus noise.
 
     `variable` is that of `snr`: one byte, or a run of bytes such as `masks:0-3`.
-    The SNR is the variance of the fitted part over that of the noise, less what fitting noise
-    adds. A leak that is not linear in the bits counts as noise.
+    The fit is ordinary least squares, of up to 2,048 bits. With k bits and n traces, let R be the
+    fitted sum of squares over the residual one. The SNR is (R (n - k - 3) - k) / n, which is
+    unbiased at each sample under Gaussian noise. The threshold comes from the F distribution with
+    k and n - k - 1 degrees, with Šidák's correction over the samples.
 
     >>> rng = np.random.default_rng(1)
     >>> share = rng.integers(0, 256, 20_000, np.uint8)

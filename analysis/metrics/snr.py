@@ -86,11 +86,17 @@ class SnrCurve(Result):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SnrResult(SnrCurve):
-    """`curve` is the SNR at each sample, and `threshold` what noise alone could give at any.
+    """What `snr` measured. These are attributes, and keys of the JSON:
 
-    For a run of bytes this is the best byte's result, and `variables` holds that of each.
-    For the values of a `width` above 8 bits, `levels` has the value behind each of the `counts`.
-    `source` is what was measured, which `bound` reads again for all that one sample does not show.
+    snr: the highest SNR of `variable`, in `n_traces` traces.
+    sample: where it is, counted from the start of the input.
+    threshold: the SNR that noise alone could give at any sample.
+    significant: whether `snr` is above that.
+    hi: the hypothetical information of Gaussian templates at that sample, in bits.
+    variables: for a run, the result of each part. The rest then describes the best part.
+
+    `curve` has the SNR at each sample. `save` writes it as `snr`, with `samples` and the classes'
+    `counts`. A run adds `all_snr`, and a variable of over 8 bits adds its classes' `values`.
     """
 
     title = "Signal-to-noise ratio"
@@ -98,9 +104,11 @@ class SnrResult(SnrCurve):
     counts: np.ndarray = field(repr=False)
     templates: Templates = field(repr=False)
     variables: tuple["SnrResult", ...] = field(default=(), repr=False)
+    # What was measured, which `bound` reads again for all that one sample does not show.
     source: tuple[TraceSet, Variable] | None = field(default=None, repr=False)
     cipher: str | None = field(default=None, repr=False)
     width: int = field(default=8, repr=False)
+    # Above 8 bits, the value behind each of the `counts`.
     levels: tuple[int, ...] = field(default=(), repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -157,11 +165,6 @@ class SnrResult(SnrCurve):
         return self._peak() | json_of(self, "hi", "n_traces") | {"variables": peaks}
 
     def arrays(self) -> dict[str, Any]:
-        """Return the datasets `snr`, `samples` and `counts` (traces in each class).
-
-        A run of bytes adds `all_snr`, with a row for each name in the attribute `variables`.
-        The values of a wide variable add `values`, with the value of each class.
-        """
         every = {"all_snr": [each.curve for each in self.variables]} if self.variables else {}
         levels = {"values": np.array(self.levels, np.uint64)} if self.levels else {}
         return super().arrays() | {"counts": self.counts} | levels | every
@@ -297,7 +300,7 @@ class Snr(VariableStatistic[SnrResult]):
             raise InputError(
                 f"{singles[0]} takes {counted(filled[0], 'value')} in the {total:,} traces of "
                 f"{subject.name}. An SNR needs two or more, with several traces each: use random "
-                "inputs, more traces, or a model with fewer classes."
+                "inputs, more traces, or fewer classes, as with --model weight."
             )
         if not fit.all():
             labels = (each.label for each in compress(singles, ~fit))

@@ -1,4 +1,4 @@
-"""The known values that traces are sorted by, such as `sbox:3`. See docs/variables.md."""
+"""The known values that traces are sorted by, such as `sbox:3`. See docs/reference/variables.md."""
 
 from .models import ModelName as ModelName
 from .variable import Variable as Variable

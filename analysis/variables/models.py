@@ -35,4 +35,9 @@ def modelled(values: np.ndarray, model: str) -> np.ndarray:
     return (values >> int(model.removeprefix("bit:"))).astype(np.uint8) & 1
 
 
-ModelName = Annotated[str, Option("What leaks of it: value, weight or bit:N.", "M", require_model)]
+ModelName = Annotated[
+    str,
+    Option(
+        "What leaks of the variable: its value, its Hamming weight or bit:N.", "M", require_model
+    ),
+]

@@ -22,6 +22,12 @@ def profile(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
+    """The traces' key and masks must be known. `attack` takes the file that this writes.
+
+    The JSON has `variable`, `order`, `n_traces`, `n_held_out`, each part's `pi` and `pi_error`, and
+    `shares`. That lists each template's `share`, `model`, `samples`, `strongest_sample`, `pi`,
+    `pi_error` and `informative`.
+    """
     opened = reading.open(traces)
     inputs = (*opened.origin.files, *filter(None, [running.checkpoint]))
     require_free([output], overwrite=force, inputs=inputs)

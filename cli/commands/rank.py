@@ -32,7 +32,14 @@ def rank(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Without --variable, --key has the right guess for each part."""
+    """SCORES is a .npy, .npz, HDF5, MATLAB or text file. A higher score is a better one.
+
+    Without --variable, the scores are of guesses, and --key has the right guess for each part.
+    With it, --key is the cipher's key, and TRACES or --column give the texts. In a single trace, a
+    probability of 0 counts as the smallest that its type can hold, so that it rules no key out.
+
+    The JSON has the keys of `cpa` on the key and its rank, and the scores' `kind`.
+    """
     if output:
         require_picture(output)
         require_free([output], overwrite=force, inputs=[scores])

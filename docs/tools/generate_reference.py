@@ -15,6 +15,8 @@ import typer
 from pydantic import BaseModel
 
 from leakgauge.analysis.registry import ANALYSES, result_name
+from leakgauge.ciphers import CIPHER_MODULES
+from leakgauge.ciphers.declaration import Cipher, Intermediate
 from leakgauge.cli.app import build_app
 from leakgauge.cli.flags import ReportFlags, RunFlags
 from leakgauge.errors.notices import CATALOGUE
@@ -197,11 +199,49 @@ def python() -> Iterator[str]:
             yield from described(each, getattr(package, each))
 
 
+def step_rows(cipher: Cipher) -> Iterator[tuple[str, ...]]:
+    """One row has all rounds of a step."""
+    steps: dict[str, dict[str, Intermediate]] = {}
+    for name, each in cipher.intermediates.items():
+        step, at, number = name.partition("@")
+        steps.setdefault(step + "@R" * bool(at), {})[number] = each
+    for name, by_round in steps.items():
+        rounds, last = list(by_round), [*by_round.values()][-1]
+        reached = [
+            f"{number or 'yes'} ({each.text}{', `--known`' * bool(each.second_guess)})"
+            for number, each in by_round.items()
+            if each.guess or each.second_guess
+        ]
+        yield (
+            f"`{name}`",
+            f"{rounds[0]} to {rounds[-1]}" if rounds[0] else "",
+            last.description,
+            f"{last.parts} of {last.bits} bits",
+            f"all ({last.text})" if len(reached) == len(rounds) > 2 else ", ".join(reached),
+        )
+
+
+def intermediates() -> Iterator[str]:
+    yield (
+        "These values inside a cipher serve as [variables](variables.md), such as "
+        "`present.sbox@2:3`.\nThe last column has the rounds that an attack can reach, with the "
+        "texts that it needs. The other\nrounds can be measured and tested, given `key` and "
+        "`plaintext`, or in decryption `ciphertext`."
+    )
+    for module in CIPHER_MODULES:
+        yield from (f"## {next(iter(module.CIPHERS.values())).title}", prose(module.__doc__))
+        for key, cipher in module.CIPHERS.items():
+            yield f"### `{key}`"
+            yield f"A target calls it `{cipher.name}`. Its key has {cipher.key_bytes:,} bytes."
+            yield table(("step", "R", "value", "parts", "can be attacked"), step_rows(cipher))
+
+
 def pages() -> dict[Path, str]:
     made = {
         "commands": ("Commands", commands),
         "config-keys": ("Config keys", config_keys),
         "spec-keys": ("Spec keys", spec_keys),
+        "intermediates": ("Intermediates", intermediates),
         "notices": ("Notices", notices),
         "python": ("Python", python),
     }

@@ -22,10 +22,9 @@ def test_the_standard_constants_give_the_five_reference_vectors(vectors):
     )
 
 
-def test_the_starred_constants_fill_every_row_and_stay_as_the_manual_gives_them(root):
+def test_the_starred_constants_fill_every_row_and_stay_as_the_manual_gives_them():
     assert len(np.unique(fantomas.STARRED)) == np.count_nonzero(fantomas.STARRED) == 96
-    manual = (root / "docs" / "cortex-m4.md").read_text(encoding="utf-8")
-    assert fantomas.encrypt(ZEROS, ZEROS).tobytes().hex() in manual
+    assert fantomas.encrypt(ZEROS, ZEROS).tobytes().hex() in fantomas.__doc__
 
 
 def test_the_first_rounds_sboxes_follow_the_published_table_and_the_circuit(rng):

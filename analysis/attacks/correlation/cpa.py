@@ -35,7 +35,8 @@ class CpaSettings(RecoverySettings):
     variable: Annotated[
         str | Hypothesis,
         Option(
-            "sbox or last-round; some bytes, as sbox:0-3; or another cipher's, as present.sbox.",
+            "What to attack: sbox needs plaintexts, and last-round ciphertexts. Write sbox:0-3 "
+            "for some bytes, or present.sbox for another cipher.",
             "V",
             _require_target,
             written=str,
@@ -53,8 +54,9 @@ class CpaSettings(RecoverySettings):
 def cpa(traces: TraceSet, settings: CpaSettings) -> CpaResult:
     """Guess each key byte by the correlation of its predicted leakage with the traces.
 
-    `variable` may also be a `Hypothesis`. `experiments` need the key. Without `history`, no rank
-    is noted before the end, which is quicker. A failed attack proves nothing.
+    `variable` may also be a `Hypothesis`. With `history=False`, no rank is noted before the end,
+    which is quicker. To rank keys, a guess with correlation r in n traces gets the log-likelihood
+    -n/2 log(1 - r^2), as under a linear model with Gaussian noise. A failed attack proves nothing.
 
     >>> import numpy as np
     >>> from leakgauge.ciphers.aes import first_round_sbox

@@ -21,9 +21,40 @@ MOST_PANELS = 16
 
 @dataclass(frozen=True, eq=False)
 class CpaResult(KeyRecovery):
-    """Arrays have a row for each attacked byte, or one row for a `Hypothesis`.
+    """What `cpa` found. A part is a piece of the key that is guessed alone: for AES, a byte.
 
-    `scores` holds each guess's highest |correlation|.
+    These are attributes, and keys of the JSON:
+
+    key: the cipher's key in hex. It is the one that the search found, or else that of the best
+      guesses, right or not. It is None unless the guesses hold all of it.
+    key_part: without a `key`, the `name` and `hex` of what the guesses hold, and the `next`
+      variable to attack.
+    confirmed: whether `key` fits a plaintext and its ciphertext, or None if the set has none.
+    recovered: whether `key` is right, by such a pair or by the known key. It is None if neither
+      can tell, or if one or two bytes come first without being significant.
+    found_at: the confirmed key's place in the search, from 1.
+    within_search: whether the search found the key, or surely would.
+    ranks: each right guess's rank, from 1, if the key is known. Guesses that tie share the middle
+      of their places, so rank 1 is never a tie.
+    log2_rank: the known key's `KeyRank`, among the 2^`log2_keys` keys that the parts can make.
+    tied: the parts whose best guess ties with another.
+    threshold: the |r| that Gaussian noise gives some guess of a part with probability `alpha`, by
+      Student's test with Šidák's correction. At order 2 with few traces it is too low.
+    rank_history: the ranks after each of `counts` traces, as counts x parts. The JSON has them as
+      `n_traces`, `ranks` and `log2_rank`.
+    experiments: None, or the repeated attacks. For each of its `counts` it has each part's
+      `guessing_entropy` and `success_rate`, and the key's `key_success_rate`,
+      `search_success_rate` and `median_log2_rank`. 90% succeed from `traces_to_rank_1` on, or
+      with a search from `traces_to_search` on. It also has `ranks`, `log2_ranks` and a figure.
+
+    The JSON also has `variable`, `order`, `n_traces`, `n_samples`, `keys_tried`, and `bytes`. That
+    lists each part's `byte`, `guess`, `correlation`, `samples`, `runner_up`, `significant` and
+    `rank`.
+
+    Python also has `guesses` and `significant` for each part, `scores` (each guess's highest |r|),
+    `beats_chance`, `log2_rank_history`, and `correlations`: parts x guesses x samples, or pairs in
+    the order of `numpy.triu_indices`. `save` writes the scores and the ranks, with the best
+    guesses' correlations as `best`. `plot` and `plot_ranks` draw them.
     """
 
     title = "Correlation analysis"
@@ -94,6 +125,13 @@ class CpaResult(KeyRecovery):
 
     def method(self) -> str:
         return f"Correlation at order {self.order} with {self.target}, in {self.n_traces:,} traces."
+
+    def explanation(self) -> str:
+        return (
+            f"Each guess at a {self.target.unit} of the key predicts the leakage of every trace, "
+            "and r is the correlation of that prediction with a sample. A right guess shows a "
+            "narrow peak where the device handles the value, well above the next best guess."
+        )
 
     def findings(self) -> list[str]:
         return [self._significance_sentence(), *self._rivals_sentence()]

@@ -1,1 +1,1 @@
-"""The rank of a key by scores from elsewhere, such as a neural network. See docs/key-rank.md."""
+"""The rank of a key by scores from elsewhere. See docs/guides/key-rank.md."""

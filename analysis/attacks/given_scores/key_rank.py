@@ -87,7 +87,11 @@ class ScoredParts:
 
 @dataclass(frozen=True, eq=False)
 class KeyRankResult(KeyRecovery):
-    """`scores` are natural-log likelihoods. Unless they came `by_trace`, `n_traces` is 1."""
+    """What `key_rank` found. On the key and its rank, it has all that a `CpaResult` has.
+
+    `scores` are natural-log likelihoods, as parts x guesses. `kind` says how the given scores were
+    read: as `probabilities` or as `log`.
+    """
 
     title = "Key rank"
 

@@ -1,1 +1,1 @@
-"""Belief propagation on factor graphs. See docs/belief-propagation.md."""
+"""Belief propagation on factor graphs. See docs/guides/belief-propagation.md."""

@@ -22,6 +22,11 @@ class FactorGraph:
     """Unknown values of `n_traces` traces, their relations, and the evidence on them.
 
     Operators on its variables add the relations, so running a cipher on them traces its graph.
+    `key`, `variable` and `gadget` make unknowns. `observe` and `equate` say what is known of them,
+    `propagate` works out the beliefs, and `evaluate` runs the graph on values.
+
+    `memory` is the most bytes that propagation takes: 8 for each value of each operand and result,
+    in each trace. A graph that needs over half of the free memory is refused.
 
     >>> graph = FactorGraph(n_traces=2)
     >>> key, mask = graph.key(2), graph.variable(2)
@@ -50,7 +55,8 @@ class FactorGraph:
 
         Each input is a variable, which is shared afresh in each trace, or a list of its shares.
         The names are those of the operations, with the lane after them if shares are packed, as in
-        `r[2]`; those of the unshared inputs and outputs; and those of their shares.
+        `r[2]`; those of the unshared inputs and outputs, as `a`; and those of their shares, as
+        `a0`. The second variable to be named `r` is `r#2`.
         """
         return trace_gadget(self._structure, gadget, inputs)
 
@@ -58,7 +64,8 @@ class FactorGraph:
         """Multiply a variable's evidence by traces x values of likelihoods, at any scale a row.
 
         With `log`, they are natural logarithms. A single row is a prior: it holds in each trace,
-        and counts once for a key. A likelihood of zero rules its value out.
+        and counts once for a key. A likelihood of zero rules its value out, even if it only
+        underflowed, so prefer logarithms.
         """
         shape = self._structure.n_traces, self._structure.own(variable).size
         rows = np.asarray(evidence)

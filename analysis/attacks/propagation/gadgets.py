@@ -19,11 +19,8 @@ def trace_gadget(
     structure: GraphStructure, gadget: Gadget, inputs: Mapping[str, GadgetInput]
 ) -> dict[str, GraphVariable]:
     given = _checked_inputs(structure, gadget, inputs)
-    size, lanes, traced_before = (
-        next(iter(given.values()))[0].size,
-        gadget.lanes,
-        len(structure.variables),
-    )
+    size, lanes = next(iter(given.values()))[0].size, gadget.lanes
+    traced_before = len(structure.variables)
     times = None
     if field := gadget.field:
         times = LookupTable(field.multiply(field.elements[:, None], field.elements))

@@ -49,9 +49,8 @@ class Messages:
                 old = self.sent.get(edge)
                 self._send(edge)
                 converged = converged and _moved(old, self.sent.get(edge)) <= tolerance
-        for variable in (
-            roots if exact else self.edges
-        ):  # A contradiction may show in a belief alone.
+        # A contradiction may show in a belief alone.
+        for variable in roots if exact else self.edges:
             (self.product if variable.per_trace else self.log_product)(variable)
         return Beliefs(exact, converged, sweeps, self)
 
@@ -192,7 +191,10 @@ class Beliefs:
     """What belief propagation found.
 
     It is `exact` if the graph has no loop. Otherwise it is an estimate after `iterations` sweeps,
-    which has `converged` if the last of them changed next to nothing.
+    which has `converged` if the last of them changed next to nothing. `distribution` and
+    `log_probabilities` give the beliefs.
+
+    Rounding rules no value out: a possible one leaves a XOR or a sum with at least about 1e-14.
     """
 
     exact: bool

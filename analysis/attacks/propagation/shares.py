@@ -25,9 +25,10 @@ def joined(shares: Sequence[np.ndarray], modulus: int | None = None) -> np.ndarr
     >>> joined([np.array([9.0, 1.0]), np.array([0.2, 0.8])]).round(2).tolist()
     [0.26, 0.74]
     """
-    shares = [np.asarray(share) for share in shares]
-    shape = _common_shape(shares, modulus)
+    shape = np.broadcast_shapes(*(share.shape for share in shares))
     size = shape[-1]
+    if modulus is None and size.bit_count() != 1:  # The kernel checks no bounds.
+        raise InputError(f"A XOR needs a power of two of values, but the shares have {size}.")
     rows = [np.broadcast_to(share, shape).reshape(-1, size) for share in shares]
     out = empty(rows[0].shape, np.dtype(np.float64))
     # Each stage of each transform errs by an epsilon at most, of values that sum to 1.
@@ -39,31 +40,8 @@ def joined(shares: Sequence[np.ndarray], modulus: int | None = None) -> np.ndarr
         return all(join([each[block] for each in rows], out[block], floor) for block in blocks)
 
     if not all(in_threads(work, range(0, len(out), step * BLOCKS_IN_A_TASK))):
-        raise InputError(
-            "A share's likelihoods are negative, not finite, or zero for every value. Give "
-            "likelihoods, not their logarithms, and take each row's largest logarithm off before "
-            "the exponential."
-        )
+        raise InputError("A share's likelihoods are negative, not finite, or zero for every value.")
     return out.reshape(shape)
-
-
-def _common_shape(shares: Sequence[np.ndarray], modulus: int | None) -> tuple[int, ...]:
-    shapes = [share.shape for share in shares]
-    try:
-        [(size,)] = {shape[-1:] for shape in shapes}
-        shape = np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise InputError(
-            f"Shares of shapes {shapes} cannot be joined. Give each as traces x values."
-        ) from None
-    if modulus is None and size.bit_count() != 1:
-        raise InputError(
-            f"A XOR needs a power of two of values, but the shares have {size}. "
-            f"For their sum, give modulus={size}."
-        )
-    if modulus is not None and not 0 < size == modulus:
-        raise InputError(f"Shares modulo {modulus} need that many values, but have {size}.")
-    return shape
 
 
 def _xor(shares: Sequence[np.ndarray], out: np.ndarray, floor: float) -> bool:

@@ -75,7 +75,8 @@ class GraphVariable:
 
     `^`, `&`, `|` and `~` work on its bits, and `+` and `-` modulo `size`. The other operand is a
     variable or a known value: a number, or an array of one for each trace. `*`, `<<` and `>>` take
-    a known value, and their results too are modulo `size`.
+    a known value, and their results too are modulo `size`. For any other function, use a
+    `LookupTable`.
     """
 
     __array_ufunc__ = None  # So that NumPy leaves `array ^ variable` to this class.
@@ -167,7 +168,7 @@ class LookupTable:
     """A table of one or two axes, whose indices may be variables, numbers or arrays.
 
     Its entries lie under `size`, which is the length of its last axis unless given. It need not be
-    a bijection.
+    a bijection. With two variables as indices, a message takes work for every pair of values.
 
     >>> LookupTable([0, 1, 1, 2], size=3)[np.array([3, 1])].tolist()
     [2, 1]

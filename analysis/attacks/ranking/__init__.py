@@ -1,1 +1,1 @@
-"""From the scores of guesses to the whole key's rank, and its search. See docs/key-rank.md."""
+"""From the guesses' scores to the whole key's rank and search. See docs/guides/key-rank.md."""

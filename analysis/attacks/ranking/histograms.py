@@ -29,10 +29,11 @@ PLAIN_BITS = 300
 
 @dataclass(frozen=True)
 class KeyRank:
-    """log2 of a key's rank, from 1, lies from `low` to `high`, in whatever order ties are tried.
+    """log2 of a key's rank lies from `low` to `high`, which are usually within one bit.
 
-    `tied` says that the two are over a bit apart because of keys with the same score, or with one
-    that the finest bins cannot tell from it.
+    Ranks up to 4,096 are exact. `tied` says that the limits are further apart because other keys
+    have the same score, or nearly: `low` puts the key before them all, and `high` after them.
+    Hundreds of parts, as in ML-KEM, can also leave the limits some bits apart.
     """
 
     low: float

@@ -21,7 +21,7 @@ from ..ranking.guess_scores import GuessScores
 from ..ranking.search import Pairs, Search
 from ..targets import KeyParts, Target
 from .outcome import Guessed
-from .result import KeyRecovery
+from .result import MOST_SEARCH_BITS, KeyRecovery
 
 Recovery = TypeVar("Recovery", bound=KeyRecovery)
 Scores = TypeVar("Scores", bound=GuessScores)
@@ -34,7 +34,8 @@ class RecoverySettings(AnalysisSettings):
     experiments: Annotated[
         int | None,
         Option(
-            "Also attack N disjoint ranges of traces, for success rate and guessing entropy.",
+            "Also attack N disjoint ranges of the traces, for the success rate and the guessing "
+            "entropy. This needs the key.",
             "N",
         ),
     ] = None
@@ -45,7 +46,7 @@ class RecoverySettings(AnalysisSettings):
             "Try the likeliest 2^BITS keys on a plaintext and its ciphertext. 0 tries the best.",
             "BITS",
             least=0,
-            most=40,
+            most=MOST_SEARCH_BITS,
         ),
     ] = 20
     known: Annotated[

@@ -16,6 +16,7 @@ from .outcome import KeyOutcome
 
 NO_PROOF = "A failed attack is no proof of security."
 MOST_ROWS, PARTS_ACROSS = 64, 16
+MOST_SEARCH_BITS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +126,8 @@ class KeyRecovery(KeyOutcome):
             text += " That is far better than chance."
             if self.within_search and self.key and self.search is None:
                 text += " An attacker with one plaintext and its ciphertext would find it."
+            elif self.search and self.search_bits < rank.high <= MOST_SEARCH_BITS:
+                text += f" The search ends at 2^{self.search_bits} keys: raise --search to find it."
         elif self._ranks_low and not self.beats_chance:
             text += (
                 f" But its {self.target.unit}s repeat, so a leak of the text alone could do that. "

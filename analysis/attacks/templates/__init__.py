@@ -1,1 +1,1 @@
-"""Profiled attacks: templates for each share, and the attack with them. See docs/attacks.md."""
+"""Templates for each share, and the attack with them. See docs/guides/profiled-attack.md."""

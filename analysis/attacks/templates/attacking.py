@@ -45,7 +45,12 @@ class AttackSettings(RecoverySettings):
 
 @dataclass(frozen=True, eq=False)
 class AttackResult(KeyRecovery):
-    """`scores` are natural-log likelihood ratios. Arrays have a row for each attacked part."""
+    """What `attack` found. On the key and its rank, it has all that a `CpaResult` has.
+
+    `scores` are natural-log likelihood ratios, as parts x guesses, and `templates` are those used.
+    A part is `significant` if its best score exceeds log(2 x parts x guesses / alpha). Traces
+    without a leak do that with a chance under alpha / 2, however wrong the templates are.
+    """
 
     title = "Profiled attack"
 
@@ -102,8 +107,10 @@ class AttackResult(KeyRecovery):
 def attack(traces: TraceSet, settings: AttackSettings) -> AttackResult:
     """Find a key with the templates of `profile`. The masks of these traces need not be known.
 
-    `templates` is a result of `profile`, or its file. `experiments` need the key. A failed attack
-    proves nothing.
+    `templates` is a result of `profile`, or its file. If they are of an XOR, such as
+    `sbox:all^masks:all`, the attack takes those masks as known, and needs their column. They are
+    converted to another range of the scope, if both sets are known in volts. One trace counts
+    against a guess by a factor of at most a million, so a glitch cannot rule out the key.
     """
     templates = settings.templates
     if isinstance(templates, str | Path):

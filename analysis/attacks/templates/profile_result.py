@@ -20,10 +20,11 @@ LEAST_STANDARD_ERRORS = 2.33
 
 @dataclass(frozen=True, eq=False)
 class ProfileResult(Result):
-    """`templates` are what `attack` takes, and what `save` writes.
+    """What `profile` learnt. `attack` takes this result, or the file that `save` writes.
 
-    `share_pi` and `part_pi` have the perceived information on held-out traces, in bits: a row of
-    estimates, and a row of their standard errors. That of a part is of its joined shares.
+    `pi` is the perceived information of each part with its shares joined, in bits, on `n_held_out`
+    traces. `rows` has each share's figures, as the command's JSON lists them. `templates` is the
+    `ShareTemplates`, and `plot` draws each share's SNR.
     """
 
     title = "Templates"

@@ -45,7 +45,13 @@ class ProfileSettings(AnalysisSettings):
     ] = ()
     _: KW_ONLY
     points: Annotated[
-        int, Option("The most samples in one template.", "N", least=1, most=2_000)
+        int,
+        Option(
+            "The most samples in one template. It takes at most one for each 10 traces.",
+            "N",
+            least=1,
+            most=2_000,
+        ),
     ] = 200
     order: Annotated[
         int,
@@ -63,6 +69,13 @@ def profile(traces: TraceSet, settings: ProfileSettings) -> ProfileResult:
     """Learn how each share of a variable leaks, from traces in which the shares are known.
 
     The shares are each of the `masks`, and the variable XOR all masks. Runs pair part by part.
+
+    A first pass chooses the samples that depend on each share, with their neighbours, whose noise
+    the template can cancel. A second fits a Gaussian for each value, with one pooled covariance.
+    The means are a `regression` on the bits (Schindler, Lemke and Paar, CHES 2005). Up to 8 bits,
+    whatever else stands out of the noise is added, which makes it a linear `discriminant`.
+    The last fifth of the traces, and at most 5,000, is held out to measure the perceived
+    information, and then joins the fit.
 
     >>> rng = np.random.default_rng(1)
     >>> bit = rng.integers(0, 2, 5_000)

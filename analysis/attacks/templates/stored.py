@@ -30,14 +30,16 @@ TEMPLATE_ARRAYS = "weights", "centre", "spread", "low", "high", "prior"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShareTemplates:
-    """A template for each of the `labels`. `by_part` has the shares of each part of `variable`.
+    """A template for each share of `variable`, named in `labels`.
 
-    A template's columns count along `samples`, which are places in the input, each `step` long.
+    `likelihoods` applies them to traces. For shares modulo q, or for several intermediates at
+    once, profile each value by itself, and join their likelihoods in a `FactorGraph`.
     """
 
     variable: str
     labels: list[str]
     by_part: list[list[int]]
+    # Places in the input, each `step` long. A template's columns count along them.
     samples: list[int]
     step: int
     scale: Scale
@@ -111,10 +113,8 @@ class ShareTemplates:
     def likelihoods(self, traces: TraceSource) -> dict[str, np.ndarray]:
         """Return traces x values for each share, by its label, as a `FactorGraph` takes them."""
         opened = open_traces(traces)
-        samples, shares = (
-            self.points_of(opened).read().samples,
-            self.in_units_of(opened.scale).shares,
-        )
+        samples = self.points_of(opened).read().samples
+        shares = self.in_units_of(opened.scale).shares
         return dict(zip(self.labels, (each.likelihoods(samples) for each in shares), strict=True))
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -147,7 +147,20 @@ def _digest(arrays: dict[str, np.ndarray]) -> str:
 
 
 def load_templates(path: str | Path) -> ShareTemplates:
-    """Read a file that `leakgauge profile` or `ProfileResult.save` wrote."""
+    """Read a file that `leakgauge profile` or `ProfileResult.save` wrote.
+
+    It is HDF5. Its attribute `leakgauge_templates` is the format, 1, and `sha256` covers all that
+    an attack reads. It holds:
+
+    notes: JSON, as bytes. It has the `variable`, the shares' `labels`, the shares of each part
+      (`by_part`), the input's `samples` that are used, and the scale.
+    shares: a group for each share, by its number. There `columns` are its points, counted along
+      those samples, and `means` and `deviations` standardise them. `weights` project them onto
+      axes with white noise, where the traces have the mean `centre` and the covariance `spread`.
+      A value's mean there is its low byte's row of `low` plus its high byte's row of `high`.
+      `prior` has the values' frequencies, or is empty if they are uniform.
+    snr: each share's SNR, at each place in the dataset `samples`.
+    """
     path, advice = Path(path).expanduser(), "Give the file that `leakgauge profile -o` wrote."
     if not path.is_file():
         raise InputError(f"{path} is not a file. {advice}")

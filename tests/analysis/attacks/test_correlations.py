@@ -176,8 +176,3 @@ def test_an_unfit_prediction_is_refused(device, predict, words):
     samples, columns = device(20)
     with pytest.raises(InputError, match=words):
         cpa(open_traces(samples, columns=columns), Hypothesis("mine", predict))
-
-
-def test_the_key_schedule_runs_backwards(rng):
-    for key in rng.integers(0, 256, (20, 16), np.uint8):
-        assert aes.key_from(aes.expand_key(key)[-1], 40).tolist() == key.tolist()

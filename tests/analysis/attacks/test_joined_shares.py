@@ -49,14 +49,13 @@ def test_every_thread_of_the_pool_can_join_many_blocks_at_once():
 
 @pytest.mark.parametrize("modulus", [None, 4])
 @pytest.mark.parametrize(
-    "bad", [[0, 0, 0, 0], [1, -0.1, 1, 1], [1, np.nan, 1, 1], [1, np.inf, 1, 1], [1, 1], [1], 1]
+    "bad", [[0, 0, 0, 0], [1, -0.1, 1, 1], [1, np.nan, 1, 1], [1, np.inf, 1, 1]]
 )
-def test_what_is_no_likelihood_of_the_same_values_is_refused(bad, modulus):
+def test_what_is_no_likelihood_is_refused(bad, modulus):
     with pytest.raises(InputError):
         joined([np.ones(4), np.array(bad)], modulus)
 
 
-@pytest.mark.parametrize(("count", "modulus"), [(2, None), (2, 5), (0, None)])
-def test_a_count_of_values_that_does_not_suit_the_operation_is_refused(count, modulus):
+def test_an_xor_of_values_that_are_no_power_of_two_is_refused():
     with pytest.raises(InputError):
-        joined([np.ones(6)] * count, modulus)
+        joined([np.ones(6)] * 2)

@@ -122,3 +122,9 @@ def test_a_guess_that_the_plaintext_favours_is_no_leak_for_being_in_the_key(rng,
     key[part] = blind.guesses[part]
     found = cpa(open_traces(traces, key=key), history=False)
     assert (found.significant[part], found.ranks[part], found.leakage) == (True, 1, "inconclusive")
+
+
+def test_a_known_key_just_beyond_the_search_is_told_to_raise_it(nearly, key):
+    traces = open_traces(nearly[0], columns=nearly[1], key=key)
+    short, long = (cpa(traces, history=False, search=bits) for bits in (0, 10))
+    assert ("--search" in str(short), "--search" in str(long)) == (True, False)

@@ -316,11 +316,6 @@ def test_a_file_that_is_not_whole_templates_is_refused(fault, tmp_path):
         load_templates(tmp_path / "absent.h5" if fault == "absent" else path)
 
 
-def with_samples(traces, change):
-    whole = traces.read()
-    return open_traces(change(whole.samples.copy()), columns=whole.columns)
-
-
 def test_a_leak_of_the_plaintext_under_smooth_noise_does_not_pass_for_the_profiles_key():
     def taken(seed, count):
         rng = np.random.default_rng(seed)
@@ -342,7 +337,7 @@ def test_glitches_in_a_profile_are_left_out(rows):
         return samples
 
     clean = campaign(1, 2_000, plain)
-    found = profile(with_samples(clean, glitched), "sbox:0-1")
+    found = profile(changed(clean, glitched), "sbox:0-1")
     assert codes(found) == ["glitches_left_out"] and found.templates.n_traces == 2_000 - len(rows)
     np.testing.assert_allclose(found.pi, profile(clean, "sbox:0-1").pi, atol=0.03)
 
@@ -358,7 +353,7 @@ def test_the_strong_leak_of_a_rare_value_is_no_glitch():
 
 def test_glitches_move_neither_the_scores_nor_the_level(learnt):
     clean = campaign(2, 400, plain, KEY)
-    raised = with_samples(clean, lambda samples: samples + 300 * (np.arange(400) >= 380)[:, None])
+    raised = changed(clean, lambda samples: samples + 300 * (np.arange(400) >= 380)[:, None])
     found = attack(raised, learnt)
     np.testing.assert_allclose(found.scores, attack(Selection(clean, slice(380)), learnt).scores)
     assert not codes(found)

@@ -1,4 +1,4 @@
-"""The forms of argument and result that docs/python.md promises."""
+"""The forms of argument and result that the Python reference promises."""
 
 import numpy as np
 import pytest

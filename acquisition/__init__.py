@@ -1,4 +1,4 @@
-"""Capture: scope and target drivers, campaigns, and the virtual bench. See docs/capture.md."""
+"""Captures campaigns from a real or a modelled bench, and tests benches and drivers."""
 
 from .capture.campaign import CaptureResult, capture
 from .capture.check import BenchCheck, CheckStep, check_bench

@@ -29,37 +29,80 @@ class CampaignConfig(Section):
     """Which inputs are sent, and how many."""
 
     traces: int = config_key(
-        100_000, "Traces to take, over both groups.", ge=1, le=limits.CAMPAIGN_TRACES
+        100_000, "How many traces to take, over both groups.", ge=1, le=limits.CAMPAIGN_TRACES
     )
-    kind: Kind = config_key("fixed-vs-random", "What the two groups are.")
+    kind: Kind = config_key(
+        "fixed-vs-random", "What the two groups are. The guide to capturing describes each kind."
+    )
     seed: int | None = config_key(
         None,
-        "Seed of the inputs and their order. Drawn and recorded if left out.",
+        "The seed of the random inputs and their order. If left out, one is drawn and recorded.",
         ge=0,
         lt=SEED_LIMIT,
     )
-    key: str = config_key(TVLA_KEY, "The key, in hex; group 0's if keys vary.")
-    fixed_plaintext: str = config_key(TVLA_PLAINTEXT, "The plaintext of the fixed group, in hex.")
+    key: str = config_key(
+        TVLA_KEY,
+        "The key, in hex. The default is TVLA's. In fixed-vs-random-key it is group 0's, and "
+        "defaults to TVLA's fixed key for that test.",
+    )
+    fixed_plaintext: str = config_key(
+        TVLA_PLAINTEXT, "Group 0's plaintext, in hex. The default is TVLA's."
+    )
     second_plaintext: str = config_key(
-        TVLA_FIRST_RANDOM, "Group 1's plaintext in fixed-vs-fixed, in hex."
+        TVLA_FIRST_RANDOM,
+        "Group 1's plaintext in fixed-vs-fixed, in hex. The default is the first of TVLA's random "
+        "set.",
     )
-    semi_fixed_round: int = config_key(5, "The AES round whose input is semi-fixed.", ge=1, le=10)
+    semi_fixed_round: int = config_key(
+        5,
+        "In a semi-fixed campaign, the AES round whose S-box inputs are TVLA's semi-fixed state "
+        "in group 0, with bytes 0 to 3 random.",
+        ge=1,
+        le=10,
+    )
     cipher: str | None = config_key(
-        None, "What the target computes, if no built-in cipher, as file.py:Class.", names="code"
+        None,
+        "A class that computes the target's cipher, as file.py:Class. AES, PRESENT and Fantomas* "
+        "need none.",
+        names="code",
     )
-    check_output: bool = config_key(True, "Check every output of the target.")
-    check_time_stamps: bool = config_key(True, "Check the segments' time stamps.")
+    check_output: bool = config_key(
+        True, "Compute each output, and retake a batch in which the target's differs."
+    )
+    check_time_stamps: bool = config_key(
+        True,
+        "Retake a batch if the scope's time stamps do not fit the inputs. Without this, a missed "
+        "and an extra trigger can shift labels unseen.",
+    )
     record_masks: bool = config_key(
-        False, "Draw the masks here, send them to the target, and store them."
+        False,
+        "Draw the masks on this computer, send them with each input, and store them. The target's "
+        "own generator is then not tested.",
     )
-    repeats: int = config_key(1, "Encryptions of each input that are averaged.", ge=1, le=1_000_000)
-    warm_up: int = config_key(0, "Encryptions that are not recorded, after each connection.", ge=0)
-    batch: int = config_key(2000, "Most traces in one sequence of the scope.", ge=1, le=65_535)
+    repeats: int = config_key(
+        1,
+        "Encrypt each input this many times, and store the mean trace. That hides leaks above "
+        "order 1, unless record_masks keeps the masks the same.",
+        ge=1,
+        le=1_000_000,
+    )
+    warm_up: int = config_key(
+        0, "How many unrecorded encryptions to run after each connection.", ge=0
+    )
+    batch: int = config_key(
+        2000,
+        "The most traces that the scope records before it is read. It is lowered to fit the "
+        "scope's memory, and 16 MB.",
+        ge=1,
+        le=65_535,
+    )
     first_round_only: bool = config_key(
-        False, "Have the target lower its trigger after the first round."
+        False,
+        "Have the target lower its trigger after the first round. It still returns whole "
+        "ciphertexts.",
     )
     retry_timeout: float = config_key(
-        600.0, "Seconds of unbroken failure after which to give up.", ge=0
+        600.0, "Give up, with status 3, after this many seconds without a sound batch.", ge=0
     )
 
     @model_validator(mode="before")
@@ -93,19 +136,28 @@ class StoreConfig(Section):
     """How traces are saved."""
 
     seal_seconds: float = config_key(
-        60.0, "Seconds after which a store is sealed and the next begun.", ge=0
+        60.0,
+        "Finish the current trace file and begin the next after this many seconds, or at 256 MB. "
+        "A crash loses only the unfinished file.",
+        ge=0,
     )
 
 
 class CaptureConfig(Section):
-    """Everything that a capture needs."""
+    """The bench and the campaign.
 
-    campaign: CampaignConfig = config_key(CampaignConfig(), "The inputs.")
+    Its keywords are the config's sections `campaign`, `scope`, `target`, `store` and `virtual`,
+    each a dict of that section's keys. It is a pydantic model, so a wrong key raises pydantic's
+    `ValidationError`. `leakgauge.evaluation.load_config` reads one from a file.
+    """
+
+    campaign: CampaignConfig = config_key(CampaignConfig(), "Which inputs are sent, and how many.")
     scope: ScopeConfig = config_key(ScopeConfig(), "The scope.")
     target: TargetConfig = config_key(TargetConfig(), "The device under test.")
     store: StoreConfig = config_key(StoreConfig(), "How traces are saved.")
     virtual: VirtualConfig | None = config_key(
-        None, "If present, a modelled bench stands in for the instruments."
+        None,
+        "If this section is present, even empty, a modelled bench stands in for the instruments.",
     )
 
     @model_validator(mode="after")

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..errors import BenchError
-from .capture.batches import SHORT_PAUSE, StampCheck, TriggerWindow
+from .capture.batches import SHORT_PAUSE
 from .capture.connection import Connection, SampleLayout, connection_to
+from .capture.time_stamps import StampCheck, TriggerWindow
 from .config import CaptureConfig
 from .drivers.own_driver import broken_rule
 from .instruments import Ability, Request, Segments, wait_for_last_trigger
@@ -21,7 +22,17 @@ TESTED_TRACES = 24
 
 
 class ConformanceError(BenchError):
-    """A scope's driver broke a rule. `check` is its name in docs/drivers.md."""
+    """A scope's driver broke a rule. `check` names the rule, by which the driver must:
+
+    acquisition: be ready when armed, say when it has finished, and return a trace for each trigger.
+    order: return this acquisition, in the order of its triggers.
+    unarmed: ignore triggers that come before it is armed.
+    unread: drop an unread acquisition when it is armed again.
+    unfinished: do the same with an unfinished one.
+    missed_trigger: raise an error or return fewer traces, and then work again.
+    count: follow a change in the number of segments.
+    reconnection: work, with the same settings, after it was closed in mid-acquisition.
+    """
 
     def __init__(self, check: str, message: str) -> None:
         super().__init__(f"the scope fails the check '{check}': {message}")

@@ -26,13 +26,20 @@ class LinkError(BenchError):
 
 @dataclass(frozen=True)
 class Segments:
-    """One acquisition: raw codes (segments x samples), in the order of their triggers."""
+    """One acquisition, as a scope's driver returns it.
+
+    samples: raw codes, a row for each trigger, in order. They are stored in their own type.
+    scale: a `Scale`, with the sample interval and the codes' volts; `Scale()` if those are unknown.
+    converter_bits: the converter's resolution.
+    limits: the lowest and the highest code. A sample that reaches either counts as clipped.
+    trigger_times: each trigger's time in seconds, or None if the scope does not tell.
+    """
 
     samples: np.ndarray
     scale: Scale
     converter_bits: int
-    limits: tuple[float, float]  # Codes at or beyond these may have been clipped.
-    trigger_times: np.ndarray | None  # Seconds since the first trigger, if the scope tells.
+    limits: tuple[float, float]
+    trigger_times: np.ndarray | None
 
 
 class Scope(Protocol):
@@ -67,7 +74,11 @@ class Scope(Protocol):
 
 
 class Ability(IntFlag):
-    """What a target can do beyond encrypting under one key, and what it is."""
+    """Flags for what a target can do; `Ability(0)` is none.
+
+    `KEY_EACH`, `MASKS_OFF`, `MASKS_GIVEN`, `FIRST_ROUND` and `MODELLED` mean what they do in the
+    target protocol.
+    """
 
     KEY_EACH = 1
     MASKS_OFF = 2
@@ -78,22 +89,37 @@ class Ability(IntFlag):
 
 @dataclass(frozen=True)
 class Hello:
-    """A target's account of itself."""
+    """A target's account of itself.
+
+    cipher: the name of what it computes, such as "aes-128".
+    block_bytes: the length of an input.
+    key_bytes: the length of the key, or 0.
+    shares: its number of shares; 1 if it is unmasked.
+    mask_bytes: the length of the masks that it can be given with an input.
+    max_inputs: the most inputs in one request.
+    abilities: its `Ability` flags.
+    description: any text, which is stored with the traces.
+    output_bytes: the length of an output; 0 if it is that of an input.
+    """
 
     cipher: str
     block_bytes: int
     key_bytes: int
     shares: int
-    mask_bytes: int  # For each input, where the request carries the masks.
+    mask_bytes: int
     max_inputs: int
     abilities: Ability
     description: str
-    output_bytes: int = 0  # Optional; 0 stands for `block_bytes`.
+    output_bytes: int = 0
 
 
 @dataclass(frozen=True)
 class Request:
-    """Inputs to encrypt, a row of uint8 each. `key` is one key, or a row for each input."""
+    """`plaintexts` to encrypt, a row of uint8 each, under one `key` or a row of `key` each.
+
+    Only a target with the matching `Ability` is sent several keys, `masks_off`, a row of `masks`
+    for each input, or `first_round`.
+    """
 
     plaintexts: np.ndarray
     key: np.ndarray

@@ -1,4 +1,4 @@
-"""The bytes of the target protocol, for both of its ends. See docs/target-protocol.md."""
+"""The bytes of the target protocol, for both of its ends. See docs/reference/target-protocol.md."""
 
 import socket
 import struct

@@ -101,10 +101,10 @@ def serve_vicp(connection: socket.socket, execute: Callable[[str], bytes]) -> No
 
 
 class VirtualBench:
-    """Serves a modelled bench, in threads, for the length of a `with` block.
+    """Serves a config's modelled bench on loopback, for the length of a `with` block.
 
     `scope_address` and `target_address` are what `scope.address` and `target.address` take.
-    A bench for a campaign's later traces gets their `first_trace`, and so other masks and noise.
+    With another `first_trace`, the same seed gives other masks and noise, as a resume needs.
     """
 
     scope_address: str

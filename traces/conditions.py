@@ -22,7 +22,7 @@ MEASUREMENT = ("repeats", "first_round_only")
 # What the groups stand for. Two fixed inputs in one group can cancel each other's leak.
 GROUPING = ("kind", "key", "fixed_plaintext", "second_plaintext", "semi_fixed_round")
 # A scope's read-outs waver a little.
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 
 
 class SharedConditions:
@@ -39,12 +39,12 @@ class SharedConditions:
     def admit(self, traces: TraceSet) -> None:
         if not traces.origin.provenance:
             return
-        differences: dict[str, list[str]] = {}
+        by_source: dict[str, list[str]] = {}
         for key, value in self._of(traces).items():
             known, source = self._known.setdefault(key, (value, traces.name))
             if not _same(known, value):
-                differences.setdefault(source, []).append(f"{key} ({known} and {value})")
-        for source, texts in differences.items():
+                by_source.setdefault(source, []).append(f"{key} ({known} and {value})")
+        for source, texts in by_source.items():
             raise InputError(
                 f"{source} and {traces.name} were not taken alike. They differ in "
                 f"{first_few(texts, 4)}. Analyse them apart, with a folder for each campaign."
@@ -76,6 +76,16 @@ class SharedConditions:
 def _table(record: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     """Other programs write stores too, so a value of the wrong type counts as absent."""
     return table if isinstance(table := record.get(key), Mapping) else {}
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the old and the new value of each condition that changed.
+
+    >>> differences({"rate": 1e9, "slope": "rising"}, {"rate": 1.00001e9, "slope": "falling"})
+    {'slope': ('rising', 'falling')}
+    """
+    pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
+    return {key: pair for key, pair in pairs.items() if not _same(*pair)}
 
 
 def _same(one: Any, other: Any) -> bool:

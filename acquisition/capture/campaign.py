@@ -179,10 +179,11 @@ class CampaignRun:
         return Trial(samples, self._layout.scale, limits, needed, free, warnings)
 
     def _provenance(self) -> dict[str, Any]:
-        repeats = self._plan.campaign.repeats
+        repeats, sealed = self._plan.campaign.repeats, self._sealed
         return {
             "config": self._config.model_dump(mode="json"),
-            "instrument": self._connection.applied,
+            # The first run's, or a setting could creep away by a little at each resume.
+            "instrument": sealed.provenance["instrument"] if sealed else self._connection.applied,
             "target": self._connection.described.to_json(),
             "masks": "off" if self._plan.masks_off else "on",
             "wanted": self._wanted,
@@ -193,7 +194,17 @@ class CampaignRun:
 
 @dataclass(frozen=True)
 class CaptureResult:
-    """What a folder holds now. `modelled` says that the target called itself a model."""
+    """What a campaign's `folder` holds after `capture`. `to_json` gives the command's JSON.
+
+    n_traces: how many traces are stored.
+    complete: false if the capture was stopped early. It can then be resumed.
+    retries: how many batches were taken again, over all runs.
+    retries_by_cause: the same, by the check that failed.
+    retries_by_group: how many inputs of each group were taken again.
+    seed: the seed of the inputs.
+    modelled: whether the target called itself a model or an emulator.
+    warnings: what may make the traces misleading.
+    """
 
     n_traces: int
     retries: int
@@ -222,14 +233,17 @@ def capture(
     on_trial: Callable[[Trial], object] | None = None,
     on_outage: Callable[[str | None], object] | None = None,
 ) -> CaptureResult:
-    """Capture a campaign into `folder`, or with `resume`, the rest of the one that is there.
+    """Capture a campaign into `folder`. However it ends, the batches taken until then are kept.
 
-    With `profiling_traces`, take that many traces of random inputs with the masks off instead.
-    `on_trial` is called before the long run. `watch` gets each stored batch in order, in another
-    thread. If it returns False, or `stop` is set, the capture ends with `complete` false.
-    With `on_outage`, a bench that cannot be reached is waited for without end: it gets the cause
-    at each attempt, and None once the bench is back.
-    However it ends, the batches taken until then stay, sealed.
+    overwrite: replace the campaign that is there.
+    resume: go on with the campaign that is there.
+    profiling_traces: take this many traces of random inputs with the masks off instead.
+    on_trial: is given the `Trial` before the long run.
+    watch: is given a `Progress` for each stored batch, in order, in another thread. If it returns
+    False, that batch is the last.
+    stop: an event that ends the capture, even while it waits to retry.
+    on_outage: with this, an unreachable bench is waited for without end. It is given the cause at
+    each attempt, and None once the bench is back.
     """
     if not isinstance(config, CaptureConfig):
         raise InputError(

@@ -1,7 +1,6 @@
 """The link to a bench, which can be made again and must then find the bench as it was."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -10,6 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from ...errors import BenchError, InputError
+from ...traces.conditions import differences
 from ...traces.target import TargetRecord
 from ...traces.traceset import Scale
 from ..config import CaptureConfig
@@ -128,22 +128,6 @@ def connection_to(
             scope = scope.model_copy(update={"address": bench.scope_address})
             target = target.model_copy(update={"address": bench.target_address})
         yield stack.enter_context(closing(Connection(scope, target, on_outage)))
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Return the old and the new value of each key that changed. Read-outs may waver a little.
-
-    >>> differences({"rate": 1e9, "slope": "rising"}, {"rate": 1.00001e9, "slope": "falling"})
-    {'slope': ('rising', 'falling')}
-    """
-
-    def same(was: Any, now: Any) -> bool:
-        if isinstance(was, float) and isinstance(now, float):
-            return math.isclose(was, now, rel_tol=1e-4, abs_tol=1e-15)
-        return was == now
-
-    pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
-    return {key: pair for key, pair in pairs.items() if not same(*pair)}
 
 
 def _describe(target: Target) -> TargetRecord:

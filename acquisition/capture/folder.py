@@ -13,11 +13,12 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from ...errors import InputError
+from ...traces.conditions import differences
 from ...traces.store import FORMAT, campaign_files, open_hdf5
 from ...traces.target import TargetRecord
 from ...traces.traceset import Scale
 from ..config import CaptureConfig
-from .connection import Connection, SampleLayout, differences
+from .connection import Connection, SampleLayout
 from .inputs import CampaignPlan
 
 LOCK = ".leakgauge.lock"

@@ -21,7 +21,11 @@ POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Progress:
-    """A batch that was just handed to the store. The counts include earlier runs."""
+    """The `batch` that was just stored, with its `scale`, for the watcher of a `capture`.
+
+    `stored` of the `wanted` traces are taken. That count, `retries` and `warnings` include earlier
+    runs. `modelled` says that the target called itself a model.
+    """
 
     batch: Batch
     scale: Scale

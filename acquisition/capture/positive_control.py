@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...errors import InputError
 from ..instruments import Segments
 from .inputs import CampaignInputs, CampaignPlan
 
@@ -22,11 +24,7 @@ class ControlResult:
 
     n_traces: int
     t: float
-    threshold: float
-
-    @property
-    def leaks(self) -> bool:
-        return self.t > self.threshold
+    leaks: bool
 
 
 def control_plan(plan: CampaignPlan, *, masks_off: bool) -> CampaignPlan:
@@ -44,27 +42,23 @@ def control_plan(plan: CampaignPlan, *, masks_off: bool) -> CampaignPlan:
 
 
 def run_control(inputs: CampaignInputs, take: Callable[[range], Segments]) -> ControlResult:
-    """`take` returns the traces of the first of some `inputs`. Only their sums are kept."""
-    from ...analysis.thresholds import t_threshold  # SciPy would slow the start of every capture.
+    """`take` returns the traces of the first of some `inputs`."""
+    from ...analysis import TTest  # SciPy and Numba would slow the start of every capture.
 
-    started, done, wanted = time.monotonic(), 0, FIRST_TRACES
-    counts, sums, squares = np.zeros((3, 2, 1))
+    test, done, wanted, seconds = TTest(max_order=1, alpha=ALPHA), 0, FIRST_TRACES, 0.0
     while True:
         while done < wanted:
-            samples = _run_means(take(range(done, wanted)).samples)
-            members = np.eye(2)[inputs.columns(done, len(samples))["group"]].T
-            counts = counts + members.sum(axis=1, keepdims=True)
-            sums, squares = sums + members @ samples, squares + members @ samples**2
+            started = time.monotonic()
+            samples = take(range(done, wanted)).samples
+            seconds += time.monotonic() - started  # The bench's time alone, without compiling.
+            test.update(_run_means(samples), inputs.columns(done, len(samples))["group"])
             done += len(samples)
-        means = sums / counts
-        spread = np.sqrt((np.abs(squares / counts - means**2) / (counts - 1)).sum(axis=0))
-        # A sample without noise has no spread, but for rounding.
-        least = 1e-9 * np.abs(means).max() or 1
-        t = np.abs(means[0] - means[1]) / np.maximum(spread, least)
-        threshold = t_threshold(ALPHA, len(t), degrees=counts.min() - 1)
-        result = ControlResult(done, float(t.max()), threshold)
-        if result.leaks or done >= MOST_TRACES or time.monotonic() - started >= MOST_SECONDS:
-            return result
+        found = ControlResult(done, 0.0, leaks=False)
+        with suppress(InputError):  # All traces are alike.
+            [order] = test.result().orders
+            found = ControlResult(done, order.max_abs_t, order.max_abs_t > order.threshold)
+        if found.leaks or done >= MOST_TRACES or seconds >= MOST_SECONDS:
+            return found
         wanted *= 2
 
 

@@ -35,7 +35,12 @@ RANGE_KEYS = {
 
 @dataclass(frozen=True)
 class Trial:
-    """The trial's raw `samples`, the codes at which they clip, and what is worth a warning."""
+    """The few traces that a capture takes first, to test the wiring. They are not stored.
+
+    `samples` holds their raw codes, `scale` converts those to volts, and `limits` are the codes at
+    which they clip. The traces to come need `needed_bytes`, and the disk has `free_bytes`.
+    `warnings` are those known so far. `plot()` draws the traces, and `print` draws them as text.
+    """
 
     samples: np.ndarray
     scale: Scale

@@ -1,1 +1,1 @@
-"""The daemon: a queue of campaigns on one bench, with an API and a page. See docs/daemon.md."""
+"""The daemon: a bench's queue of campaigns, with an API and a page. See docs/guides/daemon.md."""

@@ -36,7 +36,7 @@ class _Instrument(Section):
 
     driver: str
     options: dict[str, JsonValue] = config_key(
-        {}, "Any keys, for a class of your own.", names="code"
+        {}, "Any keys and values, which are passed to a driver of your own.", names="code"
     )
 
     @property
@@ -73,7 +73,9 @@ class _Instrument(Section):
 
 
 class ScopeConfig(_Instrument):
-    """The scope. If it has a front panel, a setting that is left out keeps its value there."""
+    """A key that the driver cannot apply is refused. On a LeCroy, a Keysight or a Tektronix, a
+    setting that is left out keeps the value on the front panel.
+    """
 
     section = "scope"
     keys_by_driver: ClassVar[Mapping[str, Collection[str]]] = {
@@ -85,56 +87,98 @@ class ScopeConfig(_Instrument):
 
     driver: str = config_key(
         "lecroy",
-        "lecroy, keysight, tektronix, chipwhisperer, picoscope, or your own as file.py:Class.",
+        "The kind of scope: lecroy, keysight, tektronix, chipwhisperer, picoscope, or a class of "
+        "your own as file.py:Class.",
         names="code",
     )
     address: str = config_key(
-        "", "Host name, IP address or VISA name; on USB, a serial number or 'usb'."
+        "",
+        "A host name, an IP address, or a VISA name that ends in INSTR. On USB, a serial number, "
+        "or 'usb' for the only such device.",
     )
-    channel: int = config_key(1, "The channel of the probe.", ge=1, le=8)
-    bits: Literal[8, 16] = config_key(8, "Bits transferred and stored a sample.")
-    volts_per_division: float | None = config_key(None, "Vertical range.", gt=0)
-    offset: float | None = config_key(None, "Vertical offset, in volts.")
+    channel: int = config_key(
+        1, "The channel that the probe is wired to. On a PicoScope, 1 is A.", ge=1, le=8
+    )
+    bits: Literal[8, 16] = config_key(
+        8, "How many bits to store for each sample: 8, or 16 to keep all of a finer converter."
+    )
+    volts_per_division: float | None = config_key(
+        None, "The vertical range of a LeCroy, a Keysight or a Tektronix.", gt=0
+    )
+    offset: float | None = config_key(
+        None,
+        "The vertical offset in volts. A LeCroy and a PicoScope add it to the input; on a "
+        "Keysight and a Tektronix it is the middle of the screen.",
+    )
     coupling: Literal["D50", "D1M", "A1M"] | None = config_key(
-        None, "Input coupling: DC 50 ohm, DC 1 Mohm or AC 1 Mohm."
+        None,
+        "The input's coupling: D50 (DC, 50 ohm), D1M (DC, 1 Mohm; a PicoScope's default) or A1M "
+        "(AC, 1 Mohm).",
     )
     seconds_per_division: float | None = config_key(
-        None, "Time base. A trace covers ten divisions.", gt=0
+        None,
+        "The time base of a LeCroy, a Keysight or a Tektronix. A trace covers ten divisions.",
+        gt=0,
     )
-    sample_rate: float | None = config_key(None, "Samples a second.", gt=0)
+    sample_rate: float | None = config_key(
+        None, "Samples per second. The store records the rate that the scope applied.", gt=0
+    )
     trigger_source: TriggerSource | None = config_key(
-        None, "The input that the target's trigger pin is wired to."
+        None,
+        "The input that the target's trigger pin is wired to. A ChipWhisperer's default is TIO4.",
     )
-    trigger_level: float | None = config_key(None, "Trigger level, in volts.")
+    trigger_level: float | None = config_key(
+        None, "The trigger's level in volts. A PicoScope's default is 1.5."
+    )
     trigger_slope: Literal["rising", "falling"] | None = config_key(None, "The edge to trigger on.")
     trigger_delay: float | None = config_key(
-        None, "Seconds from the middle of the trace to the trigger; negative looks later."
+        None,
+        "Seconds from the middle of the trace to the trigger. At minus five divisions, the trace "
+        "starts at the trigger.",
     )
-    samples: int | None = config_key(None, "Samples in a trace.", ge=1, lt=2**31)
+    samples: int | None = config_key(
+        None,
+        "The samples in a trace of a PicoScope, or of a ChipWhisperer (5,000 by default).",
+        ge=1,
+        lt=2**31,
+    )
     presamples: int | None = config_key(
-        None, "How many of them come before the trigger.", ge=0, lt=2**31
+        None, "How many of a trace's samples come before the trigger.", ge=0, lt=2**31
     )
     skip_samples: int | None = config_key(
-        None, "Samples to let pass after the trigger.", ge=0, lt=2**32
+        None, "Start each trace this many samples after the trigger.", ge=0, lt=2**32
     )
-    gain_db: float | None = config_key(None, "A ChipWhisperer's gain, in dB.")
+    gain_db: float | None = config_key(
+        None, "The gain of a ChipWhisperer's amplifier, in dB: 25 by default."
+    )
     samples_per_cycle: int | None = config_key(
-        None, "A ChipWhisperer's samples in a cycle of target.clock.", ge=1
+        None,
+        "How many samples a ChipWhisperer takes in each cycle of the target's clock: 4 by "
+        "default, and 1 on a Nano. A Lite or a Pro takes 1 or 4.",
+        ge=1,
     )
     clock_source: Literal["chipwhisperer", "target"] | None = config_key(
-        None, "Which of the two makes the clock that sampling follows."
+        None,
+        "With chipwhisperer, the default, that device makes the target's clock. With target, it "
+        "follows the clock on HS1, whose frequency target.clock must give.",
     )
     series: Literal["ps2000a", "ps3000a", "ps4000a", "ps5000a", "ps6000", "ps6000a"] | None = (
         config_key(None, "A PicoScope's series, by the name of its maker's driver.")
     )
     range_volts: float | None = config_key(
-        None, "A PicoScope's range: plus and minus this many volts.", gt=0
+        None,
+        "A PicoScope's range, as plus and minus this many volts. It is rounded up to a step of 1, "
+        "2 or 5.",
+        gt=0,
     )
     resolution: Literal[8, 10, 12, 14, 15, 16] | None = config_key(
-        None, "Converter bits of a PicoScope that has a choice."
+        None, "The converter's bits, on a PicoScope that has a choice. The default is its lowest."
     )
     timeout: float = config_key(
-        10.0, "Seconds to wait for a reply, or for a sequence to end.", gt=0, le=LONGEST_TIMEOUT
+        10.0,
+        "Seconds to wait for the scope's reply, or for a batch's last trigger.",
+        gt=0,
+        le=LONGEST_TIMEOUT,
     )
 
     @model_validator(mode="after")
@@ -158,7 +202,9 @@ class ScopeConfig(_Instrument):
 
 
 class TargetConfig(_Instrument):
-    """The device under test."""
+    """A SimpleSerial or CW305 target cannot say what it runs, so `cipher`, `shares` and the four
+    lengths describe it.
+    """
 
     section = "target"
     keys_by_driver: ClassVar[Mapping[str, Collection[str]]] = {
@@ -171,45 +217,77 @@ class TargetConfig(_Instrument):
 
     driver: str = config_key(
         "tcp",
-        "tcp, simpleserial, chipwhisperer, cw305, or a class of your own as file.py:Class.",
+        "How the target is reached: tcp, simpleserial, chipwhisperer (SimpleSerial through that "
+        "device), cw305, or a class of your own as file.py:Class.",
         names="code",
     )
     address: str = config_key(
-        "", "Where the target listens, as host:port; on USB, a serial number or 'usb'."
+        "", "A TCP target's host:port. On USB, a serial number, or 'usb' for the only such device."
     )
     port: str = config_key(
-        "", "A serial port, such as COM3, /dev/ttyUSB0 or socket://127.0.0.1:5555.", names="path"
+        "",
+        "The serial port of a simpleserial target, such as COM3, /dev/ttyUSB0 or "
+        "socket://127.0.0.1:5555.",
+        names="path",
     )
-    version: Literal["1.1", "2.1"] = config_key("2.1", "SimpleSerial's version.")
+    version: Literal["1.1", "2.1"] = config_key(
+        "2.1", "The version of SimpleSerial that the target speaks."
+    )
     baud: int | None = config_key(
-        None, "Bits a second. It follows from the version and the clock.", ge=1, lt=2**31
+        None,
+        "The serial rate. By default 230,400, or 38,400 in version 1.1, is tried, and also that "
+        "rate scaled by target.clock / 7.37 MHz.",
+        ge=1,
+        lt=2**31,
     )
-    hello: bool = config_key(False, "Ask what the program is. Firmware from `build` can answer.")
-    cipher: str = config_key("aes-128", "What a target without a hello computes.")
-    block_bytes: int = config_key(16, "Its input length.", ge=1, le=249)
+    hello: bool = config_key(
+        False,
+        "Have a SimpleSerial target describe itself, which only firmware from `leakgauge build` "
+        "can do. Profiling with the masks off needs this.",
+    )
+    cipher: str = config_key("aes-128", "The name of the cipher that the target computes.")
+    block_bytes: int = config_key(16, "The length of an input, in bytes.", ge=1, le=249)
     output_bytes: int | None = config_key(
-        None, "Its output length, if that is another.", ge=1, le=249
+        None, "The length of an output, if it is not block_bytes.", ge=1, le=249
     )
-    key_bytes: int = config_key(16, "Its key length; 0 sends no key.", ge=0, le=249)
-    mask_bytes: int = config_key(0, "Bytes of masks that it takes with each input.", ge=0, le=248)
-    shares: int = config_key(1, "Its number of shares, for the record.", ge=1)
+    key_bytes: int = config_key(
+        16, "The length of the key, in bytes. With 0, no key is sent.", ge=0, le=249
+    )
+    mask_bytes: int = config_key(
+        0,
+        "How many bytes of masks the target takes with each input, for campaign.record_masks.",
+        ge=0,
+        le=248,
+    )
+    shares: int = config_key(1, "How many shares the target's masking has; 1 if it has none.", ge=1)
     clock: float | None = config_key(
-        None, "The target's clock in Hz, which a ChipWhisperer or a CW305 makes.", gt=0
+        None,
+        "The target's clock in Hz, which a ChipWhisperer (7.37e6 by default) or a CW305 (10e6) "
+        "makes.",
+        gt=0,
     )
     firmware: str = config_key(
-        "", "A file that a ChipWhisperer flashes to the target before a campaign.", names="path"
+        "",
+        "An Intel HEX file that a ChipWhisperer flashes to the target when a capture starts or "
+        "resumes.",
+        names="path",
     )
     programmer: Literal["stm32f", "xmega", "avr", "sam4s"] | None = config_key(
-        None, "The kind of chip to flash."
+        None, "The kind of chip that target.firmware is flashed to."
     )
-    bitstream: str = config_key("", "A design for a CW305's FPGA.", names="path")
+    bitstream: str = config_key("", "Your design for a CW305's FPGA, as a .bit file.", names="path")
     fpga: Literal["35t", "100t"] | None = config_key(
-        None, "A CW305's FPGA, to load its maker's AES in place of a bitstream."
+        None, "A CW305's FPGA. This loads the maker's unmasked AES, in place of target.bitstream."
     )
     registers: str = config_key(
-        "", "A Verilog file that defines the design's registers.", names="path"
+        "",
+        "A Verilog file that defines the register addresses of a CW305's design, if they are not "
+        "the maker's.",
+        names="path",
     )
-    core_volts: float | None = config_key(None, "The supply of a CW305's core.", ge=0.6, le=1.1)
+    core_volts: float | None = config_key(
+        None, "The supply of a CW305's core, in volts: 1.0 by default.", ge=0.6, le=1.1
+    )
     timeout: float = config_key(
         10.0,
         "Seconds to wait for the ciphertexts of one batch, or one SimpleSerial reply.",

@@ -16,44 +16,63 @@ def _chance(description: str) -> Any:
 
 
 class VirtualConfig(Section):
-    """The modelled bench."""
+    """The keys from `arming_seconds` to `short_segments` inject faults, to try the retries."""
 
     firmware: str | None = config_key(
-        None, "A firmware of `build` to emulate, in place of the plain model."
+        None,
+        "A firmware of `leakgauge build`, to emulate in place of the plain model. Each "
+        "instruction of its first round gives a sample.",
     )
-    profile: str | None = config_key(None, "The firmware's profile.")
-    board: str | None = config_key(None, "The board whose build is emulated.")
+    profile: str | None = config_key(
+        None, "The emulated firmware's profile, as for `build --profile`."
+    )
+    board: str | None = config_key(None, "The board whose build of the firmware is emulated.")
     random_bits: int | None = config_key(
-        None, "Random bits in a random word of a 32-share firmware: 2 or 4."
+        None, "For a 32-share firmware, how many bits of each random word are random: 2 or 4."
     )
     leakage: str | None = config_key(
-        None, "The firmware's leakage models; weight,distance if left out."
+        None,
+        "The emulated firmware's leakage models, as for `emulate`. The default is weight,distance.",
     )
     shares: int | None = config_key(
-        None, "Shares of each bit: the firmware's, or else 4.", ge=1, le=32
+        None,
+        "How many shares each bit is split into. The default is the firmware's own, or else 4.",
+        ge=1,
+        le=32,
     )
-    round: int = config_key(1, "The AES round whose S-box outputs the model leaks.", ge=1, le=10)
+    round: int = config_key(
+        1, "The AES round whose S-box outputs the plain model leaks.", ge=1, le=10
+    )
     noise: float = config_key(
-        0.5, "Standard deviation of the noise, in units of one bit's weight.", ge=0, le=1e6
+        0.5,
+        "The noise's standard deviation, in units of one bit's weight. One share's SNR in the "
+        "plain model is 0.25 / noise^2.",
+        ge=0,
+        le=1e6,
     )
     jitter: float = config_key(
         0,
-        "Most samples by which the trigger is early or late. Above 0, drift and "
-        "interrupts come with it.",
+        "The most samples by which the trigger is early or late. Above 0, each clock cycle "
+        "becomes a pulse, and drift and interrupts are turned on.",
         ge=0,
         le=10_000,
     )
     drift: float | None = config_key(
-        None, "Largest relative error of the clock's rate; 0.02 if there is jitter.", ge=0, le=0.2
+        None,
+        "The largest relative error of the clock's rate, which wanders within a trace. With "
+        "jitter, the default is 0.02.",
+        ge=0,
+        le=0.2,
     )
     interrupts: float | None = config_key(
         None,
-        "Share of traces with an interrupt of 2 to 8 cycles; 0.8 if there is jitter.",
+        "The fraction of traces that have an interrupt of 2 to 8 cycles. With jitter, the default "
+        "is 0.8.",
         ge=0,
         le=1,
     )
     samples_per_cycle: int = config_key(
-        6, "Samples in a clock cycle, where timing varies.", ge=4, le=64
+        6, "The samples in a clock cycle, with jitter, drift or interrupts.", ge=4, le=64
     )
     arming_seconds: float = config_key(
         0.0, "Seconds for which the scope, once armed, still ignores triggers.", ge=0, le=60
@@ -61,13 +80,18 @@ class VirtualConfig(Section):
     missed_trigger: float = _chance("Probability that the scope misses a trigger.")
     extra_trigger: float = _chance("Probability that a stray trigger follows an encryption.")
     wrong_ciphertext: float = _chance("Probability that a ciphertext has a wrong bit.")
-    stall: float = _chance("Probability that a waveform, or a request's reply, never comes.")
-    cut_connection: float = _chance("Probability that the connection is closed in its place.")
-    reboot: float = _chance("Probability that the scope restarts when asked for a waveform.")
-    short_segments: float = _chance("Probability that a waveform's segments lack a sample.")
+    stall: float = _chance("Probability that an instrument never sends a batch's reply.")
+    cut_connection: float = _chance(
+        "Probability that an instrument hangs up instead of sending a batch's reply."
+    )
+    reboot: float = _chance(
+        "Probability that the scope restarts, and loses its settings, when it is read."
+    )
+    short_segments: float = _chance("Probability that a batch's traces lack their last sample.")
     seed: int | None = config_key(
         None,
-        "Seed of the masks, noise and faults. Derived from campaign.seed if left out.",
+        "The seed of the masks, the noise and the faults. If left out, it follows from "
+        "campaign.seed.",
         ge=0,
         lt=SEED_LIMIT,
     )

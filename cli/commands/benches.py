@@ -27,7 +27,23 @@ def check(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """The target gets a public test key, and never campaign.key. No traces are stored."""
+    """The target gets a public test key, and never campaign.key. No traces are stored. The status
+    is 2 if the config is at fault, and 3 if the bench is.
+
+    The JSON has `passed`, `failed` (a step's name, or null), `modelled`, `saved`, `warnings` and
+    `steps`, each with `name`, `status`, `message` and `cause`. Any step can fail with the cause
+    no_answer or config. The other causes are, by step:
+
+    \b
+    settings: refused_setting
+    ciphertext: wrong_program, unsteady_output, not_encrypting, wrong_key, byte_order, wrong_cipher
+    arm: not_armed, stray_trigger
+    trigger: missed_trigger, waveform
+    batches: any cause of a retry in `capture`
+    clipping: clipped
+    signal: flat_traces, equal_traces, only_noise
+    leak: no_leak, clipped, or a cause of a retry
+    """
     loaded = config.load()
     if save and save.is_file():
         require_free([save], overwrite=force, inputs=[Path(config.source)])
@@ -61,6 +77,18 @@ def capture(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
+    """The JSON has `n_traces`, `complete`, `seed`, `folder`, `modelled`, `warnings`, `retries`,
+    `retries_by_group` and `retries_by_cause`. The causes of a retry are:
+
+    \b
+    extra_trigger: the scope had finished before the last input was sent.
+    missed_trigger: it did not finish after the last input.
+    segment_count: it did not return one trace for each input.
+    time_stamps: the traces' times did not fit the inputs.
+    wrong_ciphertext: an output was wrong.
+    waveform: the traces' length, type or scale had changed.
+    connection: an instrument did not answer in time, or in its protocol.
+    """
     result = acquisition.capture(
         config.load(),
         output,
@@ -80,6 +108,9 @@ def capture(
 
 
 def bench(config: ConfigFlags, as_json: Json = False) -> None:
+    """The JSON has the addresses, as `scope` and `target`. Each start draws other masks and noise,
+    unless virtual.seed is given.
+    """
     loaded = config.load()
     # With the campaign's seed, a bench that is started again would repeat its masks and noise.
     unseeded = loaded.campaign.model_copy(update={"seed": None})
@@ -111,13 +142,45 @@ def daemon(
     host: Annotated[str, Option("The address to listen on.", "IP")] = "127.0.0.1",
     port: Annotated[int, Option("The port; 0 takes a free one.", "N", least=0, most=65_535)] = 8750,
     token_file: Annotated[
-        Path | None, Option("Read the token here, and make none.", "FILE")
+        Path | None,
+        Option("Read the token from this file: one line of 16 to 512 characters.", "FILE"),
     ] = None,
     tls: Annotated[
-        Path | None, Option("Serve HTTPS with this certificate and key (PEM).", "FILE")
+        Path | None, Option("Serve HTTPS. This PEM file holds the certificate and its key.", "FILE")
     ] = None,
     as_json: Json = False,
 ) -> None:
+    """The JSON has `url`, `token_file`, `modelled` and `warnings`. SIGTERM stores the traces taken
+    so far, and ends with status 0.
+
+    The API describes a campaign by its `name`, `note`, `stop_on_leak`, `submitted` (UTC), `state`,
+    `error`, `warnings`, `modelled`, `n_traces`, `wanted`, `retries`, `verdict`, `leak_order`, and:
+
+    \b
+    caveats: the codes of the warnings that put a pass in doubt.
+    waiting: why the bench cannot be reached, or null.
+    rate: traces per second lately; null unless it has the bench.
+    catching_up: how many stored traces were read again after a restart, or null.
+    folder: where its traces are, within the data folder.
+
+    Asked for one campaign, it adds:
+
+    \b
+    path: the whole path of that folder, once it exists.
+    config: its settings as TOML, without the key and the fixed plaintexts.
+    report: null before a verdict; then `state` (pending, ready or failed), `path` and `error`.
+    trace: the latest one's `index`, `n_samples`, `unit`, and the `low` and `high` of each `step`.
+    live: the t-test, or null without two groups.
+
+    `live` has `n_traces`, `orders`, `alpha`, `looks`, `verdict`, `leak_order` and `sentences`, and
+    once `final` is true, `evidence` and `caveats`. Each of its `points` has `n_traces`,
+    `threshold`, `look`, and each order's `max_abs_t` and `samples`. Its `t` has a thinned curve for
+    each order, with `order`, `width`, `samples` and `t`.
+
+    The data folder holds `token` and `daemon.lock`, and in campaigns/NAME/: the state and settings
+    in campaign.json (`format` 1), the curves in live.json, a checkpoint that may be deleted in
+    live.h5, the traces in traces/, and the report of N traces in report-N/.
+    """
     from ...acquisition.daemon.serving import serving
     from ...evaluation.submissions import OperatorsBench
 

@@ -97,6 +97,18 @@ def test_a_resume_may_take_smaller_batches_and_seal_sooner(quiet, folder, load, 
     assert load(folder).n_files == 1 + 150 // 30 and labels_match(load(folder))
 
 
+def test_a_setting_cannot_creep_from_resume_to_resume(quiet, folder, monkeypatch):
+    set_up, read_out = LeCroyScope.set_up, {}
+    monkeypatch.setattr(LeCroyScope, "set_up", lambda scope: set_up(scope) | read_out)
+    for stop_at, level in ((50, 1.0), (100, 1.00008)):
+        read_out["trigger_level"] = level
+        capture(quiet(), folder, resume=True, watch=until(stop_at))
+    assert len(open_traces(folder)) == 100
+    read_out["trigger_level"] = 1.00016
+    with pytest.raises(InputError, match="trigger_level"):
+        capture(quiet(), folder, resume=True)
+
+
 def test_other_ways_of_mixing_two_campaigns_are_refused(quiet, folder):
     capture(quiet(store={"seal_seconds": 0}), folder, watch=until(150))
     config = quiet(store={"seal_seconds": 0})

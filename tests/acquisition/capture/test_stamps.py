@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition.capture import batches
-from leakgauge.acquisition.capture.batches import StampCheck, TriggerWindow
+from leakgauge.acquisition.capture.time_stamps import StampCheck, TriggerWindow
 from leakgauge.traces.formats import wavedesc
 
 PERIOD = 250e-6

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from leakgauge.acquisition import CaptureConfig, Segments, check_bench, transcript
-from leakgauge.acquisition.capture import check, positive_control
+from leakgauge.acquisition.capture import check_steps, positive_control
 from leakgauge.acquisition.capture.inputs import CampaignInputs
 from leakgauge.acquisition.capture.trial import is_only_noise
 from leakgauge.acquisition.config import TVLA_KEY
@@ -29,8 +29,8 @@ SECRET = "5ec2e75ec2e7a1b2c3d4e5f60718293a"
 @pytest.fixture(autouse=True)
 def short_waits(request, monkeypatch):
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(check, "IDLE_SECONDS", 0.01)
-        monkeypatch.setattr(check, "PATIENCE_SECONDS", 0.5)
+        monkeypatch.setattr(check_steps, "IDLE_SECONDS", 0.01)
+        monkeypatch.setattr(check_steps, "PATIENCE_SECONDS", 0.5)
         monkeypatch.setattr(positive_control, "MOST_TRACES", 128)
 
 
@@ -61,7 +61,7 @@ def closed_address():
 def test_a_sound_bench_passes_with_a_line_a_step(leakgauge, tmp_path):
     outcome = leakgauge("check", "demo")
     lines = [line.split()[:2] for line in outcome.out.splitlines()]
-    assert (outcome.status, lines[:9]) == (0, [[name, "ok"] for name in check.STEPS])
+    assert (outcome.status, lines[:9]) == (0, [[name, "ok"] for name in check_steps.STEPS])
     assert not list(tmp_path.iterdir())
 
 
@@ -221,6 +221,16 @@ def test_the_control_sees_a_leak_that_jitter_has_spread(rng):
     ).leaks
 
 
+@pytest.mark.parametrize("gap", [0, 1])
+def test_without_noise_the_control_passes_only_inputs_that_differ(gap):
+    inputs = CampaignInputs(0, bytes(16), bytes(16))
+    samples = np.full((128, 20), 0.1) + gap * inputs.columns(0, 128)["group"][:, np.newaxis]
+    found = positive_control.run_control(
+        inputs, lambda shots: Segments(samples[shots], Scale(), 8, (-9, 9), None)
+    )
+    assert (found.leaks, found.n_traces) == ((True, 64) if gap else (False, 128))
+
+
 def test_a_ripple_well_below_the_noise_is_a_shape(rng):
     noise = rng.normal(0, 1, (64, 1000)) + rng.normal(0, 10, (64, 1))
     assert is_only_noise(noise) and not is_only_noise(noise + 0.3 * np.sin(np.arange(1000)))
@@ -303,7 +313,7 @@ def test_the_file_replaces_neither_the_config_nor_a_folder(leakgauge, tmp_path):
 
 
 def test_the_file_is_saved_with_the_traceback_of_a_crash(quiet, monkeypatch, tmp_path):
-    monkeypatch.setattr(check.BenchChecker, "arm", lambda self: 1 / 0)
+    monkeypatch.setattr(check_steps.BenchChecker, "arm", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         check_bench(quiet(), save=tmp_path / "report")
     assert "ZeroDivisionError" in (tmp_path / "report").read_text()

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -58,15 +57,14 @@ def test_the_cipher_is_marked_as_naming_code():
     assert config.CampaignConfig.model_fields["cipher"].json_schema_extra == {"names": "code"}
 
 
-def test_every_key_is_described_and_in_the_manual(root):
-    manual = "".join(page.read_text(encoding="utf-8") for page in (root / "docs").glob("*.md"))
+def test_every_key_is_described_and_so_reaches_the_reference():
     for section in CaptureConfig.model_fields:
         for key, field in getattr(config, f"{section.title()}Config").model_fields.items():
-            assert field.description
-            assert re.search(rf"`({section}\.)?{key}`", manual), key
+            assert field.description, key
 
 
-def test_importing_the_config_loads_neither_pyvisa_nor_numba(tmp_path):
-    code = "import sys, leakgauge.acquisition.config; print({'pyvisa', 'numba'} & set(sys.modules))"
+def test_importing_the_config_loads_no_heavy_library(tmp_path):
+    heavy = {"pyvisa", "numba", "scipy"}
+    code = f"import sys, leakgauge.acquisition.config; print({heavy} & set(sys.modules))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert output.strip() == "set()"

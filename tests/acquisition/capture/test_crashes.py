@@ -45,15 +45,13 @@ def equals_an_unbroken_run(tmp_path, load, labels_match):
     return check
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.slow)])
-def test_sigkill_at_random_moments_loses_no_sealed_trace(
-    folder, rng, equals_an_unbroken_run, kills
-):
+@pytest.mark.slow
+def test_sigkill_at_random_moments_loses_no_sealed_trace(folder, rng, equals_an_unbroken_run):
     # With the imports done beforehand, no kill is wasted on them.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["leakgauge.evaluation.config.schema", "filelock", "pyvisa_py"])
     sealed, stored, killed, half_written = {}, 0, 0, 0
-    while killed < kills:
+    while killed < 50:
         settings = [f"campaign.traces={stored + 1500}", "campaign.batch=20"]
         config = load_config("demo", [*QUIET, *settings, "store.seal_seconds=0.05"])
         ours, theirs = context.Pipe()
@@ -73,7 +71,7 @@ def test_sigkill_at_random_moments_loses_no_sealed_trace(
         now = digests(folder)
         assert sealed.items() <= seen.items() <= now.items()
         sealed, stored = now, len(open_traces(folder).read().samples) if now else 0
-    assert kills < 50 or (half_written and stored)
+    assert half_written and stored
     result = capture(config, folder, resume=True)
     assert result.complete and sealed.items() <= digests(folder).items()
     equals_an_unbroken_run(folder, config.campaign.traces)
@@ -81,7 +79,7 @@ def test_sigkill_at_random_moments_loses_no_sealed_trace(
 
 @pytest.mark.parametrize("limit", [200_000, pytest.param(4_200_000, marks=pytest.mark.slow)])
 def test_a_write_that_the_system_refuses_loses_no_sealed_trace(
-    leakgauge, folder, equals_an_unbroken_run, limit
+    leakgauge, undrawn, folder, equals_an_unbroken_run, limit
 ):
     import resource
 

@@ -31,9 +31,12 @@ def own(tmp_path):
 
 @pytest.mark.usefixtures("undrawn")
 def test_the_manuals_cipher_is_captured_tested_and_profiled(leakgauge, root, tmp_path):
-    page = (root / "docs" / "campaigns.md").read_text(encoding="utf-8")
-    (tmp_path / "toy.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    (tmp_path / "toy.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[-1])
+    page = (root / "docs" / "guides" / "own-driver.md").read_text(encoding="utf-8")
+    (tmp_path / "toy.py").write_text(re.search(r"toy.py -->\n```python(.*?)```", page, re.S)[1])
+    (tmp_path / "toy.toml").write_text(
+        'virtual.shares = 2\n[campaign]\ncipher = "toy.py:Toy"\ntraces = 4000\nseed = 1\n'
+        'key = "00112233445566778899"'
+    )
     assert leakgauge("capture", "toy.toml", "-o", "masked", "--json").json["retries"] == 0
     assert leakgauge("ttest", "masked", "--json").json["leak_order"] == 2
     config = {"cipher": "toy.py:Toy", "kind": "random", "traces": 3000}

@@ -110,6 +110,7 @@ def test_choosing_a_range_leaves_the_whole_set_its_notice():
 
 
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_an_aligned_store_and_its_copy_remember(leakgauge):
     for name in ("cut", "whole"):
         assert leakgauge("align", name, "-o", f"{name}.h5").status == 0
@@ -146,10 +147,15 @@ def codes_of(found):
     [
         "snr --variable sbox:0 --model bit:0",
         "regress --variable sbox:0",
-        "bound --variable sbox:0 --model bit:0 --shares 4",
-        "bound --variable sbox:0 --model weight --shares 4 --method exact",
-        "certify --variable sbox:0 --model bit:0",
-        "cpa",
+        *(
+            pytest.param(command, marks=pytest.mark.slow)
+            for command in (
+                "bound --variable sbox:0 --model bit:0 --shares 4",
+                "bound --variable sbox:0 --model weight --shares 4 --method exact",
+                "certify --variable sbox:0 --model bit:0",
+                "cpa",
+            )
+        ),
     ],
 )
 def test_each_analysis_says_so_in_its_result_and_its_report(command, leakgauge, undrawn):
@@ -161,11 +167,12 @@ def test_each_analysis_says_so_in_its_result_and_its_report(command, leakgauge, 
 
 @pytest.mark.parametrize(("first", "second"), [("cut", "whole"), ("whole", "cut")])
 def test_either_side_of_against_says_so(first, second, leakgauge):
-    words = "ttest", first, "--against", second, "--orders", "1", "--json"
+    words = "ttest", first, "--against", second, "--orders", "1", "--samples", "40:48", "--json"
     assert CODE in codes_of(leakgauge(*words).json)
     assert CODE not in codes_of(leakgauge(*words, "--traces", "0:1000").json)
 
 
+@pytest.mark.slow
 def test_an_evaluation_says_that_its_profile_is_unfinished(leakgauge, undrawn):
     given = "--set", "input.traces=whole", "--set", "profile.input.traces=profile"
     given += "--set", "input.samples=40:48", "--set", "profile.input.samples=40:48"
@@ -174,6 +181,7 @@ def test_an_evaluation_says_that_its_profile_is_unfinished(leakgauge, undrawn):
     assert COUNTS in Path("out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_an_evaluation_says_that_its_own_captures_ended_early(monkeypatch, undrawn):
     monkeypatch.setattr(workflow, "capture", partial(capture, watch=until(2000)))
     first_sbox = "scope.seconds_per_division=2e-9", "scope.trigger_delay=-46e-9"

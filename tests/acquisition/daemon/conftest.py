@@ -110,8 +110,9 @@ def start(data, monkeypatch):
     # The server naps for 0.1 s before it sees that it should stop, and again before it does.
     nap = asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda seconds, *rest: nap(seconds / 10, *rest))
-    # An endless campaign keeps both cores busy until its status first shows a rate.
-    monkeypatch.setattr("leakgauge.acquisition.daemon.run.SECONDS_BETWEEN_VIEWS", 0.1)
+    # An endless campaign runs until its status first shows a rate, and flat out would fill a core.
+    monkeypatch.setattr("leakgauge.acquisition.daemon.run.SECONDS_BETWEEN_VIEWS", 0.05)
+    monkeypatch.setattr("leakgauge.acquisition.virtual.digitiser.REARM_SECONDS", 2e-5)
 
     @contextmanager
     def run(config=None, *, client=None, reports=keep_pending, port=0, **options):

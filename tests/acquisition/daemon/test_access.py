@@ -77,21 +77,11 @@ def test_a_long_body_is_refused_whether_or_not_it_announces_its_length(user):
     assert user.states() == {}
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        b"",
-        b"[campaign]",
-        b"[]",
-        b'{"nme": "a"}',
-        b'{"config": {}}',
-        b'{"note": "\\ud800"}',
-        b"\xff",
-    ],
-)
-def test_a_malformed_body_is_told_what_to_send(user, body):
-    reply = user.post("api/campaigns", content=body)
-    assert reply.status_code == 400 and "Send a JSON object" in reply.json()["error"]
+def test_a_malformed_body_is_told_what_to_send(user):
+    objects = b'{"nme": "a"}', b'{"config": {}}', b'{"note": "\\ud800"}'
+    for body in (b"", b"[campaign]", b"[]", b"\xff", *objects):
+        reply = user.post("api/campaigns", content=body)
+        assert reply.status_code == 400 and "Send a JSON object" in reply.json()["error"], body
 
 
 @needs_posix

@@ -170,13 +170,13 @@ def test_a_dead_probe_is_inconclusive(tmp_path):
 
 def test_an_infinite_t_is_a_leak_in_strict_json():
     groups = np.arange(1000) % 2
-    shown = json.loads(json.dumps(fed(groups[:, np.newaxis], groups).to_json(), allow_nan=False))
+    shown = json.loads(json.dumps(fed(1.0 * groups[:, None], groups).to_json(), allow_nan=False))
     assert (shown["verdict"], shown["points"][-1]["max_abs_t"]) == ("leak", [1e308])
 
 
 def test_the_curve_grows_with_the_logarithm_of_the_traces(rng):
-    live = fed(*noise(rng, 1_000_000, 1), wanted=10**9, batch=2000)
-    assert len(live.to_json()["points"]) == 49
+    live = fed(*noise(rng, 60_000, 1), wanted=10**9, batch=2000)
+    assert len(live.to_json()["points"]) == 4 * 8 + 1  # From 250 traces, it doubles 8 times.
     assert len(look_counts(10**9)) == 21
 
 

@@ -228,6 +228,7 @@ def test_the_report_opens_from_the_page_and_loads_nothing(start, visit):
         assert Path(page.inner_text("#report-path")).is_file()
 
 
+@pytest.mark.slow
 def test_notes_refusals_and_a_failures_advice_stay_text(user, visit, monkeypatch):
     back = threading.Event()
 

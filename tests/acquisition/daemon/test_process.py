@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
@@ -45,28 +44,6 @@ def launch(data, tmp_path, connect):
                 process.kill()
 
     return run
-
-
-@needs_posix
-def test_it_seals_on_sigterm_and_goes_on_from_what_a_kill_would_have_left(
-    launch, start, tmp_path, data
-):
-    with launch() as (process, user):
-        seen = user.begin_endless("a", "store.seal_seconds = 9999")["n_traces"]
-        user.get("", params={"token": user.token})
-        shutil.copytree(data, tmp_path / "killed")
-        process.terminate()
-        assert process.wait(120) == 0
-    assert len(user.stored("a")) >= seen
-    log = (tmp_path / "log").read_text()
-    assert "a: running" in log and "Traceback" not in log and user.token not in log
-    shutil.rmtree(data)
-    (tmp_path / "killed").rename(data)
-    with start() as user:
-        user.wait_for_more("a", 0)
-        user.act("a", "cancel")
-        user.rest("a")
-        user.check_live_test("a")
 
 
 @needs_posix

@@ -198,13 +198,16 @@ def test_after_a_restart_the_running_goes_on_and_the_paused_stays(start):
 
 @pytest.mark.parametrize(
     ("error", "words"),
-    [(BenchError("Check the wire."), "Check the wire."), (KeyError("slip"), "KeyError: 'slip'")],
+    [
+        (BenchError("Check the wire."), "Check the wire."),
+        pytest.param(KeyError("slip"), "KeyError: 'slip'", marks=pytest.mark.slow),
+    ],
 )
 def test_a_failure_shows_its_advice_forgets_lost_traces_and_can_be_resumed(
     user, monkeypatch, error, words
 ):
     def lose_the_last_store(config, folder, *, watch, **options):
-        monkeypatch.undo()
+        monkeypatch.setattr(run, "capture", capture)
         capture(config, folder, watch=lambda now: watch(now) and now.stored < 1400, **options)
         max(folder.glob("*.h5")).unlink()
         raise error
@@ -230,13 +233,15 @@ def test_a_full_disk_refuses_submissions_and_leaves_the_daemon_up(user, monkeypa
         monkeypatch.setattr(Path, "write_text", write_text)
         raise InputError("the disk is full.")
 
+    with_room = Path.write_text
     monkeypatch.setattr(run, "capture", fill_the_disk)
     user.submit("a", 500)
     assert user.rest("a")["error"] == "the disk is full."
     assert "free space" in user.post("api/campaigns", json={"name": "b"}).json()["error"]
     assert "free space" in user.post("api/campaigns/a/resume").json()["error"]
     assert user.states() == {"a": "failed"}
-    monkeypatch.undo()
+    monkeypatch.setattr(Path, "write_text", with_room)
+    monkeypatch.setattr(run, "capture", capture)
     user.act("a", "resume")
     assert user.rest("a")["state"] == "done"
 

@@ -27,7 +27,7 @@ def vendor_package():
 
     def find(name):
         if importlib.util.find_spec(name) is None:
-            reason = f"{name} is not installed; docs/drivers.md says how to add it for the tests"
+            reason = f"{name} is not installed; CONTRIBUTING.md says how to add it for the tests"
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
         return importlib.import_module(name)
 

@@ -153,7 +153,7 @@ def test_packaged_configs_say_what_to_fill_in(leakgauge, name, key):
 
 
 def test_the_packaged_configs_run_once_filled_in(
-    leakgauge, plug_chipwhisperer, plug_picoscope, serial_url
+    leakgauge, undrawn, plug_chipwhisperer, plug_picoscope, serial_url
 ):
     plug_chipwhisperer("Lite")
     port = serial_url(Program("2.1", plug_picoscope("ps5000a").trigger))

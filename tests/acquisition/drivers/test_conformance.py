@@ -245,7 +245,7 @@ def test_each_keysight_and_tektronix_conforms(plug_scpi, tcp_target, kind):
 
 
 def test_the_documented_driver_conforms(root, tmp_path):
-    page = (root / "docs" / "drivers.md").read_text(encoding="utf-8")
+    page = (root / "docs" / "guides" / "own-driver.md").read_text(encoding="utf-8")
     (tmp_path / "mine.py").write_text(
         re.search(r"one_shot.py -->\n```python(.*?)```", page, re.S)[1]
     )

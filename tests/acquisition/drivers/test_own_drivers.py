@@ -40,12 +40,13 @@ def own(tmp_path):
     return write
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_documented_scope_captures_from_another_folder(
     root, tmp_path, leakgauge, load, labels_match
 ):
-    page = (root / "docs" / "drivers.md").read_text(encoding="utf-8").split("## Your own")[1]
+    page = (root / "docs" / "guides" / "own-driver.md").read_text(encoding="utf-8")
     code, config, *_ = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
-    assert len(code.splitlines()) <= 30
+    assert len(list(filter(None, code.splitlines()))) <= 30
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab" / "one_shot.py").write_text(code)
     (tmp_path / "lab" / "try.toml").write_text(f"{config}shares = 1\nnoise = 0\n")

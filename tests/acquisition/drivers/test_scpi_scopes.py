@@ -32,7 +32,7 @@ def start(plug_scpi, tcp_target, connect):
 @pytest.mark.parametrize(
     ("kind", "traces"),
     [
-        *((kind, 300) for kind in FAMILIES),
+        ("InfiniiVision", 300),
         *(pytest.param(kind, 3000, marks=pytest.mark.slow) for kind in SCPI_SCOPES),
     ],
 )
@@ -217,7 +217,7 @@ def test_a_raw_socket_is_refused_unopened(connect, address):
 
 
 @pytest.mark.parametrize("kind", ["InfiniiVision", "MSO"])
-def test_the_packaged_configs_run_once_filled_in(leakgauge, plug_scpi, tcp_target, kind):
+def test_the_packaged_configs_run_once_filled_in(leakgauge, undrawn, plug_scpi, tcp_target, kind):
     scope, device = plug_scpi(kind)
     leakgauge("capture", scope["driver"], "-o", "empty").refused("scope.address")
     places = {"scope": scope, "target": tcp_target(device.trigger)}

@@ -64,7 +64,7 @@ def address(listen, signals):
 
 
 def test_the_example_in_the_manual_is_what_the_target_answers(root, address):
-    manual = (root / "docs" / "target-protocol.md").read_text(encoding="utf-8")
+    manual = (root / "docs" / "reference" / "target-protocol.md").read_text(encoding="utf-8")
     request, reply = (
         bytes.fromhex(re.sub("#.*", "", listing))
         for listing in re.findall(r"```text\n(.*?)```", manual, re.S)

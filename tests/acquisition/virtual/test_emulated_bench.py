@@ -11,6 +11,7 @@ from leakgauge.acquisition.virtual.signal import make_signal
 from leakgauge.ciphers import aes
 
 
+@pytest.mark.slow
 def test_the_demo_goes_from_source_to_a_report_that_says_emulated(leakgauge, undrawn):
     fewer = "--set", "campaign.traces=6000", "--set", "profile.traces=3000"
     louder = "--set", "virtual.leakage=distance"
@@ -52,6 +53,7 @@ def test_a_bad_firmware_setting_is_refused(config, setting, words, leakgauge):
     leakgauge("capture", config, "--set", setting, "-o", "out").refused(*words)
 
 
+@pytest.mark.slow
 def test_only_the_firmware_demo_needs_the_firmware_extra(tmp_path):
     script = """if True:
         import sys

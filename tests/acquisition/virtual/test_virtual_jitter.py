@@ -73,7 +73,16 @@ def test_the_probe_never_clips(shares, noise, jitter):
 
 
 @pytest.mark.parametrize("jitter", [None, Jitter(0, 0, 0, 4)])
-@pytest.mark.parametrize(("shares", "noise"), [(2, 0), (3, 0), (3, 0.1), (4, 0), (4, 0.3)])
+@pytest.mark.parametrize(
+    ("shares", "noise"),
+    [
+        (4, 0),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [(2, 0), (3, 0), (3, 0.1), (4, 0.3)]
+        ),
+    ],
+)
 def test_rounding_the_probes_signal_invents_no_lower_order(shares, noise, jitter):
     probe = ModelledProbe(MaskedCipher(AES, shares, SEED(0)), noise, jitter, SEED(1))
     codes = np.vstack([np.rint(probe.run(request(x, 3000))[1]) for x in (0, 255)])

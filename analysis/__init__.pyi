@@ -16,6 +16,7 @@ from .attacks.templates.stored import ShareTemplates as ShareTemplates
 from .attacks.templates.stored import load_templates as load_templates
 from .bounds import BoundResult as BoundResult
 from .bounds import bound as bound
+from .custom_statistic import CustomStatistic as CustomStatistic
 from .detection.bivariate import BivariateResult as BivariateResult
 from .detection.bivariate import bivariate as bivariate
 from .detection.chi2 import Chi2Result as Chi2Result

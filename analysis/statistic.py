@@ -40,6 +40,8 @@ class Statistic(ABC, Generic[Outcome]):
     catches_up = False
     # It gains from batches of up to so many traces, and gets them where they take no memory.
     best_rows = 0
+    # The modules of a user's own that it needs. A cluster's workers are sent their code.
+    user_modules: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -34,6 +34,11 @@ class ClassSums:
     def dtype_for(samples: np.dtype) -> np.dtype:
         return np.dtype(np.int32 if samples.kind != "f" and samples.itemsize <= 2 else np.float64)
 
+    @classmethod
+    def bytes_per_sum(cls, samples: np.dtype, order: int = 1) -> int:
+        """Above order 1, what is summed is powers or products, which are floats."""
+        return cls.dtype_for(samples).itemsize if order == 1 else 8
+
     @staticmethod
     def best_rows(samples: np.dtype) -> int:
         """Return the rows that fill a tile, or 0 for samples that are copied on their way in."""

@@ -250,7 +250,7 @@ class Snr(VariableStatistic[SnrResult]):
 
     def check(self, traces: TraceSet) -> None:
         super().check(traces)
-        self._sum_bytes = ClassSums.dtype_for(traces.dtype).itemsize
+        self._sum_bytes = ClassSums.bytes_per_sum(traces.dtype)
         self.best_rows = ClassSums.best_rows(traces.dtype) * (self._variable.n_parts > 1)
 
     def add(self, batch: Batch) -> None:

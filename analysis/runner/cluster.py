@@ -3,13 +3,14 @@
 import io
 import logging
 import pickle
+import sys
 import time
 import warnings
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -72,12 +73,15 @@ class PassJob:
                     "on a shared file system."
                 )
             return f"reports: {error}"
+        except (ImportError, OSError) as error:
+            return f"lacks something that this work needs: {error}. Put it there."
 
     def packed(self) -> bytes:
         """Pickle it for workers, whose current folder is not ours."""
         name, carried = self.traces.name, 0
+        cloudpickle = require_extra("cloudpickle", "cluster")
 
-        class Packer(require_extra("cloudpickle", "cluster").Pickler):
+        class Packer(cloudpickle.Pickler):
             def reducer_override(self, value: Any) -> Any:
                 nonlocal carried
                 if isinstance(value, Path):
@@ -96,12 +100,18 @@ class PassJob:
                 return super().reducer_override(value)
 
         packed = io.BytesIO()
+        modules = {module for each in self.statistics for module in each.user_modules}
         try:
-            Packer(packed).dump(self)
+            with ExitStack() as stack:
+                # A worker may lack the user's file, or have imported an older version of it.
+                for module in modules - cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(sys.modules[module])
+                    stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
+                Packer(packed).dump(self)
         except (pickle.PicklingError, TypeError) as error:
             raise InputError(
-                f"{name} cannot be sent to workers: {error}. A trace set must hold paths, not open "
-                "files; or run without a scheduler."
+                f"the work on {name} cannot be sent to workers: {error}. A trace set or a "
+                "statistic must hold paths, not open files; or run without a scheduler."
             ) from error
         return packed.getvalue()
 
@@ -130,7 +140,7 @@ def worker_task() -> Callable[..., tuple[str, RangeStates | str]]:
         try:
             unpacked = pickle.loads(job)
         except (ImportError, AttributeError) as error:
-            return address, f"lacks code that these traces need: {error}. Install it there."
+            return address, f"lacks code that this work needs: {error}. Install it there."
         return address, unpacked.on_worker(rows, glimpse)
 
     return read_range

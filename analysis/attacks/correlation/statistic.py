@@ -89,7 +89,7 @@ class Cpa(AccumulatingStatistic[CorrelationScores]):
 
     def check(self, traces: TraceSet) -> None:
         self._target.check(traces)
-        self._sum_bytes = ClassSums.dtype_for(traces.dtype).itemsize if self.order == 1 else 8
+        self._sum_bytes = ClassSums.bytes_per_sum(traces.dtype, self.order)
         self.best_rows = ClassSums.best_rows(traces.dtype) * (self._by_classes and self.order == 1)
         if len(traces) < LEAST_TRACES:
             raise InputError(

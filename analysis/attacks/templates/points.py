@@ -124,7 +124,7 @@ class Screening(AccumulatingStatistic[Screen]):
 
     def check(self, traces: TraceSet) -> None:
         self._shared.check(traces)
-        self._sum_bytes = ClassSums.dtype_for(traces.dtype).itemsize if self._order == 1 else 8
+        self._sum_bytes = ClassSums.bytes_per_sum(traces.dtype, self._order)
         self.best_rows = ClassSums.best_rows(traces.dtype) * (self._sum_bytes == 4)
 
     def prepare(self, window: TraceSet) -> None:

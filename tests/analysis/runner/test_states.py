@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from leakgauge.analysis import TTest, profile
+from leakgauge.analysis import CustomStatistic, TTest, profile
 from leakgauge.analysis.attacks.correlation.statistic import Cpa, SecondOrderCpa
 from leakgauge.analysis.attacks.targets import KeyParts
 from leakgauge.analysis.attacks.templates.learning import FeatureSums, HeldOutInformation
@@ -25,6 +25,7 @@ from leakgauge.analysis.certification.choice import SampleChooser
 from leakgauge.analysis.certification.cross_validation import Certification
 from leakgauge.analysis.certification.perceived import HeldOutScoring
 from leakgauge.analysis.certification.profiling import ModelFitting, RandomFolds
+from leakgauge.analysis.custom_statistic import CheckedStatistic
 from leakgauge.analysis.detection.bivariate import Bivariate
 from leakgauge.analysis.detection.chi2 import ChiSquared
 from leakgauge.analysis.detection.splits import Splits, SplitTests
@@ -73,7 +74,13 @@ def held_out(traces):
     return HeldOutInformation(SHARED, templates, learnt)
 
 
+class Sums(CustomStatistic):
+    def summarize(self, batch):
+        return {"count": len(batch.samples), "sums": batch.samples.sum(axis=0)}
+
+
 MAKERS = {
+    "custom": lambda _: CheckedStatistic(Sums()),
     "screening": lambda _: Screening(SHARED, 1),
     "screening of powers": lambda _: Screening(SHARED, 2),
     "feature sums": lambda _: FeatureSums(SHARED, POINTS, SBOX),

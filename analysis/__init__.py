@@ -1,4 +1,4 @@
-"""Statistics over trace sets, and the bounds that follow from them. See docs/methods.md."""
+"""Statistics over trace sets, and the bounds that follow from them."""
 
 from typing import Any
 

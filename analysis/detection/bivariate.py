@@ -42,7 +42,20 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BivariateResult(ThresholdResult):
-    """`t` is samples x samples and symmetric. Its diagonal is not tested, and holds 0."""
+    """The verdict of `bivariate`, which is about pairs of samples alone.
+
+    Its attributes, and the keys of `to_json()`, are `verdict`, `leak`, `caveats`, `warnings`,
+    `n_traces`, `n_samples`, `alpha` and `excluded`, and these:
+
+    samples: The strongest pair, counted from the start of the input.
+    max_abs_t: That pair's |t|, to compare with `threshold`.
+    n_crossing: How many of the `n_pairs` pairs cross.
+    pairs: A method that lists those. The JSON has the 20 strongest, each with `samples` and `t`.
+
+    `t` is samples x samples and symmetric, with 0 on its diagonal. `plot()` draws it, and
+    `save(path)` writes `t` and `samples` as HDF5. A sample that leaks by itself gives the caveat
+    `univariate_leak`.
+    """
 
     title = "t for each pair of samples"
     test_name = "the test of pairs"

@@ -91,9 +91,20 @@ class Histograms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Chi2Result(ThresholdResult):
-    """Each sample's `log10_p`, Pearson's `statistic` and its `degrees` of freedom.
+    """The verdict of `chi2`.
 
-    `threshold` is on -log10 p. `histograms` are those at `sample`.
+    Its attributes, and the keys of `to_json()`, are `verdict`, `leak`, `caveats`, `warnings`,
+    `n_traces`, `n_samples`, `alpha` and `excluded`, and these:
+
+    sample: Where p is smallest, counted from the start of the input.
+    log10_p: An array with each sample's log10 p. The JSON has its value at `sample`.
+    statistic: Pearson's statistic, likewise, with its `degrees` of freedom.
+    threshold: What -log10 p must exceed. `n_crossing` samples do.
+
+    `histograms` has both groups' `counts` at `sample`, and the bins' `edges`. `plot()` draws them,
+    and `save(path)` writes the three arrays and their `samples` as HDF5. One far-off value widens
+    all bins of its sample; if too few are left, a pass becomes inconclusive, with the warning
+    `coarse_bins`.
     """
 
     title = "The chi-squared test at each sample"

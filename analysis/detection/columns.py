@@ -179,5 +179,11 @@ def as_pairs(spans: Iterable[range]) -> list[list[int]]:
 
 Exclude = Annotated[
     Exclusion | Iterable[Exclusion],
-    Option("Leave out samples A to B - 1.", "A:B", parse_exclusions, written=list[str]),
+    Option(
+        "Leave samples A to B - 1 out of every test. They count from the start of the input, "
+        "whatever the window.",
+        "A:B",
+        parse_exclusions,
+        written=list[str],
+    ),
 ]

@@ -1,7 +1,8 @@
 """Groups that were not interleaved, and how much of their difference the bench's drift explains.
 
 Under random interleaving, drift is noise like any other. Otherwise it moves one group against the
-other, and the only witness is how each group moves within itself. See docs/methods.md.
+other, and the only witness is how each group moves within itself.
+See docs/reference/detection.md.
 """
 
 import math

@@ -34,9 +34,12 @@ LABELS_TRIED = 1 << 16
 
 @dataclass(frozen=True)
 class HealthResult:
-    """`faults` has the codes of what the checks found. `warnings` has the set's own too.
+    """What `check_health` found in `n_traces` traces.
 
-    `copies` is how often a typical trace occurs in its group, if there are `duplicates`.
+    faults: The codes of the warnings that the checks raised. It is empty if they found nothing.
+    warnings: Those warnings, and the set's own, each with its `code` and `message`.
+    by_group: Whether the set had two groups to check.
+    copies: How often a typical trace occurs in its group, if there are duplicates.
     """
 
     n_traces: int

@@ -22,9 +22,12 @@ SPECTRUM_TRACES, SPECTRUM_SAMPLES = 200, 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class Overview:
-    """`means` and `spreads` have a row for each group in `counts`, or one for a set without.
+    """What `overview` measured, in the samples' own unit. `plot()` draws it.
 
-    `spectrum` is the mean amplitude at `np.fft.rfftfreq(n_samples)`. All are in the samples' unit.
+    means: A mean trace for each group, or one for a set without groups.
+    spreads: The standard deviations, likewise.
+    counts: The number of traces in each group.
+    spectrum: The mean amplitude of the first traces at `np.fft.rfftfreq(n_samples)`.
     """
 
     examples: Batch = field(repr=False)

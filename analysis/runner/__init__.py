@@ -37,10 +37,13 @@ def running(
 ) -> Iterator[None]:
     """Keep the analyses inside this block in a `checkpoint` file, or run them on a Dask cluster.
 
-    The same block, run again, goes on where it stopped, also if traces were added since.
-    A checkpoint of other traces or options is refused. `scheduler` is the address of a scheduler,
-    whose workers must see the traces' files under the same paths. An inner block keeps what it
-    does not set itself. See docs/large-campaigns.md.
+    Run the same block again, and it goes on where it stopped, even if traces were added since. One
+    file holds all analyses of the block, in their order. A checkpoint of other traces or options is
+    refused.
+
+    `scheduler` is the address of a Dask scheduler, whose workers must see the traces' files under
+    the same paths. Arrays in memory are sent to every worker, so over 256 MB of them are refused.
+    An inner block keeps what it does not set itself.
     """
     with ExitStack() as stack:
         if checkpoint is not None:

@@ -1,4 +1,7 @@
-"""The checkpoint's file: named records, each some JSON and arrays. See docs/large-campaigns.md."""
+"""The checkpoint's file: named records, each some JSON and arrays.
+
+docs/reference/detection.md has the format.
+"""
 
 import json
 import os

@@ -1,1 +1,4 @@
-"""The battery of Goodwill, Jun, Jaffe and Rohatgi (2011), under one threshold. See docs/tvla.md."""
+"""The battery of Goodwill, Jun, Jaffe and Rohatgi (2011), under one threshold.
+
+See docs/guides/tvla.md.
+"""

@@ -9,5 +9,5 @@
     verdict.py     from scores to a verdict, under rules.py; planning.py goes the other way
     result.py      the verdict with its words, its plots (plots.py) and its files
 
-docs/verdicts.md says how to read a verdict, and docs/methods.md has the formulas.
+docs/guides/verdicts.md says how to read a verdict. docs/reference/detection.md has the formulas.
 """

@@ -43,7 +43,15 @@ class PlannedOrder:
 
 @dataclass(frozen=True)
 class Plan:
-    """In `n_traces`, half of them in each group, a leak of this `effect` is unlikely to pass."""
+    """In `n_traces`, half of them in each group, a leak of this `effect` is unlikely to pass.
+
+    It is found with the probability `power`. `threshold` and `false_alarm_rate` are those of a test
+    of `n_samples` samples. Take a few more traces if a coin picks the groups.
+
+    Each of the `orders` has the `difference` that the effect makes in its moment on Gaussian noise,
+    the traces that the verdict needs (`calibrated`), and those that the literature's t needs
+    (`standard`). `to_json()` has the same keys.
+    """
 
     effect: float
     n_traces: int

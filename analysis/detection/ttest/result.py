@@ -32,15 +32,46 @@ UNSURE_ALIGNMENT = {notices.poor_alignment.code, notices.ambiguous_alignment.cod
 
 @dataclass(frozen=True, eq=False)
 class TTestResult(TTestVerdict):
-    """The `verdict` and `leak_order` follow from the `evidence`, which all tests give together.
+    """The verdict of `ttest`. Printing it gives the command's text.
 
-    `t` is the literature's, orders x samples, and `orders` has each order's outcome. `coverage`
-    says what a pass looked at. With `instructions`, the text names the code behind a leak.
+    These are attributes, and also keys of `to_json()`:
+
+    verdict: "leak", "not_detected" or "inconclusive".
+    leak_order: The lowest order that leaks, or None.
+    caveats: The codes of those `warnings` that put a pass in doubt.
+    evidence: What crossed its threshold, strongest first, and at most 20 for each order.
+    orders: An `OrderResult` for each order.
+    coverage: For each `test`, the number of `places` that it looked at, their `widths`, its
+      `threshold` on z, and its `detectable_effect`.
+    curve: Each order's `max_abs_t` as the traces came in, with `n_traces`, `counts` and
+      `thresholds` for each point. `first_crossings` is where each order crosses for good. If one
+      group followed the other, `equivalent` is true, and `n_traces` is that of an interleaved
+      campaign of the same power.
+    n_traces: The sizes of the two groups.
+    n_samples: The samples and sums that have a t. `n_tested` leaves out the `excluded` ones.
+    false_alarm_rate: `alpha`; or with a fixed threshold, the chance that noise crosses it at one
+      order.
+    traces_needed: The traces, in equal groups, that would rule out `min_effect`.
+
+    The JSON also has the settings `tests`, `statistic`, `two_sets`, `min_effect`, `power` and
+    `widths`. Each piece of evidence has:
+
+    test: The test that found it, at its `order`.
+    samples: One sample, the first and last of a sum, or the start of each side of a pair. `width`
+      is the number of samples in each sum.
+    z: Its absolute z, which exceeds its `threshold`.
+    p: The alpha at which it would just cross. This allows for everything that was tested.
+    denoised: Whether it shows only in cleaned traces. Its place is then less sure.
+    lower_order: A lower order that crosses at the same place, and may be the cause.
+
+    `t` is the literature's t, orders x samples, and `threshold` is its own threshold. With several
+    widths, the sums of each follow those of the last. `means` has each group's mean trace. `plot()`
+    and `plot_curve()` draw it, and `save(path)` writes the `arrays()` as HDF5.
     """
 
     title = "The leakage verdict"
 
-    # Gives the instruction behind a sample, where that is known.
+    # Gives the instruction behind a sample, where that is known, for the text to name.
     instructions: Callable[[int], str | None] | None = field(default=None, repr=False)
 
     def headline(self) -> str:
@@ -153,7 +184,13 @@ class TTestResult(TTestVerdict):
         return sizes | rules | found | {"coverage": coverage, "excluded": as_pairs(self.excluded)}
 
     def arrays(self) -> dict[str, Any]:
-        """Return the dataset `t`, and the others that docs/verdicts.md lists."""
+        """Return the datasets of `ttest.h5`.
+
+        They are `t`, `t_calibrated`, `means`, `excluded`, the `orders` with their
+        `detectable_effect`, and the group `curve`. `samples`, `widths` and `tested` give each
+        column's first sample, its width, and whether it counts. With two sets, `t_halves` has the t
+        of each.
+        """
         axes = [axis for axis, _ in self.columns.parts]
         arrays = {
             "t": self.t,

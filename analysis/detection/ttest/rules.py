@@ -152,7 +152,12 @@ def _rule(name: str) -> Callable[[Any], object]:
 
 Tests = Annotated[
     str | Iterable[str] | None,
-    Option(f"Some of {listed(TESTS)}. By default all.", "LIST", chosen_tests, written=str | None),
+    Option(
+        f"The tests to make, among {listed(TESTS)}. By default all; fewer save time.",
+        "LIST",
+        chosen_tests,
+        written=str | None,
+    ),
 ]
 Orders = Annotated[
     str | Iterable[int] | None,
@@ -169,13 +174,17 @@ WhichT = Annotated[
 Threshold = Annotated[
     float | None,
     Option(
-        "A standard's fixed rule, such as 4.5: t at single samples decides.",
+        "A fixed threshold that a standard demands, such as 4.5. The literature's t then decides "
+        "alone, with no other test.",
         "T",
         _rule("threshold"),
     ),
 ]
 TwoSets = Annotated[bool, Option("A leak must show in two disjoint halves of the traces.")]
-Power = Annotated[float, Option("The chance with which an effect must show.", "P", _rule("power"))]
+Power = Annotated[
+    float,
+    Option("The probability with which a leak of the stated effect is found.", "P", _rule("power")),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,13 +199,19 @@ class SampleTestSettings(Settings):
     two_sets: TwoSets = False
     min_effect: Annotated[
         float | None,
-        Option("Inconclusive unless an effect this small would show.", "E", require_effect),
+        Option(
+            "Call a pass inconclusive unless the traces would have shown an effect this small, in "
+            "standard deviations.",
+            "E",
+            require_effect,
+        ),
     ] = None
     power: Power = DEFAULT_POWER
     sum: Annotated[
         Widths,
         Option(
-            "Take t of sums of N adjacent samples; 1,10,50 is three widths.",
+            "Take t of sums of N adjacent samples; 1,10,50 gives three widths. The sums start at "
+            "the window's first sample, and do not overlap.",
             "N[,N]",
             parse_widths,
             written=str,

@@ -1,7 +1,8 @@
 """A z whose false alarms keep their rate under any noise.
 
 At order d, each value gets the score φ_d(x), where φ_d is the polynomial of degree d that is
-orthonormal on the column's pooled values. z compares the groups' mean scores. See docs/methods.md.
+orthonormal on the column's pooled values. z compares the groups' mean scores.
+See docs/reference/detection.md.
 
 z works on power sums: groups x powers x columns, with the powers from 0 to 2d.
 """

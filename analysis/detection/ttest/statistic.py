@@ -37,14 +37,13 @@ from .scores import ZScores
 
 
 class TTest(Statistic[TTestResult]):
-    """The t-test for users with a loop of their own: `ttest`'s test of single samples alone.
+    """The t-test for a loop of your own: `ttest`'s test of single samples alone.
 
-    It has no other test and no health check, so a leak that is spread out, split over two samples
+    Call `update` with each batch, and `result` at any time. `merge` joins two tests, which can be
+    pickled to come from other processes. `reached` adds a point to the result's curve.
+
+    It makes no other test and no health check, so a leak that is spread out, split over two samples
     or hidden by outliers can pass it.
-
-    t is group 0 minus group 1. Order 1 is Welch's. Higher orders are Schneider and Moradi's
-    ("Leakage assessment methodology", CHES 2015): order 2 compares the variances, and order d the
-    standardised moments m_d, whose variance is m_2d - m_d ** 2.
 
     >>> test = TTest(max_order=1)
     >>> test.update([[1], [2], [5]], [0, 0, 1])
@@ -298,8 +297,8 @@ def ttest(traces: TraceSet, settings: TTestSettings) -> TTestResult:
 
     `groups` is an array, a file, a column (by default `group`) or a specific test such as
     "sbox:3/bit:0". With `against`, `traces` is group 0 and `against` is group 1. `orders` picks
-    orders in place of `max_order`. Each exclusion is a `range`, a `slice` or "A:B".
-    Health checks share the read.
+    orders in place of `max_order`. Each exclusion is a `range`, a `slice` or "A:B". It returns a
+    `TTestResult`, whose warnings include those of the health checks.
 
     >>> import numpy as np
     >>> rng = np.random.default_rng(1)

@@ -71,11 +71,17 @@ class Evidence:
 
 @dataclass(frozen=True)
 class OrderResult:
-    """One order's `verdict`, from all tests, beside the literature's largest |t| and its place.
+    """What `ttest` found at one `order`.
 
-    `alarm` is the strongest crossing, and `reason` says why the verdict is inconclusive.
-    `detectable_effect` is what would not have passed at one sample, and `detectable_difference` is
-    that effect in this order's standardised moment, at a typical sample.
+    verdict: That of all tests together. `leak` says whether it is "leak".
+    reason: If it is inconclusive, the code of the warning that says why.
+    alarm: The strongest crossing, or None. The JSON has its first sample, as `alarm_sample`.
+    lower_order: A lower order that crosses at the same place, and may be the cause.
+    detectable_effect: The smallest effect at one sample that would probably not have passed.
+    detectable_difference: That effect as a difference in this order's standardised moment, at a
+      typical sample. Heavy tails make it larger.
+    max_abs_t: The literature's largest |t|, with its `sample`, `width` and `threshold`.
+    max_abs_calibrated_t: The largest |t| of the calibrated kind.
     """
 
     order: int

@@ -22,7 +22,7 @@ from leakgauge.traces.traceset import TraceOrigin
 
 distributed = pytest.importorskip("distributed")
 
-# The tolerance that docs/large-campaigns.md states, as a share of max(1, |t|).
+# The tolerance that docs/guides/large-campaigns.md states, as a share of max(1, |t|).
 TOLERANCE = 1e-4
 BIT = "--variable", "plaintext:0", "--model", "bit:0"
 

@@ -169,6 +169,7 @@ def test_bound_from_noise_is_null(leakgauge, leaky, rng):
     assert "snr_not_significant" in [warning["code"] for warning in result["warnings"]]
 
 
+@pytest.mark.slow
 def test_real_masked_and_agrees_with_its_authors(leakgauge, shared_data, undrawn):
     folder = shared_data / "biu_masked_and"
     words = "ttest", folder / "traces" / "*.mat", "--groups", folder / "groups.npy", "--json"

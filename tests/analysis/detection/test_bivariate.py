@@ -123,8 +123,8 @@ def test_small_integers_among_constants_are_summed_exactly(rng):
     np.testing.assert_allclose(bivariate(samples, groups).t, expected, atol=1e-11)
 
 
-@pytest.mark.parametrize("n_traces", [4, 12, 40, 300, 5_000])
-@pytest.mark.parametrize("gain", [1, 0.1])
+@pytest.mark.parametrize("n_traces", [4, 12, 40, 300, pytest.param(5_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("gain", [pytest.param(1, marks=pytest.mark.slow), 0.1])
 def test_noise_free_random_against_random_raises_no_alarm(rng, n_traces, gain):
     for _ in range(10):
         result = bivariate(gain * noise_free(rng, n_traces), np.arange(n_traces) % 2)
@@ -239,6 +239,7 @@ def test_the_memory_announced_is_enough(rng):
     assert 0.7 < peak / Bivariate().bytes_for_pairs(1_200) < 1
 
 
+@pytest.mark.slow
 def test_heat_map_shows_one_pair_among_a_million(rng, tmp_path):
     samples, groups = two_shares(rng, 1_000, 1_501, at=(333, 1_207), noise=0.1)
     result = bivariate(samples, groups)

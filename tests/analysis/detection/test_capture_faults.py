@@ -98,7 +98,10 @@ DRIFTS = {
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("drift", DRIFTS)
+@pytest.mark.parametrize(
+    "drift",
+    [pytest.param(each, marks=[pytest.mark.slow] * each.startswith("of ")) for each in DRIFTS],
+)
 def test_drift_gives_no_leak_in_turn_and_fails_nothing_when_interleaved(drift, seed):
     rng = np.random.default_rng(seed)
     x, groups = DRIFTS[drift](rng, rng.standard_normal((6_000, 64))), np.arange(6_000) // 3_000

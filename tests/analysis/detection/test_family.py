@@ -122,7 +122,7 @@ def test_steadied_scores_do_not_depend_on_the_threads(rng, monkeypatch):
     np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("n_samples", [1, 3, 60])
+@pytest.mark.parametrize("n_samples", [1, pytest.param(3, marks=pytest.mark.slow), 60])
 @pytest.mark.parametrize("start", [0, 0.6])
 def test_a_drift_hides_no_leak_of_its_own_shape_even_after_the_pilot(n_samples, start, rng):
     x, groups = rng.normal(size=(7_800, n_samples)), rng.integers(0, 2, 7_800)
@@ -131,7 +131,7 @@ def test_a_drift_hides_no_leak_of_its_own_shape_even_after_the_pilot(n_samples, 
     assert ttest(x + 0.3 * groups[:, None], groups).leak_order == 1
 
 
-@pytest.mark.parametrize("noise", [0.1, 0.5])
+@pytest.mark.parametrize("noise", [0.1, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_cleaning_does_not_lower_the_order(noise, rng):
     groups, x = rng.integers(0, 2, 100_000), rng.normal(0, noise, (100_000, 12))
     x[:, 5] += shares(rng, groups, 4).sum(axis=0)
@@ -143,7 +143,14 @@ def test_cleaning_does_not_lower_the_order(noise, rng):
     assert (result.leak_order, result.evidence[0].samples) == (4, (5,))
 
 
-@pytest.mark.parametrize("noise", [0.025, 0.05, 0.075])
+@pytest.mark.parametrize(
+    "noise",
+    [
+        pytest.param(0.025, marks=pytest.mark.slow),
+        0.05,
+        pytest.param(0.075, marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("n_traces", [600, 1_200, 3_000])
 def test_little_noise_and_few_traces_do_not_lower_the_order_either(n_traces, noise, rng):
     for _ in range(4):
@@ -170,7 +177,10 @@ def test_a_rare_extreme_value_can_be_the_leak():
     assert (result.leak_order, result.evidence[0].samples) == (1, (70,))
 
 
-@pytest.mark.parametrize("glitches", [0, 5, 300])
+@pytest.mark.parametrize(
+    "glitches",
+    [pytest.param(0, marks=pytest.mark.slow), pytest.param(5, marks=pytest.mark.slow), 300],
+)
 @pytest.mark.parametrize("noise", [0, 0.1, 0.15, 0.5])
 @pytest.mark.parametrize("count", [2, 3, 4, 5])
 def test_a_sharing_leaks_at_its_own_order_wherever_the_fences_cut(count, noise, glitches, rng):
@@ -259,10 +269,10 @@ def test_tests_that_cannot_be_made_are_refused(settings, rng):
     "recode",
     [
         lambda x: (x * 8).clip(-128, 127).astype("i1"),
-        lambda x: (x * 30 + 40_000).astype(">u2"),
+        pytest.param(lambda x: (x * 30 + 40_000).astype(">u2"), marks=pytest.mark.slow),
         lambda x: x.astype("f8") + 1e9,
         lambda x: x * np.float32(1e-12),
-        lambda x: (x * 1e6).astype("i8"),
+        pytest.param(lambda x: (x * 1e6).astype("i8"), marks=pytest.mark.slow),
     ],
 )
 def test_the_type_and_the_unit_of_the_samples_do_not_matter(recode):

@@ -133,7 +133,7 @@ def test_z_compares_the_groups_mean_orthonormal_polynomials(rng, tested):
         np.testing.assert_allclose(result.scores[0].z[:, 0], expected, rtol=2e-3, atol=5e-3)
 
 
-@pytest.mark.parametrize("share", [0.5, 0.1])
+@pytest.mark.parametrize("share", [pytest.param(0.5, marks=pytest.mark.slow), 0.1])
 @pytest.mark.parametrize("noise", NOISES)
 def test_no_noise_alarms_the_bare_test_or_the_family(noise, share, rng, tested):
     x, groups = NOISES[noise](rng, (1_000, 1_500)), rng.random(1_000) < share + 0.02

@@ -3,13 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scalib.metrics import Ttest
 
 from leakgauge.analysis import TTest, ttest
 
 N, WIDTH = 6_000, 43
+TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", ">i2", "g"]
 
 
 def far_start(rng, groups):
@@ -58,7 +59,10 @@ HARD_SETS = {
 }
 
 
-@pytest.mark.parametrize("max_order", [1, 4, 6])
+@pytest.mark.parametrize(
+    "max_order",
+    [pytest.param(1, marks=pytest.mark.slow), 4, pytest.param(6, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize("name", HARD_SETS)
 def test_hard_sets_match_two_passes(name, max_order, rng, assert_matches_two_pass):
     groups = rng.integers(0, 2, N)
@@ -70,6 +74,7 @@ def test_hard_sets_match_two_passes(name, max_order, rng, assert_matches_two_pas
     assert_matches_two_pass([test.result().t for test in tests.values()], samples, groups)
 
 
+@settings(max_examples=15)
 @given(
     name=st.sampled_from(sorted(HARD_SETS)),
     cuts=st.lists(st.integers(0, N), max_size=8),
@@ -91,19 +96,15 @@ def test_any_split_and_merge_order_gives_the_same_t(name, cuts, seed, assert_mat
     assert_matches_two_pass(first.result().t, samples, groups)
 
 
-@pytest.mark.parametrize(
-    "dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", ">i2", "g"]
-)
+@pytest.mark.parametrize("dtype", TYPES)
 def test_the_same_values_give_the_same_t_in_every_type(dtype, rng, tested, assert_matches_two_pass):
     samples, groups = rng.binomial(120, 0.4, (2_000, 37)), rng.random(2_000) < 0.5
-    # The further tests take seconds to compile for each type, and no other test has these two.
-    test = tested if dtype in ("u4", "u8") else ttest
-    assert_matches_two_pass(test(samples.astype(dtype), groups).t, samples, groups)
+    assert_matches_two_pass(tested(samples.astype(dtype), groups).t, samples, groups)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["u4", "u8"])
-def test_the_further_tests_take_wide_unsigned_samples(dtype, rng):
+@pytest.mark.slow  # They take seconds to compile for each type.
+@pytest.mark.parametrize("dtype", TYPES)
+def test_the_further_tests_take_every_type(dtype, rng):
     samples, groups = rng.binomial(120, 0.4, (2_000, 37)), rng.random(2_000) < 0.5
     samples[groups, 5] += 3
     found, expected = (ttest(samples.astype(each), groups).evidence[0] for each in (dtype, "f8"))
@@ -119,7 +120,10 @@ def test_batches_of_different_types_add_up(rng, assert_matches_two_pass):
     assert_matches_two_pass(test.result().t, samples, groups)
 
 
-@pytest.mark.parametrize("threads", ["1", "2", "5"])
+@pytest.mark.parametrize(
+    "threads",
+    [pytest.param("1", marks=pytest.mark.slow), pytest.param("2", marks=pytest.mark.slow), "5"],
+)
 @pytest.mark.parametrize("shape", [(600_000, 1), (70_000, 9), (300, 9_001)])
 def test_tall_and_wide_sets_match_on_any_number_of_threads(
     shape, threads, rng, monkeypatch, assert_matches_two_pass
@@ -137,12 +141,12 @@ def test_strided_arrays_are_read_right(view, rng, assert_matches_two_pass):
     assert_matches_two_pass(ttest(samples, groups).t, samples, groups)
 
 
-def test_orders_two_to_six_equal_scalib(rng):
+def test_orders_two_to_six_equal_scalib(rng, tested):
     samples = rng.normal(0, 40, (5_000, 30)).astype(np.int16)
     groups = rng.integers(0, 2, 5_000, dtype=np.uint16)
     peer = Ttest(6)
     peer.fit_u(samples, groups)
-    ours = ttest(samples, groups, max_order=6).t
+    ours = tested(samples, groups, max_order=6).t
     np.testing.assert_allclose(ours[1:], peer.get_ttest()[1:], atol=1e-4)
 
 

@@ -44,10 +44,10 @@ def test_masking_leaks_first_at_its_number_of_shares(shares, rng):
     assert ttest(samples, rng.permutation(groups), max_order=6).verdict == "not_detected"
 
 
-def test_noise_alarms_about_as_often_as_alpha_says(rng):
+def test_noise_alarms_about_as_often_as_alpha_says(rng, tested):
     groups = np.arange(400) % 2
-    settings = {"max_order": 1, "alpha": 0.2, "tests": "samples"}
-    results = (ttest(rng.normal(size=(400, 20)), groups, **settings) for _ in range(400))
+    settings = {"max_order": 1, "alpha": 0.2}
+    results = (tested(rng.normal(size=(400, 20)), groups, **settings) for _ in range(400))
     alarms = sum(each.verdict == "leak" for each in results)
     assert 55 <= alarms <= 105
 
@@ -67,7 +67,10 @@ def test_a_constant_sample_gives_zero_and_differing_constants_leak(value, rng):
         assert json.loads(json.dumps(result.to_json()))["orders"][0]["max_abs_t"] == 1e308
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "f4"])
+@pytest.mark.parametrize(
+    "dtype",
+    [pytest.param("?", marks=pytest.mark.slow), pytest.param("u1", marks=pytest.mark.slow), "f4"],
+)
 def test_noise_free_bits_raise_no_alarm_at_any_order(dtype, rng):
     samples = (rng.random((4_000, 600)) < np.linspace(0.01, 0.99, 600)).astype(dtype)
     result = ttest(samples, rng.integers(0, 2, 4_000), max_order=6)

@@ -27,7 +27,9 @@ def failing(found, rng):
 
 
 @pytest.mark.parametrize("cycles", [0.2, 0.7, 1.5, 3.3, 20.5, 50])
-@pytest.mark.parametrize("size", [0.3, 3, 30])
+@pytest.mark.parametrize(
+    "size", [pytest.param(0.3, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow), 30]
+)
 def test_hum_fails_nothing(failing, rng, cycles, size):
     for harmonics, signal in ((0, 0), (1, 0), (1, clock(rng, 800))):
         samples = rng.normal(signal + size * hum(rng, 800, cycles, harmonics))

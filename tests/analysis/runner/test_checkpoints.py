@@ -24,8 +24,11 @@ COMMANDS = [
     ("snr", "--variable", "sbox:0-2", "--key", "00" * 16),
     pytest.param(("regress", "--variable", "plaintext:0"), marks=pytest.mark.slow),
     pytest.param(("chi2",), marks=pytest.mark.slow),
-    ("cpa", "--variable", "sbox:0", "--key", "00" * 16, "--experiments", 2),
-    ("bound", *BIT, "--shares", 4),
+    pytest.param(
+        ("cpa", "--variable", "sbox:0", "--key", "00" * 16, "--experiments", 2),
+        marks=pytest.mark.slow,
+    ),
+    pytest.param(("bound", *BIT, "--shares", 4), marks=pytest.mark.slow),
 ]
 CERTIFY = "certify", *BIT, "--pi-family", "histogram"
 

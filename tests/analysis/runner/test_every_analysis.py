@@ -20,7 +20,13 @@ from leakgauge.analysis.runner.tally import PassState
 from leakgauge.runtime.settings import options_of
 from leakgauge.traces import batching, open_traces
 
-pytestmark = pytest.mark.parametrize("name", ANALYSES)
+every_analysis = pytest.mark.parametrize("name", ANALYSES)
+# For checks that draw. These analyses have quick tests of their figures and reports elsewhere.
+DRAWN_ELSEWHERE = {"ttest", "bivariate", "snr", "regress", "certify", "cpa", "attack"}
+every_drawing = pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in DRAWN_ELSEWHERE)) for name in ANALYSES],
+)
 KEY = "00" * 16
 TEMPLATES = "attacks/templates-format-1.h5"
 # For the options that have no default.
@@ -45,12 +51,14 @@ def as_json(result):
     return json.loads(json.dumps(result.to_json(), allow_nan=False))
 
 
+@every_analysis
 def test_any_split_into_batches_gives_the_same_result(analysed, monkeypatch, assert_alike):
     expected = as_json(analysed())
     monkeypatch.setattr(batching, "MOST_ROWS", 137)
     assert_alike(as_json(analysed()), expected)
 
 
+@every_analysis
 def test_the_merged_parts_of_a_cluster_give_the_same_result(
     analysed, address, monkeypatch, assert_alike
 ):
@@ -61,6 +69,7 @@ def test_the_merged_parts_of_a_cluster_give_the_same_result(
     assert len(merged) > 1
 
 
+@every_analysis
 def test_an_interrupted_pass_goes_on_from_its_checkpoint(
     analysed, small_batches, interrupt, tmp_path, assert_alike
 ):
@@ -73,6 +82,7 @@ def test_an_interrupted_pass_goes_on_from_its_checkpoint(
         assert_alike(as_json(analysed()), expected)
 
 
+@every_drawing
 def test_a_result_is_drawn_saved_and_pickled(analysed, tmp_path):
     result = analysed()
     assert as_png(result.plot()).startswith(b"\x89PNG")
@@ -84,6 +94,7 @@ def test_a_result_is_drawn_saved_and_pickled(analysed, tmp_path):
     assert (as_json(copy), str(copy)) == (as_json(result), str(result))
 
 
+@every_analysis
 def test_the_command_prints_the_json_of_the_function(name, keywords, analysed, leakgauge):
     flags = [word for key, value in keywords.items() for word in (f"--{key}", value)]
     printed = leakgauge(name, "campaign", "--key", KEY, *flags, "--json").json
@@ -94,6 +105,7 @@ def test_the_command_prints_the_json_of_the_function(name, keywords, analysed, l
     assert {key: printed[key] for key in expected} == expected
 
 
+@every_drawing
 def test_a_config_runs_it_and_the_report_shows_it(name, keywords, analysed, leakgauge, undrawn):
     # A config certifies only the sample with the highest |t|.
     samples = {"samples": "3:4"} if name == "certify" else {}
@@ -111,6 +123,7 @@ def test_a_config_runs_it_and_the_report_shows_it(name, keywords, analysed, leak
     assert leakgauge("evaluate", "out/repeat.toml", "--json").json[key] == printed[key]
 
 
+@every_analysis
 def test_each_option_is_a_flag_and_a_keyword(name, leakgauge):
     text, arguments = leakgauge(name, "--help").out, inspect.signature(getattr(analysis, name))
     for option in options_of(analysis_named(name).settings):

@@ -73,14 +73,15 @@ class UserCode:
         if isinstance(value, type):
             is_own = self._is_own(value.__module__) or value is self._classes[0]
             return [value.__bases__, _members(value)] if is_own else [value.__qualname__]
-        if hasattr(value, "__wrapped__"):  # A static method, a cache, or Numba's compiled function.
-            return [value.__wrapped__]
+        # A static method, a cache, or Numba's compiled function.
+        if (wrapped := getattr(value, "__wrapped__", None)) is not None:
+            return [wrapped]
         if self._is_own(type(value).__module__):
             return [type(value), value.__getstate__()]
         try:
             return pickle.dumps(value, protocol=5)
         except (pickle.PicklingError, TypeError, AttributeError):
-            return [type(value)]
+            return [type(value), getattr(value, "__dict__", None)]
 
     def _is_own(self, name: str | None) -> bool:
         if name is None or name not in sys.modules:

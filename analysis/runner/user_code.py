@@ -27,7 +27,7 @@ class UserCode:
         self._classes = type(subject).__mro__
         # The subject's own package counts even where it is installed.
         self._packages = {each.__module__.partition(".")[0] for each in self._classes}
-        self._hash, self._seen = hashlib.sha256(), dict[int, object]()
+        self._hash, self._seen = hashlib.sha256(), dict[int, tuple[int, object]]()
         self.modules: set[str] = set()
         self._take(type(subject), subject.__getstate__())
         self.digest = self._hash.hexdigest()[:16]
@@ -59,8 +59,8 @@ class UserCode:
             case property():
                 return [value.fget]
         if id(value) in self._seen:
-            return b"again"
-        self._seen[id(value)] = value
+            return b"as object %d" % self._seen[id(value)][0]
+        self._seen[id(value)] = len(self._seen), value  # Held, so that its id is not used again.
         return self._parts_of_named(value)
 
     def _parts_of_named(self, value: Any) -> bytes | list[Any]:
@@ -72,7 +72,7 @@ class UserCode:
             return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
         if isinstance(value, type):
             is_own = self._is_own(value.__module__) or value is self._classes[0]
-            return [value.__bases__, _members(value)] if is_own else [value.__qualname__]
+            return [value.__bases__, _members(value)] if is_own else [repr(value)]
         # A static method, a cache, or Numba's compiled function.
         if (wrapped := getattr(value, "__wrapped__", None)) is not None:
             return [wrapped]

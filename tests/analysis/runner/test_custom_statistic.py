@@ -148,6 +148,22 @@ def test_a_changed_statistic_cannot_use_an_old_checkpoint(mine, tmp_path, change
         saved(mine(*change))
 
 
+def test_a_choice_among_objects_that_the_class_holds_is_part_of_its_checkpoint(tmp_path):
+    class Chosen(CustomStatistic):
+        choices = (np.abs, np.square)
+
+        def __init__(self, number):
+            self.function = self.choices[number]
+
+        def summarize(self, batch):
+            return {"sum": self.function(batch.samples).sum()}
+
+    with running(checkpoint=tmp_path / "pass.h5"):
+        Chosen(0).run([[1], [5]])
+    with pytest.raises(InputError, match="checkpoint"), running(checkpoint=tmp_path / "pass.h5"):
+        Chosen(1).run([[1], [5]])
+
+
 def test_the_users_modules_travel_to_a_worker_that_has_other_code(mine):
     traces, statistic = open_traces([[1], [5]]), CheckedStatistic(mine())
     packed = PassJob(traces, [statistic], fingerprinted=False).packed()

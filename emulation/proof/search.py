@@ -11,6 +11,9 @@ from .independence import BitMatrix, ConeShape
 
 # The sets that one step's proof may try. Past its patience, it looks deeper before it splits.
 PATIENCE, MOST_SETS = 200, 20_000
+# Up to this order the sets are few, and to try them all costs less than a deeper cone does: that
+# has a shape of its own in each S-box, so no answer is used again. Neither choice proves anything.
+LOW_ORDER, PATIENCE_AT_LOW_ORDER = 3, 5_000
 SHALLOW, DEEPEST = 1, 12  # How often a cone may be widened.
 
 WHOLE = "spread"  # The model in which the bits of a word meet.
@@ -55,7 +58,7 @@ def answer(
     question: ProbingQuestion, shape: ConeShape, suspects: tuple[Cell, ...], depth: int
 ) -> ProbingAnswer:
     """The `suspects` are tried first. The cone has been widened `depth` times."""
-    search, order, bits = _Search(shape, question.effects, depth), question.order, []
+    search, order, bits = _Search(shape, question, depth), question.order, []
     is_one_effect = len({question.effects[cell[0].word] for cell in suspects}) == 1
     if (found := search.any_of(suspects, order if is_one_effect else question.joint_order)).witness:
         return found
@@ -75,8 +78,9 @@ def answer(
 class _Search:
     """Covers all sets of a few bits by larger sets that are safe."""
 
-    def __init__(self, shape: ConeShape, effects: Sequence[str], depth: int) -> None:
-        self._matrix, self._effects, self._depth = BitMatrix(shape), effects, depth
+    def __init__(self, shape: ConeShape, question: ProbingQuestion, depth: int) -> None:
+        self._matrix, self._effects, self._depth = BitMatrix(shape), question.effects, depth
+        self._patience = PATIENCE if question.order > LOW_ORDER else PATIENCE_AT_LOW_ORDER
         self.rows = [*map(self._matrix.rows, shape.words)]
         self._tried: dict[frozenset[int], tuple[int, ...] | None] = {}
         self._proved: set[tuple[frozenset[Cell], int]] = set()
@@ -91,7 +95,7 @@ class _Search:
         finer = self._bit_by_bit(cells) if is_small else cells
         # A word may fail though each bit is safe. Looking far behind it would be in vain.
         deepest = SHALLOW if order == 1 < len(finer) else DEEPEST
-        if needs and self._depth < deepest and (is_small or len(self._tried) > PATIENCE):
+        if needs and self._depth < deepest and (is_small or len(self._tried) > self._patience):
             return ProbingAnswer(tuple(cells), needs)
         cells = finer
         if len(cells) <= order and self._is_safe_after_all({*self._rows_of(cells)}):

@@ -1,5 +1,6 @@
 import pytest
 
+from leakgauge.masking import joint_search
 from leakgauge.masking.circuit import CIRCUITS
 from leakgauge.masking.gadgets import GADGETS
 
@@ -21,7 +22,7 @@ y2 = x2 + r1
         ("and --notion ni", True),
         ("and --notion SNI", False),
         ("and --shares 3 --notion sni", True),
-        ("and-refresh --shares 8 --notion sni", True),
+        ("and-refresh --shares 5 --notion sni", True),
         ("and-broadcast --shares 6 --notion sni", True),
         ("and-broadcast --shares 8 --notion sni", False),
         ("refresh --shares 5 --notion sni", False),
@@ -76,8 +77,9 @@ def test_a_comment_does_not_make_a_gadget_a_circuit(leakgauge, tmp_path):
     assert leakgauge("verify", "own.txt", "--notion", "ni").status == 0
 
 
-def test_a_gadget_that_is_too_large_gets_no_verdict(leakgauge):
-    leakgauge("verify", "isw-and", "--notion", "pini", "--shares", "64").refused("undecided")
+def test_a_gadget_that_is_too_large_gets_no_verdict(leakgauge, monkeypatch):
+    monkeypatch.setattr(joint_search, "MAX_STEPS", 2_000)
+    leakgauge("verify", "hpc2-and", "--notion", "pini", "--shares", "5").refused("undecided")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from leakgauge.masking.graph import OperationKind
 def share_counts(name):
     if name.startswith("neon"):
         return [4, 8]
+    if name.startswith(("isw", "dom", "hpc")):  # These treat all pairs of shares alike.
+        return [2, 3, 4, 5, 8, 13]
     return range(2, 33, 2 if name == "and-broadcast" else 1)
 
 
@@ -19,7 +21,7 @@ def terms(gadget):
 
 
 @pytest.mark.parametrize("name", GADGETS)
-def test_gadget_computes_its_function_at_every_share_count(name, rng):
+def test_gadget_computes_its_function_at_each_share_count(name, rng):
     for shares in share_counts(name):
         gadget = GADGETS[name](shares)
         inputs = rng.integers(1 << 62, size=(len(gadget.inputs), shares, 3))

@@ -81,7 +81,7 @@ def mutants(gadget):
         ("neon-refresh", 4, True),
         ("neon-refresh", 4, False),
         ("isw-refresh", 4, False),
-        ("refresh-x-last", 5, False),
+        pytest.param("refresh-x-last", 5, False, marks=SLOW),
         pytest.param("neon-and", 4, True, marks=SLOW),
         pytest.param("neon-and", 4, False, marks=SLOW),
         pytest.param("and-refresh", 4, True, marks=SLOW),

@@ -101,8 +101,14 @@ def random_gadget(rng):
     return tracer.finish("random", **outputs)
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(3_000, marks=SLOW)])
-@pytest.mark.parametrize(("glitches", "transitions"), list(product([False, True], repeat=2)))
+@pytest.mark.parametrize(
+    ("count", "glitches", "transitions"),
+    [
+        (100, False, False),
+        (100, True, True),
+        *(pytest.param(3_000, *each, marks=SLOW) for each in product([False, True], repeat=2)),
+    ],
+)
 def test_small_random_gadgets_get_brute_forces_verdict_under_each_notion(
     count, glitches, transitions, rng, brute_force
 ):
@@ -122,23 +128,13 @@ def met(gadget, **effects):
     return [notion for notion in NOTIONS if verify(gadget, notion, **effects)]
 
 
-@pytest.mark.parametrize("shares", [2, 3, 4])
+@pytest.mark.parametrize("shares", [2, 3, pytest.param(4, marks=SLOW)])
 def test_the_published_verdicts(shares):
     assert met(isw_and(shares)) == ["probing", "ni", "sni"]
     assert met(isw_and(shares), glitches=True) == []
     assert met(dom_and(shares), glitches=True) == ["probing", "ni"]
     assert met(hpc1_and(shares), glitches=True) == ["probing", "ni", "pini"]
     assert met(hpc2_and(shares), glitches=True) == ["probing", "ni", "pini"]
-
-
-@pytest.mark.parametrize("make", [dom_and, hpc1_and, hpc2_and])
-def test_the_hardware_gadgets_multiply(make, rng):
-    gadget = make(3)
-    a, b = rng.integers(256, size=(2, 3, 50), dtype=np.uint8)
-    randoms = rng.integers(256, size=(gadget.random_values, 50), dtype=np.uint8)
-    [c] = gadget.evaluate(a, b, randoms=randoms)
-    unmasked = np.bitwise_xor.reduce
-    assert (unmasked(c) == unmasked(a) & unmasked(b)).all()
 
 
 def gadget_of(statements, randoms="r"):

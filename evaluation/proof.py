@@ -88,9 +88,19 @@ Unproved = tuple[UnprovedInstruction, ...]
 
 @dataclass(frozen=True)
 class Proof:
-    """True only if the code is `secure`: all of it is proved, with no caveat.
+    """What `prove` found. It is true only if the code is `secure`. `to_json()` has these keys.
 
-    That is for each instruction by itself, or for any of them `together`.
+    secure: Whether every instruction is proved, with no caveat.
+    caveats: The codes of the `warnings` that stand in the way of a proof.
+    subject: The code, in words.
+    order: The number of probes, under the leakage `models`.
+    together: False if the claim is only of single instructions.
+    unproved: The instructions that may leak. Each has an `entry` with its `address` and `source`,
+        and the `order` at which it fails. Its `causes` have the model and the values that met, and
+        `lanes` the shares of a packed word. One that ended the proof has a `reason`.
+    left_behind: The registers, and the stack, if they hold shares or masks on return.
+    steps: The number of instructions executed.
+    assumed: What the spec says and nothing checks.
     """
 
     subject: str
@@ -100,7 +110,7 @@ class Proof:
     together: bool
     unproved: Unproved
     is_cut_short: bool
-    left_behind: tuple[str, ...]  # The registers, and the stack, if they keep shares or masks.
+    left_behind: tuple[str, ...]
     assumed: tuple[str, ...]
     warnings: tuple[Notice, ...]
 
@@ -150,8 +160,8 @@ class Proof:
 def prove(source: str | Path, **keywords: Any) -> Proof:
     """Prove that no instruction of a firmware, or of a spec's function, leaks up to an order.
 
-    The arguments are the flags of `leakgauge verify`. Safe code may fail. A pass holds in the
-    model of docs/proofs.md, and under what the result has `assumed`.
+    The keywords are the flags of `leakgauge verify`. Safe code may fail. A pass holds in the
+    model of docs/guides/proofs.md, and under what the result has `assumed`.
     """
     settings = ProofSettings(**keywords)
     models = () if settings.leakage is None else parse_models(settings.leakage)

@@ -63,6 +63,8 @@ class Circuit:
 def parse_circuit(name: str, text: str) -> Circuit:
     """Read `inputs = ...`, `outputs = ...` and gates, parted by line ends or semicolons.
 
+    A gate assigns a new wire one of `a ^ b`, `~(a ^ b)`, `~a`, `a & b` and `refresh(a)`.
+
     >>> parse_circuit("nand", "inputs = a b; outputs = y; t = a & b; y = ~t").count("and")
     1
     """
@@ -109,7 +111,12 @@ def _gate(place: str, wire: str, formula: str, known: set[str]) -> Gate:
 
 @cache
 def built_in_circuit(name: str) -> Circuit:
-    """Return one of `CIRCUITS`. A number in its name counts its ANDs."""
+    """Return "aes-sbox-28", "aes-sbox-32" or "fantomas-sbox". None needs a refresh.
+
+    The AES circuits have 28 and 32 ANDs. They are `a28-ad5-g124`, by Milad Nasr after Boyar and
+    Peralta, and `a32-ad5-g110`, from NIST's Circuit Complexity list. Fantomas is by Grosso,
+    Leurent, Standaert and Varici.
+    """
     source = files("leakgauge.masking") / "circuits" / f"{name}.txt"
     return parse_circuit(name, source.read_text(encoding="utf-8"))
 

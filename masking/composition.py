@@ -68,6 +68,11 @@ class CircuitVerdict:
 def verify_circuit(circuit: Circuit) -> CircuitVerdict:
     """Decide whether `circuit`, masked with SNI gadgets, is probing secure at every order.
 
+    This is the method of Belaïd, Goudarzi and Rivain, "Tight private circuits", for up to 200 ANDs.
+    The inputs must be shared independently, as those of an AES S-box are if each round key has a
+    sharing of its own. The verdict is true only if it is `secure`. Its `refreshes` are the pairs
+    (AND, operand) that mend it: none can be left out, but a shorter list may exist.
+
     >>> from leakgauge.masking import parse_circuit
     >>> verify_circuit(parse_circuit("square", "inputs = a; outputs = y; y = a & a")).refreshes
     [('y', 'a')]

@@ -1,11 +1,7 @@
 """The built-in gadgets. Each function takes a number of shares and returns the traced graph.
 
 A refresh maps `x` to `y`; a multiplication maps `a` and `b` to `c`. Sums run left to right, and
-their order decides the verdict. The parallel gadgets are those of Barthe, Dupressoir, Faust,
-Grégoire, Standaert and Strub (2017); the NEON forms are those of Grégoire, Papagiannopoulos,
-Schwabe and Stoffelen (2018); ISW is Ishai, Sahai and Wagner (2003); CPRR is Coron, Prouff, Rivain
-and Roche, in the form that Goudarzi and Rivain give. The hardware gadgets mark their registers: DOM
-is Groß, Mangard and Korak (2016); HPC1 and HPC2 are Cassiers, Grégoire, Levi and Standaert (2021).
+their order decides the verdict.
 """
 
 import math
@@ -22,7 +18,12 @@ from .graph import Gadget, Tracer, Word
 def parallel_refresh(shares: int, offsets: Sequence[int] = (1,), *, x_last: bool = False) -> Gadget:
     """x + r + r<k> + r' + r'<k'> + ..., with one iteration for each offset k. Shares are packed.
 
-    With `x_last`, the randoms are summed first, and x is added to that sum.
+    v<k> is v rotated by k shares. With `x_last`, the randoms are summed first, and x is added to
+    that sum. With offsets of 1, one iteration is SNI up to 4 shares, two up to 7, and three with 8
+    too. With `x_last`, one is SNI up to 5 shares, and two were checked up to 9.
+
+    The parallel gadgets are from Barthe et al., "Parallel implementations of masking schemes and
+    the bounded moment leakage model".
     """
     tracer = Tracer(shares, packed=True)
     [x] = tracer.input("x")
@@ -35,7 +36,8 @@ def parallel_and(shares: int, offsets: Sequence[int] = (), *, broadcast: bool = 
     """The parallel multiplication, then a refresh iteration for each offset. Shares are packed.
 
     With `broadcast`, one more random value is added to every share, which cancels only when their
-    number is even.
+    number is even. Of 2 to 8 shares, it is NI with all, and SNI with 2 and 3. With `broadcast` it
+    is SNI up to 6, and with one refresh up to 8.
     """
     if broadcast and shares % 2:
         raise InputError(
@@ -71,13 +73,21 @@ def neon_refresh(shares: int) -> Gadget:
 
 
 def neon_and(shares: int) -> Gadget:
-    """The SNI multiplication for 4 shares (a random word and a broadcast) or 8 (three words)."""
+    """The SNI multiplication for 4 shares (a random word and a broadcast) or 8 (three words).
+
+    The NEON gadgets are from Grégoire, Papagiannopoulos, Schwabe and Stoffelen, "Vectorizing
+    higher-order masking".
+    """
     _require_neon_shares(shares)
     return parallel_and(4, broadcast=True) if shares == 4 else parallel_and(8, (1,))
 
 
 def isw_and(shares: int) -> Gadget:
-    """ISW's multiplication, with one share to a word and one random for each pair of shares."""
+    """ISW's multiplication, with one share to a word and one random for each pair of shares.
+
+    It is SNI but not PINI, and is not probing secure under glitches. See Ishai, Sahai and Wagner,
+    "Private circuits".
+    """
     return _isw("isw-and", Tracer(shares, packed=False), operator.and_)
 
 
@@ -89,7 +99,8 @@ def isw_multiply(shares: int, field: Field) -> Gadget:
 def cprr(shares: int, table: Sequence[int]) -> Gadget:
     """CPRR's evaluation of a quadratic function f, with two randoms for each pair of shares.
 
-    f(0) must be 0. A constant is added afterwards, to one share.
+    f(0) must be 0. A constant is added afterwards, to one share. The gadget is by Coron, Prouff,
+    Rivain and Roche, in the form that Goudarzi and Rivain give.
     """
     field = Field(len(table).bit_length() - 1)
     if sorted({*table, *range(field.size)}) != list(range(len(table))):
@@ -120,13 +131,17 @@ def isw_refresh(shares: int) -> Gadget:
 
 
 def dom_and(shares: int) -> Gadget:
-    """The domain-oriented multiplication, of inputs that are shared independently."""
+    """The domain-oriented multiplication, of inputs that are shared independently.
+
+    Under glitches it is NI, but not SNI or PINI. See Groß, Mangard and Korak, "Domain-oriented
+    masking".
+    """
     tracer = Tracer(shares, packed=False)
     return tracer.finish("dom-and", c=_dom(tracer, tracer.input("a"), tracer.input("b")))
 
 
 def hpc1_and(shares: int) -> Gadget:
-    """DOM's multiplication, after a sharing of zero has been added to `b`."""
+    """DOM's multiplication, after a sharing of zero has been added to b. PINI under glitches."""
     tracer = Tracer(shares, packed=False)
     a, b, s = tracer.input("a"), tracer.input("b"), _pair_randoms(tracer, "s")
     zeros = [reduce(operator.xor, row.values()).registered() for row in s]
@@ -135,7 +150,10 @@ def hpc1_and(shares: int) -> Gadget:
 
 
 def hpc2_and(shares: int) -> Gadget:
-    """The multiplication that finds a_i b_j + r as ~a_i r + a_i (b_j + r)."""
+    """The multiplication that finds a_i b_j + r as ~a_i r + a_i (b_j + r). PINI under glitches.
+
+    HPC1 and HPC2 are from Cassiers, Grégoire, Levi and Standaert, "Hardware private circuits".
+    """
     tracer = Tracer(shares, packed=False)
     a, b, c = tracer.input("a"), tracer.input("b"), []
     for i, row in enumerate(_pair_randoms(tracer, "r")):

@@ -158,6 +158,10 @@ class Word:
 class Tracer:
     """Records a gadget while the Python that describes it runs.
 
+    If it is `packed`, one word holds all shares. `input` and `random` give words, which take `^`,
+    `&`, `~` and `word.rotated(k)`. `word.registered()` is a register, and `new.over(old)` marks an
+    overwrite. `finish` takes the outputs, and returns the gadget.
+
     >>> tracer = Tracer(4, packed=True)
     >>> [x], r = tracer.input("x"), tracer.random("r")
     >>> gadget = tracer.finish("refresh", y=[x ^ r ^ r.rotated(1)])

@@ -1,4 +1,4 @@
-"""Reads a gadget in the text format of IronMask (Belaïd, Mercadier, Rivain and Taleb, 2022)."""
+"""Reads a gadget in the text format of IronMask."""
 
 import re
 from collections import Counter
@@ -25,6 +25,15 @@ class _Header:
 
 def parse_gadget(name: str, text: str) -> tuple[Gadget, int | None]:
     """Return the gadget that `text` describes, and its `#order` if it has one.
+
+    The format is that of IronMask, by Belaïd, Mercadier, Rivain and Taleb. The headers are
+    `#shares`, `#in` and `#out`, and optionally `#randoms` and `#order`. Each other line assigns a
+    name. `+` or `^` is XOR, `*` or `&` is AND, which binds first, and `~` is NOT. Brackets group,
+    and `![ ]` is a register. There are no constants. Comments start with `#` or `//`.
+
+    To assign a name again marks an overwrite, and an output is the last value of its name. Every
+    intermediate value can be probed: in a witness, `t (line 6, step 1)` is the first operation
+    of line 6.
 
     >>> text = "#shares 2\\n#in x\\n#out y\\n#randoms r\\ny0 = x0 + r\\ny1 = x1 + r"
     >>> parse_gadget("refresh", text)[0].random_values

@@ -18,7 +18,12 @@ MAX_TERMS = 500_000
 
 
 class UndecidedError(InputError):
-    """The gadget is outside the method's class, or too large. It may be secure or not."""
+    """The verifier cannot tell whether a gadget is secure. The message says why.
+
+    NI and SNI reach about 9 shares. PINI, glitches, transitions and randoms that enter a product
+    reach 5 or 6. Table look-ups are not covered. In a field, neither are squares, or randoms in
+    products.
+    """
 
 
 class OutOfStepsError(Exception):

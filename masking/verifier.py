@@ -1,7 +1,4 @@
-"""The verdict on a gadget.
-
-NI and SNI are as Barthe et al. (2016) define them, and PINI as Cassiers and Standaert (2020) do.
-"""
+"""The verdict on a gadget."""
 
 from dataclasses import dataclass
 from itertools import chain
@@ -73,15 +70,17 @@ def verify(
 ) -> GadgetVerdict:
     """Decide whether `gadget` meets `notion` at `order`, by default one less than its shares.
 
-    Any set of up to `order` probes must be
-    - "probing": independent of the secrets, if those are shared uniformly;
-    - "ni": simulable from as many shares of each input as it has probes;
-    - "sni": from as many as it has probes that are not on outputs;
-    - "pini": from that many share indices, the same for all inputs, and those of its outputs.
+    The notion is "probing", "ni", "sni" or "pini"; see docs/guides/gadgets.md. With `glitches` a
+    probe reads back to the registers, and with `transitions` it also reads what was overwritten.
+    The verdict is exact, and is true only if it is `secure`. Otherwise its `witness` has the fewest
+    `probes` that break the gadget. Raises `UndecidedError` if the method cannot tell.
 
-    With `glitches` a probe reads back to the registers, and with `transitions` it also reads what
-    was overwritten. The verdict is exact, and a witness has the fewest probes possible. Raises
-    `UndecidedError` for a look-up, some products in a field, or a search that is too long.
+    NI and SNI are from Barthe et al., "Strong non-interference and type-directed higher-order
+    masking", and PINI from Cassiers and Standaert, "Trivially and efficiently composing masked
+    gadgets with probe isolating non-interference". Glitches and transitions follow the robust
+    probing model of Faust, Grosso, Merino Del Pozo, Paglialonga and Standaert. Where randoms are
+    only added, the search goes through sums of probes, as in Bordes and Karpman, "Fast verification
+    of masking schemes in characteristic two". Elsewhere it compares joint distributions.
 
     >>> from leakgauge.masking import hpc2_and, isw_and
     >>> [verify(isw_and(3), notion).secure for notion in ("sni", "pini")]

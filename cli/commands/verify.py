@@ -35,15 +35,18 @@ class GadgetFlags:
         Option(f"Shares of a gadget ({DEFAULT_SHARES} by default), or as for `build`.", "D"),
     ] = None
     iterations: Annotated[
-        int | None, Option("Iterate the refresh. Default: 1.", "N", least=1, most=MAX_ITERATIONS)
+        int | None,
+        Option("Repeat a gadget's refresh. Default: 1.", "N", least=1, most=MAX_ITERATIONS),
     ] = None
     offsets: Annotated[
         str | None, Option("The rotation in each iteration of the refresh. Default: 1.", "K,K...")
     ] = None
-    glitches: Annotated[bool, Option("A probe reads back to the registers, as in hardware.")] = (
-        False
-    )
-    transitions: Annotated[bool, Option("A probe also reads the value it overwrites.")] = False
+    glitches: Annotated[
+        bool, Option("A probe on a gadget reads back to its registers, as in hardware.")
+    ] = False
+    transitions: Annotated[
+        bool, Option("A probe on a gadget also reads the value that was overwritten.")
+    ] = False
 
     def built_in(self, name: str) -> Gadget:
         shares = DEFAULT_SHARES if self.shares is None else self.shares
@@ -77,16 +80,26 @@ class GadgetFlags:
 class CodeFlags:
     """The keywords of `evaluation.prove`, but for those that a gadget or a scheme takes too."""
 
-    board: Annotated[str | None, Option("Firmware: as for `build`.", "B")] = None
-    random_bits: Annotated[int | None, Option("Firmware: as for `build`.", "2|4")] = None
-    rounds: Annotated[int | None, Option("Firmware: the first N rounds, not all.", "N")] = None
-    part: Annotated[str | None, Option("Firmware: its S-box, and no round.", "sbox")] = None
-    compiler: Annotated[str | None, Option("Code: as for `build`.", "zig|gnu")] = None
-    elf: Annotated[Path | None, Option("Code: prove this build of it.", "FILE")] = None
-    orders: Annotated[str | None, Option("Code: prove only these orders.", "A-B")] = None
-    single: Annotated[bool, Option("Code: claim only single instructions.")] = False
+    board: Annotated[str | None, Option("The firmware's board, as for `build`.", "B")] = None
+    random_bits: Annotated[
+        int | None, Option("The firmware's --random-bits, as for `build`.", "2|4")
+    ] = None
+    rounds: Annotated[
+        int | None,
+        Option("Prove only a firmware's first N rounds, not all and its key's refresh.", "N"),
+    ] = None
+    part: Annotated[str | None, Option("Prove a firmware's S-box, and no round.", "sbox")] = None
+    compiler: Annotated[str | None, Option("The compiler, as for `build`.", "zig|gnu")] = None
+    elf: Annotated[Path | None, Option("Prove this build of the firmware or spec.", "FILE")] = None
+    orders: Annotated[
+        str | None, Option("Prove code only up to the highest of these orders, 6 at most.", "A-B")
+    ] = None
+    single: Annotated[
+        bool, Option("Claim only that each instruction is safe by itself, not several together.")
+    ] = False
     leakage: Annotated[
-        str | None, Option("Code: of weight, distance, bus, address and spread.", "MODEL,...")
+        str | None,
+        Option("Prove code only under some of weight, distance, bus, address, spread.", "M,M"),
     ] = None
 
     @property
@@ -119,10 +132,17 @@ def verify(
     code: CodeFlags,
     as_json: Json = False,
 ) -> None:
-    """The order is one less than the shares, or the #order of a file in IronMask's format. For a
-    circuit, it says which AND inputs need a refresh. For a first-order scheme, it names the values
-    of MixColumns that are not masked. For a firmware or a spec, it proves the machine code. Exit
-    status: 0 secure, 1 insecure or not proved, 2 bad input or undecided.
+    """For a gadget, it proves a --notion or shows the probes that break it. The order is one less
+    than the shares, unless a file sets #order. For a circuit, it says which AND inputs need a
+    refresh. For a first-order scheme, it names the values of MixColumns that are not masked. For a
+    firmware or a spec, it proves the machine code. The status is 0 for secure, 1 for insecure or
+    not proved, and 2 for bad input or an undecided gadget.
+
+    For a gadget, --json gives `gadget`, `shares`, `notion`, `order`, `glitches`, `transitions`,
+    `secure` and `witness`. A witness has `probes` (each with `name`, `value` and `output`),
+    `input`, `shares` and `allowed`. For a circuit, it gives `circuit`, `secure`, `refreshes` and
+    `witness` (the exposed `wire`, and the `gates` to probe). For code, it gives the keys of
+    `leakgauge.evaluation.Proof`.
 
     \b
     Gadgets (v<k> is v rotated by k shares):

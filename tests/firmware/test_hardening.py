@@ -206,10 +206,11 @@ def test_hardening_at_most_doubles_the_cost(name):
 
 @slow
 def test_the_manual_gives_the_costs_that_compare_finds(root):
-    manual = (root / "docs" / "hardening.md").read_text("utf-8")
-    rows = re.findall(r"^\| `(\S+)` \| (\d+) \| `(\S+)` \| [\d,]+ \| ([\d,]+) \|", manual, re.M)
+    manual = (root / "docs" / "reference" / "hardening.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\S+)` \| (\d+) \| ([\d,]+) \| ([\d,]+) \|", manual, re.M)
     assert {name for name, *_ in rows} == set(registry.NAMES)
-    for name, shares, profile, cost in rows:
-        [row] = compare(name, shares=shares).rows
-        found = round((row.modelled_cycles or row.instructions) * row.blocks)
-        assert (row.unhardened_profile, f"{found:,}") == (profile, cost)
+    for name, shares, *costs in rows:
+        [own] = compare(name, shares=shares).rows
+        [other] = compare(f"{name}:{own.unhardened_profile}", shares=shares).rows
+        found = (round((x.modelled_cycles or x.instructions) * x.blocks) for x in (other, own))
+        assert [f"{each:,}" for each in found] == costs

@@ -3,8 +3,9 @@
 import random
 from copy import deepcopy
 from functools import cache, partial
-from itertools import islice
+from itertools import combinations, islice
 
+import numpy as np
 import pytest
 
 from leakgauge.evaluation import emulate, prove
@@ -74,7 +75,7 @@ ISW_AND = [
 ]
 # The checker catches these wipes of the sample, but the emulator sees no leak without them.
 QUIET = [
-    ("neon-aes-4", r"veor \c, d30, \c"),  # At order 3. It is also quiet at 1,500,000 traces.
+    ("neon-aes-4", r"veor \c, d30, \c"),  # Real but faint, as the last test here shows.
     ("rp-aes", "ldr r5, [r4]"),  # Safe, as each bit of T(x) ^ x is balanced. T is opaque to proofs.
     ("rp-aes", "ldr r5, [r2, r11]"),  # It can leak only where a share is zero, which is rare.
     ("rp-aes", "eor r4, r0, r1"),  # Both values are sums of T's entries.
@@ -165,3 +166,16 @@ def test_emulation_agrees_with_the_checker_on_20_deleted_wipes_but_the_known_one
     assert len(sample) == 20
     quiet = [(build.name, build.after(wipe)) for build, wipe, agrees in sample if not agrees]
     assert quiet == QUIET
+
+
+@pytest.mark.parametrize(("is_wiped", "n_leaks"), [(True, 0), (False, 4)])
+def test_the_quiet_wipe_of_the_neon_and_parts_three_bits_that_show_b(is_wiped, n_leaks):
+    """On all inputs of `sum4 = r<1> + sum3`. Without the wipe, both operand buses last held b."""
+    a, b, r = np.indices((2,) * 12).reshape(3, 4, -1)
+    turned = partial(np.roll, shift=-1, axis=0)
+    sum3, before = a * b ^ r ^ a * turned(b) ^ turned(a) * b, b * (not is_wiped)
+    probes = [*sum3 ^ turned(r), *turned(r), *before ^ turned(r), *before ^ sum3]
+    secrets = 2 * (a.sum(axis=0) % 2) + b.sum(axis=0) % 2
+    sums = (sum(each) % 2 for size in (1, 2, 3) for each in combinations(probes, size))
+    means = (np.bincount(secrets, each) / np.bincount(secrets) for each in sums)
+    assert [each.tolist() for each in means if np.ptp(each)] == [[7 / 16, 9 / 16] * 2] * n_leaks

@@ -1,6 +1,12 @@
 """Says which two values may meet: one replaces the other, which shows their XOR.
 
-That must give an attacker no more than one probe on a value does.
+That must give an attacker no more than one probe on a value does:
+
+- With 2 shares in separate words, each bit of the XOR is independent of the secrets.
+- With more, the XOR depends on at most one share of each secret. Or it is masked by the random that
+  ISW's gadget draws for shares i and j, and depends on no other shares.
+- With packed shares, each lane of the XOR depends on at most one share of each secret, or is
+  masked. A gadget's masked sum may meet only an unrotated sharing, or a random that it lacks.
 """
 
 from functools import cache

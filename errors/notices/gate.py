@@ -50,6 +50,18 @@ def rare_path(code: str, reached: int, least: int) -> str:
 
 
 @entry(
+    "The randomness picks the target of a jump, as in a switch.",
+    fails_gate="a jump may have targets that no trace took",
+)
+def jump_table(jump: str) -> str:
+    return (
+        f"The randomness decides where the jump at {jump} leads, and only the targets that some "
+        "trace took were tested. Build with -fno-jump-tables; or see in listing.txt that all ran, "
+        f"and accept that with {_allowance('jump_table')}."
+    )
+
+
+@entry(
     "A branch reads a share of a secret, though no trace turned for that.",
     fails_gate="a branch may depend on the secret",
 )

@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 
 from ...analysis.thresholds import t_threshold
-from ...emulation.arch.effects import PC
+from ...emulation.arch.effects import PC, Effects
 from ...emulation.calling.calls import Values
 from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, tasks
 from ...emulation.listing import Listing
 from ...emulation.random_paths import RandomPaths, in_waves
+from ...emulation.recorder.recording import Recording
 from ...emulation.unrolled_loops import later_turns
 from ...errors import Notice, notices
 from .claim import LEAST_FOR_PAIRS
@@ -41,7 +42,7 @@ class PathCoverage:
     `branches` part the traces. The `rarest` instruction was run by `traces` of them, at the step
     where it has most, and a test of it needs `needed`. `sparse` steps have too few for any test,
     and `untaken` branches have code behind them that no trace ran. Branches `on_shares` read a
-    share, though it turned none.
+    share, though it turned none. Jumps through `tables` may have targets that no trace took.
     """
 
     branches: tuple[int, ...]
@@ -51,10 +52,13 @@ class PathCoverage:
     sparse: int
     untaken: tuple[int, ...]
     on_shares: tuple[int, ...]
+    tables: tuple[int, ...]
 
     def doubts(self, listing: Listing) -> Iterator[Notice]:
         for step in self.on_shares:
             yield notices.branch_on_shares(str(listing[step]))
+        for step in self.tables:
+            yield notices.jump_table(str(listing[step]))
         for step in self.untaken:
             yield notices.rare_path(
                 f"the code behind the branch at {listing[step]}", 0, LEAST_REACH
@@ -84,7 +88,9 @@ def compare_paths(
     copies = {at for each in jumps for at in later_turns(recording, recording.instructions[each])}
     reached = {None, recording.end, *copies, *(each.address for each in recording.instructions)}
     untaken = [each for each in jumps if not noted[each].destination().outcomes() <= reached]
-    if not (flow.diverges or untaken or on_shares or noted.keys() - jumps):
+    tables = [each for each in jumps if _goes_by_table(noted[each])]
+    is_doubted = bool(untaken or on_shares or tables)
+    if not (flow.diverges or is_doubted or noted.keys() - jumps):
         return None, None
     enough = min(LEAST_FOR_PAIRS if order > 1 else LEAST_FOR_SHARES, count)
     # What a condition on the randomness alone skips has not been run. One on a masked value, as in
@@ -111,7 +117,7 @@ def compare_paths(
         reach += ran[window]
         np.maximum.at(best, path, reach)
         if not flow.diverges and best[path].min() >= enough:
-            if not (untaken or on_shares):
+            if not is_doubted:
                 return None, None
             break
     if found:
@@ -136,6 +142,30 @@ def compare_paths(
         int((reach < LEAST_REACH).sum()),
         steps(untaken),
         steps(on_shares),
+        steps(tables),
+    )
+
+
+def _goes_by_table(jump: Effects) -> bool:
+    """Whether a jump that follows from the randomness has targets that its code does not name.
+
+    A conditional return follows from it too, and so does any `pop` after one. But a plain `bx lr`
+    is how GCC's helper for a switch in Thumb goes to its case.
+    """
+    at = jump.instruction
+    returns = at.name == "pop" or (at.condition and (at.name, at.operands) == ("bx", ("r14",)))
+    return None in jump.destination().outcomes() and not returns
+
+
+def one_way_branches(recording: Recording) -> list[int]:
+    """Return the first step of each branch that has code behind it which no trace ran."""
+    reached = {None, recording.end, *(each.address for each in recording.instructions)}
+    numbers, steps = np.unique(recording.path, return_index=True)
+    effects = (recording.architecture.effects_of(recording.instructions[at]) for at in numbers)
+    return sorted(
+        step
+        for step, each in zip(steps.tolist(), effects, strict=True)
+        if PC in each.written and not each.destination().outcomes() <= reached
     )
 
 

@@ -19,7 +19,19 @@ from .verdict import EmulationVerdict
 
 @dataclass(frozen=True, kw_only=True)
 class Emulation(EmulationVerdict):
-    """`passed` says whether the code holds its claim, and `culprits` which instructions leak."""
+    """What `emulate` found. Printed, it gives the command's text.
+
+    passed: whether the code holds its claim, as `--fail-on-leak` judges it.
+    verdict: with `leak_order`, what was found at any order, even one above the claim.
+    caveats: the codes of the warnings that fail the gate.
+    culprits: the instructions that leak, worst first. Each has its `order`, its `t`, a pair's
+      `partner`, and an `entry` with the `address`, the `instruction` and the `source` line.
+    causes: `causes.of(culprit)` tells which values met, and under which model.
+    ttest: with `bivariate`, the largest t at each place, over all inputs and models.
+    traces: those of the fixed input that leaked most. They are made anew whenever they are read,
+      so any analysis runs on them without a file. Like `ttest`, this is None if a branch comes
+      before anything can be tested.
+    """
 
     @property
     def tone(self) -> str:

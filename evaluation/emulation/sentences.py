@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...errors.wording import counted, listed, named_orders
 from ..summary import untested_orders
-from .branches import LEAST_REACH
+from .branches import LEAST_REACH, one_way_branches
 from .verdict import EmulationVerdict
 
 LINES_PRINTED = 5
@@ -13,6 +13,17 @@ BRANCHES = {
     "secret": "Timing leak: the branch at {} depends on the secret.",
     "shares": "The branch at {} depends on a masked value. It was taken about as often for any "
     "secret, but together with other branches or leaks it can show the secret.",
+}
+
+
+CURES = {
+    "a value": "add a fresh mask first, and keep the compiler from regrouping the terms",
+    "an address": "mask the index, and the table with it",
+    "an overwrite of a register": "write to another register, or clear this one first",
+    "an overwrite in memory": "store to another place, or clear this one first",
+    "an operand bus": "swap the operands, or put an instruction on public operands between",
+    "the memory bus": "load or store a public value between",
+    "the address bus": "load from a fixed address between",
 }
 
 
@@ -56,7 +67,7 @@ def _joins_shares(found: EmulationVerdict) -> bool:
 
 
 def culprits(found: EmulationVerdict) -> Iterator[str]:
-    """Yield the worst culprit of each of the worst lines."""
+    """Yield the worst culprit of each of the worst lines, and for a user's code its usual cure."""
     groups, shown = list(found.lines.values()), set[frozenset[int]]()
     for worst, *others in groups:
         # Each of the instructions that leak together is a culprit, and one says it all.
@@ -80,6 +91,8 @@ def culprits(found: EmulationVerdict) -> Iterator[str]:
             yield from (f"      {each}" for each in causes[at].values)
             if causes[at].callers:
                 yield f"    called from {causes[at].called_from}"
+        if found.subject.spec and len(causes) == 1 and (cure := CURES.get(causes[0].where)):
+            yield f"  To mend it, {cure}."
 
 
 def coverage(found: EmulationVerdict) -> Iterator[str]:
@@ -129,8 +142,22 @@ def coverage(found: EmulationVerdict) -> Iterator[str]:
             "as with another key, write `calls = 2` in the spec."
         )
     yield from found.subject.assumed
+    yield from _not_run(found)
     if found.subject.part:
         yield f"Only {found.subject.part} was run. The rest is untested."
+
+
+def _not_run(found: EmulationVerdict) -> Iterator[str]:
+    if not found.subject.spec:
+        return
+    for each in found.subject.call.stand_ins:
+        yield (
+            f"The code of {each.function} is not covered. If it saves registers, the shares in "
+            "them may meet."
+        )
+    if steps := one_way_branches(found.recording):
+        more = f", and {len(steps) - 1:,} more" * (len(steps) > 1)
+        yield f"No trace ran the code behind the branch at {found.listing[steps[0]]}{more}."
 
 
 def gaps(found: EmulationVerdict) -> Iterator[str]:
@@ -139,6 +166,7 @@ def gaps(found: EmulationVerdict) -> Iterator[str]:
         yield "All code after the branch."
     if found.subject.part:
         yield f"All code but {found.subject.part}."
+    yield from _not_run(found)
     if found.ttest:
         yield untested_orders(found.ttest.tested)
         joined = max(found.together.order, 2 if found.bivariate else 1)

@@ -23,10 +23,11 @@ from ...firmware import registry
 from ...runtime.settings import Option
 from ...traces.target import TargetRecord
 from ..config.loading import load_model
-from .specs.argument_spec import described, parse_hex
+from .specs.argument_spec import parse_hex
 from .specs.compiling import compile_sources, declared_prototypes
 from .specs.fixed_inputs import all_zeros, default_inputs, drawn_once
 from .specs.generator_spec import stand_in_for
+from .specs.layout import described
 from .specs.spec import Spec
 
 EXAMPLES = (
@@ -41,11 +42,23 @@ RANDOM = "random"
 class CodeSettings(registry.FirmwareSettings):
     """Which code to run. A spec takes only `compiler` and `elf`."""
 
-    rounds: Annotated[int | None, Option("A firmware's rounds to run; 1 by default.", "N")] = None
-    part: Annotated[str | None, Option("Run a firmware's S-box, and no round.", "sbox")] = None
+    rounds: Annotated[
+        int | None,
+        Option(
+            "How many rounds of a firmware to run: by default one for `emulate`, and all for "
+            "`verify`. It takes two to see what one round leaves to the next.",
+            "N",
+        ),
+    ] = None
+    part: Annotated[str | None, Option("Run only a firmware's S-box.", "sbox")] = None
     elf: Annotated[
         str | Path | None,
-        Option("Run this build of the firmware or spec.", "FILE", written=Path | None),
+        Option(
+            "Run this build of the firmware or spec. Give a firmware the flags that it was built "
+            "with.",
+            "FILE",
+            written=Path | None,
+        ),
     ] = None
 
 

@@ -22,12 +22,7 @@ from .together import TupleCoverage
 
 @dataclass(frozen=True, kw_only=True)
 class EmulationVerdict(Findings):
-    """`ttest` and `bivariate` hold, at each place, the largest t over inputs and models.
-
-    `traces` are those of the fixed input that leaked most. If a branch comes before anything can be
-    tested, all three are None. `verdict` and `leak_order` say what was found at any order, apart
-    from what the spec `accepted`. `passed` says whether the code holds its `claim`.
-    """
+    """What `Emulation` describes, without its words."""
 
     subject: CodeUnderTest
     models: tuple[str, ...]
@@ -35,7 +30,7 @@ class EmulationVerdict(Findings):
     culprits: tuple[Culprit, ...]
     causes: Causes
     accepted: tuple[UsedAllowance, ...]
-    second_call_undoes: bool  # So it was not made; see `controls.undoes_key`.
+    second_call_undoes: bool  # So it was not made; see `second_call.undoes_key`.
     claim: Claim
     together: TupleCoverage
     recording: Recording

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ...analysis import TTest, TTestResult
 from ...analysis.detection.bivariate import Bivariate, BivariateResult
-from ...analysis.detection.ttest.rules import WhichT, parse_orders
+from ...analysis.detection.ttest.rules import parse_orders
 from ...analysis.results import frozen
 from ...analysis.statistic import Statistic
-from ...analysis.thresholds import DEFAULT_ALPHA, Alpha, sidak_level
-from ...emulation.arch.leakage import MODELS, parse_models
+from ...analysis.thresholds import sidak_level
+from ...emulation.arch.leakage import parse_models
 from ...emulation.calling.calls import Replay
 from ...emulation.leakage_traces import (
     TIME,
@@ -28,8 +28,7 @@ from ...emulation.leakage_traces import (
 from ...emulation.listing import Listing
 from ...emulation.random_paths import RandomPaths
 from ...errors import InputError, Notice, notices
-from ...runtime import limits
-from ...runtime.settings import Option, documented
+from ...runtime.settings import documented
 from ...traces.views import SampleSums, Selection
 from . import culprits
 from .branches import Branch, PathCoverage, compare_paths, explain
@@ -38,60 +37,18 @@ from .claim import Claim
 from .culprits import Culprit, InputTest
 from .findings import Emulation
 from .second_call import undoes_key, with_second_call
+from .settings import MASKS, EmulateSettings
 from .side_by_side import SideBySide
 from .single_steps import results_of
 from .specs.allow_list import AllowList, UsedAllowance
 from .specs.checks import check_call, require_packed
-from .subjects import CodeSettings, CodeUnderTest, open_subject
+from .subjects import CodeUnderTest, open_subject
 from .together import TupleCoverage, examine
 
-LEAST_TRACES = 100
 ORDERS = 1, 2, 3, 4
 # `coupling` is left out, as `spread` counts the same pairs of bits and all others.
 DEFAULT_MODELS = "weight", "distance", "bus", "address", "unequal", "spread"
-MASKS = {"on": True, "off": False, True: True, False: False}
 Result = TypeVar("Result", TTestResult, BivariateResult)
-
-
-@dataclass(frozen=True, kw_only=True)
-class EmulateSettings(CodeSettings):
-    count: Annotated[int, Option("Traces for each fixed input.", "N")] = 100_000
-    leakage: Annotated[
-        str | Iterable[str] | None,
-        Option(f"Narrow the models: {', '.join(MODELS)}.", "MODEL,...", parse_models, str | None),
-    ] = None
-    noise: Annotated[float, Option("The noise's standard deviation, in bits' weights.", "S")] = 0.0
-    seed: Annotated[int, Option("Seed of the inputs, masks and noise.", "N")] = 0
-    masks: Annotated[
-        bool | str, Option("off makes all randomness zero.", "on|off", written=str, default="on")
-    ] = True
-    fixed: Annotated[
-        Sequence[str], Option("A fixed input to try, or `random`.", "NAME|HEX", written=list[str])
-    ] = ()
-    orders: Annotated[
-        str | Iterable[int] | None,
-        Option("Test and gate these. Default: gate below the shares.", "A-B", written=str | None),
-    ] = None
-    alpha: Alpha = DEFAULT_ALPHA
-    statistic: WhichT = "standard"
-    bivariate: Annotated[bool, Option("Also give t for every pair of instructions.")] = False
-    sum: Annotated[int, Option("Add each N adjacent instructions' samples.", "N", least=1)] = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.masks not in MASKS:
-            raise InputError(f"--masks cannot be {self.masks!r}. Write on or off.")
-        if not LEAST_TRACES <= self.count <= limits.CAMPAIGN_TRACES:
-            raise InputError(
-                f"{self.count:,} traces are too {'few' if self.count < LEAST_TRACES else 'many'} "
-                f"for a test. Ask for {LEAST_TRACES} to {limits.CAMPAIGN_TRACES:,}."
-            )
-        if not 0 <= self.noise <= 1e6:
-            raise InputError(
-                f"the noise cannot be {self.noise}. Give a standard deviation, in bits' weights."
-            )
-        if self.seed < 0:
-            raise InputError(f"the seed cannot be {self.seed}. Give 0 or more.")
 
 
 @documented(EmulateSettings)
@@ -101,9 +58,9 @@ def emulate(
     """Test a firmware, given by name, or the function that a spec describes, for leakage.
 
     Each of the `fixed` inputs gets a test of `count` traces, with one sample an instruction, under
-    the sum of the models and under each alone. `alpha` holds for all together. The arguments are
-    the flags of `leakgauge emulate`. The result's `traces` is made anew whenever it is read.
-    Without `together`, only single instructions are tested, which may not cover the claim.
+    the sum of the models and under each alone. `alpha` holds for all of those together. With
+    `together=False`, only single instructions are tested, which may not cover the claim. The other
+    arguments are the flags of `leakgauge emulate`.
     """
     settings = EmulateSettings(**keywords)
     test = partial(_emulate, open_subject(source, settings), settings, samples, together)

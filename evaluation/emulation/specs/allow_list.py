@@ -16,18 +16,31 @@ from ..together import Probe
 Caveat = Literal[
     "start_cut", "until_cut", "result_unchecked", "unsteady_result", "partly_read",
     "narrow_random", "random_unchecked", "keeps_state", "rare_path", "branch_on_shares",
+    "jump_table",
 ]  # fmt: skip
 
 
 class Allowance(Section):
-    """Accepts the culprits at one place, or one caveat."""
+    """Each entry names one of `source`, `function`, `address` and `caveat`. A pair or a triple is
+    accepted if one of its instructions is. A branch that ends the test cannot be accepted.
+    """
 
-    source: str | None = config_key(None, "FILE:LINE.", pattern=r"^.+:\d+$")
-    function: str | None = config_key(None, "All of a function.", min_length=1)
-    address: int | None = config_key(None, "One instruction.", ge=0)
-    caveat: Caveat | None = config_key(None, "A warning's code.")
-    models: list[str] = config_key([], "Only under these leakage models.")
-    reason: str = Field(description="Why that is acceptable, for the report.")
+    source: str | None = config_key(
+        None,
+        "Accept the leaks of this source line, written as in the output: `and.c:9`.",
+        pattern=r"^.+:\d+$",
+    )
+    function: str | None = config_key(
+        None, "Accept the leaks of all instructions in this function.", min_length=1
+    )
+    address: int | None = config_key(
+        None, "Accept the leaks of the instruction at this address.", ge=0
+    )
+    caveat: Caveat | None = config_key(None, "Accept the caveat that has this code.")
+    models: list[str] = config_key(
+        [], 'Accept only what these leakage models show there, such as `["bus"]`.'
+    )
+    reason: str = Field(description="Why that is acceptable. The output and the report quote it.")
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:

@@ -1,7 +1,7 @@
 """The `argument` tables of a spec: what each argument is, how it is shared, and where it lies."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -9,8 +9,7 @@ import numpy as np
 from pydantic import model_validator
 
 from ....emulation.calling.arguments import Argument, EncodedArgument, Role
-from ....emulation.calling.parameters import ArgumentPart, Parameter, Passing
-from ....emulation.recorder.machine import ALIGNMENT
+from ....emulation.calling.parameters import ArgumentPart, Passing
 from ....runtime.sections import Section, config_key
 
 LARGEST_ARGUMENT = 1 << 24
@@ -31,15 +30,41 @@ _KEYS = {
 
 
 class SharingSpec(Section):
-    """How shares give their value."""
+    """These keys say how shares give their value."""
 
-    sharing: Literal["boolean", "arithmetic"] = config_key("boolean", "XOR or sum.")
-    modulus: int | None = config_key(None, "By default, 2 ** bits.", ge=2)
-    bits: int | None = config_key(None, "Bits in a share; by default, 8 width.", ge=1)
-    signed: bool = config_key(False, "Its C type has a sign.")
-    centred: bool = config_key(False, "Shares lie around 0, not from 0 up.")
-    rotated: list[int] = config_key([], "Each share is rotated left by so many bits.")
-    decode: str | None = config_key(None, "FILE.py:function, which joins shares.", names="code")
+    sharing: Literal["boolean", "arithmetic"] = config_key(
+        "boolean", "`boolean` shares give their value by XOR, and `arithmetic` shares by addition."
+    )
+    modulus: int | None = config_key(
+        None,
+        "The modulus of arithmetic shares, or the limit of a `random` argument. By default it "
+        "is 2 to the power of `bits`. Shares that the function leaves need not be reduced.",
+        ge=2,
+    )
+    bits: int | None = config_key(
+        None,
+        "How many low bits each share or random element has; by default, all. The others are "
+        "zero on the way in, and ignored on the way out.",
+        ge=1,
+    )
+    signed: bool = config_key(
+        False, "The C type is signed, so a share whose top bit is set counts as negative."
+    )
+    centred: bool = config_key(
+        False,
+        "Arithmetic shares are given around zero, as from -1664 to 1664 modulo 3329, and not "
+        "from zero up.",
+    )
+    rotated: list[int] = config_key(
+        [], "For Boolean shares, how many bits each is rotated to the left, such as `[0, 2]`."
+    )
+    decode: str | None = config_key(
+        None,
+        "For a sharing of your own, `FILE.py:function` or `module:function`. It takes a list of "
+        "shares, each a NumPy array of traces by elements, and returns the values. It runs "
+        "with your rights, and a cluster's workers need its file at the same path.",
+        names="code",
+    )
 
     def check(self, own: "MemberSpec") -> None:
         """Refuse a sharing that does not fit the argument."""
@@ -91,25 +116,74 @@ class SharingSpec(Section):
 
 
 class MemberSpec(SharingSpec):
-    """A value, or with `share_of` one more share of a value that another table describes."""
+    """Each holds a value, or with `share_of` one more share of another table's value."""
 
-    name: str | None = config_key(None, "For messages.", pattern=r"^[A-Za-z_]\w*$")
-    role: Role | None = config_key(None, "secret, public, random or output.")
-    share_of: str | None = config_key(None, "This is the next share of that argument.")
-    width: Literal[1, 2, 4, 8] = config_key(4, "Bytes in one element.")
-    count: int = config_key(1, "Elements in the value, or in one share.", ge=1)
-    shares: int = config_key(1, "Shares of each element.", ge=1, le=256)
-    below: int | None = config_key(None, "Each element is less.", ge=2, le=1 << 32)
-    becomes: SharingSpec | None = config_key(None, "The sharing that the function leaves.")
-    encode: str | None = config_key(None, "FILE.py:function, which makes shares.", names="code")
-    value: int | list[int] | str | None = config_key(
-        None, "The value in all traces: elements, or bytes in hex."
+    name: str | None = config_key(
+        None,
+        "A name for messages, for `share_of`, and for the columns of `--save`.",
+        pattern=r"^[A-Za-z_]\w*$",
     )
-    interleaved: bool = config_key(False, "x[count][shares], not x[shares][count].")
-    offset: int | None = config_key(None, "Bytes before its first element.", ge=0)
-    stride: int | None = config_key(None, "Bytes from one element to the next.", ge=1)
-    share_stride: int | None = config_key(None, "Bytes from one share to the next.", ge=1)
-    pointer: bool = config_key(False, "The member is a pointer to the value.")
+    role: Role | None = config_key(
+        None,
+        "A `secret` is fixed in one group and random in the other, and freshly shared for each "
+        "trace. A `public` argument has its `value` in all traces. A `random` one is a fresh "
+        "mask that no attacker knows. An `output` starts as zeros.",
+    )
+    share_of: str | None = config_key(
+        None,
+        "In place of `role`: this table holds the next share of the argument that it names. "
+        "That argument's table then holds only share 0, but gives `shares` for all. Outside its "
+        "struct, a member is named as `p.mask`.",
+    )
+    width: Literal[1, 2, 4, 8] = config_key(
+        4, "The bytes in one element, such as 2 for `uint16_t`."
+    )
+    count: int = config_key(1, "How many elements one share has.", ge=1)
+    shares: int = config_key(
+        1,
+        "How many shares each element has. A secret needs this. Give it for an output too, so "
+        "that the result is checked.",
+        ge=1,
+        le=256,
+    )
+    below: int | None = config_key(
+        None,
+        "Each element of the secret is less than this, as for Boolean shares of a number modulo "
+        "3329. The shares keep their full range.",
+        ge=2,
+        le=1 << 32,
+    )
+    becomes: SharingSpec | None = config_key(
+        None,
+        "For a secret that is converted in place, the sharing in which the function leaves it.",
+    )
+    encode: str | None = config_key(
+        None,
+        "The inverse of `decode`, which a secret needs too. It is called as `encode(values, "
+        "random)`, and returns the list of shares. It must take all randomness from "
+        "`random(n)`, which gives an array that is uniform below n, or without n over all of "
+        "`width`.",
+        names="code",
+    )
+    value: int | list[int] | str | None = config_key(
+        None,
+        "A number, a list of elements, or the bytes in hex as they lie in memory. A `public` "
+        "argument needs one. A secret with a value is taken for a key: both groups have it, "
+        "under fresh masks.",
+    )
+    interleaved: bool = config_key(
+        False, "The layout is `x[count][shares]`, and not `x[shares][count]`."
+    )
+    offset: int | None = config_key(
+        None, "The bytes before the first element. Each member of a struct needs this.", ge=0
+    )
+    stride: int | None = config_key(
+        None, "The bytes from one element to the next. By default there is no gap.", ge=1
+    )
+    share_stride: int | None = config_key(
+        None, "The bytes from one share to the next. By default there is no gap.", ge=1
+    )
+    pointer: bool = config_key(False, "For a member of a struct: it is a pointer to the value.")
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -183,13 +257,28 @@ class MemberSpec(SharingSpec):
 
 
 class ArgumentSpec(MemberSpec):
-    """One argument, in the order of the C declaration; or a global variable, or the result."""
+    """By default, the function gets a pointer to `x[shares][count]`."""
 
-    by_value: bool = config_key(False, "An integer for each share, no pointer.")
-    symbol: str | None = config_key(None, "A global variable to use instead.")
-    returned: bool = config_key(False, "It is the function's return value.")
-    members: list[MemberSpec] = config_key([], "It is a struct of these.")
-    size: int | None = config_key(None, "A struct's bytes.", ge=1, le=LARGEST_ARGUMENT)
+    by_value: bool = config_key(
+        False,
+        "Pass an integer for each share, in place of one pointer. A struct of up to 8 bytes can "
+        "go by value too.",
+    )
+    symbol: str | None = config_key(None, "Use the global variable of this name, and pass nothing.")
+    returned: bool = config_key(
+        False,
+        "This output is the return value, of up to 8 bytes. A struct that is returned through a "
+        "hidden pointer is the first argument instead.",
+    )
+    members: list[MemberSpec] = config_key(
+        [], "If the argument is a struct, a table for each of its members."
+    )
+    size: int | None = config_key(
+        None,
+        "The bytes of a struct. By default it ends with its last member.",
+        ge=1,
+        le=LARGEST_ARGUMENT,
+    )
 
     @model_validator(mode="after")
     def _lies_in_one_place(self) -> Self:
@@ -215,113 +304,6 @@ class ArgumentSpec(MemberSpec):
         if self.symbol:
             return "symbol"
         return "value" if self.by_value else "returned" if self.returned else "pointer"
-
-
-def described(
-    tables: Sequence[ArgumentSpec], load: Loader
-) -> tuple[tuple[Argument, ...], tuple[Parameter, ...]]:
-    """Return the values that the tables describe, and where those lie. Raises ValueError."""
-    names = [each.name or each.symbol or f"argument_{at}" for at, each in enumerate(tables, 1)]
-    named = [[*_named(*each)] for each in zip(names, tables, strict=True)]
-    entries = {name: entry for own in named for name, entry in own}
-    taken = ["group", *(name for own in named for name, _ in own)]
-    if twice := [name for name in taken if taken.count(name) > 1]:
-        raise ValueError(f"the name '{twice[0]}' is taken. Give that argument another.")
-    arguments = {
-        name: each.argument(name, load) for name, each in entries.items() if not each.share_of
-    }
-
-    # The tables that hold each value's shares, in order.
-    holders = {name: [name] for name in arguments}
-    for struct, own in zip(names, named, strict=True):
-        for name, entry in own:
-            if entry.share_of:
-                holders[_owner(name, entry, struct, arguments)].append(name)
-    held: dict[str, tuple[Argument, range]] = {}
-    for name, own in holders.items():
-        argument = arguments[name]
-        if len(own) == 1:
-            held[name] = argument, range(argument.shares)
-        elif len(own) == argument.shares:
-            held |= {each: (argument, range(at, at + 1)) for at, each in enumerate(own)}
-        else:
-            raise ValueError(
-                f"{name} has shares = {argument.shares}, but {len(own)} tables hold one each: "
-                f"{', '.join(own)}. Give every share but the first a table with `share_of`."
-            )
-    parameters = [
-        parameter
-        for name, table, own in zip(names, tables, named, strict=True)
-        for parameter in _parameters(name, table, [(entry, *held[each]) for each, entry in own])
-    ]
-    if sum(each.returned for each in tables) > 1:
-        raise ValueError("only one table can be `returned`. Describe its parts as `members`.")
-    return tuple(arguments.values()), tuple(parameters)
-
-
-def _named(name: str, table: ArgumentSpec) -> Iterator[tuple[str, MemberSpec]]:
-    if not table.members:
-        yield name, table
-    for number, each in enumerate(table.members, 1):
-        yield f"{name}_{each.name or number}", each
-
-
-def _owner(name: str, entry: MemberSpec, struct: str, arguments: dict[str, Argument]) -> str:
-    """A member is named as it stands within its struct, and as STRUCT.MEMBER outside."""
-    wanted = (entry.share_of or "").replace(".", "_")
-    owner = arguments.get(f"{struct}_{wanted}") or arguments.get(wanted)
-    if not owner:
-        raise ValueError(
-            f"{name} is a `share_of` '{entry.share_of}', which is no argument with a role. Choose "
-            f"from {', '.join(arguments)}."
-        )
-    for key in sorted(entry.model_fields_set & {"role", "width", "count", "signed"}):
-        if getattr(entry, key) != getattr(owner, key):
-            raise ValueError(
-                f"{name} is a share of {owner.name}, but has another `{key}`. Mend that."
-            )
-    return owner.name
-
-
-def _parameters(
-    name: str, table: ArgumentSpec, held: Sequence[tuple[MemberSpec, Argument, range]]
-) -> Iterator[Parameter]:
-    roles = {argument.role for _, argument, _ in held}
-    if (table.returned and roles != {"output"}) or (table.by_value and "output" in roles):
-        raise ValueError(f"{name}: an output can be `returned`, and all else can go `by_value`.")
-    if table.by_value and not table.members:
-        [(_, argument, shares)] = held
-        if argument.count > 1:
-            raise ValueError(f"{name}: only one element can go `by_value`. Use a pointer.")
-        for share in shares:
-            part = table.part(argument, range(share, share + 1), 0)
-            yield Parameter(name, argument.width, (part,), "value", argument.signed)
-        return
-    parts = [each.part(own, at, each.offset or 0) for each, own, at in held if not each.pointer]
-    words = [entry.offset or 0 for entry, _, _ in held if entry.pointer]
-    end = max([each.end for each in parts] + [each + 4 for each in words])
-    size, pointers = table.size or end, []
-    if end > size:
-        raise ValueError(
-            f"the members of {name} take {end:,} bytes, but its `size` is {size:,}. Check them: "
-            "`count` is the elements in one share."
-        )
-    for entry, argument, shares in held:
-        if entry.pointer:
-            # What it points to follows the struct, after a gap that no code may read.
-            parts.append(entry.part(argument, shares, (size // ALIGNMENT + 2) * ALIGNMENT))
-            pointers.append((entry.offset or 0, parts[-1].offset))
-            size = parts[-1].end
-    if size > (largest := 8 if table.by_value or table.returned else LARGEST_ARGUMENT):
-        raise ValueError(
-            f"{name} takes {size:,} bytes, but can have {largest:,}. A larger result is written "
-            "through a hidden first argument, and a larger struct needs a pointer."
-        )
-    found = Parameter(table.symbol or name, size, (*parts,), table.passing, pointers=(*pointers,))
-    wanted = sum(len(each.shares) * each.argument.size for each in parts) + 4 * len(words)
-    if found.held().sum() < wanted:
-        raise ValueError(f"elements of {name} overlap. Check each offset, count and stride.")
-    yield found
 
 
 def parse_hex(text: str) -> bytes | None:

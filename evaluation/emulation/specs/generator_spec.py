@@ -15,16 +15,35 @@ GeneratorArgument = Literal["buffer", "length", "length64", "size", "count", "ot
 
 
 class GeneratorSpec(Section):
-    """A random-number function, which is not run: the emulator stands in for it."""
+    """The emulator stands in for a generator, and takes all its bits as random."""
 
-    function: str = Field(description="Its name.")
-    returns: Literal[1, 2, 4, 8] | None = config_key(None, "Bytes in its value.")
-    fills: bool = config_key(False, "It fills a buffer instead.")
-    arguments: list[GeneratorArgument] = config_key(
-        ["buffer", "length"], "What it takes, in order."
+    function: str = Field(
+        description="The generator's name. It must not be inlined. In `sources`, a declaration is "
+        "enough."
     )
-    width: int = config_key(1, "Bytes in each thing that it counts, or in all.", ge=1)
-    status: int | GeneratorArgument = config_key(0, "It returns this number, or that argument.")
+    returns: Literal[1, 2, 4, 8] | None = config_key(
+        None, "If it returns its random bits, the bytes of its return type."
+    )
+    fills: bool = config_key(
+        False, "In place of `returns`: it writes its random bytes into a buffer."
+    )
+    arguments: list[GeneratorArgument] = config_key(
+        ["buffer", "length"],
+        "For one that fills a buffer, its arguments in order: the `buffer`, then any of "
+        "`length`, `size` and `count`, which are multiplied. `length64` is a length of 64 bits, "
+        "and `other` is an argument that does not matter.",
+    )
+    width: int = config_key(
+        1,
+        "The bytes in each thing that its length counts, such as 4 for words. If it takes no "
+        "length, this is all that it fills.",
+        ge=1,
+    )
+    status: int | GeneratorArgument = config_key(
+        0,
+        "What one that fills a buffer returns: a number, or the name of one of its lengths, such "
+        'as `"count"`.',
+    )
 
     @model_validator(mode="after")
     def _has_a_size(self) -> Self:

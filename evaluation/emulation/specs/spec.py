@@ -10,21 +10,45 @@ from ....emulation.recorder.peripherals import Peripheral, PeripheralRole
 from ....firmware.toolchain import cpu_named
 from ....runtime.sections import Section, checked_by, config_key
 from .allow_list import Allowance
-from .argument_spec import ArgumentSpec, described
+from .argument_spec import ArgumentSpec
 from .generator_spec import GeneratorSpec
+from .layout import described
 
 LARGEST_PERIPHERAL, MOST_PERIPHERALS = 1 << 20, 64
 GAP = "?"  # What a draft leaves to fill in.
 
 
 class PeripheralSpec(Section):
-    """A device's register, or a range of them."""
+    """A device leaks as memory does. It takes writes, but they never change what is read."""
 
-    address: int = Field(description="Where it begins.", ge=0, lt=1 << 32)
-    size: int = config_key(4, "Its bytes.", ge=1, le=LARGEST_PERIPHERAL)
-    role: PeripheralRole = config_key("constant", "random, constant or sink.")
-    value: int | None = config_key(None, "What a constant reads as.", ge=0, lt=1 << 32)
-    bits: int = config_key(32, "So many low bits of each word are random.", ge=1, le=32)
+    address: int = Field(
+        description="The address of the register, or the first of a range.", ge=0, lt=1 << 32
+    )
+    size: int = config_key(
+        4,
+        "How many bytes it spans, up to 1 MiB. Ranges must not overlap.",
+        ge=1,
+        le=LARGEST_PERIPHERAL,
+    )
+    role: PeripheralRole = config_key(
+        "constant",
+        "A `random` register gives fresh bits at each read, a `constant` one reads as `value`, "
+        "and a `sink` is only written.",
+    )
+    value: int | None = config_key(
+        None,
+        "What each word of a `constant` reads as. For a status register, give what it holds "
+        "when the device is ready.",
+        ge=0,
+        lt=1 << 32,
+    )
+    bits: int = config_key(
+        32,
+        "How many low bits of each word are random; the others are zero. Set it if the register "
+        "has fewer, since nothing can check that.",
+        ge=1,
+        le=32,
+    )
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -42,22 +66,64 @@ class PeripheralSpec(Section):
 class Spec(Section):
     """Paths count from the spec's folder."""
 
-    elf: str | None = config_key(None, "A static 32-bit ARM or RISC-V program.")
-    sources: list[str] = config_key([], "C or assembly to compile instead.")
-    cpu: Annotated[str, checked_by(cpu_named)] = config_key(
-        "cortex-m4", "For sources: cortex-m0 to cortex-m33, cortex-a8, or an ISA such as rv32imc."
+    elf: str | None = config_key(
+        None,
+        "The program: a static, little-endian, 32-bit ELF for ARM or RISC-V. Build it with `-g` "
+        "to get source lines.",
     )
-    flags: list[str] = config_key([], "Further compiler flags, for sources.")
-    function: str = Field(description="The function to test.")
-    start: str | None = config_key(None, "A label from which to test.")
-    until: str | None = config_key(None, "A label at which to stop.")
-    setup: str | None = config_key(None, "A function to call once before.")
-    argument: list[ArgumentSpec] = Field(description="The arguments, in order.")
-    random: list[GeneratorSpec] = config_key([], "Functions to stand in for.")
-    peripheral: list[PeripheralSpec] = config_key([], "Devices.", max_length=MOST_PERIPHERALS)
-    calls: Literal[1, 2] | None = config_key(None, "By default 2, if in place.")
-    packed: bool = config_key(False, "By design, one word holds all shares.")
-    allow: list[Allowance] = config_key([], "Culprits and caveats to accept.")
+    sources: list[str] = config_key(
+        [],
+        "C and assembly files to compile in place of `elf`. Of the C library, they get only the "
+        "headers, `memcpy`, `memmove`, `memset` and `memcmp`.",
+    )
+    cpu: Annotated[str, checked_by(cpu_named)] = config_key(
+        "cortex-m4",
+        "The processor to compile `sources` for: `cortex-m0`, `cortex-m0plus`, `cortex-m3`, "
+        "`cortex-m4`, `cortex-m33`, `cortex-a8`, or an RV32 value of `-march`, such as "
+        "`rv32imc`.",
+    )
+    flags: list[str] = config_key(
+        [],
+        'Compiler flags for `sources`, after `-O2 -g`, such as `["-Os", "-Iinclude", "-DNDEBUG"]`.',
+    )
+    function: str = Field(description="The name of the function to call and test.")
+    start: str | None = config_key(
+        None,
+        "A label or a called function at which the test begins. The code before it runs "
+        "untested, which is the caveat `start_cut`.",
+    )
+    until: str | None = config_key(
+        None,
+        "A label at which the call stops. The rest is untested, which is the caveat `until_cut`.",
+    )
+    setup: str | None = config_key(
+        None,
+        "A function without arguments to run once before the test, such as one that fills tables.",
+    )
+    argument: list[ArgumentSpec] = Field(
+        description="A table for each argument, in the order of the C declaration."
+    )
+    random: list[GeneratorSpec] = config_key(
+        [], "A table for each function that gives random numbers."
+    )
+    peripheral: list[PeripheralSpec] = config_key(
+        [],
+        "A table for each memory-mapped device that the code reads or writes.",
+        max_length=MOST_PERIPHERALS,
+    )
+    calls: Literal[1, 2] | None = config_key(
+        None,
+        "How often to call the function in a row. By default it is called twice if it updates a "
+        "secret in place, and has no `start` or `until`.",
+    )
+    packed: bool = config_key(
+        False,
+        "One word holds all shares of a value by design, so the model `spread` is left out. "
+        "Each load of a secret must then bring all its shares into one register.",
+    )
+    allow: list[Allowance] = config_key(
+        [], "Leaks and caveats that are reported, but do not fail the gate."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -22,6 +22,7 @@ f: push {r4-r8, lr}; ldr r6, [r1]; str r6, [r0]; ldr r7, [r1, #4]; str r7, [r0, 
 mov r4, #0
 """
 UNMASK = "eor r5, r6, r7"
+TABLE = "tbb [pc, r0]; 0: .byte (1f - 0b) / 2, (2f - 0b) / 2"
 REJECT = "1: bits 12; cmp r0, #3328; bhi 1b"
 
 
@@ -193,6 +194,26 @@ def test_a_path_that_gives_away_a_mask_shows_what_the_mask_hides(gate):
 )
 def test_code_that_too_few_traces_reach_is_a_caveat(code, gate):
     assert gate(code).caveats == ("rare_path",)
+
+
+@pytest.mark.parametrize(
+    ("code", "caveats"),
+    [
+        # Only a draw of 0 takes the second target.
+        (f"bl draw; clz r0, r0; lsr r0, #5; {TABLE}; 1: b 3f; 2: {UNMASK}; 3:", ("jump_table",)),
+        slow(f"bits 1; {TABLE}; 1: nop; 2:", ("jump_table",)),
+        (f"mov r0, #0; {TABLE}; 1: nop; 2: bits 1; cmp r0, #0; it eq; popeq {{r4-r8, pc}}", ()),
+    ],
+)
+def test_a_jump_table_is_a_caveat_if_the_randomness_picks_its_target(code, caveats, gate):
+    assert gate(code).caveats == caveats
+
+
+def test_a_pass_names_the_generator_and_the_code_that_no_trace_ran(gate):
+    found = gate(f"bl draw; cbz r4, 1f; {UNMASK}; 1:")
+    not_run = [each for each in found.sentences if each in found.summary.gaps]
+    assert found.passed and len(not_run) == 2
+    assert "draw" in not_run[0] and "cbz r4" in not_run[1]
 
 
 @pytest.mark.slow

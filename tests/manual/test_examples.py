@@ -14,7 +14,7 @@ or `pycon` block must print what it shows, warnings included; `...` stands for a
     <!-- picture: FILE -->
 
 before an image names the file that the examples have made of it. `make pictures` copies those into
-the manual; of an HTML file it takes the first screen.
+the manual; of an HTML file it takes the first screen, or with FILE#ID that element.
 """
 
 import contextlib
@@ -143,11 +143,12 @@ def follow(give, system_program, tmp_path, monkeypatch):
         yield run
 
 
-def copy_picture(made, kept, request):
+def copy_picture(made, element, kept, request):
     if made.suffix == ".html":
         page = request.getfixturevalue("browser").new_page(viewport={"width": 1000, "height": 760})
         page.goto(made.resolve().as_uri())
-        page.screenshot(path=(made := made.with_suffix(".png")))
+        shown = page.locator(f"#{element}") if element else page
+        shown.screenshot(path=(made := made.with_suffix(".png")))
     picture = Image.open(made).convert("RGB")
     picture.thumbnail((1100, 1100))
     picture.quantize(128, Image.Quantize.FASTOCTREE).save(kept, optimize=True)
@@ -163,10 +164,11 @@ def copy_picture(made, kept, request):
 )
 def test_a_page_s_examples_run_as_written(page, follow, request):
     follow(PAGES[page])
-    for made, kept in PICTURE.findall(PAGES[page]):
+    for place, kept in PICTURE.findall(PAGES[page]):
+        made, _, element = place.partition("#")
         assert Path(made).is_file()
         if os.environ.get("NEW_PICTURES"):
-            copy_picture(Path(made), (ROOT / page).parent / kept, request)
+            copy_picture(Path(made), element, (ROOT / page).parent / kept, request)
 
 
 def test_a_console_block_fails_on_other_output_or_another_status(system_program):

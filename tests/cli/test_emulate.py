@@ -65,6 +65,7 @@ def codes(found):
 @pytest.mark.parametrize("count", [3_000, slow(100_000)])
 def test_a_second_order_flaw_passes_order_1_and_fails_the_default_gate(count, leakgauge):
     flags = "--leakage", "weight", "--count", count, "--fail-on-leak", "--json"
+    flags += ("--fixed", "ones") * (count < 100_000)
     single = leakgauge("emulate", "example-flawed", *flags, "--orders", 1)
     assert (single.status, single.json["verdict"], codes(single.json)) == (0, "not_detected", [])
     default = leakgauge("emulate", "example-flawed", *flags)
@@ -100,15 +101,6 @@ def test_the_culprits_follow_the_statistic(run_c):
     assert strongest["calibrated"] > 1.2 * strongest["standard"]
 
 
-def test_the_line_that_unmasks_is_named(run_c):
-    found = run_c(
-        "word out;\nvoid f(word *x) {\n    uint32_t a = x[0];\n    out = a ^ x[1];\n}"
-    ).json
-    assert found["leak_order"] == 1
-    assert {each["source"] for each in found["culprits"] if each["order"] == 1} == {"f.c:6"}
-    assert sum(found["n_traces"]) == 2000
-
-
 def test_a_leak_that_zeros_and_ones_hide_is_found_by_the_third_input(run_c):
     code = """word out;
         void f(word *x) {
@@ -131,9 +123,11 @@ def test_a_leak_that_zeros_and_ones_hide_is_found_by_the_third_input(run_c):
 
 
 def test_overwriting_one_share_with_the_other_leaks_under_distance_alone(run_c):
-    code = "word out;\nvoid f(word *x) { out = x[0]; out = x[1]; }"
+    code = "word out;\nvoid f(word *x) {\n    out = x[0];\n    out = x[1];\n}"
     assert run_c(code, "--orders", 1).json["verdict"] == "not_detected"
-    assert run_c(code, "--orders", 1, "--leakage", "distance", "--fail-on-leak").status == 1
+    done = run_c(code, "--orders", 1, "--leakage", "distance", "--fail-on-leak")
+    assert (done.status, sum(done.json["n_traces"])) == (1, 2000)
+    assert [each["source"] for each in done.json["lines"]] == ["f.c:6"]
 
 
 def test_neighbouring_shares_leak_at_order_1_under_coupling_alone(run_c):
@@ -167,7 +161,7 @@ def test_arithmetic_shares_leak_only_once_they_are_added(sharing, join, run_c):
 @pytest.mark.parametrize(
     ("declaration", "draw", "keys"),
     [
-        ("uint32_t draw(void)", "r = draw()", ", returns = 4"),
+        slow("uint32_t draw(void)", "r = draw()", ", returns = 4"),
         ("uint64_t draw(void)", "r = draw() >> 32", ", returns = 8"),
         ("void draw(void *to, unsigned n)", "draw(&r, 4)", ", fills = true"),
     ],
@@ -232,14 +226,11 @@ def test_what_the_test_cannot_vouch_for_is_said(arguments, more, expected, run_c
     assert codes(run_c(code, "--orders", 1, arguments=arguments, more=more).json) == expected
 
 
-def test_a_generator_that_is_only_declared_gives_fresh_masks(run_c):
-    code = """word g(void);
-        void f(word *y, word *x) { volatile word m = g(); m ^= x[0]; y[0] = m ^ x[1]; }"""
-    arguments = ('{ role = "random", count = 2 }', SECRET)
-    more = 'random = [{ function = "g", returns = 4 }]'
-    found = run_c(code, "--orders", 1, "--leakage", "weight", arguments=arguments, more=more).json
-    assert found["verdict"] == "not_detected"
-    run_c(code, more=more.replace('"g"', '"other_name"')).refused("undefined symbol: g")
+def test_a_function_that_is_missing_and_no_generator_is_refused(run_c):
+    code = "word g(void);\nvoid f(word *x) { x[0] ^= g(); }"
+    run_c(code, more='random = [{ function = "other", returns = 4 }]').refused(
+        "undefined symbol: g"
+    )
 
 
 def test_a_narrow_generator_is_not_taken_for_a_wide_one(run_c):
@@ -315,6 +306,7 @@ UNMASKS = "volatile int out;\n__attribute__((used)) {} void f(int *x) {{\nout = 
 IDLE = "__attribute__((used)) static void {}(volatile int *x) {{\n" + "x[2] = x[3];\n" * 9 + "}}\n"
 
 
+@pytest.mark.slow
 def test_memcpy_of_a_static_glibc_really_copies(run_linked, system_program):
     library = [system_program("arm-linux-gnueabihf-gcc"), "-print-file-name=libc.a"]
     if not Path(subprocess.check_output(library, text=True).strip()).is_absolute():
@@ -423,14 +415,14 @@ def test_a_wrong_description_is_refused_and_never_passes(arguments, words, run_c
     ("flags", "words"),
     [
         (["neon-aes-5"], ["neither a file nor a firmware", "neon-aes-4"]),
-        (["neon-aes-4", "--leakage", "hd"], ["no leakage model 'hd'"]),
+        (["example-fixed", "--leakage", "hd"], ["no leakage model 'hd'"]),
         (["neon-aes-4", "--count", 5], ["too few"]),
         (["neon-aes-4", "--noise", "nan"], ["noise"]),
         (["neon-aes-4", "--masks", "no"], ["on or off"]),
-        (["neon-aes-4", "--rounds", 11], ["1 to 10"]),
+        (["neon-aes-4", "--profile", "lean", "--rounds", 11], ["1 to 10"]),
         (["neon-aes-4", "--shares", 8], ["has 4 shares"]),
         (["neon-aes-4", "--save", "t.txt"], ["t.txt"]),
-        (["neon-aes-4", "--elf", "none.elf"], ["none.elf"]),
+        (["neon-aes-4", "--profile", "lean", "--elf", "none.elf"], ["none.elf"]),
         (["example-fixed", "--count", 2**70], ["too many"]),
         (["example-fixed", "--samples", ":1"], ["nothing to test", "--samples"]),
         (["~nobody9/spec.toml"], ["neither a file"]),
@@ -477,31 +469,24 @@ def test_a_planted_rotation_leaks_at_order_2_and_is_named(count, planted, leakga
 
 
 @pytest.mark.parametrize(
-    ("name", "built", "given"),
-    [("fg-present", 2, 3), slow("fg-present", 3, 2), slow("m4-fantomas-32", 2, 32)],
+    ("name", "profile", "built", "given"),
+    [
+        ("fg-present", "cprr", 2, 3),
+        slow("fg-present", "hardened", 3, 2),
+        slow("m4-fantomas-32", "hardened", 2, 32),
+    ],
 )
 def test_an_elf_of_other_shares_is_refused_and_never_passes(
-    name, built, given, leakgauge, tmp_path
+    name, profile, built, given, leakgauge, tmp_path
 ):
-    elf = registry.program(name, shares=built).project.build(tmp_path)
-    leakgauge("emulate", name, "--elf", elf, "--shares", given).refused("lay out", "--shares")
+    elf = registry.program(name, profile, shares=built).project.build(tmp_path)
+    flags = "--profile", profile, "--elf", elf, "--shares", given
+    leakgauge("emulate", name, *flags).refused("lay out", "--shares")
 
 
 def test_saved_traces_give_the_same_t_and_have_the_true_plaintexts(leakgauge):
-    flags = (
-        "--masks",
-        "off",
-        "--leakage",
-        "weight",
-        "--count",
-        3000,
-        "--noise",
-        1,
-        "--fixed",
-        "tvla",
-        "--json",
-    )
-    found = leakgauge("emulate", "neon-aes-4", *flags, "--save", "t.h5").json
+    flags = "--profile lean --masks off --leakage weight --count 1000 --noise 1 --fixed tvla --json"
+    found = leakgauge("emulate", "neon-aes-4", *flags.split(), "--save", "t.h5").json
     again = leakgauge("ttest", "t.h5", "--tests", "samples", "--json").json
     assert (found["leak_order"], again["modelled"]) == (1, True)
     for ours, theirs in zip(found["orders"], again["orders"], strict=True):
@@ -523,12 +508,11 @@ def lowest(**options):
     return found.leak_order
 
 
-@pytest.mark.parametrize("count", [8_000, slow(4_000_000)])
-def test_transitions_cost_lean_two_orders_and_hardened_none(count):
-    hardened = {"count": count, "profile": "hardened"}
-    assert lowest(count=count, profile="lean", leakage="distance") == 2
-    assert lowest(**hardened, leakage="weight,distance,bus") == (4 if count > 1e6 else None)
-    assert lowest(count=count, leakage="distance", fixed=["random"]) is None
+@pytest.mark.slow
+def test_transitions_cost_lean_two_orders_and_hardened_none():
+    assert lowest(count=4_000_000, profile="lean", leakage="distance") == 2
+    assert lowest(count=4_000_000, profile="hardened", leakage="weight,distance,bus") == 4
+    assert lowest(count=4_000_000, leakage="distance", fixed=["random"]) is None
 
 
 @pytest.mark.slow

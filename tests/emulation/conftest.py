@@ -71,10 +71,10 @@ def require_same_as_unicorn():
     An input of type uint32 is passed by value, and one of uint8 as a buffer.
     """
 
-    def compare(image, function, *inputs):
+    def compare(image, function, *inputs, models=("weight", "distance", "bus", "coupling")):
         first = [int(each[0]) if each.ndim == 1 else each[0].tobytes() for each in inputs]
         recording = record(Machine(image), function, *first)
-        program = ReplayProgram(recording, ["weight", "distance", "bus", "coupling"])
+        program = ReplayProgram(recording, models)
         rows = [each.reshape(len(each), -1).view(np.uint8) for each in inputs]
         done = program.run(
             [*rows, None],

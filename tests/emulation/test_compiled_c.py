@@ -72,7 +72,7 @@ def build(compiled, system_program, name, level, compiler):
 
 @pytest.mark.parametrize(
     ("name", "level", "compiler"),
-    [*builds({("cortex-m0", "-Os", "zig"), ("rv32imac_zba_zbb_zbs_zbkb", "-O2", "zig")})],
+    [*builds({("rv32imac_zba_zbb_zbs_zbkb", "-O2", "zig")})],
 )
 def test_compiled_c_replays_as_unicorn_runs_it(build, require_same_as_unicorn, rng):
     # One trace only, as a core without conditional moves branches for a comparison.

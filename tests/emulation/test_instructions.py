@@ -182,7 +182,9 @@ def test_every_instruction_leaves_the_registers_as_unicorn_does(
         image = compiled(text, ".S", "start", cpu=ARMV8, flags=flags)
         count = 40 if seed else 8
         scratch = rng.integers(0, 256, (count, SCRATCH_BYTES), np.uint8)
-        recording, _ = require_same_as_unicorn(image, "start", awkward_words(rng, count), scratch)
+        # Lowering the models' counts takes half the time, and no sample is compared here.
+        words, options = awkward_words(rng, count), {} if seed else {"models": ()}
+        recording, _ = require_same_as_unicorn(image, "start", words, scratch, **options)
         met |= {each.name for each in recording.instructions}
     assert met == set(LOWERINGS)
 

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import pickle
 from pathlib import Path
 
@@ -51,15 +52,15 @@ def followed(compiled):
 
 
 def builds():
-    yield "cortex-m4", "-O2", "generator"
-    yield pytest.param("rv32imc", "-O2", "generator", marks=pytest.mark.slow)
+    every = [("cortex-m4", "-O2", "generator"), ("rv32imc", "-O2", "generator")]
     for cpu in ("cortex-m4", "cortex-a8", "rv32imc"):
-        for level, source in [("-O0", "generator"), ("-O2", "device"), ("-Os", "argument")]:
-            yield pytest.param(cpu, level, source, marks=pytest.mark.slow)
+        every += [(cpu, "-O0", "generator"), (cpu, "-O2", "device"), (cpu, "-Os", "argument")]
+    for build, shape in itertools.product(every, SHAPES):
+        is_quick = build == every[0] and shape in ("from_a_buffer", "either_way")
+        yield pytest.param(shape, *build, marks=() if is_quick else pytest.mark.slow)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("cpu", "level", "source"), list(builds()))
+@pytest.mark.parametrize(("shape", "cpu", "level", "source"), list(builds()))
 def test_each_trace_runs_and_leaks_as_it_does_alone_in_unicorn(
     shape, cpu, level, source, followed, monkeypatch
 ):
@@ -92,8 +93,15 @@ def test_each_trace_runs_and_leaks_as_it_does_alone_in_unicorn(
     assert np.array_equal(result, values["a"])
 
 
-@pytest.mark.parametrize("shape", ["each_coefficient", "in_a_function", "nonzero"])
-@pytest.mark.parametrize("level", ["-O2", pytest.param("-Os", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("shape", "level"),
+    [
+        pytest.param(*each, marks=() if each == ("in_a_function", "-O2") else pytest.mark.slow)
+        for each in itertools.product(
+            ("each_coefficient", "in_a_function", "nonzero"), ("-O2", "-Os")
+        )
+    ],
+)
 def test_all_traces_meet_again_for_each_coefficient(shape, level, followed):
     paths = followed(shape, level=level, kept=("a",))
     own = paths.replay.recording

@@ -27,8 +27,7 @@ CPUS = {
     "m4": CORTEX_M4,
 }
 HEAD = ".syntax unified\n.global f\n.type f, %function\nf:\n"
-QUICK = [("neon-aes-4", "lean")]
-QUICK_BUILDS = [("zig", "arm", "-Os"), ("zig", "thumb with neon", "-O2"), ("zig", "m4", "-O0")]
+QUICK_BUILDS = [("zig", "thumb with neon", "-O2")]
 
 
 def ones(values):
@@ -52,14 +51,9 @@ def test_compiled_c_with_conditions_replays_as_unicorn_runs_each_trace(
     require_same_as_unicorn(image, "workload", rng.integers(0, 256, (3, 112), np.uint8), *words)
 
 
-@pytest.mark.parametrize(
-    ("name", "profile"),
-    [
-        pytest.param(name, profile, marks=() if (name, profile) in QUICK else pytest.mark.slow)
-        for name in neon_aes.VARIANTS
-        for profile in neon_aes.PROFILES
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("profile", neon_aes.PROFILES)
+@pytest.mark.parametrize("name", neon_aes.VARIANTS)
 def test_shipped_firmware_replays_as_unicorn_runs_it(name, profile, require_same_as_unicorn, rng):
     firmware = Firmware(name, profile)
     state = 16 * firmware.cipher.shares * firmware.cipher.blocks
@@ -68,17 +62,15 @@ def test_shipped_firmware_replays_as_unicorn_runs_it(name, profile, require_same
         "share": (state, 32, state),
         "unmask": (32, state),
         "refresh_key": (11 * state, 11 * state),
+        "expand_key": (11 * state, 16, 11 * state),
     }
-    if (name, profile) not in QUICK:
-        calls["expand_key"] = 11 * state, 16, 11 * state
     for function, sizes in calls.items():
         inputs = [rng.integers(0, 256, (3, size), np.uint8) for size in sizes]
         require_same_as_unicorn(firmware.image, f"masked_aes_{function}", *inputs)
 
 
-@pytest.mark.parametrize(
-    "name", ["neon-aes-4x2", pytest.param("neon-aes-8", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["neon-aes-4x2", "neon-aes-8"])
 def test_the_replayed_cipher_is_aes_under_any_masks(name, rng):
     key = rng.integers(0, 256, 16, np.uint8)
     replay, rows = Replay(Firmware(name).encryption(key.tobytes()), (), 5), slice(70, 370)

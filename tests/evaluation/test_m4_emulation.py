@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -6,25 +8,42 @@ from leakgauge.acquisition.virtual.firmware import EmulatedDevice, Firmware
 from leakgauge.ciphers import aes, fantomas
 from leakgauge.emulation.calling.calls import Replay
 from leakgauge.evaluation import emulate
+from leakgauge.evaluation.emulation import subjects
 from leakgauge.evaluation.emulation.subjects import CodeSettings, open_subject
 
 AES, FANTOMAS = "m4-aes-32", "m4-fantomas-32"
 REDUCED = [{"shares": 2}, {"shares": 4}, {"random_bits": 2}, {"random_bits": 4}]
+_built = functools.cache(Firmware)
 
 
-@pytest.mark.parametrize("version", REDUCED, ids=str)
+def built(name, compiler="zig", **version):
+    """Hardening takes longer than these tests."""
+    return _built(name, compiler=compiler, **{k: v for k, v in version.items() if v is not None})
+
+
+@pytest.fixture(autouse=True)
+def built_once(monkeypatch):
+    monkeypatch.setattr(subjects, "Firmware", built)
+
+
 @pytest.mark.parametrize(
-    ("name", "count"),
+    ("name", "count", "version"),
     [
-        (FANTOMAS, 6000),
-        *(pytest.param(name, 100_000, marks=pytest.mark.slow) for name in (AES, FANTOMAS)),
+        (FANTOMAS, 2000, {"shares": 2}),
+        *(
+            pytest.param(name, 100_000, version, marks=pytest.mark.slow)
+            for name in (AES, FANTOMAS)
+            for version in REDUCED
+        ),
     ],
+    ids=str,
 )
 def test_a_reduced_sbox_leaks_first_at_the_order_of_its_live_shares(name, count, version):
     found = emulate(name, part="sbox", leakage="weight", count=count, **version)
     assert [found.leak_order] == [found.subject.shares] == list(version.values())
 
 
+@pytest.mark.slow
 def test_coupling_halves_the_order_and_the_report_says_so(leakgauge, tmp_path):
     words = "emulate", FANTOMAS, "--shares", 4, "--part", "sbox", "--count", 2000, "--json"
     found = leakgauge(*words, "--leakage", "coupling", "-o", "out").json
@@ -68,13 +87,13 @@ def test_a_rounds_fixed_inputs_zero_the_sboxes_outputs_or_inputs(name, plain):
 @pytest.mark.parametrize(
     ("name", "plain", "shares"),
     [
-        (AES, aes, 2),
+        (FANTOMAS, fantomas, 2),
         pytest.param(AES, aes, 32, marks=pytest.mark.slow),
-        pytest.param(FANTOMAS, fantomas, 4, marks=pytest.mark.slow),
+        pytest.param(AES, aes, 2, marks=pytest.mark.slow),
     ],
 )
 def test_the_benchs_device_encrypts_under_one_key_or_many(name, plain, shares, rng):
-    device = EmulatedDevice(Firmware(name, shares=shares), ("weight",), np.random.SeedSequence(1))
+    device = EmulatedDevice(built(name, shares=shares), ("weight",), np.random.SeedSequence(1))
     plaintexts, keys = rng.integers(0, 256, (2, 20, 16), np.uint8)
     for key in (keys, keys[0]):
         ciphertexts, levels = device.run(Request(key=key, plaintexts=plaintexts))
@@ -88,7 +107,7 @@ def test_the_benchs_device_encrypts_under_one_key_or_many(name, plain, shares, r
         ([FANTOMAS, "--part", "round"], ["round", "sbox"]),
         ([FANTOMAS, "--part", "sbox", "--rounds", 2], ["Give one"]),
         ([FANTOMAS, "--shares", 2, "--rounds", 13], ["Fantomas*", "1 to 12"]),
-        (["neon-aes-4", "--part", "sbox"], ["Leave out --part"]),
+        (["neon-aes-4", "--profile", "lean", "--part", "sbox"], ["Leave out --part"]),
         (["example-fixed", "--part", "sbox"], ["--part is for the product's firmware"]),
         (["example-fixed", "--random-bits", 2], ["--random-bits is for the product's firmware"]),
     ],

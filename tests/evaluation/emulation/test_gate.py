@@ -118,12 +118,13 @@ def elf(assembled):
 
 @pytest.fixture
 def gate(leakgauge, elf):
-    def run(function, *flags, arguments=(Y, X), more=""):
+    def run(function, *flags, arguments=(Y, X), more="", fixed=("--fixed", "zeros")):
         Path("f.toml").write_text(
             f'elf = "{elf.as_posix()}"\nfunction = "{function}"\n'
             f"argument = [{', '.join(arguments)}]\n{more}"
         )
-        return leakgauge("emulate", "f.toml", "--count", 3000, "--fail-on-leak", "--json", *flags)
+        flags = "--count", 3000, "--fail-on-leak", "--json", *fixed, *flags
+        return leakgauge("emulate", "f.toml", *flags)
 
     return run
 
@@ -137,7 +138,7 @@ def test_the_leak_that_the_shares_allow_is_reported_and_passes(gate):
     assert done.status == 0
     done = gate("one_word", "--leakage", "weight", arguments=(narrow(Y), narrow(X)))
     assert (done.status, done.json["leak_order"], done.json["gate"]["orders"]) == (0, 2, [1])
-    assert gate("copy").status == 0
+    assert gate("copy", fixed=()).status == 0
     assert gate("copy", "--orders", "1-2", "--leakage", "weight").status == 1
 
 
@@ -153,7 +154,7 @@ def test_the_leak_that_the_shares_allow_is_reported_and_passes(gate):
 )
 def test_each_default_model_finds_what_weight_does_not(function, sharing, needed, gate):
     arguments = (Y, X) if sharing is None else (narrow(Y, sharing), narrow(X, sharing))
-    assert gate(function, "--leakage", "weight", arguments=arguments).status == 0
+    assert gate(function, "--leakage", "weight", arguments=arguments, fixed=()).status == 0
     done = gate(function, arguments=arguments)
     orders = {each["name"]: each["leak_order"] for each in done.json["models"]}
     assert (done.status, orders[needed]) == (1, 1)
@@ -188,15 +189,16 @@ def test_shares_that_are_loaded_apart_cannot_be_called_packed(function, argument
 
 
 def test_a_key_is_tested_alone(gate):
-    done = gate("key", "--leakage", "distance", arguments=(Y, X, KEY))
+    options = {"arguments": (Y, X, KEY), "fixed": ()}
+    done = gate("key", "--leakage", "distance", **options)
     assert (done.status, done.json["culprits"][0]["fixed"]) == (1, "key-zeros")
-    assert gate("key_wiped", "--leakage", "distance", arguments=(Y, X, KEY)).status == 0
+    assert gate("key_wiped", "--leakage", "distance", **options).status == 0
 
 
 def test_an_input_that_cancels_a_known_value_is_tried(gate):
     shared = [each.replace(" }", ', sharing = "arithmetic" }') for each in (Y, X)]
     known = '{ name = "k", role = "public", by_value = true, value = 0x12345679 }'
-    done = gate("product", "--leakage", "weight", arguments=(*shared, known, RANDOM))
+    done = gate("product", "--leakage", "weight", arguments=(*shared, known, RANDOM), fixed=())
     inputs = {each["name"]: each["orders"][0]["max_abs_t"] for each in done.json["fixed_inputs"]}
     assert (done.status, max(inputs, key=inputs.get)) == (1, "equal-k")
     assert inputs["equal-k"] > 10 * inputs["zeros"]
@@ -242,7 +244,7 @@ def test_a_share_that_is_left_for_the_second_call_is_found(gate):
     ],
 )
 def test_a_second_call_is_spared_only_if_it_takes_a_key_off(function, other, more, calls, gate):
-    done = gate(function, "--leakage", "distance", arguments=(X, other), more=more)
+    done = gate(function, "--leakage", "distance", arguments=(X, other), more=more, fixed=())
     assert (done.status, done.json["gate"]["calls"]) == (calls - 1, calls)
     assert ("`calls = 2`" in " ".join(done.json["gate"]["covered"])) == (calls == 1)
 
@@ -267,7 +269,7 @@ def test_a_test_that_shows_nothing_fails_unless_the_spec_accepts_that(
 
 
 def test_a_control_never_passes(gate):
-    assert gate("copy", "--fixed", "random").json["caveats"] == ["only_a_control"]
+    assert gate("copy", fixed=("--fixed", "random")).json["caveats"] == ["only_a_control"]
 
 
 @pytest.mark.parametrize(("name", "status"), GENERATORS.items())

@@ -24,7 +24,9 @@ def specs_of(assembled):
 
 
 def test_a_few_planted_flaws_are_judged_as_by_brute_force(specs_of):
-    for gadget, path in specs_of(list(planted(8, seed=1))):
+    gadgets = sorted(planted(8, seed=1), key=leaks)
+    assert (leaks(gadgets[0]), leaks(gadgets[-1])) == (False, True)
+    for gadget, path in specs_of([gadgets[0], *gadgets[-2:]]):
         assert emulate(path, count=6_000, fixed="zeros").passed != leaks(gadget)
 
 

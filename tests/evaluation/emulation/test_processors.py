@@ -58,10 +58,9 @@ def gate(leakgauge):
     ("cpu", "text", "first", "other"),
     [
         pytest.param("rv32imc", RISCV, "t0", "t1", id="rv32imc"),
-        pytest.param("cortex-m0", THUMB, "r2", "r3", id="m0"),
         *(
             pytest.param(cpu, THUMB, "r2", "r3", marks=pytest.mark.slow, id=cpu)
-            for cpu in ("cortex-m0+", "cortex-m3", "cortex-m33")
+            for cpu in ("cortex-m0", "cortex-m0+", "cortex-m3", "cortex-m33")
         ),
     ],
 )

@@ -38,8 +38,8 @@ def gate(tmp_path):
 @pytest.mark.parametrize(
     ("code", "samples"),
     [
-        (f"{LEVELS}; {STORES}", slice(None)),
-        (f"{PARTING}; {LEVELS}", slice(None)),
+        pytest.param(f"{LEVELS}; {STORES}", slice(None), marks=pytest.mark.slow),
+        pytest.param(f"{PARTING}; {LEVELS}", slice(None), marks=pytest.mark.slow),
         (f"{PARTING}; {LEVELS}", slice(9, 70)),
     ],
 )

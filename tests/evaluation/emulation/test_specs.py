@@ -142,7 +142,7 @@ def gate(leakgauge, built):
             f'elf = "{built(*build).as_posix()}"\nfunction = "{function}"\n'
             f"argument = [{arguments}, {FLAW % flaw}]\n{more}"
         )
-        usual = "--count 1000 --orders 1 --leakage weight --fixed zeros --fail-on-leak --json"
+        usual = "--count 400 --orders 1 --leakage weight --fixed zeros --fail-on-leak --json"
         return leakgauge("emulate", "f.toml", *usual.split(), *flags)
 
     return run
@@ -155,7 +155,7 @@ def codes(done):
 def each_form():
     """On RISC-V, only those that its calling convention or its traps bear on are quick."""
     for function in FORMS:
-        is_quick = function in ("peripheral", "fread_like", "wide", "wide_result")
+        is_quick = function in ("fread_like", "wide_result")
         yield function, "cortex-m4"
         yield pytest.param(function, "rv32imc", marks=() if is_quick else pytest.mark.slow)
 

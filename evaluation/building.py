@@ -22,11 +22,26 @@ class BuildSettings(registry.FirmwareSettings):
 class BuildResult(Costs):
     """A built firmware, and the cost of one run of its cipher, as counted in an emulator.
 
-    The counts leave out the key schedule, and also sharing and unmasking unless `cycle_split` names
-    them. The making of randomness is in `modelled_cycles` alone, at `random_cycles` a word. Those
-    three are None for a processor that has no `cycle_model`. `operations` counts one S-box's, as
-    `bound` takes them. A `reduced` version has fewer shares or random bits than its code is made
-    for, and serves for evaluation only.
+    A run is one encryption. Except for NEON, it includes the refresh of the round keys. It leaves
+    out the key schedule, and also sharing and unmasking unless `cycle_split` names them.
+
+    `firmware`, `profile`, `shares`, `random_bits`, `board` and `compiler` say what was built, and
+    `elf` is the program's path. `to_json` adds `emulated`, which is always true.
+
+    blocks: How many blocks one run encrypts.
+    instructions: How many one run executes.
+    random_bytes: The randomness that it takes.
+    code_bytes: The size of the cipher with its tables, without the C that shares and unmasks.
+    stack_bytes: The most stack that it uses.
+    cycle_model: `arm7` or `cortex-m4`. NEON has no model, so this and the next three are None.
+    modelled_cycles: The cycles of one run, with the making of its randomness.
+    random_cycles: What making one random word was taken to cost.
+    cycle_split: Those cycles by part: `sbox`, `linear`, `randomness` and perhaps `sharing`.
+    operations: The operations of one S-box before hardening, as `bound` takes them, or None.
+    paper_operations: The same from Table 3 of Journault and Standaert.
+    reduced: Whether this is a weakened version of code for 32 shares, for evaluation only.
+    flaw: The warning of a teaching example, which is known to leak, or None.
+    caveat: The warning of a scheme whose masks hide only a byte's weight, or None.
     """
 
     firmware: str
@@ -40,7 +55,7 @@ class BuildResult(Costs):
     elf: Path
     operations: str | None
     paper_operations: str | None
-    flaw: str | None  # The warning of a teaching example.
+    flaw: str | None
     caveat: str | None
 
     def to_json(self) -> dict[str, Any]:
@@ -76,9 +91,8 @@ def build(
 ) -> BuildResult:
     """Write a firmware's sources, Makefile and ELF into `folder`, whole or not at all.
 
-    The ELF is kept only if its cipher gives a known answer in the emulator. What is left out takes
-    the firmware's default, and a random word then costs 10 cycles on the Cortex-M4. On the ARM7
-    it costs only the load that fetches it, as in Goudarzi and Rivain's model.
+    The folder is kept only if the cipher gives a known answer in the emulator. `overwrite` replaces
+    the files of an earlier build, and leaves all others.
     """
     folder, settings = Path(folder), BuildSettings(**keywords)
     program = registry.program(firmware, **settings.version)

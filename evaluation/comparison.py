@@ -35,10 +35,16 @@ WIDE = 8
 class CompareSettings(Settings):
     shares: Annotated[
         str | int | Iterable[int] | None,
-        Option("Such as 2-5,10. By default, all that each can have.", "LIST", written=str | None),
+        Option(
+            "The numbers of shares, such as 2-5,10. Each cipher is built at those that it can "
+            "have, and by default at all.",
+            "LIST",
+            written=str | None,
+        ),
     ] = None
     board: Annotated[
-        str | None, Option("For those that have it. stm32f4 gives the Cortex-M4's cycles.", "B")
+        str | None,
+        Option("The board, for each cipher that has it. stm32f4 gives Cortex-M4 cycles.", "B"),
     ] = None
     random_cycles: RandomCycles = None
     compiler: registry.Compiler = "zig"
@@ -46,12 +52,7 @@ class CompareSettings(Settings):
 
 @dataclass(frozen=True)
 class CostRow:
-    """One build. Cycles, instructions and random bytes are those of one block.
-
-    A `reduced` version has fewer shares than its code is made for, and serves for evaluation only.
-    A hardened build costs `hardening_factor` times its `unhardened_profile`, in cycles, or without
-    a cycle model in instructions.
-    """
+    """One build, as `Comparison` describes it."""
 
     firmware: str
     profile: str
@@ -96,12 +97,22 @@ class CostRow:
         if self.cycle_model is None:
             return "No cycle model"
         price = f"{self.random_cycles:,} cycles" if self.random_cycles else "one load"
-        return f"{_MODELS.get(self.cycle_model, self.cycle_model)}, {price} a random word"
+        return f"{_MODELS[self.cycle_model]}, {price} a random word"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Emulated costs, with a row for each firmware and share count."""
+    """The emulated costs of masked ciphers. `plot` draws them, and `save` writes them.
+
+    `warnings` lists the shares and boards that a cipher lacked, and any teaching example. `rows`
+    has a row for each cipher and number of shares. A row has `firmware`, `profile`, `board`,
+    `shares`, `blocks`, `cycle_model`, `random_cycles`, `code_bytes`, `stack_bytes`, `reduced` and
+    `flaw`, as a `BuildResult` has. Its `modelled_cycles`, `instructions` and `random_bytes` are
+    for one block, even where a run encrypts two.
+
+    A hardened row also names the `unhardened_profile` that it starts from. Its `hardening_factor`
+    is the ratio of their cycles, or for NEON of their instructions.
+    """
 
     rows: tuple[CostRow, ...]
     warnings: tuple[Notice, ...] = ()
@@ -179,8 +190,7 @@ def compare(
 ) -> Comparison:
     """Build, check and measure each firmware, given as NAME or NAME:PROFILE.
 
-    Each is built at those of `shares` that it can have, by default at all. `board` and
-    `random_cycles` go to those that take them. `folder` gets the table and the plot.
+    `folder` gets the table and the plot.
     """
     settings = CompareSettings(**keywords)
     board, random_cycles = settings.board, settings.random_cycles

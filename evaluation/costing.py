@@ -41,7 +41,11 @@ PLAINTEXT = bytes.fromhex("6bc1bee22e409f96e93d7e117393172a ae2d8a571e03ac9c9eb7
 
 RandomCycles = Annotated[
     int | None,
-    Option("What making a random word costs: by default 10 on the Cortex-M4, and 0 on arm7.", "N"),
+    Option(
+        "The cycles that your generator takes for a random word, besides the load that fetches "
+        "it. The default is 10 on the Cortex-M4, and 0 on arm7.",
+        "N",
+    ),
 ]
 
 

@@ -83,11 +83,7 @@ def mask_draws(name: str, profile: str) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Intermediate:
-    """`leak_order` is the lowest moment of its weight that depends on the secret, if any does.
-
-    It is flawed if it has `unmasked_bits`, which no mask changes, or `biased_bits`, whose masks are
-    more often 0 or more often 1. The mean of either depends on the secret.
-    """
+    """One value of a column, as `LayerVerdict` describes it."""
 
     name: str
     independent: bool
@@ -113,8 +109,16 @@ def bit_names(bits: tuple[int, ...]) -> str:
 
 @dataclass(frozen=True)
 class LayerVerdict:
-    """`secure` says that no bit's mean depends on the secret, and `probing_secure` that no
-    intermediate's distribution does.
+    """Which values of one MixColumns column show the secret, for a `firmware` and its `profile`.
+
+    secure: Whether no bit's mean depends on the secret. The verdict is true if so.
+    probing_secure: Whether no value's distribution does. That is never so for RSM.
+    intermediates: Every value, in the order in which the C forms them.
+    flawed: Those with a bit whose mean depends on the secret. The JSON names them in `witness`.
+
+    A value has its `name`, and says whether it is `independent` of the secret. Its `leak_order` is
+    the lowest moment of its weight that depends on the secret, or None. No mask changes its
+    `unmasked_bits`, and the masks of its `biased_bits` are more often 0, or more often 1.
     """
 
     firmware: str
@@ -202,7 +206,7 @@ def verify_layer(firmware: str, profile: str = "algorithm-4") -> LayerVerdict:
 def _counts(terms: Iterable[np.ndarray]) -> np.ndarray:
     """Return how often each byte is the sum of independent terms, up to a common factor."""
     counts = (BYTES == 0).astype(np.int64)
-    for term in terms:
+    for term in filter(np.any, terms):
         counts = counts[SUMS] @ np.bincount(term, minlength=256)
         counts //= np.gcd.reduce(counts)
     return counts
@@ -226,7 +230,11 @@ def _judged(name: str, secret_counts: np.ndarray, mask_counts: np.ndarray) -> In
 
 @dataclass(frozen=True)
 class LayerAttacks:
-    """By profile: the `experiments` on key byte 0, and the `targets` that they predicted."""
+    """Attacks on key byte 0 through each linear layer. `plot` draws their guessing entropy.
+
+    experiments: For each profile, the ranks of that byte in the repeated attacks.
+    targets: For each profile, the value that its attack predicted.
+    """
 
     firmware: str
     noise: float
@@ -278,7 +286,7 @@ def attack_layers(
 
     The prediction is the weight of the unmasked bits of the first value that `verify_layer` finds
     flawed. A sound layer gets the prediction of its scheme's original. Key byte 0 is guessed, and
-    the others of its column are taken as known.
+    the others of its column are taken as known. So this shows a leak, and not a whole key's cost.
     """
     # `verify` should not wait for the emulator.
     from ..acquisition.config import TVLA_KEY

@@ -47,28 +47,50 @@ class SBoxSettings(Settings):
 
     method: Annotated[
         str | None,
-        Option("sbox: crv, crv-cprr or algebraic. By default crv for 4 bits, else algebraic.", "M"),
+        Option(
+            "How an S-box is decomposed: crv, crv-cprr or algebraic. The default is crv for 4 "
+            "bits, and algebraic for more.",
+            "M",
+        ),
     ] = None
     packed: Annotated[
-        bool, Option("sbox: one call does 8 S-boxes of 4 bits, or 4 wider ones.", default=None)
+        bool, Option("Let one call do 8 S-boxes of 4 bits, or 4 wider ones.", default=None)
     ] = False
     seed: Annotated[
-        int, Option("sbox: the search's seed; 0 by default.", "N", default=None, least=0)
+        int,
+        Option("The seed of the search for an S-box's decomposition.", "N", default=None, least=0),
     ] = 0
     base: Annotated[
-        int | None, Option("sbox: the table's base, where that is in doubt.", "2|10|16")
+        int | None, Option("The base of an S-box's table, where that is in doubt.", "2|10|16")
     ] = None
     order: Annotated[
-        str | None, Option("sbox: with des, an input's outer bits choose the row.", "plain|des")
+        str | None,
+        Option(
+            "How an S-box's table is laid out. plain reads it row by row. With des, the outer "
+            "bits of an input choose the row.",
+            "plain|des",
+        ),
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class SBoxBuild(Costs):
-    """A masked S-box whose machine code gave `table` on all inputs, and the cost of one call.
+    """A masked S-box whose machine code is right on all inputs, and the cost of one call.
 
-    One call does `sboxes` S-boxes. `profile` is the field multiplication, if any is made.
-    `notation` says how a file's values were read. `spec` is a file for `emulate`.
+    `instructions`, `random_bytes`, `code_bytes`, `stack_bytes`, `cycle_model`, `modelled_cycles`,
+    `random_cycles`, `shares`, `board`, `compiler` and `elf` are as for a `BuildResult`.
+
+    table: The outputs as they were read. They map `input_bits` to `output_bits`.
+    notation: How the file wrote them, such as `hex`.
+    method: The decomposition, which was found with `seed`.
+    multiplications: The ISW multiplications in one call.
+    quadratics: Its CPRR evaluations.
+    refreshes: Its refreshes.
+    cycle_split: The cycles in `multiplications`, `quadratics`, `linear` and `randomness`.
+    profile: `hardened`, or the field multiplication. It is None if neither applies.
+    sboxes: How many S-boxes one call does.
+    spec: The path of a spec for `emulate` and `verify`.
+    warnings: Any doubts about how the table was read.
     """
 
     table: tuple[int, ...]
@@ -97,13 +119,13 @@ class SBoxBuild(Costs):
         form = "{:#04x}" if self.notation == "hex" else "{}"
         *first, last = map(form.format, (*self.table[:4], self.table[-1]))
         read = f", read as {self.notation}" if self.notation else ""
-        profile = f" by {self.profile}" if self.profile else ""
+        profile = f", profile {self.profile}" if self.profile else ""
         return "\n".join(
             [
                 f"The table maps {self.input_bits} bits to {self.output_bits}{read}: "
                 f"{', '.join(first)}, ..., {last}.",
-                f"Method {self.method}, seed {self.seed}. ISW multiplications: "
-                f"{self.multiplications}{profile}. CPRR evaluations: {self.quadratics}. "
+                f"Method {self.method}, seed {self.seed}{profile}. ISW multiplications: "
+                f"{self.multiplications}. CPRR evaluations: {self.quadratics}. "
                 f"Refreshes: {self.refreshes}.",
                 f"Built for {self.board}, with {self.compiler}: {self.elf}",
                 f"It gives the table's answer on all {len(self.table)} inputs. One call, on "
@@ -157,8 +179,8 @@ def build_sbox(
     """Write a masked S-box's sources, Makefile, ELF and `emulate` spec, whole or not at all.
 
     `table` is a text file, or the outputs for the inputs 0, 1, 2 and so on. The folder is kept only
-    if the ELF gives that table in the emulator. `profile` names the field multiplication. A
-    `packed` call does 8 S-boxes of 4 bits, or 4 wider ones.
+    if the ELF gives that table in the emulator. `shares`, `profile`, `random_cycles` and `compiler`
+    are as for `build`. `board` is `arm7` or `cortex-m4`.
     """
     folder, sources = Path(folder), [Path(table)] if isinstance(table, str | Path) else []
     settings = SBoxSettings(**keywords)
@@ -174,8 +196,8 @@ def build_sbox(
         given = ReadTable(in_order(SBox.of(table), order, "the table"), None)
     else:
         raise InputError("`base` is for a table in a file. Leave it out.")
-    box, is_small = given.box, given.box.input_bits == 4
-    method = ("crv" if is_small else "algebraic") if method is None else method
+    box = given.box
+    method = ("crv" if box.input_bits == 4 else "algebraic") if method is None else method
     profile = HARDENED if profile is None else profile
 
     title = f"An S-box of {box.input_bits} to {box.output_bits} bits, by {method} with seed {seed},"

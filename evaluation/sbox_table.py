@@ -1,4 +1,8 @@
-"""An S-box from a text file: an array in source code, or rows of numbers. See docs/any-sbox.md."""
+"""An S-box from a text file: an array in source code, or rows of numbers.
+
+A wrong reading would give code that is right for the wrong table. So a file that can be read in two
+ways is refused, or the likelier reading is taken with a warning.
+"""
 
 import math
 import re

@@ -20,7 +20,7 @@ from .schemes.arm.frame import SHARES
 from .toolchain import SourceProject
 
 Compiler = Annotated[
-    str, Option("The one that pip installs, or the GNU cross-compiler.", "zig|gnu")
+    str, Option("zig comes with the firmware extra. gnu is the GCC cross-compiler.", "zig|gnu")
 ]
 
 
@@ -31,31 +31,37 @@ class FirmwareSettings(Settings):
     shares: Annotated[
         int | None,
         Option(
-            "2 to 10 where the firmware takes any, and then 2 by default. 2, 4, 8 or 16 give a "
-            "32-share firmware's reduced versions.",
+            "The number of shares. A cipher that takes 2 to 10 has 2 by default. For a cipher in "
+            "32 shares, 2, 4, 8 or 16 give a reduced version, which is for evaluation only.",
             "D",
         ),
     ] = None
     random_bits: Annotated[
-        int | None, Option("Reduce 32 shares to so many random bits a random word.", "2|4")
+        int | None,
+        Option(
+            "Weaken a cipher in 32 shares, for evaluation only: keep just so many bits of each "
+            "random word. It then leaks at that order.",
+            "2|4",
+        ),
     ] = None
     profile: Annotated[
         str | None,
         Option(
-            "hardened, the default, keeps shares apart in registers and on buses. The others are "
-            "the papers' code, for comparison. NEON and bitsliced: lean refreshes only where it "
-            "must, and paper before each AND. Cortex-M4: paper. rp-aes, khl-aes and sbox: the "
-            "field multiplication, one of binary-v1, binary-v2, exp-log-v1, exp-log-v2, karatsuba, "
-            "half-table and full-table. fg-present: cprr. First order, in C: algorithm-4, "
-            "original, algorithm-3 or efficient.",
+            "The version of the code. The default, hardened, keeps shares apart in registers and "
+            "on buses. The others follow the papers, and do not. The NEON and bitsliced ciphers "
+            "have paper, which refreshes before each AND, and lean, which does so only where it "
+            "must. The ciphers in 32 shares have paper, and fg-present has cprr. For rp-aes, "
+            "khl-aes and sbox, name a field multiplication: binary-v1, binary-v2, exp-log-v1, "
+            "exp-log-v2, karatsuba, half-table or full-table. The first-order schemes have "
+            "algorithm-4, original, algorithm-3 and efficient, all in C.",
             "P",
         ),
     ] = None
     board: Annotated[
         str | None,
         Option(
-            "For the Cortex-M4: stm32f4, sam4c or qemu. Firmware with 2 to 10 shares is by "
-            "default for arm7: ARM state, in the emulator alone.",
+            "The Cortex-M4 board: stm32f4, sam4c or qemu. A cipher that takes 2 to 10 shares is "
+            "by default built for arm7, which is ARM state and runs in the emulator alone.",
             "B",
         ),
     ] = None

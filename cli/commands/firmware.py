@@ -27,13 +27,21 @@ def build(
     *,
     settings: building.BuildSettings,
     table: Annotated[
-        Path | None, Option("sbox: the outputs for the inputs 0, 1, 2 and so on, as text.", "FILE")
+        Path | None,
+        Option("For sbox: a text file with the outputs for the inputs 0, 1, 2 and so on.", "FILE"),
     ] = None,
     sbox: SBoxSettings,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """The program is checked and measured in an emulator. The folder builds without Python."""
+    """Writes a masked cipher's sources, a Makefile and the compiled program into a folder.
+
+    The program is checked and measured in an emulator, and kept only if it gives the right answer.
+    The Makefile builds it again with GCC, without Python.
+
+    The JSON's keys are the attributes of `BuildResult`, or for an S-box of `SBoxBuild`, which the
+    manual's Python reference describes.
+    """
     own = _given(table=table, **vars(sbox))
     if firmware == "sbox":
         if table is None:
@@ -65,7 +73,13 @@ def compare(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Each is built, checked and measured in an emulator. Nothing is timed on a board."""
+    """Sets the cycles, random bytes and code size of masked ciphers against their shares.
+
+    Each is built, checked and measured in an emulator. Nothing is timed on a board.
+
+    The JSON has `rows`, as `Comparison` in the manual's Python reference describes them,
+    `emulated`, and with -o the path of the `plot`. The CSV has the same rows.
+    """
     result = comparison.compare(firmware, output, overwrite=force, **vars(settings))
     text, data = str(result), result.to_json()
     if output:

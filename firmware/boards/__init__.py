@@ -2,6 +2,20 @@
 
 A bare Cortex-M4 speaks SimpleSerial, and the BeagleBone runs a Linux agent. The ELF for the
 paper's ARM7 is for the emulator alone.
+
+The facts about the chips come from these sources:
+
+- STM32F4: addresses from ST's stm32f415xx.h (STMicroelectronics/cmsis_device_f4), the clock
+  controller's bits from libopencm3's stm32/f4/rcc.h, and the generator from ST's RM0090, section
+  24.4, with its restart from RM0401. The CW308's pins and clock: ChipWhisperer's stm32f4_hal.c.
+- SAM4C: Atmel's framework, as kept in avrxml/asf (sam4c16c_0.h and its headers, sam4c/pll.h, pmc.c
+  and sam4c_ek.h).
+- AM335x: addresses and pin numbers agree with QNX's headers and Adafruit's BBIO.
+- Several public copies of the makers' headers agree on the bits of the STM32F4's USART and
+  generator, the password of the SAM4C's generator, and the bit that starts the cycle counter.
+
+The STM32F4's PLL limits and pin modes, both chips' values after reset, and the cycle counter's
+addresses were not checked against a manual.
 """
 
 from pathlib import Path

@@ -1,7 +1,18 @@
 """Four first-order AES schemes in portable C with four linear layers, and in hardened assembly.
 
 They are those of Ming, Zhou, Li and Zhang, "A secure and highly efficient first-order masking
-scheme for AES linear operations" (2021).
+scheme for AES linear operations" (2021). The paper barely defines them, so these are
+reconstructions. Round keys are kept in two shares, which the paper's are not.
+
+- SP: the single mask is the paper's. That the table has it on both sides was not checked against
+  Schramm and Paar's text.
+- ASCAD: the 18 masks and the table are those of ANSSI's secAES-ATmega8515, version 1, which also
+  shuffles. `efficient`, with 4 state masks, is not in the paper.
+- RSMv1: the masks, and that byte i starts under mask o + i, are from a published attack on the DPA
+  contest v4 (Hansimov/dpacontest). The step from one mask to the next is not confirmed. The paper
+  rules out `efficient`; here it costs one more change of masks in each round.
+- RSMv2: the masks and the two shuffles are from the documentation of the DPA contest v4.2. The
+  offset for each byte, and its step, are not confirmed. `efficient` draws 4 offsets, not 16.
 """
 
 from dataclasses import replace

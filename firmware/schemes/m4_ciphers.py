@@ -1,7 +1,12 @@
 """Masked AES-128 and Fantomas* for the Cortex-M4, with the 32 shares of a bit in one word.
 
 The design is that of Journault and Standaert, "Very high order masking: efficient implementation
-and security evaluation" (2017).
+and security evaluation" (2017). `verify` shows the multiplication NI and the refresh SNI only up to
+8 shares, and the multiplication is not SNI from 4 on. So that they compose is a conjecture.
+
+No test reaches order 32, hence the reduced versions. With d shares, a word holds them 32 / d times
+over, so the barrel shifter still rotates them, and a share's signal is that many times as large.
+With k random bits, a fresh sharing has k live shares, and one behind a gadget has k + 1.
 """
 
 import math

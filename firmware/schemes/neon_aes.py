@@ -1,7 +1,10 @@
 """Masked AES-128 for ARMv7-A with NEON, with all shares of a value in one register.
 
 The design is that of Grégoire, Papagiannopoulos, Schwabe and Stoffelen, "Vectorizing higher-order
-masking" (2018).
+masking" (2018). Each gadget is the graph that `verify neon-and` or `neon-refresh` checks. The S-box
+is from NIST's Circuit Complexity list, and has the refreshes that the check of Belaïd, Goudarzi and
+Rivain ("Tight private circuits") asks for. That check needs independently shared inputs, which
+independently shared round keys provide.
 """
 
 from collections import Counter

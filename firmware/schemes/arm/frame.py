@@ -1,6 +1,9 @@
 """What all the ciphers have in common: the rounds, the key, sharing, and the C interface.
 
 A scheme adds its layer of S-boxes, and what its linear layer does to one share.
+
+Round keys are refreshed with d - 1 random words, and not by ISW's refresh. That suffices against
+d - 1 probes in all, but not against as many in each of many runs.
 """
 
 from collections.abc import Callable, Sequence

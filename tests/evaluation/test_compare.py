@@ -10,7 +10,7 @@ from leakgauge.evaluation.comparison import FILES
 
 @pytest.fixture(scope="module")
 def neon(tmp_path_factory) -> BuildResult:
-    return build("neon-aes-4x2", tmp_path_factory.mktemp("neon"))
+    return build("neon-aes-4x2", tmp_path_factory.mktemp("neon"), profile="lean")
 
 
 @pytest.fixture
@@ -37,7 +37,9 @@ def builds(monkeypatch, neon):
 
 @pytest.mark.slow
 def test_the_rows_are_what_build_reports(leakgauge):
-    rows = leakgauge("compare", "bitsliced-aes", "sp-aes", "--shares", "2-3", "--json").json["rows"]
+    words = "compare", "bitsliced-aes", "sp-aes", "--shares", "2-3", "-o", "costs", "--json"
+    rows = leakgauge(*words).json["rows"]
+    assert [Path("costs", name).read_bytes()[1:4] for name in FILES[1:]] == [b"PNG", b"PDF"]
     assert [row["shares"] for row in rows] == [2, 3, 2]
     built = leakgauge("build", "bitsliced-aes", "--shares", 3, "-o", "out", "--json").json
     assert {**rows[1], **built} == {**built, **rows[1]}
@@ -51,14 +53,14 @@ def test_a_hardened_row_has_its_cost_over_the_same_scheme_without_hardening():
     assert (hardened.hardening_factor > 1, lean.hardening_factor) == (True, None)
 
 
-def test_two_blocks_are_counted_per_block_in_every_output(leakgauge, builds, neon):
+def test_two_blocks_are_counted_per_block_in_every_output(leakgauge, builds, neon, undrawn):
     done = leakgauge("compare", "neon-aes-4x2", "-o", "out", "--json")
     [row] = done.json["rows"]
     assert (2 * row["random_bytes"], row["code_bytes"]) == (neon.random_bytes, neon.code_bytes)
     assert (2 * row["instructions"], row["modelled_cycles"]) == (neon.instructions, None)
     [saved] = csv.DictReader(Path("out/compare.csv").read_text("utf-8").splitlines())
     assert saved == {key: "" if value is None else str(value) for key, value in row.items()}
-    assert [Path("out", name).read_bytes()[1:4] for name in FILES[1:]] == [b"PNG", b"PDF"]
+    assert {path.name for path in Path("out").iterdir()} == set(FILES)
     leakgauge("compare", "neon-aes-4x2", "-o", "out").refused("--force")
     assert len(builds) == 2
 

@@ -80,7 +80,8 @@ def test_flags_that_do_not_fit_a_scheme_are_refused(leakgauge):
     leakgauge("verify", "sp-aes", "--shares", 3).refused("--shares")
     leakgauge("verify", "sp-aes", "--profile", "").refused("no profile", "algorithm-4")
     leakgauge("verify", "and", "--notion", "ni", "--profile", "original").refused("--profile")
-    leakgauge("build", "sp-aes", "--shares", 3, "-o", "out").refused("2 shares")
+    words = "build", "sp-aes", "--profile", "efficient", "--shares", 3, "-o", "out"
+    leakgauge(*words).refused("2 shares")
     leakgauge("build", "sp-aes", "--profile", "lean", "-o", "out").refused("no profile")
 
 

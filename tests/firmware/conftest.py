@@ -9,7 +9,8 @@ import pytest
 from leakgauge.acquisition.config import TargetConfig
 from leakgauge.acquisition.drivers.tcp_target import TcpTarget
 from leakgauge.firmware import boards
-from leakgauge.firmware.schemes import neon_aes
+
+from .neon_builds import generated
 
 
 @pytest.fixture(scope="session")
@@ -20,11 +21,10 @@ def qemu(system_program):
 @pytest.fixture(scope="session")
 def agent_elf(tmp_path_factory):
     """Build an agent, once. Each edit is a file's name, a text in it, and what replaces that."""
-    generate = functools.cache(neon_aes.generate)
 
     @functools.cache
     def build(name="neon-aes-4", profile="lean", *, edits=(), compiler="zig"):
-        project = boards.beaglebone_project(generate(name, profile))
+        project = boards.beaglebone_project(generated(name, profile))
         for file, old, new in edits:
             assert project.files[file].count(old) == 1, (file, old)
             project.files[file] = project.files[file].replace(old, new)

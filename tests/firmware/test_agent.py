@@ -11,8 +11,9 @@ from leakgauge.ciphers import aes
 from leakgauge.emulation.binary.elf import read_elf
 from leakgauge.errors import BenchError
 from leakgauge.evaluation import build
-from leakgauge.firmware.schemes import neon_aes
-from leakgauge.firmware.toolchain import COMPILERS, CORTEX_A8
+from leakgauge.firmware.toolchain import CORTEX_A8
+
+from .neon_builds import BUILDS, generated
 
 # Key, input and output: FIPS 197 B and C.1, SP 800-38A, and AESAVS's GFSbox.
 KNOWN = """
@@ -50,7 +51,7 @@ def encrypts_rightly(target, plaintexts, key=KEY, **flags):
 
 @pytest.fixture(scope="module")
 def cipher_random():
-    return neon_aes.generate("neon-aes-4").random_bytes
+    return generated("neon-aes-4", "lean").random_bytes
 
 
 @pytest.fixture
@@ -68,11 +69,11 @@ def spy(start_agent, agent_elf, cipher_random):
     return watch
 
 
-@pytest.mark.parametrize("profile", neon_aes.PROFILES)
-@pytest.mark.parametrize("name", neon_aes.VARIANTS)
+@pytest.mark.parametrize("which", BUILDS, ids="-".join)
 def test_every_firmware_encrypts_rightly_with_one_pulse_an_input(
-    name, profile, start_agent, agent_elf, rng
+    which, start_agent, agent_elf, rng
 ):
+    name, profile = which
     agent = start_agent("--pause", "0", elf=agent_elf(name, profile))
     assert agent.target.hello.shares == int(name.removeprefix("neon-aes-")[0])
     assert agent.target.hello.description.startswith(f"{name}, profile {profile}, ")
@@ -142,7 +143,7 @@ def test_only_the_cipher_runs_in_the_window_and_all_inputs_take_one_path(
     }
 
 
-@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("compiler", ["zig", pytest.param("gnu", marks=pytest.mark.slow)])
 def test_no_register_holds_a_trace_of_the_input_when_the_cipher_starts(
     compiler, start_agent, agent_elf, system_program, tmp_path
 ):
@@ -214,6 +215,7 @@ def test_a_file_of_one_byte_repeated_never_turns_the_masks_off(byte, start_agent
     assert agent.edges() == ""
 
 
+@pytest.mark.slow
 def test_a_copied_folder_builds_with_make_alone_and_serves(
     start_agent, system_program, tmp_path, rng, monkeypatch
 ):
@@ -221,7 +223,7 @@ def test_a_copied_folder_builds_with_make_alone_and_serves(
     system_program(CORTEX_A8.gcc)
     for variable in ("CC", "CFLAGS", "LDFLAGS", "MAKEFLAGS"):
         monkeypatch.delenv(variable, raising=False)
-    build("neon-aes-8", tmp_path / "built")
+    build("neon-aes-8", tmp_path / "built", profile="paper")
     copy = tmp_path / "a product"
     shutil.move(tmp_path / "built", copy)
     subprocess.run([make, "clean"], cwd=copy, check=True)

@@ -66,7 +66,6 @@ def random_arguments(machine, rng):
 @pytest.mark.parametrize(
     ("bits", "shares", "forms"),
     [
-        (4, 3, [("cortex-m4", False)]),
         (5, 2, [("arm7", True)]),
         *(pytest.param(bits, d, FORMS, marks=slow) for bits in (4, 8) for d in SHARES),
         *(pytest.param(bits, 2, FORMS, marks=slow) for bits in (5, 6, 7)),

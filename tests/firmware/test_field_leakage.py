@@ -41,11 +41,13 @@ def test_a_missing_refresh_is_found_in_the_product_that_needed_it(count, monkeyp
     ["fg-present", *(pytest.param(name, marks=pytest.mark.slow) for name in ("rp-aes", "khl-aes"))],
 )
 def test_cprr_without_the_random_that_refreshes_its_input_is_found(name, tmp_path):
-    program = registry.program(name, shares=2)
+    _, profile, *_ = registry.family_of(name).profiles
+    program = registry.program(name, profile, shares=2)
     source = program.project.files["masked_cipher.S"]
     program.project.files["masked_cipher.S"], edits = re.subn(
         r"(?m)^ +ldr +(\w+), \[r12\], #4 +@ s$", r"\g<0>\n    mov \1, #0", source
     )
     assert edits == 1
-    found = emulate(name, count=2000, elf=program.project.build(tmp_path, "zig"), **FIRST_ORDER)
+    elf = program.project.build(tmp_path, "zig")
+    found = emulate(name, profile=profile, count=2000, elf=elf, **FIRST_ORDER)
     assert found.leak_order == 1

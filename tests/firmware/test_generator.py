@@ -52,7 +52,9 @@ def random_block(seed, register_count):
     return Block(inputs, tuple(steps), outputs)
 
 
-@pytest.mark.parametrize("register_count", [3, 4, 6])
+@pytest.mark.parametrize(
+    "register_count", [3, *(pytest.param(count, marks=pytest.mark.slow) for count in (4, 6))]
+)
 def test_every_step_finds_its_operands_however_few_the_registers(register_count):
     spilled = 0
     for seed in range(100):

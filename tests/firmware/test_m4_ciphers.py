@@ -18,8 +18,16 @@ from leakgauge.masking import parallel_and, parallel_refresh, parse_circuit, ver
 from leakgauge.masking.graph import OperationKind
 
 from ..emulation.convention import clobbered
+from .arm.cases import slow_but
 
 VERSIONS = [*((shares, None) for shares in m4_ciphers.SHARES), (32, 2), (32, 4)]
+# The quick ones are the full version, and one of each reduced kind.
+QUICK = [(32, None), (2, None), (32, 2)]
+# Hardening takes seconds, and `build` checks the answer of each version after it.
+BUILDS = slow_but(
+    [(*each, "paper") for each in QUICK],
+    [*((*each, "paper") for each in VERSIONS), (4, None, "hardened")],
+)
 KEY_ROOM = bytes(13 * 512)
 
 # A xorshift generator that counts what it gives, and spoils every register that it may.
@@ -67,14 +75,12 @@ class Cipher:
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     @functools.cache
-    def once(name, shares, random_bits, compiler):
-        # Hardening takes seconds, and `build` checks the answer of each version after it.
-        profile = "hardened" if shares == 4 else "paper"
+    def once(name, shares, random_bits, profile, compiler):
         code = m4_ciphers.generate(name, profile, shares=shares, random_bits=random_bits)
         return Cipher(code, tmp_path_factory.mktemp("m4"), compiler)
 
-    def build(name, shares=32, random_bits=None, compiler="zig"):
-        cipher = once(name, shares, random_bits, compiler)
+    def build(name, shares=32, random_bits=None, profile="paper", compiler="zig"):
+        cipher = once(name, shares, random_bits, profile, compiler)
         cipher.seed()
         return cipher
 
@@ -99,9 +105,9 @@ def check_aes(cipher):
         assert cipher.encrypt(bytes.fromhex(block), shared).hex() == expected
 
 
-@pytest.mark.parametrize(("shares", "random_bits"), VERSIONS)
-def test_aes_gives_the_standard_answers(shares, random_bits, built):
-    check_aes(built("m4-aes-32", shares, random_bits))
+@pytest.mark.parametrize(("shares", "random_bits", "profile"), BUILDS)
+def test_aes_gives_the_standard_answers(shares, random_bits, profile, built):
+    check_aes(built("m4-aes-32", shares, random_bits, profile))
 
 
 def test_the_gnu_compiler_builds_the_same_cipher(built, system_program):
@@ -109,9 +115,9 @@ def test_the_gnu_compiler_builds_the_same_cipher(built, system_program):
     check_aes(built("m4-aes-32", compiler="gnu"))
 
 
-@pytest.mark.parametrize(("shares", "random_bits"), VERSIONS)
-def test_fantomas_gives_the_five_reference_vectors(shares, random_bits, built, root):
-    cipher = built("m4-fantomas-32", shares, random_bits)
+@pytest.mark.parametrize(("shares", "random_bits", "profile"), [*BUILDS, (2, None, "hardened")])
+def test_fantomas_gives_the_five_reference_vectors(shares, random_bits, profile, built, root):
+    cipher = built("m4-fantomas-32", shares, random_bits, profile)
     _, *lines = (root / "tests" / "ciphers" / "fantomas-vectors.txt").read_text().splitlines()
     assert len(lines) == 5
     for key, block, expected in (map(bytes.fromhex, line.split()) for line in lines):
@@ -150,7 +156,7 @@ def binary_rank(words):
     return len(basis)
 
 
-@pytest.mark.parametrize(("shares", "random_bits"), VERSIONS)
+@pytest.mark.parametrize(("shares", "random_bits"), slow_but(QUICK, VERSIONS))
 def test_sharing_and_refreshing_use_all_live_shares_as_the_emulator_does(
     shares, random_bits, built
 ):

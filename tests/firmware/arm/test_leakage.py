@@ -16,12 +16,12 @@ from leakgauge.traces import open_traces
 
 from .cases import SCHEMES, slow_but, vectors
 
-QUICK = "bitsliced-present"
+QUICK, LEAN = "bitsliced-present", "virtual.profile=lean"
 TARGETS = list(product(SCHEMES, ("arm7", "qemu")))
 
 
 def edited(name, folder, old, new):
-    program = registry.program(name)
+    program = registry.program(name, "lean")
     assert old in program.project.files["masked_cipher.S"]
     program.project.files["masked_cipher.S"] = program.project.files["masked_cipher.S"].replace(
         old, new
@@ -49,14 +49,15 @@ def test_under_weight_order_1_is_clean_and_no_word_joins_shares(name, board, cou
 @pytest.mark.parametrize(("name", "board"), slow_but({(QUICK, "arm7")}, TARGETS))
 def test_pairs_of_summed_instructions_leak(name, board):
     settings = {"leakage": "weight", "count": 4000, "fixed": "zeros-out", "orders": (1,)}
-    found = emulate(name, board=board, bivariate=True, sum=16, **settings)
+    unhardened = SCHEMES[name].profiles[1]
+    found = emulate(name, profile=unhardened, board=board, bivariate=True, sum=16, **settings)
     assert (found.leak_order, found.bivariate.leak, found.ttest.orders[0].leak) == (2, True, False)
     assert "a leak at order 2 is expected" in str(found)
 
 
 def test_a_missing_refresh_is_found_in_the_and_that_needed_it(tmp_path):
     elf = edited(QUICK, tmp_path, "bl          refresh_right", "nop")
-    found = emulate(QUICK, elf=elf, leakage="weight", count=3000)
+    found = emulate(QUICK, profile="lean", elf=elf, leakage="weight", count=3000)
     # Both halves of one register hold the two shares, so the mean weight hides what the
     # variance shows.
     assert found.leak_order == 2
@@ -66,15 +67,16 @@ def test_a_missing_refresh_is_found_in_the_and_that_needed_it(tmp_path):
 
 @pytest.mark.parametrize("name", [QUICK, pytest.param("bitsliced-aes", marks=pytest.mark.slow)])
 def test_an_and_that_misses_its_fresh_word_leaks_at_order_1(name, tmp_path):
-    source = registry.program(name).cipher.files["masked_cipher.S"]
+    source = registry.program(name, "lean").cipher.files["masked_cipher.S"]
     draw = next(text for text in source.split("\n") if "r0_1: fresh" in text)
     elf = edited(name, tmp_path, draw, f"mov {draw.split()[1]} #0")
-    found = emulate(name, elf=elf, leakage="weight", count=3000, orders=(1,))
+    found = emulate(name, profile="lean", elf=elf, leakage="weight", count=3000, orders=(1,))
     assert found.leak_order == 1
 
 
 def test_the_sboxes_alone_leak_once_the_masks_are_off(leakgauge):
     words = "emulate", QUICK, "--part", "sbox", "--leakage", "weight", "--count", 1000, "--json"
+    words += "--profile", "lean"
     found = leakgauge(*words, "--masks", "off").json
     assert [(each["name"], each["leak_order"]) for each in found["fixed_inputs"]] == [
         (name, 1) for name in ("zeros", "zeros-out", "ones")
@@ -110,7 +112,7 @@ def capture(leakgauge, *settings):
 def test_a_campaign_takes_presents_sizes_and_checks_its_outputs(leakgauge):
     key = "00112233445566778899"
     settings = f"virtual.firmware={QUICK}", f"campaign.key='{key}'", "virtual.wrong_ciphertext=0.02"
-    assert capture(leakgauge, *settings).json["retries"] > 0
+    assert capture(leakgauge, *settings, LEAN).json["retries"] > 0
     columns = open_traces("run").read(slice(None), slice(0, 1)).columns
     plaintexts, keys = columns["plaintext"], columns["key"]
     assert bytes(keys[0]).hex() == key
@@ -140,7 +142,10 @@ def test_an_evaluation_needs_pairs_above_order_1_or_says_so(
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ([f"virtual.firmware={QUICK}", f"campaign.key={'ab' * 16}"], ["16 bytes", "takes 10"]),
+        (
+            [f"virtual.firmware={QUICK}", LEAN, f"campaign.key={'ab' * 16}"],
+            ["16 bytes", "takes 10"],
+        ),
         pytest.param(
             [f"virtual.firmware={QUICK}", "campaign.kind=semi-fixed"],
             ["present-80"],

@@ -30,17 +30,23 @@ void masks_from_seed(const uint8_t *seed) { chacha20_start(&stream, seed, 0, see
 void masked_random(uint32_t *words, uint32_t size) { chacha20_fill(&stream, (void *)words, size); }
 void _start(void) {}
 """
+# Hardening takes seconds, so only two small builds have it in the quick tests.
+QUICK = {
+    *((name, own.profiles[1], "arm7", 3) for name, own in SCHEMES.items()),
+    ("bitsliced-present", "paper", "qemu", 10),
+    ("bitsliced-present", "hardened", "qemu", 3),
+    ("fg-present", "hardened", "arm7", 2),
+}
 BUILDS = slow_but(
-    {
-        *((name, own.profiles[0], "arm7", 3) for name, own in SCHEMES.items()),
-        ("bitsliced-present", "paper", "qemu", 10),
-    },
+    QUICK,
     [
         (name, profile, board, shares)
         for name, scheme in SCHEMES.items()
         for profile, board, shares in product(scheme.profiles, ("arm7", "qemu"), (2, 3, 4, 5, 10))
         # Each field multiplication has tests of its own at all these counts.
-        if shares == 2 or profile in (scheme.profiles[0], "paper")
+        if shares == 2
+        or profile in ("hardened", "paper")
+        or (name, profile, board, shares) in QUICK
     ],
 )
 each_build = pytest.mark.parametrize(("name", "profile", "board", "shares"), BUILDS)
@@ -48,9 +54,11 @@ each_build = pytest.mark.parametrize(("name", "profile", "board", "shares"), BUI
 
 @pytest.fixture(scope="module")
 def elf(tmp_path_factory):
+    generated = functools.cache(registry.program)
+
     @functools.cache
     def made(name, profile, board, shares, compiler="zig"):
-        program = registry.program(name, profile, shares=shares, board=board)
+        program = generated(name, profile, shares=shares, board=board)
         if board == "arm7":
             program.project.files["arm7.c"] = SEEDED
         return program.project.build(tmp_path_factory.mktemp(name), compiler)
@@ -107,9 +115,9 @@ def test_each_random_word_is_loaded_once_and_alone(name, profile, board, shares,
         assert {run.instruction(each.step).name for each in loads} == {"ldr"}
 
 
-@pytest.mark.parametrize("name", SCHEMES)
-def test_the_callers_registers_are_kept(name, elf):
-    machine = seeded(elf(name, SCHEMES[name].profiles[0], "arm7", 3))
+@each_build
+def test_the_callers_registers_are_kept(name, profile, board, shares, elf):
+    machine = seeded(elf(name, profile, board, shares))
     assert clobbered(machine, "masked_sbox_layer", ROOM) == ()
     assert clobbered(machine, "masked_encrypt", ROOM, ROOM) == ()
 
@@ -122,7 +130,7 @@ def test_qemu_serves_it_over_simpleserial(name, shares, compiler, elf, boot, sys
     if compiler == "gnu":
         system_program("arm-linux-gnueabihf-gcc")
     keys, plaintexts, ciphertexts = vectors(name)
-    target = boot(elf(name, None, "qemu", shares, compiler))
+    target = boot(elf(name, "hardened", "qemu", shares, compiler))
     hello, plain = target.hello, CIPHERS[SCHEMES[name].algorithm]
     assert (hello.cipher, hello.shares) == (plain.name, shares)
     assert (hello.block_bytes, hello.key_bytes) == (plaintexts.shape[1], keys.shape[1])
@@ -135,7 +143,7 @@ def test_qemu_serves_it_over_simpleserial(name, shares, compiler, elf, boot, sys
 @pytest.mark.parametrize("name", SCHEMES)
 def test_a_modelled_chip_serves_it_with_fresh_words(name, board, chip_class, elf):
     keys, plaintexts, ciphertexts = (rows[1:2] for rows in vectors(name))
-    chip = chip_class(elf(name, None, board, 2))
+    chip = chip_class(elf(name, "hardened", board, 2))
     output = connect(chip, timeout=120).encrypt(Request(plaintexts, keys[0]))
     assert np.array_equal(output, ciphertexts)
     assert 4 * chip.words_given > registry.program(name).cipher.random_bytes

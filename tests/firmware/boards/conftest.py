@@ -26,9 +26,9 @@ def firmware_elf(tmp_path_factory):
     """Build a firmware, once. Each edit is a file's name, a text in it, and what replaces that."""
 
     @functools.cache
-    def build(board, name=None, *, edits=(), compiler="zig", **options):
+    def build(board, name=None, *, profile="paper", edits=(), compiler="zig", **options):
         project = boards.BoardProject(
-            m4_ciphers.generate(name, **options) if name else CIPHER, board
+            m4_ciphers.generate(name, profile, **options) if name else CIPHER, board
         )
         for file, old, new in edits:
             assert project.files[file].count(old) == 1, (file, old)

@@ -33,10 +33,9 @@ PLAIN = {"m4-aes-32": aes.encrypt, "m4-fantomas-32": fantomas.encrypt}
 slow = pytest.mark.slow
 VERSIONS = [
     {"shares": 32},
-    {"shares": 4},
-    *(pytest.param({"shares": shares}, marks=slow) for shares in (2, 8, 16)),
+    *(pytest.param({"profile": "hardened", "shares": n}, marks=slow) for n in m4_ciphers.SHARES),
     {"random_bits": 2},
-    pytest.param({"random_bits": 4}, marks=slow),
+    pytest.param({"profile": "hardened", "random_bits": 4}, marks=slow),
     pytest.param({"compiler": "gnu"}, marks=slow),
 ]
 
@@ -44,7 +43,7 @@ VERSIONS = [
 @pytest.mark.parametrize("version", VERSIONS, ids=str)
 @pytest.mark.parametrize(
     ("name", "edits", "vectors"),
-    [("m4-aes-32", (), AES), ("m4-fantomas-32", UNSTARRED, FANTOMAS)],
+    [("m4-aes-32", (), AES), pytest.param("m4-fantomas-32", UNSTARRED, FANTOMAS, marks=slow)],
     ids=["aes", "fantomas"],
 )
 def test_known_answers_in_qemu(name, edits, vectors, version, boot, firmware_elf, system_program):
@@ -81,7 +80,7 @@ def test_a_modelled_chip_encrypts_with_fresh_words(board, chip_class, name, shar
     chip = chip_class(firmware_elf(board, name, shares=shares))
     output = connect(chip, timeout=120).encrypt(Request(BLOCKS[2:], KEY))
     assert np.array_equal(output, PLAIN[name](BLOCKS[2:], KEY))
-    assert 4 * chip.words_given > m4_ciphers.generate(name, shares=shares).random_bytes
+    assert 4 * chip.words_given > m4_ciphers.generate(name, "paper", shares=shares).random_bytes
 
 
 class FlashedTarget:

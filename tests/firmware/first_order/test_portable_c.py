@@ -11,8 +11,13 @@ from leakgauge.evaluation import build
 from leakgauge.evaluation.first_order import intermediates, mask_draws
 from leakgauge.firmware.schemes.first_order import PROFILES, VARIANTS, generate
 
+from ..arm.cases import slow_but
+
 PAIRS = list(itertools.product(VARIANTS, PROFILES))
-HARDENED = [(name, "hardened") for name in VARIANTS]
+# The quick ones have one kind of S-box table each.
+HARDENED = slow_but(
+    {("ascad-aes", "hardened"), ("rsm2-aes", "hardened")}, itertools.product(VARIANTS, ["hardened"])
+)
 FIPS_197 = "3925841d02dc09fbdc118597196a0b32", "69c4e0d86a7b0430d8cdb78070b4c55a"
 AVR = ("avr-gcc", "simavr")
 TABLE = "CPPFLAGS=-DMASKED_DOUBLING_TABLE"
@@ -44,7 +49,7 @@ void masked_random(uint32_t *words, uint32_t bytes) {
 
 
 def pairs(*quick):
-    return [pytest.param(*p, marks=[] if p in quick else pytest.mark.slow) for p in PAIRS]
+    return slow_but(quick, PAIRS)
 
 
 class Cipher:
@@ -93,13 +98,13 @@ def test_the_c_is_aes_and_forms_the_very_values_that_are_verified(
     name, profile, sources, system_program, rng
 ):
     cipher, noted = Cipher(system_program("gcc"), sources(name, profile)), []
-    with_s = profile != "original"
+    with_s, drawn = profile != "original", generate(name, profile).random_bytes - 176
     for block, key in rng.integers(0, 256, (60, 2, 16), np.uint8):
         output, rounds = cipher.encrypt(block, key, rng)
         assert output == bytes(aes.encrypt(block, key))
         unmasked = rounds[0, :16] ^ rounds[0, 16:32]
         assert bytes(unmasked) == bytes(aes.first_round_sbox(block, key)[aes.SHIFT_ROWS])
-        assert cipher.n_drawn.value == generate(name, profile).random_bytes - 176
+        assert cipher.n_drawn.value == drawn
         assert not with_s or bytes(rounds[:, 32]) in bytes(cipher.pool[: cipher.n_drawn.value])
         noted.append(rounds)
 
@@ -156,7 +161,7 @@ def test_a_wrong_answer_fails_the_self_test(target, needs, sources, make):
     assert done.returncode and "WRONG ANSWERS" in done.stdout
 
 
-@pytest.mark.parametrize(("name", "profile"), [*pairs(("rsm1-aes", "efficient")), *HARDENED])
+@pytest.mark.parametrize(("name", "profile"), [*pairs(), *HARDENED])
 @pytest.mark.parametrize("compiler", ["zig", pytest.param("gnu", marks=pytest.mark.slow)])
 def test_the_emulated_m4_gives_the_standards_answer(
     name, profile, compiler, tmp_path, system_program
@@ -165,7 +170,8 @@ def test_the_emulated_m4_gives_the_standards_answer(
         system_program("arm-linux-gnueabihf-gcc")
     # build refuses a program that fails SP 800-38A's first block.
     built = build(name, tmp_path / "out", profile=profile, compiler=compiler)
-    assert built.random_bytes == generate(name, profile).random_bytes
+    portable = generate(name, profile.replace("hardened", "algorithm-4"))
+    assert built.random_bytes == portable.random_bytes
     assert built.code_bytes > (4096 if "rsm" in name else 256) + 400
     assert all(built.cycle_split.values())
 

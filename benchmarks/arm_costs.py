@@ -1,4 +1,4 @@
-"""Modelled cycles of the polynomial methods beside Goudarzi and Rivain's: docs/field-masking.md.
+"""Modelled cycles of the polynomial methods beside Goudarzi and Rivain's.
 
 Nothing is timed, so every machine prints the same tables.
 """

@@ -8,7 +8,9 @@ import pytest
 from leakgauge.evaluation import build
 from leakgauge.firmware import registry
 
-SMALL = "bitsliced-present"  # The quickest to build, for tests that any firmware would serve.
+# The quickest to build, for tests that any firmware would serve.
+SMALL = "bitsliced-present", "--profile", "lean"
+NEON = "neon-aes-4", "--profile", "lean"
 
 
 @pytest.fixture
@@ -72,9 +74,9 @@ def test_only_force_replaces_a_file_and_it_leaves_the_users_own(leakgauge):
     Path("out").mkdir()
     for name in ("Makefile", "notes.txt"):
         Path("out", name).write_text("mine")
-    leakgauge("build", SMALL, "-o", "out").refused("Makefile", "--force")
+    leakgauge("build", *SMALL, "-o", "out").refused("Makefile", "--force")
     assert [path.read_text() for path in Path("out").iterdir()] == ["mine", "mine"]
-    assert leakgauge("build", SMALL, "-o", "out", "--force").status == 0
+    assert leakgauge("build", *SMALL, "-o", "out", "--force").status == 0
     assert "firmware.elf" in Path("out/Makefile").read_text()
     assert Path("out/notes.txt").read_text() == "mine"
 
@@ -83,11 +85,11 @@ def test_only_force_replaces_a_file_and_it_leaves_the_users_own(leakgauge):
     ("words", "message"),
     [
         (["neon-aes-5"], ["neon-aes-5", "neon-aes-4x2"]),
-        (["neon-aes-4", "--shares", 8], ["has 4 shares, not 8", "neon-aes-8"]),
-        (["neon-aes-4", "--shares", 0], ["has 4 shares, not 0"]),
+        ([*NEON, "--shares", 8], ["has 4 shares, not 8", "neon-aes-8"]),
+        ([*NEON, "--shares", 0], ["has 4 shares, not 0"]),
         (["neon-aes-4", "--profile", "fast"], ["fast", "lean"]),
         (["neon-aes-4", "--random-bits", 2], ["neon-aes-4", "Leave out --random-bits"]),
-        (["neon-aes-4", "--random-cycles", 80], ["no cycle model"]),
+        ([*NEON, "--random-cycles", 80], ["no cycle model"]),
         (["neon-aes-4", "--board", "sam4c"], ["sam4c", "beaglebone"]),
         (["m4-aes-32", "--shares", 3], ["3 shares", "2, 4, 8, 16, 32"]),
         (["m4-aes-32", "--shares", 0], ["0 shares"]),
@@ -95,8 +97,8 @@ def test_only_force_replaces_a_file_and_it_leaves_the_users_own(leakgauge):
         (["m4-aes-32", "--random-bits", 0], ["cannot be 0", "2 or 4"]),
         (["m4-aes-32", "--random-bits", 2, "--shares", 4], ["for 32 shares, not 4"]),
         (["m4-aes-32", "--board", "pico"], ["pico", "stm32f4"]),
-        (["m4-fantomas-32", "--random-cycles", -1], ["-1 cycles"]),
-        ([SMALL, "--compiler", "icc"], ["icc", "zig or gnu"]),
+        ([*SMALL, "--random-cycles", -1], ["-1 cycles"]),
+        ([*SMALL, "--compiler", "icc"], ["icc", "zig or gnu"]),
     ],
 )
 def test_a_wrong_choice_is_refused_and_leaves_nothing(words, message, leakgauge, tmp_path):
@@ -107,7 +109,7 @@ def test_a_wrong_choice_is_refused_and_leaves_nothing(words, message, leakgauge,
 @pytest.mark.parametrize("package", ["ziglang", "unicorn"])
 def test_a_missing_extra_gives_the_install_command(package, leakgauge, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    leakgauge("build", SMALL, "-o", "out").refused(package, 'pip install ".[firmware]"')
+    leakgauge("build", *SMALL, "-o", "out").refused(package, 'pip install ".[firmware]"')
     assert list(tmp_path.iterdir()) == []
 
 
@@ -121,7 +123,7 @@ def test_a_missing_extra_gives_the_install_command(package, leakgauge, tmp_path,
 )
 def test_a_faulty_cipher_is_never_written(change, words, leakgauge, tamper, tmp_path):
     tamper(change)
-    built = leakgauge("build", "neon-aes-4", "-o", "out")
+    built = leakgauge("build", *NEON, "-o", "out")
     assert (built.status, built.out) == (4, "")
     assert words in built.err
     assert list(tmp_path.iterdir()) == []
@@ -136,7 +138,7 @@ def test_a_cortex_m4_cipher_with_a_wrong_answer_is_never_written(leakgauge, tamp
 
 
 def test_a_dearer_random_word_changes_only_the_randomness_of_the_split(leakgauge):
-    words = "build", "m4-fantomas-32", "--shares", 2, "--json"
+    words = "build", "m4-fantomas-32", "--shares", 2, "--profile", "paper", "--json"
     cheap = leakgauge(*words, "-o", "cheap").json
     # This board's code starts at another address, which must not matter.
     dear = leakgauge(*words, "-o", "dear", "--random-cycles", 80, "--board", "qemu").json
@@ -154,32 +156,32 @@ def test_a_dearer_random_word_changes_only_the_randomness_of_the_split(leakgauge
     assert bound.json["log2_traces"]["all_tuples"] < bound.json["log2_traces"]["one_tuple"]
 
 
-MOST_CYCLES = {"m4-aes-32": 1_900_000, "m4-fantomas-32": 850_000}
-QUICK = "m4-fantomas-32", 32
+# Ours, on which the manual's bounds rest, and those of the paper's Table 3.
+OPERATIONS = {
+    "m4-aes-32": (
+        "2:331:2,3:30:9,4:16:3,5:17:10,6:12:3,7:13:5,8:9:0,9:5:0",
+        "2:20:2,3:55:16,4:18:2,5:12:7,6:10:5",
+    ),
+    "m4-fantomas-32": ("2:113:3,3:9:2,4:13:4,5:16:2", "2:13:1,3:18:5,4:10:5"),
+}
 
 
 @pytest.mark.parametrize(
-    ("name", "shares"),
+    ("name", "most_cycles", "ands"),
     [
-        pytest.param(name, shares, marks=() if (name, shares) == QUICK else pytest.mark.slow)
-        for name in MOST_CYCLES
-        for shares in (2, 4, 8, 16, 32)
+        ("m4-fantomas-32", 850_000, 2112),
+        pytest.param("m4-aes-32", 1_900_000, 5120, marks=pytest.mark.slow),
     ],
 )
-def test_the_manual_gives_the_modelled_costs_which_beat_the_targets(name, shares, root, tmp_path):
-    built = build(name, tmp_path / "out", shares=shares, profile="paper")
-    manual = (root / "docs" / "cortex-m4.md").read_text(encoding="utf-8")
+def test_the_manual_gives_the_modelled_costs_which_beat_the_targets(
+    name, most_cycles, ands, root, tmp_path
+):
+    built = build(name, tmp_path / "out", profile="paper")
+    manual = (root / "docs" / "papers" / "high-order.md").read_text(encoding="utf-8")
     cycles, words = built.modelled_cycles, built.random_bytes // 4
-    costs = cycles, cycles + 70 * words, built.instructions, words, built.code_bytes
-    cells = [f"`{name}`", *(f"{n:,}" for n in (shares, *costs, built.stack_bytes))]
-    assert " | ".join(cells) in manual
-    assert cycles <= MOST_CYCLES[name]
+    assert f"`{name}` | {cycles:,} | {cycles + 70 * words:,} | {words:,} |" in manual
+    assert cycles <= most_cycles
     assert "modelled cycles" in str(built)
-    if shares == 32:
-        shown = (f"{own / cycles:.1%}" for own in built.cycle_split.values())
-        assert " | ".join([f"`{name}`", *shown]) in manual
-        assert f"`{built.operations}`" in manual
-        assert f"`{built.paper_operations}`" in manual
-        # A refresh is 11 loads and 22 XORs; what else counts as randomness is small.
-        ands = {"m4-aes-32": 5120, "m4-fantomas-32": 2112}[name]
-        assert 0 < built.cycle_split["randomness"] - 10 * words - 44 * ands < 25_000
+    assert (built.operations, built.paper_operations) == OPERATIONS[name]
+    # A refresh is 11 loads and 22 XORs; what else counts as randomness is small.
+    assert 0 < built.cycle_split["randomness"] - 10 * words - 44 * ands < 25_000

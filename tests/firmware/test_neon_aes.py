@@ -1,7 +1,8 @@
 """Every test here runs the generated code as ARM machine code, in Unicorn."""
 
 import re
-from functools import cache, partial
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,14 +11,14 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from leakgauge.emulation.recorder.machine import Machine
 from leakgauge.emulation.recorder.recording import record
-from leakgauge.firmware.schemes.neon_aes import PROFILES, VARIANTS, generate
+from leakgauge.firmware.schemes.neon_aes import VARIANTS
 from leakgauge.firmware.toolchain import CORTEX_A8, Cpu, compile_elf
 from leakgauge.masking.gadgets import neon_and, neon_refresh
 from leakgauge.masking.graph import OperationKind
 
 from ..emulation.convention import clobbered
-
-BUILDS = [(name, profile) for name in VARIANTS for profile in PROFILES]
+from .arm.cases import slow_but
+from .neon_builds import BUILDS, generated
 
 # Instructions and random bytes: those of the paper's own code, and the goals set for the rest.
 LIMITS = {
@@ -72,8 +73,6 @@ try_{gate}:
     vstmia r0, {{{span}}}
     bx lr
 """
-
-generated = cache(generate)
 
 
 def reference(key, blocks):
@@ -159,11 +158,16 @@ def test_instructions_and_random_bytes_stay_within_their_limits(firmware, run):
     assert firmware.code.profile != "paper" or bytes_read(run) == random_bytes
 
 
-def test_the_manual_gives_the_measured_costs(firmware, run, root):
+@pytest.mark.parametrize(
+    ("name", "profile"), slow_but({("neon-aes-4", "lean")}, product(VARIANTS, ("lean", "paper")))
+)
+def test_the_manual_gives_the_measured_costs(name, profile, root, tmp_path, rng):
+    firmware = Firmware(generated(name, profile), tmp_path)
+    run = record(firmware.machine, "masked_aes_encrypt", *firmware.any_arguments(rng))
     code_bytes = firmware.machine.image.symbol("masked_aes_encrypt").size
     costs = (run.n_instructions, bytes_read(run), code_bytes, run.stack_bytes)
-    cells = [f"`{firmware.code.name}`", f"`{firmware.code.profile}`", *(f"{n:,}" for n in costs)]
-    assert " | ".join(cells) in (root / "docs" / "neon-aes.md").read_text(encoding="utf-8")
+    cells = [f"`{name}`", f"`{profile}`", *(f"{n:,}" for n in costs)]
+    assert " | ".join(cells) in (root / "docs" / "papers" / "neon.md").read_text(encoding="utf-8")
 
 
 def test_the_header_describes_the_code(firmware):
@@ -301,8 +305,9 @@ def test_each_macro_gives_the_shares_that_its_graph_gives(firmware, rng):
         assert result[: 2 * size] == given[: 2 * size]
 
 
-@pytest.mark.parametrize("compiler", ["zig", "gnu"])
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    ("name", "compiler"), slow_but({("neon-aes-4", "zig")}, product(VARIANTS, ("zig", "gnu")))
+)
 def test_thumb_code_with_soft_floats_can_call_it(name, compiler, tmp_path, rng, system_program):
     if compiler == "gnu":
         system_program(CORTEX_A8.gcc)

@@ -122,14 +122,14 @@ def test_two_shares_show_no_leak_at_order_1(leakgauge, method, bits, packed):
 
 @pytest.mark.slow
 def test_the_docs_give_the_cycles_that_a_build_reports(tmp_path, root):
-    text = (root / "docs" / "any-sbox.md").read_text("utf-8")
-    rows = re.findall(r"^\| ([48]) \| `(.+?)` \| (\S+) \| (\d) \|.*?\| ([\d,]+)[ (]", text, re.M)
-    assert len(rows) > 10
-    for bits, method, profile, boxes, cycles in rows:
-        profile = profile.strip("`-") or "full-table"
-        options = {"method": method, "profile": profile, "packed": boxes != "1"}
-        built = build_sbox(TABLES[int(bits)], tmp_path, overwrite=True, **options)
-        assert f"{built.modelled_cycles:,}" == cycles
+    text = (root / "docs" / "papers" / "how-fast.md").read_text("utf-8")
+    rows = re.findall(r"^\| ([48]) \| `(.+?)` \| `(.+?)` \| (\S+) \S+ \| (\S+) ", text, re.M)
+    assert len(rows) == 4
+    for bits, method, profile, *cells in rows:
+        for shares, cycles in zip((2, 10), cells, strict=True):
+            options = {"method": method, "profile": profile, "shares": shares}
+            built = build_sbox(TABLES[int(bits)], tmp_path, overwrite=True, **options)
+            assert f"{built.modelled_cycles:,}" == cycles
 
 
 @pytest.mark.parametrize(

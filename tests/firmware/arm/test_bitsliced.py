@@ -29,10 +29,14 @@ PAPER = {"bitsliced-aes": (3280, 14075, 12192), "bitsliced-present": (1906.5, 10
     ("name", "profile", "shares"),
     slow_but({("bitsliced-present", "paper", 2)}, list(product(PAPER, PROFILES, range(2, 11)))),
 )
-def test_it_takes_no_more_cycles_than_the_papers(name, profile, shares, tmp_path):
+def test_it_takes_no_more_cycles_than_the_papers(name, profile, shares, tmp_path, root):
     built = build(name, tmp_path / "out", shares=shares, profile=profile)
     assert built.cycle_model == "arm7"
-    assert built.modelled_cycles <= np.polyval(PAPER[name], shares)
+    ours, theirs = built.modelled_cycles, np.polyval(PAPER[name], shares)
+    assert ours <= theirs
+    if profile == "paper" and shares in (2, 4, 10):
+        manual = (root / "docs" / "papers" / "how-fast.md").read_text(encoding="utf-8")
+        assert f" {ours:,} ({theirs:,.0f}) " in manual
 
 
 def pairs_of(circuit):

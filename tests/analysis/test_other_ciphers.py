@@ -102,7 +102,11 @@ def test_two_shares_of_a_nibble_fall_at_order_2(device, rng):
 
 @pytest.mark.parametrize(
     ("cipher", "variable"),
-    [("present-80", "sbox:3"), (None, "present.sbox:3"), ("my program", "present.sbox:3")],
+    [
+        ("present-80", "sbox:3"),
+        pytest.param(None, "present.sbox:3", marks=pytest.mark.slow),
+        pytest.param("my program", "present.sbox:3", marks=pytest.mark.slow),
+    ],
 )
 def test_each_analysis_takes_the_cipher_from_the_variable_or_else_the_target(
     cipher, variable, taken_of
@@ -120,7 +124,7 @@ def test_each_analysis_takes_the_cipher_from_the_variable_or_else_the_target(
     assert tested.leak_order == 1 and tested.orders[0].sample == 3
 
 
-@pytest.mark.parametrize("method", ["fano", "exact"])
+@pytest.mark.parametrize("method", ["fano", pytest.param("exact", marks=pytest.mark.slow)])
 def test_a_bound_counts_the_profiled_ciphers_operations_or_says_whose_stand_in(
     method, device, taken_of
 ):
@@ -176,6 +180,7 @@ def test_a_column_comes_before_an_intermediate_of_its_name(device, taken_of):
     assert snr(traces, "player:0").sample == 20
 
 
+@pytest.mark.slow
 def test_the_bound_command_profiles_the_cipher_that_the_store_recorded(device, leakgauge):
     with write_store("a.h5", provenance={"target": {"cipher": "present-80"}}) as append:
         append(*device)

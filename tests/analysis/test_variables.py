@@ -53,6 +53,7 @@ def test_an_xor_gives_what_a_column_of_its_values_gives(masked):
     assert not snr(masked, "sbox:2", "weight").significant
 
 
+@pytest.mark.slow
 def test_the_bound_from_an_xor_takes_in_its_other_bytes(masked):
     one, other = (
         bound(snr(masked, each, "weight"), shares=4) for each in ("sbox:2^masks:2", "shares:2")

@@ -19,7 +19,11 @@ def declared(name):
     return CIPHERS[cipher], CIPHERS[cipher].intermediates[own]
 
 
-GUESSED = [name for name in INTERMEDIATES if declared(name)[1].guess]
+GUESSED = [
+    pytest.param(name, marks=[pytest.mark.slow] * (guess.n_guesses > 256))
+    for name in INTERMEDIATES
+    if (guess := declared(name)[1].guess)
+]
 # Where there are more, the commands get only the first few.
 MOST_PARTS = 64
 

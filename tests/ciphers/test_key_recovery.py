@@ -42,7 +42,7 @@ def attack(tmp_path, leakgauge):
     ("name", "first", "second", "number"),
     [
         ("aes256", "sbox", "sbox@2", 0),
-        ("aes256", "last-round", "flips@13", 14),
+        pytest.param("aes256", "last-round", "flips@13", 14, marks=pytest.mark.slow),
         ("aes192", "inv-sbox", "inv-sbox@2", 12),
     ],
 )
@@ -82,7 +82,7 @@ def test_what_no_correlation_can_guess_is_refused_in_a_short_message(variable, k
     assert len(str(refusal.value)) < 400
 
 
-@pytest.mark.parametrize("step", ["sbox", "last-round"])
+@pytest.mark.parametrize("step", [pytest.param("sbox", marks=pytest.mark.slow), "last-round"])
 def test_a_pair_gives_the_16_bits_of_present_that_no_round_key_holds(step, rng):
     key, columns, samples = encryptions("present", [step], rng, 1000)
     found = cpa(open_traces(samples, columns=columns), f"present.{step}", history=False)
@@ -102,6 +102,7 @@ def test_ascons_first_round_gives_its_key(attack, rng):
     assert (found["key"], found["confirmed"], found["tied"]) == (key.tobytes().hex(), True, [])
 
 
+@pytest.mark.slow
 def test_one_bit_of_ascons_sbox_leaves_ties_and_claims_no_key(attack, rng):
     key, columns = sealings(rng, 300)
     bits = CIPHERS["ascon"].intermediates["sbox"].compute(columns["nonce"], key) >> 4
@@ -116,7 +117,7 @@ def decryptions(name, rng, n_traces):
     return {"ciphertext": rng.integers(0, 256, (n_traces, size), np.uint8)}
 
 
-@pytest.mark.parametrize("step", ["product", "montgomery"])
+@pytest.mark.parametrize("step", [pytest.param("product", marks=pytest.mark.slow), "montgomery"])
 def test_ml_kems_product_gives_the_secrets_coefficients(step, attack, rng):
     key, columns = VECTORS["mlkem768"][1], decryptions("mlkem768", rng, 400)
     samples = rng.normal(leaks("mlkem768", [step], columns, key)[:, 296:308], 0.7)

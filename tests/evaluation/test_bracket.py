@@ -58,7 +58,7 @@ def first_page():
 
 def test_known_masks_give_a_bound_and_an_attack_that_does_not_beat_it(evaluated):
     store("profiled", 4_000, apart, 0.7, 1)
-    store("tested", 8_000, apart, 0.7, 2)
+    store("tested", 5_000, apart, 0.7, 2)
     found = evaluated(profile={"masks": ["masks:0"]}).json
     bracket = found["bracket"]
     assert (bracket["shares"], bracket["beaten"], found["attack"]["ranks"]) == (2, False, [1] * 16)
@@ -67,6 +67,7 @@ def test_known_masks_give_a_bound_and_an_attack_that_does_not_beat_it(evaluated)
     assert f"{bracket['enough']} were enough" in first_page()
 
 
+@pytest.mark.slow
 def test_a_share_that_leaks_beside_another_is_not_its_noise(evaluated):
     store("profiled", 3_000, together, 0.5, 1)
     store("tested", 1_000, together, 0.5, 2)
@@ -85,7 +86,7 @@ def test_unknown_masks_are_learnt_from_the_tested_traces_and_fail_no_lower_order
     assert (outcome.status, outcome.json["verdict"]) == (0, "not_detected")
 
 
-@pytest.mark.parametrize("n_leaking", [16, 1])
+@pytest.mark.parametrize("n_leaking", [16, pytest.param(1, marks=pytest.mark.slow)])
 def test_an_attack_that_beats_the_bound_leads_the_report_and_fails_the_gate(evaluated, n_leaking):
     def some(sbox, masks):
         return together(sbox, masks) * (np.arange(16) < n_leaking)
@@ -101,6 +102,7 @@ def test_an_attack_that_beats_the_bound_leads_the_report_and_fails_the_gate(eval
     assert "beat the bound" in first_page().partition("</h1>")[0]
 
 
+@pytest.mark.slow
 def test_the_bracket_is_of_the_tested_shares_when_more_are_bounded(evaluated):
     store("profiled", 2_000, unmasked, 3, 1)
     store("tested", 1_000, unmasked, 3, 2)
@@ -109,6 +111,7 @@ def test_the_bracket_is_of_the_tested_shares_when_more_are_bounded(evaluated):
     assert not found["bracket"]["beaten"]
 
 
+@pytest.mark.slow
 def test_a_variable_that_holds_no_key_gets_its_bound_alone(evaluated):
     store("profiled", 1_000, apart, 1, 1)
     store("tested", 1_000, apart, 1, 2)
@@ -137,6 +140,7 @@ def test_sets_that_were_aligned_apart_are_attacked_on_one_time_base(evaluated, s
     assert found["attack"]["ranks"] == [1] * 16
 
 
+@pytest.mark.slow
 def test_one_byte_that_gives_way_is_a_leak_at_the_order_of_its_shares(evaluated):
     def one(sbox, masks):
         return apart(sbox, masks)[:, [9, 25]]
@@ -149,6 +153,7 @@ def test_one_byte_that_gives_way_is_a_leak_at_the_order_of_its_shares(evaluated)
     assert found["verdict"] == "leak"
 
 
+@pytest.mark.slow
 def test_one_mask_that_serves_all_parts_is_not_taken_for_the_first_of_a_run(evaluated):
     def ninth(sbox, masks):
         return weight(np.hstack([sbox ^ masks[:, :1], masks[:, :1]])) * (
@@ -161,6 +166,7 @@ def test_one_mask_that_serves_all_parts_is_not_taken_for_the_first_of_a_run(eval
     assert found["bound"]["snr"] == pytest.approx(0.25, rel=0.5)
 
 
+@pytest.mark.slow
 def test_samples_that_the_t_test_excludes_teach_the_attack_nothing(evaluated):
     def public(sbox, masks):
         # Under one key, a look-up at the plaintext cannot be told from a leak of the key.
@@ -173,6 +179,7 @@ def test_samples_that_the_t_test_excludes_teach_the_attack_nothing(evaluated):
     assert found["verdict"] == "not_detected" and found["attack"]["ranks"][:2] != [1, 1]
 
 
+@pytest.mark.slow
 def test_an_attack_that_failed_counts_the_templates_that_learnt_nothing(evaluated):
     store("profiled", 500, unmasked, 1, 1)
     store("tested", 1_000, lambda sbox, _: 0 * sbox[:, :2], 1, 2)

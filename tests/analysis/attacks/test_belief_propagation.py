@@ -77,11 +77,9 @@ def random_tree(seed):
     return graph, values, np.broadcast_to(weights, len(values[key]))
 
 
-@pytest.mark.parametrize(
-    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (90, 180))]
-)
-def test_one_sweep_of_a_tree_equals_brute_force_and_rules_out_the_same_values(first):
-    for seed in range(first, first + 90):
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 270), marks=pytest.mark.slow)])
+def test_one_sweep_of_a_tree_equals_brute_force_and_rules_out_the_same_values(seeds):
+    for seed in seeds:
         graph, values, weights = random_tree(seed)
         beliefs = graph.propagate()
         assert (beliefs.exact, beliefs.converged, beliefs.iterations) == (True, True, 1)
@@ -304,6 +302,7 @@ def test_a_traced_aes_round_computes_the_example_of_fips_197():
     assert bytes(values[each][0] for each in state).hex() == "49ded28945db96f17f39871a7702533b"
 
 
+@pytest.mark.slow
 def test_a_whole_aes_round_gives_up_a_key_that_its_first_s_boxes_do_not():
     rng, graph = np.random.default_rng(3), FactorGraph(6)
     secret, plaintexts = rng.integers(256, size=16), rng.integers(256, size=(6, 16), dtype=np.uint8)
@@ -375,7 +374,10 @@ def test_gadgets_chain_by_their_shares_and_a_name_that_is_taken_gets_a_number():
 
 @pytest.mark.parametrize(
     ("gadget", "size", "noise"),
-    [(masking.isw_multiply(4, FIELD), 16, 0.5), (masking.isw_and(4), 2, 0.5)],
+    [
+        pytest.param(masking.isw_multiply(4, FIELD), 16, 0.5, marks=pytest.mark.slow),
+        (masking.isw_and(4), 2, 0.5),
+    ],
 )
 def test_a_horizontal_attack_on_isw_learns_more_than_its_input_shares_tell(gadget, size, noise):
     rng, graph = np.random.default_rng(5), FactorGraph(200)

@@ -61,7 +61,7 @@ def test_a_small_rank_is_exact_among_2_to_the_128_keys(rng):
     assert (rank.low, rank.high) == exact(scores[:2], key[:2]) and rank.low > 6
 
 
-@pytest.mark.parametrize("n_wrong", [3, 100])
+@pytest.mark.parametrize("n_wrong", [pytest.param(3, marks=pytest.mark.slow), 100])
 def test_counts_beyond_a_float_follow_the_binomial_law(monkeypatch, n_wrong):
     monkeypatch.setattr(histograms, "MOST_BINS", 1 << 15)
     scores, key = np.zeros((256, 3329)), (np.arange(256) < n_wrong).astype(int)

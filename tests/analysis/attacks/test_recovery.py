@@ -63,7 +63,7 @@ def test_real_jittered_traces_give_their_key_only_once_aligned(
     assert (after["key"], after["ranks"]) == (expected["aes"]["key"], [1] * 16)
 
 
-@pytest.mark.parametrize("variable", [pytest.param("sbox", marks=pytest.mark.slow), "last-round"])
+@pytest.mark.parametrize("variable", ["sbox", "last-round"])
 def test_a_key_that_was_not_given_is_confirmed_by_a_pair(leakgauge, store, device, key, variable):
     name = store(*device(200, variable=variable))
     found = leakgauge("cpa", name, "--variable", variable, "--json").json

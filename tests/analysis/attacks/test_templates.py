@@ -180,6 +180,7 @@ def test_powers_find_unknown_shares_that_leak_together():
     assert not profile(learning, "sbox:0-1").informative.any()
 
 
+@pytest.mark.slow
 def test_a_sixteen_bit_product_gives_up_its_coefficients():
     cipher = next(each for each in CIPHERS.values() if each.name.lower() == "ml-kem-512")
     name, product = max(cipher.intermediates.items(), key=lambda each: each[1].bits)

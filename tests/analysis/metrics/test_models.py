@@ -106,6 +106,7 @@ def test_a_mixture_has_the_exact_information_of_its_encoding(shares, noise, bits
     assert model.hypothetical_information() == pytest.approx(bits, rel=1e-8)
 
 
+@pytest.mark.slow
 def test_pearson_templates_have_the_hi_of_scipys_densities():
     shapes = stats.beta(0.8, 3, 0, 4), stats.t(7, 1)
 

@@ -112,7 +112,7 @@ def test_threshold_is_that_of_the_f_distribution_and_noise_stays_under_it(rng):
     assert "noise alone could give" in str(result)
 
 
-def test_constant_and_collinear_bits_are_left_out_and_named(rng):
+def test_constant_and_collinear_bits_are_left_out_and_named(rng, undrawn):
     samples, masks, _ = planted(rng)
     masks[:, 1] = ~masks[:, 0] & 0x03 | masks[:, 1] & 0x0C | 0x80
     samples[:, 4] = samples[:, 0] + 3 * bits_of(masks)[:, 8]
@@ -157,7 +157,9 @@ def test_unfit_variables_are_refused(rng, variable, n_traces, words):
         regress(with_masks(rng.normal(size=(n_traces, 3)), masks[:n_traces]), variable)
 
 
-def test_command_reports_the_sbox_fit_in_the_numbering_of_the_input(rng, leakgauge, tmp_path):
+def test_command_reports_the_sbox_fit_in_the_numbering_of_the_input(
+    rng, leakgauge, tmp_path, undrawn
+):
     plaintext, key = rng.integers(0, 256, (2_000, 16), np.uint8), np.arange(16, dtype=np.uint8)
     samples = rng.normal(size=(2_000, 30))
     samples[:, 21] += bits_of(aes.SBOX[plaintext[:, 5:6] ^ 5]) @ np.arange(8)

@@ -151,7 +151,9 @@ def test_a_column_is_read_once_to_check_it(rng, monkeypatch):
     assert len(reads) == 1
 
 
-def test_command_lists_all_sbox_bytes_and_keeps_its_keys_for_the_best(rng, leakgauge, tmp_path):
+def test_command_lists_all_sbox_bytes_and_keeps_its_keys_for_the_best(
+    rng, leakgauge, tmp_path, undrawn
+):
     plaintext = rng.integers(0, 256, (3_000, 16), np.uint8)
     weights = np.unpackbits(aes.SBOX[plaintext][..., np.newaxis], axis=2).sum(axis=2)
     samples = (

@@ -36,8 +36,8 @@ def parallel_and(shares: int, offsets: Sequence[int] = (), *, broadcast: bool = 
     """The parallel multiplication, then a refresh iteration for each offset. Shares are packed.
 
     With `broadcast`, one more random value is added to every share, which cancels only when their
-    number is even. Of 2 to 8 shares, it is NI with all, and SNI with 2 and 3. With `broadcast` it
-    is SNI up to 6, and with one refresh up to 8.
+    number is even. Checked up to 8 shares, it is always NI, but SNI only up to 3. With `broadcast`
+    it is SNI up to 6 shares, and with one refresh up to 8.
     """
     if broadcast and shares % 2:
         raise InputError(

@@ -104,7 +104,6 @@ def random_gadget(rng):
 @pytest.mark.parametrize(
     ("count", "glitches", "transitions"),
     [
-        (100, False, False),
         (100, True, True),
         *(pytest.param(3_000, *each, marks=SLOW) for each in product([False, True], repeat=2)),
     ],

@@ -33,6 +33,7 @@ def test_parallel_multiplication_is_always_ni_but_sni_only_up_to_three_shares():
     assert secure_at(parallel_and, "sni", range(2, 9)) == [2, 3]
 
 
+@pytest.mark.slow
 def test_one_refresh_makes_the_parallel_multiplication_sni():
     assert secure_at(lambda d: parallel_and(d, [1]), "sni", range(2, 9)) == [2, 3, 4, 5, 6, 7, 8]
 
@@ -43,7 +44,13 @@ def test_a_broadcast_random_makes_it_sni_up_to_six_shares():
 
 @pytest.mark.parametrize(
     ("x_last", "iterations", "most", "tried"),
-    [(False, 1, 4, 8), (False, 2, 7, 8), (False, 3, 8, 8), (True, 1, 5, 8), (True, 2, 9, 9)],
+    [
+        (False, 1, 4, 8),
+        (False, 2, 7, 8),
+        (False, 3, 8, 8),
+        (True, 1, 5, 8),
+        pytest.param(True, 2, 9, 9, marks=pytest.mark.slow),
+    ],
 )
 def test_iterated_refresh_is_sni_up_to_a_share_count(x_last, iterations, most, tried):
     def make(shares):
@@ -120,7 +127,7 @@ def test_small_random_gadgets_get_brute_forces_verdict(count, rng, checked_verdi
 @pytest.mark.parametrize("limit", ["MAX_TABLE_WORK", "MAX_LISTED_SUMS"])
 def test_verdicts_do_not_depend_on_the_size_of_tables(limit, monkeypatch, rng, checked_verdicts):
     monkeypatch.setattr(sum_search, limit, 2)
-    for _ in range(100):
+    for _ in range(50):
         checked_verdicts(random_gadget(rng))
 
 

@@ -26,9 +26,9 @@ def align(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Each trace gets the column `quality`, and also `shift` unless it was warped. With
-    --min-quality, the column `input_trace` says which traces were kept. The store numbers its
-    samples from 0.
+    """Shifts, windows and periods count the input's samples, even after --sum. The store numbers
+    its own samples from 0. Each trace gets the column `quality`, and also `shift` unless it was
+    warped. With --min-quality, the column `input_trace` says which traces were kept.
 
     The JSON has `n_traces`, `n_samples`, `columns`, `plot`, `dropped` (a list of traces), `reason`
     (what was done, and why) and `alignment`. That holds the settings, the `median_quality`, and a

@@ -32,7 +32,10 @@ class CampaignConfig(Section):
         100_000, "How many traces to take, over both groups.", ge=1, le=limits.CAMPAIGN_TRACES
     )
     kind: Kind = config_key(
-        "fixed-vs-random", "What the two groups are. The guide to capturing describes each kind."
+        "fixed-vs-random",
+        "The two groups to compare: fixed-vs-random or fixed-vs-fixed plaintexts, "
+        "fixed-vs-random-key, or semi-fixed against random middle states. With random, there are "
+        "no groups.",
     )
     seed: int | None = config_key(
         None,

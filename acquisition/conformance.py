@@ -42,7 +42,7 @@ class ConformanceError(BenchError):
 def check_scope(config: CaptureConfig) -> None:
     """Raise ConformanceError at the first rule that the driver of `config.scope` breaks.
 
-    The config's target, real or virtual, supplies the triggers. It encrypts two inputs in an
+    The config's target, real or modelled, supplies the triggers. It encrypts two inputs in an
     irregular order, and each trace must show which was its own. So it must leak them clearly:
     its masks are turned off if it can do that, and otherwise it must have none.
     """

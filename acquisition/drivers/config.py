@@ -202,8 +202,8 @@ class ScopeConfig(_Instrument):
 
 
 class TargetConfig(_Instrument):
-    """A SimpleSerial or CW305 target cannot say what it runs, so `cipher`, `shares` and the four
-    lengths describe it.
+    """For a CW305, and for SimpleSerial without `hello`, the keys from `cipher` to `shares` must
+    describe what the target runs.
     """
 
     section = "target"

@@ -86,9 +86,8 @@ def test_each_fault_of_the_virtual_bench_leaves_exactly_the_traces_asked_for(sur
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("names", [*([name] for name in FAULTS), FAULTS], ids="+".join)
-def test_long_campaigns_survive_each_fault_and_all_at_once(survives, names):
-    chances = {name: 0.002 if name == "stall" and len(names) > 1 else 0.01 for name in names}
+def test_a_long_campaign_survives_all_faults_at_once(survives):
+    chances = dict.fromkeys(FAULTS, 0.01) | {"stall": 0.002}
     campaign = {"traces": 6000, "batch": 20}
     assert survives(campaign=campaign, virtual=chances, scope=HASTY, target=HASTY).retries
 

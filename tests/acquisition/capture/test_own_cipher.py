@@ -30,6 +30,7 @@ def own(tmp_path):
 
 
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_the_manuals_cipher_is_captured_tested_and_profiled(leakgauge, root, tmp_path):
     page = (root / "docs" / "guides" / "own-driver.md").read_text(encoding="utf-8")
     (tmp_path / "toy.py").write_text(re.search(r"toy.py -->\n```python(.*?)```", page, re.S)[1])

@@ -20,6 +20,7 @@ from leakgauge.traces import open_traces
 EACH_BATCH_SEALED = "store.seal_seconds = 0"
 
 
+@pytest.mark.slow
 def test_campaigns_run_one_at_a_time_in_the_order_of_submission(user):
     user.begin_endless("z")
     user.submit("b", 10**9)
@@ -53,6 +54,7 @@ def test_a_pause_seals_and_a_resume_goes_on_with_the_same_inputs(user, tmp_path)
     assert np.array_equal(user.stored("a").column("plaintext"), unbroken)
 
 
+@pytest.mark.slow
 def test_what_has_ended_cannot_be_revived(user):
     user.begin_endless("a")
     user.submit("never-run", 500)
@@ -69,7 +71,7 @@ def test_what_has_ended_cannot_be_revived(user):
 
 
 def test_a_leaking_campaign_stops_itself_and_can_be_taken_to_its_end(user):
-    user.submit("a", 12_000, stop_on_leak=True)
+    user.submit("a", 12_000, "ttest = {orders = '1-2', tests = ['samples']}", stop_on_leak=True)
     stopped = user.rest("a")
     assert (stopped["state"], stopped["verdict"], stopped["leak_order"]) == ("stopped", "leak", 2)
     assert 1000 <= stopped["n_traces"] < 10_000
@@ -97,6 +99,7 @@ def test_a_random_campaign_has_no_live_test_to_stop_on(user):
     assert done["trace"]["index"] == 1499
 
 
+@pytest.mark.slow
 def test_retries_and_the_trials_warnings_show_during_the_run(user, eventually):
     user.begin_endless("a", "virtual.wrong_ciphertext = 0.001\nscope.volts_per_division = 0.01")
     eventually(lambda: user.status("a")["retries"])
@@ -114,6 +117,7 @@ def test_a_bench_that_fails_for_good_fails_one_campaign(start):
         assert user.states()["a"] == "failed" and "ciphertext" in user.status("a")["error"]
 
 
+@pytest.mark.slow
 def test_a_bench_that_is_away_is_waited_for_at_the_start_and_in_mid_run(
     start, monkeypatch, eventually
 ):
@@ -151,6 +155,7 @@ def test_a_bench_that_is_away_is_waited_for_at_the_start_and_in_mid_run(
         assert user.rest("b")["state"] == "done"
 
 
+@pytest.mark.slow
 def test_a_setting_that_the_scope_refuses_does_not_hold_up_the_queue(user):
     user.submit("a", 500, "scope.trigger_source = 'C8'")
     user.submit("b", 500)
@@ -179,6 +184,7 @@ def test_a_cancelled_campaign_that_found_nothing_has_no_verdict(user):
     assert user.rest("a")["verdict"] is None
 
 
+@pytest.mark.slow
 def test_after_a_restart_the_running_goes_on_and_the_paused_stays(start):
     with start() as user:
         user.begin_endless("paused")
@@ -198,11 +204,9 @@ def test_after_a_restart_the_running_goes_on_and_the_paused_stays(start):
 
 @pytest.mark.parametrize(
     ("error", "words"),
-    [
-        (BenchError("Check the wire."), "Check the wire."),
-        pytest.param(KeyError("slip"), "KeyError: 'slip'", marks=pytest.mark.slow),
-    ],
+    [(BenchError("Check the wire."), "Check the wire."), (KeyError("slip"), "KeyError: 'slip'")],
 )
+@pytest.mark.slow
 def test_a_failure_shows_its_advice_forgets_lost_traces_and_can_be_resumed(
     user, monkeypatch, error, words
 ):
@@ -225,6 +229,7 @@ def test_a_failure_shows_its_advice_forgets_lost_traces_and_can_be_resumed(
     user.check_live_test("a")
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_submissions_and_leaves_the_daemon_up(user, monkeypatch):
     def write_text(*_, **__):
         raise OSError(errno.ENOSPC, "")
@@ -246,6 +251,7 @@ def test_a_full_disk_refuses_submissions_and_leaves_the_daemon_up(user, monkeypa
     assert user.rest("a")["state"] == "done"
 
 
+@pytest.mark.slow
 def test_a_bench_in_another_process_is_still_called_modelled_if_it_says_so(start):
     with VirtualBench(Config(virtual={})) as bench:
         addresses = {"scope": bench.scope_address, "target": bench.target_address}

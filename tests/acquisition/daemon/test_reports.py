@@ -39,6 +39,7 @@ def test_the_next_campaign_does_not_wait_for_a_report_and_a_restart_makes_it(sta
         assert user.report("a")["state"] == "ready"
 
 
+@pytest.mark.slow
 def test_a_report_that_fails_costs_no_campaign_and_no_other_report(user, monkeypatch):
     def fail_once(*_):
         monkeypatch.setattr(reports, "in_own_process", write_page)
@@ -51,6 +52,7 @@ def test_a_report_that_fails_costs_no_campaign_and_no_other_report(user, monkeyp
     assert user.report("b")["state"] == "ready" and user.states() == {"a": "done", "b": "done"}
 
 
+@pytest.mark.slow
 def test_a_campaign_that_goes_on_shows_no_report_of_fewer_traces(user, monkeypatch):
     monkeypatch.setattr(reports, "in_own_process", write_page)
     user.submit("a", 12_000, stop_on_leak=True)

@@ -85,7 +85,7 @@ def test_a_restored_test_is_the_one_that_never_stopped(rng):
         assert restored.leak_order == 1
 
 
-@pytest.mark.parametrize("release", ["room", "resume"])
+@pytest.mark.parametrize("release", ["room", pytest.param("resume", marks=pytest.mark.slow)])
 def test_a_full_disk_holds_the_queue(user, monkeypatch, eventually, release):
     disk = SimpleNamespace(free=1_000, full=True)
 

@@ -208,6 +208,7 @@ def test_a_submission_that_is_sent_again_makes_no_second_campaign_even_after_a_r
         assert len(set(others)) == 4 and len(user.states()) == 6
 
 
+@pytest.mark.slow
 def test_the_operator_may_name_a_class_that_a_submission_may_not(start, tmp_path):
     (tmp_path / "lab.py").write_text(CIPHER)
     own, other = (f"{tmp_path / 'lab.py'}:{name}" for name in ("Own", "Other"))

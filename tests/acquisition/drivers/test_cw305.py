@@ -161,7 +161,7 @@ def test_any_other_scope_can_record_it(
     assert labels_match(load(folder))
 
 
-def test_the_packaged_config_runs_once_filled_in(leakgauge, wire_up):
+def test_the_packaged_config_runs_once_filled_in(leakgauge, undrawn, wire_up):
     wire_up()
     keys = ("scope.address=usb", "target.address=usb", "campaign.traces=12")
     flags = [word for key in keys for word in ("--set", key)]

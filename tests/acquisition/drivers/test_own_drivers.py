@@ -41,6 +41,7 @@ def own(tmp_path):
 
 
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_the_documented_scope_captures_from_another_folder(
     root, tmp_path, leakgauge, load, labels_match
 ):

@@ -92,6 +92,7 @@ def test_skewed_noise_passes_but_not_without_a_semi_fixed_set(stored):
     assert (part.status, part.json["caveats"]) == (1, ["no_semi_fixed_set"])
 
 
+@pytest.mark.slow
 def test_an_excluded_sample_raises_no_alarm(stored):
     assert (
         stored(lambda state: state[:, 0] & 1, "ttest.exclude=3:4").json["verdict"] == "not_detected"

@@ -80,7 +80,16 @@ def test_noise_raises_no_alarm_at_the_threshold_for_all_pairs(rng):
     assert "not proof" in str(result)
 
 
-@pytest.mark.parametrize("dtype", ["int16", "uint16", "int32", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "int16",
+        pytest.param("uint16", marks=pytest.mark.slow),
+        pytest.param("int32", marks=pytest.mark.slow),
+        "float32",
+        "float64",
+    ],
+)
 @pytest.mark.parametrize("warm_up", [0, 12_000])
 def test_offset_and_warm_up_outliers_cost_no_digits_in_any_split(rng, dtype, warm_up):
     samples, groups = two_shares(rng, n_samples=8)

@@ -134,7 +134,9 @@ def test_z_compares_the_groups_mean_orthonormal_polynomials(rng, tested):
 
 
 @pytest.mark.parametrize("share", [pytest.param(0.5, marks=pytest.mark.slow), 0.1])
-@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(
+    "noise", [pytest.param(each, marks=[pytest.mark.slow] * (each != "skewed")) for each in NOISES]
+)
 def test_no_noise_alarms_the_bare_test_or_the_family(noise, share, rng, tested):
     x, groups = NOISES[noise](rng, (1_000, 1_500)), rng.random(1_000) < share + 0.02
     assert tested(x, groups, max_order=6, alpha=0.01).verdict == "not_detected"

@@ -122,6 +122,7 @@ def test_a_wrong_key_is_pointed_out(capture, key, warned):
     assert not traces.warnings
 
 
+@pytest.mark.slow
 def test_the_last_round_of_real_hardware_leaks(leakgauge, shared_data, manifest):
     words = "ttest", shared_data / "ets_dpav2_sub" / "dpa_v2_sub.ets", "--orders", 1, "--json"
     words += "--groups", "last-round:9/weight=0-3,5-8", "--key"

@@ -64,10 +64,11 @@ HARD_SETS = {
     [pytest.param(1, marks=pytest.mark.slow), 4, pytest.param(6, marks=pytest.mark.slow)],
 )
 @pytest.mark.parametrize("name", HARD_SETS)
-def test_hard_sets_match_two_passes(name, max_order, rng, assert_matches_two_pass):
+@pytest.mark.parametrize("batches", [(N, 1_700), pytest.param((27,), marks=pytest.mark.slow)])
+def test_hard_sets_match_two_passes(name, max_order, batches, rng, assert_matches_two_pass):
     groups = rng.integers(0, 2, N)
     samples = HARD_SETS[name](rng, groups)
-    tests = {batch: TTest(max_order) for batch in (N, 1_700, 27)}
+    tests = {batch: TTest(max_order) for batch in batches}
     for batch, test in tests.items():
         for first in range(0, N, batch):
             test.update(samples[first : first + batch], groups[first : first + batch])
@@ -162,6 +163,7 @@ def test_merging_leaves_the_other_test_usable_and_unchanged(rng):
     np.testing.assert_array_equal(other.result().t, before)
 
 
+@pytest.mark.slow
 def test_users_threads_may_run_tests_side_by_side(rng):
     samples, groups = rng.integers(0, 99, (600, 3_000), dtype=np.int16), np.arange(600) % 2
     with ThreadPoolExecutor(4) as pool:

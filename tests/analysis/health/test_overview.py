@@ -17,7 +17,14 @@ def test_an_overview_has_each_groups_mean_and_spread_and_finds_the_clock(rng):
     assert [len(panel.lines) for panel in result.plot().axes] == [6, 2, 2, 1]
 
 
-@pytest.mark.parametrize("shape", [(1, 1), pytest.param((1, 50), marks=pytest.mark.slow), (5, 2)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (1, 1),
+        pytest.param((1, 50), marks=pytest.mark.slow),
+        pytest.param((5, 2), marks=pytest.mark.slow),
+    ],
+)
 def test_plot_draws_even_what_cannot_be_tested(shape, leakgauge, tmp_path):
     np.savez(tmp_path / "a.npz", traces=np.zeros(shape), group=np.full(shape[0], 3))
     names = [leakgauge("plot", "a.npz", "--json").json["plot"] for _ in range(2)]

@@ -94,6 +94,7 @@ def test_files_of_samples_and_labels_may_be_saved_again_longer(tmp_path, saved, 
     assert_same_t(found, ttest(samples, groups))
 
 
+@pytest.mark.slow
 def test_after_several_batches_and_a_resume_all_outputs_give_the_whole_count(
     leakgauge, campaign, small_batches, interrupt, undrawn, tmp_path, saved
 ):

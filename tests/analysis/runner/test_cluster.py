@@ -86,6 +86,7 @@ def test_a_checkpoint_passes_between_a_cluster_and_this_machine(
     assert not rows_read
 
 
+@pytest.mark.slow
 def test_only_a_few_tasks_exist_at_a_time(campaign, address, monkeypatch):
     submit, merge, counts = distributed.Client.submit, PassState.merge, [0]
 

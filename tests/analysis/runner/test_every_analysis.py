@@ -21,11 +21,10 @@ from leakgauge.runtime.settings import options_of
 from leakgauge.traces import batching, open_traces
 
 every_analysis = pytest.mark.parametrize("name", ANALYSES)
-# For checks that draw. These analyses have quick tests of their figures and reports elsewhere.
-DRAWN_ELSEWHERE = {"ttest", "bivariate", "snr", "regress", "certify", "cpa", "attack"}
-every_drawing = pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name in DRAWN_ELSEWHERE)) for name in ANALYSES],
+# These have quick tests of their own figures, reports, merges and checkpoints elsewhere.
+COVERED = {"ttest", "bivariate", "snr", "regress", "certify", "cpa", "attack"}
+every_analysis_at_length = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in COVERED)) for name in ANALYSES]
 )
 KEY = "00" * 16
 TEMPLATES = "attacks/templates-format-1.h5"
@@ -58,7 +57,7 @@ def test_any_split_into_batches_gives_the_same_result(analysed, monkeypatch, ass
     assert_alike(as_json(analysed()), expected)
 
 
-@every_analysis
+@every_analysis_at_length
 def test_the_merged_parts_of_a_cluster_give_the_same_result(
     analysed, address, monkeypatch, assert_alike
 ):
@@ -69,7 +68,7 @@ def test_the_merged_parts_of_a_cluster_give_the_same_result(
     assert len(merged) > 1
 
 
-@every_analysis
+@every_analysis_at_length
 def test_an_interrupted_pass_goes_on_from_its_checkpoint(
     analysed, small_batches, interrupt, tmp_path, assert_alike
 ):
@@ -82,7 +81,7 @@ def test_an_interrupted_pass_goes_on_from_its_checkpoint(
         assert_alike(as_json(analysed()), expected)
 
 
-@every_drawing
+@every_analysis_at_length
 def test_a_result_is_drawn_saved_and_pickled(analysed, tmp_path):
     result = analysed()
     assert as_png(result.plot()).startswith(b"\x89PNG")
@@ -105,7 +104,7 @@ def test_the_command_prints_the_json_of_the_function(name, keywords, analysed, l
     assert {key: printed[key] for key in expected} == expected
 
 
-@every_drawing
+@every_analysis_at_length
 def test_a_config_runs_it_and_the_report_shows_it(name, keywords, analysed, leakgauge, undrawn):
     # A config certifies only the sample with the highest |t|.
     samples = {"samples": "3:4"} if name == "certify" else {}

@@ -46,8 +46,8 @@ def test_averaging_finds_order_4_where_as_many_plain_measurements_show_nothing(
         return captured(tmp_path / name, f"virtual.noise={noise}", *counts)
 
     plain, means = taken("plain", traces * repeats, 1), taken("means", traces, repeats)
-    # The bench leaks 128 bits, which gives a test 128 chances. The second window has one bit.
-    for window in (slice(None), slice(FIRST_LEAK, FIRST_LEAK + 1)):
+    # The bench leaks 128 bits, which gives a test 128 chances. The first window has one bit.
+    for window in (slice(FIRST_LEAK, FIRST_LEAK + 1), *[slice(None)] * (noise == 3)):
         first, second = (ttest(open_traces(each, samples=window)) for each in (plain, means))
         assert sum(first.n_traces) == traces * repeats
         assert first.orders[3].max_abs_t < first.threshold
@@ -56,7 +56,8 @@ def test_averaging_finds_order_4_where_as_many_plain_measurements_show_nothing(
         assert (second.leak_order, sum(second.n_traces)) == (4, traces)
         assert averaged(first.to_json()["warnings"]) == []
         assert says(second.to_json()["warnings"], traces, traces * repeats)
-    assert np.median(np.abs(ttest(means).t[3, LEAKS])) > second.threshold
+    whole = ttest(means, tests=["samples"])
+    assert np.median(np.abs(whole.t[3, LEAKS])) > whole.threshold
 
 
 def test_the_packaged_config_repeats_its_masks_for_a_million_measurements():

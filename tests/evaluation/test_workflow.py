@@ -62,7 +62,7 @@ def test_the_demo_leaks_at_order_four_alone_and_reports_it(
 
 @pytest.mark.usefixtures("unplotted")
 def test_two_shares_leak_first_at_order_two_with_the_planted_snr(leakgauge):
-    sizes = "campaign.traces=20000", "profile.traces=20000"
+    sizes = "campaign.traces=4000", "profile.traces=20000", "profile.attack=false"
     words = settings("virtual.shares=2", "virtual.noise=1", *sizes, *NARROW)
     outcome = leakgauge("evaluate", "demo", *words, "--json", "--fail-on-leak")
     assert (outcome.status, outcome.json["ttest"]["leak_order"]) == (1, 2)

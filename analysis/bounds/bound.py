@@ -48,13 +48,14 @@ class BoundSettings(Settings):
     security_order: Annotated[
         int | None,
         Option(
-            "The highest order at which the D shares are taken not to leak. Default: D / 2 - 1, "
-            "or D - 1 for the exact method.",
+            "The highest order at which the shares are taken not to leak. Default: one less than "
+            "half their number, or for the exact method one less than their number.",
             "K",
         ),
     ] = None
     order_reduction: Annotated[
-        float | None, Option("Take the security order to be D / F - 1, rounded down.", "F")
+        float | None,
+        Option("Or let the shares act as this many times fewer: 2 halves the order.", "F"),
     ] = None
     cipher: Annotated[
         str | None,
@@ -67,14 +68,18 @@ class BoundSettings(Settings):
     operations: Annotated[
         str | None,
         Option(
-            "Count every operation of your own S-box: L linear and N non-linear ones whose operand "
-            "is handled K times. `leakgauge build` prints these counts.",
+            "Count every operation of your own S-box. 2:13:1,3:18:5 is 13 linear operations and 1 "
+            "product whose operands are handled twice, and 18 and 5 whose are handled three times.",
             "K:L:N,...",
         ),
     ] = None
     target_bits: Annotated[
         float | None,
-        Option("Also find the shares, or the noise, that 2^B traces take.", "B", require_target),
+        Option(
+            "Also find the shares, or the noise, that 2 to this power traces take.",
+            "B",
+            require_target,
+        ),
     ] = None
     regression: RegressionResult | None = None
     information: InformationResult | None = None

@@ -29,7 +29,7 @@ class BuildResult(Costs):
     `elf` is the program's path. `to_json` adds `emulated`, which is always true.
 
     blocks: How many blocks one run encrypts.
-    instructions: How many one run executes.
+    instructions: The instructions that one run executes.
     random_bytes: The randomness that it takes.
     code_bytes: The size of the cipher with its tables, without the C that shares and unmasks.
     stack_bytes: The most stack that it uses.

@@ -34,10 +34,8 @@ def build(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Writes a masked cipher's sources, a Makefile and the compiled program into a folder.
-
-    The program is checked and measured in an emulator, and kept only if it gives the right answer.
-    The Makefile builds it again with GCC, without Python.
+    """The program is checked and measured in an emulator, and kept only if it gives the right
+    answer. The Makefile builds it again with GCC, without Python.
 
     The JSON's keys are the attributes of `BuildResult`, or for an S-box of `SBoxBuild`, which the
     manual's Python reference describes.
@@ -73,9 +71,7 @@ def compare(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Sets the cycles, random bytes and code size of masked ciphers against their shares.
-
-    Each is built, checked and measured in an emulator. Nothing is timed on a board.
+    """Each is built, checked and measured in an emulator. Nothing is timed on a board.
 
     The JSON has `rows`, as `Comparison` in the manual's Python reference describes them,
     `emulated`, and with -o the path of the `plot`. The CSV has the same rows.

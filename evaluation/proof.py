@@ -207,7 +207,7 @@ def prove(source: str | Path, **keywords: Any) -> Proof:
         unproved,
         len(unproved) == settings.most or any(each.reason for each in unproved),
         () if unproved or subject.call.until else tuple(dict.fromkeys(left)),
-        (*subject.assumed, *_assumed(subject.call)) if spec else (),
+        subject.assumed,
         tuple(warnings),
     )
 
@@ -231,19 +231,6 @@ def _explained(
         causes = tuple(starmap(cause, sorted({each[:2] for each in bits})))
         lanes = tuple(sorted({each.lane for each in bits})) if subject.is_packed else ()
         yield UnprovedInstruction(listing[step], step, len(bits) or None, lanes, causes, reason)
-
-
-def _assumed(call: Call) -> Iterator[str]:
-    for each in call.stand_ins:
-        yield (
-            f"The code of {each.function} is not covered. If it saves registers, the shares in "
-            "them may meet."
-        )
-    for each in call.arguments:
-        if each.role == "public":
-            yield f"The proof holds only for the spec's value of {each.name}."
-        elif each.role == "random":
-            yield f"{each.name} was taken as a fresh mask, which no attacker knows."
 
 
 def _lanes(call: Call) -> ShareLanes:

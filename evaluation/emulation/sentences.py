@@ -148,14 +148,7 @@ def coverage(found: EmulationVerdict) -> Iterator[str]:
 
 
 def _not_run(found: EmulationVerdict) -> Iterator[str]:
-    if not found.subject.spec:
-        return
-    for each in found.subject.call.stand_ins:
-        yield (
-            f"The code of {each.function} is not covered. If it saves registers, the shares in "
-            "them may meet."
-        )
-    if steps := one_way_branches(found.recording):
+    if found.subject.spec and (steps := one_way_branches(found.recording)):
         more = f", and {len(steps) - 1:,} more" * (len(steps) > 1)
         yield f"No trace ran the code behind the branch at {found.listing[steps[0]]}{more}."
 

@@ -245,6 +245,10 @@ def _from_spec(path: Path, compiler: str, elf: Path | None) -> CodeUnderTest:
 
 def _assumed(call: Call) -> Iterator[str]:
     for each in call.stand_ins:
+        yield (
+            f"The code of {each.function} is not covered. If it saves registers, the shares in "
+            "them may meet."
+        )
         if not has_body(call.image, each.function):
             yield (
                 f"{each.function} was not checked, as its body is missing or only a trap. All its "
@@ -254,6 +258,11 @@ def _assumed(call: Call) -> Iterator[str]:
         if device.role == "random":
             bits = min(device.word.bit_count(), 8 * device.size)
             yield f"The peripheral at {device.address:#x} was taken to give {bits} random bits."
+    for each in call.arguments:
+        if each.role == "public":
+            yield f"The result holds only for the spec's value of {each.name}."
+        elif each.role == "random":
+            yield f"{each.name} was taken as a fresh mask, which no attacker knows."
     for secret in call.arguments:
         if secret.role == "secret" and (secret.below or secret.bits):
             yield f"{secret.name} was tested only on elements below {secret.limit:,}."

@@ -141,7 +141,7 @@ def test_a_skew_that_the_t_test_did_not_look_for_lowers_the_order(evaluated):
 @pytest.mark.usefixtures("unplotted")
 def test_noise_that_is_not_gaussian_flags_the_bound_in_the_report(evaluated, rng, tmp_path):
     noise = rng.exponential(3, (FEW, 1))
-    findings = evaluated(2, 2, "bound.target_bits=20", noise=noise, report=True)
+    findings = evaluated(2, 2, noise=noise, report=True)
     assert findings.to_json()["bound"]["model_rejected"]
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     # The variance of all the noise would give an SNR of 0.028.
@@ -149,7 +149,14 @@ def test_noise_that_is_not_gaussian_flags_the_bound_in_the_report(evaluated, rng
     assumptions = page.partition("<h2>Assumptions")[2]
     assert "In doubt: Certification rejects Gaussian noise" in assumptions
     assert "leak independently" in assumptions
-    assert "What 2<sup>20</sup> traces take, by the bound" in page
+
+
+@pytest.mark.usefixtures("unplotted")
+def test_the_report_says_what_a_target_needs(evaluated, tmp_path):
+    found = evaluated(2, 2, "bound.target_bits=8", "bound.operations=1:1:0", report=True)
+    assert found.bound.needs.each["ideal"].shares == 2
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "What 2<sup>8</sup> traces take, by the bound" in page
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def emulation():
         fixed=[PLAINTEXT],
         count=20_000,
         orders=[2],
+        together=False,
     )
 
 

@@ -98,6 +98,7 @@ def test_the_best_sample_alone_would_be_beaten(rng, best_attack):
     assert 2 ** bound(measured.snr, shares=2).log2_lead > 100 * best_attack("parallel", 2, *truth)
 
 
+@pytest.mark.slow
 def test_the_truth_lies_between_the_held_out_snr_and_the_limit_under_any_offset(rng):
     samples, values, _ = planted("correlated", 30_000, rng)
     found = bounded(samples, values).profile
@@ -123,7 +124,8 @@ def test_a_leak_in_several_windows_adds_up(rng, monkeypatch):
     assert 0.1 < bounded(*planted("spread", 30_000, rng)[:2]).snr < 0.12
 
 
-@pytest.mark.parametrize("beside_a_mean", [pytest.param(0, marks=pytest.mark.slow), 0.3])
+@pytest.mark.slow
+@pytest.mark.parametrize("beside_a_mean", [0, 0.3])
 def test_noise_that_swells_in_many_samples_together_is_a_leak(beside_a_mean, rng):
     values = rng.integers(0, 2, 20_000, np.uint8)
     pulse = 0.3 * SPREAD * (1 if not beside_a_mean else (-1) ** np.arange(WIDTH) / 12)
@@ -151,12 +153,13 @@ def test_only_the_steady_gaussian_part_of_the_noise_is_credited(noise, lowest, h
     assert (found.credited == 1) == (highest < 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "step"),
     [
-        pytest.param("int8", 1, marks=pytest.mark.slow),
+        ("int8", 1),
         ("int16", 256),
-        pytest.param("float32", 0.004, marks=pytest.mark.slow),
+        ("float32", 0.004),
     ],
 )
 def test_a_converters_steps_are_not_taken_for_a_shape_or_a_leak(dtype, step, rng):

@@ -142,7 +142,8 @@ def verify(
     `secure` and `witness`. A witness has `probes` (each with `name`, `value` and `output`),
     `input`, `shares` and `allowed`. For a circuit, it gives `circuit`, `secure`, `refreshes` and
     `witness` (the exposed `wire`, and the `gates` to probe). For code, it gives the keys of
-    `leakgauge.evaluation.Proof`.
+    `leakgauge.evaluation.Proof`, such as `secure`, `together` and `unproved`. For a scheme, it
+    gives `secure`, `witness` and `intermediates`.
 
     \b
     Gadgets (v<k> is v rotated by k shares):

@@ -26,6 +26,7 @@ import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from shutil import which
 
 import psutil
 import pytest
@@ -47,6 +48,9 @@ BLOCK = re.compile(r"((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```", re.DOTALL | re.
 # The others take minutes, and are marked slow.
 QUICK = {"docs/guides/python.md"}
 SYSTEM_PROGRAMS = ("qemu-arm", "qemu-system-arm", "curl", "avr-gcc", "simavr", "iverilog", "yosys")
+RELEASE = "e2356a4"
+# What an example of 0.1.0 has to change. CHANGELOG.md gives each step.
+UPGRADES = {}
 
 
 def blocks(text):
@@ -169,6 +173,27 @@ def test_a_page_s_examples_run_as_written(page, follow, request):
         assert Path(made).is_file()
         if os.environ.get("NEW_PICTURES"):
             copy_picture(Path(made), element, (ROOT / page).parent / kept, request)
+
+
+def git(*words):
+    return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+
+
+def released_pages():
+    """There are none without the project's history. The architecture's names were internal."""
+    names = git("ls-tree", "--name-only", RELEASE, "README.md", "docs/") if which("git") else ""
+    return [name for name in names.split() if name.endswith(".md") and "architecture" not in name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", released_pages())
+def test_the_released_manual_s_examples_run_after_their_upgrade_steps(page, follow):
+    text = git("show", f"{RELEASE}:{page}")
+    assert text
+    for old, new in UPGRADES.get(page, {}).items():
+        assert old in text
+        text = text.replace(old, new)
+    follow(text)
 
 
 def test_a_console_block_fails_on_other_output_or_another_status(system_program):

@@ -1,6 +1,7 @@
 """What leakgauge tells its user when something is wrong, or worth a second look."""
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -48,5 +49,6 @@ def require_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise InputError(
             f"this needs the package {error.name or module}, which is not installed. "
-            f'Run `pip install ".[{extra}]"` in the project\'s folder.'
+            # This very Python has leakgauge, so its pip will fetch nothing but the extra.
+            f'Run `{sys.executable} -m pip install "leakgauge[{extra}]"`.'
         ) from error

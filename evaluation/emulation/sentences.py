@@ -144,7 +144,7 @@ def coverage(found: EmulationVerdict) -> Iterator[str]:
     yield from found.subject.assumed
     yield from _not_run(found)
     if found.subject.part:
-        yield f"Only {found.subject.part} was run. The rest is untested."
+        yield f"The test covers only {found.subject.part}. The rest is untested."
 
 
 def _not_run(found: EmulationVerdict) -> Iterator[str]:

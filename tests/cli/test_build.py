@@ -109,7 +109,7 @@ def test_a_wrong_choice_is_refused_and_leaves_nothing(words, message, leakgauge,
 @pytest.mark.parametrize("package", ["ziglang", "unicorn"])
 def test_a_missing_extra_gives_the_install_command(package, leakgauge, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    leakgauge("build", *SMALL, "-o", "out").refused(package, 'pip install ".[firmware]"')
+    leakgauge("build", *SMALL, "-o", "out").refused(package, 'pip install "leakgauge[firmware]"')
     assert list(tmp_path.iterdir()) == []
 
 

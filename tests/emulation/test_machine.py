@@ -186,5 +186,5 @@ def test_a_missing_file_is_named(tmp_path):
 
 def test_a_missing_emulator_gets_the_install_command(elf, monkeypatch):
     monkeypatch.setitem(sys.modules, "unicorn", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[firmware\]"'):
+    with pytest.raises(InputError, match=r'pip install "leakgauge\[firmware\]"'):
         Machine(elf)

@@ -94,7 +94,7 @@ def test_a_failure_is_one_line_with_its_cause(c, entry, words, compiler, compile
 def test_a_missing_compiler_is_named_with_the_way_to_install_it(compile_with, monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(InputError, match=r'ziglang.*pip install "\.\[firmware\]"'):
+    with pytest.raises(InputError, match=r'ziglang.*pip install "leakgauge\[firmware\]"'):
         compile_with("zig")
     with pytest.raises(InputError, match="not on the PATH.*gcc-arm-linux-gnueabihf"):
         compile_with("gnu")

@@ -127,7 +127,7 @@ def test_bad_flags_are_refused_in_one_line(leakgauge, tmp_path):
 
 def test_without_the_extra_it_says_what_to_install(leakgauge, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    leakgauge("daemon").refused(".[daemon]")
+    leakgauge("daemon").refused("leakgauge[daemon]")
 
 
 def test_the_units_command_line_parses():

@@ -136,8 +136,8 @@ def test_a_saved_config_loads_again():
     [
         ({"address": "127.0.0.1"}, TCP | {"clock": 1e6}, "target.clock is applied by a Chip"),
         ({"address": "ASRL1::INSTR"}, TCP, "LAN port"),
-        (BOARD, TCP, r'pip install "\.\[chipwhisperer\]"'),
-        (PICOSCOPE, TCP, r'pip install "\.\[picoscope\]"'),
+        (BOARD, TCP, r'pip install "leakgauge\[chipwhisperer\]"'),
+        (PICOSCOPE, TCP, r'pip install "leakgauge\[picoscope\]"'),
     ],
 )
 def test_a_bench_that_cannot_work_is_refused_unopened(connect, monkeypatch, scope, target, words):

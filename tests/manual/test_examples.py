@@ -43,6 +43,8 @@ TEXTS = {
 # The generated pages show only docstrings, whose examples test_project.py runs.
 PAGES = {page: text for page, text in TEXTS.items() if "<!-- Generated" not in text}
 PICTURE = re.compile(r"<!-- picture: (\S+) -->\n!\[[^]]*\]\((\S+)\)")
+# Only a slow machine, or a first run, prints these lines.
+PROGRESS = re.compile(r"^[\w ]+: [\d,]+/[\d,]+ .* left\n", re.MULTILINE)
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 BLOCK = re.compile(r"((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # The others take minutes, and are marked slow.
@@ -102,7 +104,8 @@ def run_console(bash, code):
             stderr=subprocess.STDOUT,
             text=True,
         )
-        is_as_shown = doctest.OutputChecker().check_output(expected, ran.stdout, LOOSELY)
+        printed = PROGRESS.sub("", ran.stdout)
+        is_as_shown = doctest.OutputChecker().check_output(expected, printed, LOOSELY)
         assert (ran.returncode, is_as_shown) == (0, True), f"$ {command}\n{ran.stdout}"
 
 
@@ -199,6 +202,7 @@ def test_the_released_manual_s_examples_run_after_their_upgrade_steps(page, foll
 def test_a_console_block_fails_on_other_output_or_another_status(system_program):
     bash = system_program("bash")
     run_console(bash, "$ echo 1 2 3\n1 ... 3\n$ echo no >&2; false  # status 1\nno\n")
+    run_console(bash, "$ echo Analysing: 5/2,000 traces, 4/s, 0:00:09 left; echo 1\n1\n")
     for wrong in ("$ echo 1 2 3\n1 2 4\n", "$ false\n", "$ echo warned >&2\n"):
         with pytest.raises(AssertionError):
             run_console(bash, wrong)

@@ -86,7 +86,7 @@ def test_a_modelled_chip_encrypts_with_fresh_words(board, chip_class, name, shar
 class FlashedTarget:
     """Runs whatever a modelled ChipWhisperer has written to the flash."""
 
-    version = "2.1"
+    version, baud = "2.1", 230_400
 
     def __init__(self, device):
         self.device, self.chip = device, None

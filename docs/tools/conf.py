@@ -21,6 +21,8 @@ myst_heading_anchors = 4
 smartquotes = False  # It would make a dash of a flag's two hyphens.
 html_theme = "furo"
 html_title = f"{project} {release}"
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
 html_show_copyright = html_copy_source = html_use_index = False
 
 

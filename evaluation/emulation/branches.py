@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from ...analysis.thresholds import t_threshold
-from ...emulation.arch.effects import PC, Effects
+from ...emulation.arch.effects import PC
 from ...emulation.calling.calls import Values
 from ...emulation.leakage_traces import BranchError, EmulatedTraces, Fixed, tasks
 from ...emulation.listing import Listing
+from ...emulation.lowering.flow import Flow
 from ...emulation.random_paths import RandomPaths, in_waves
 from ...emulation.recorder.recording import Recording
 from ...emulation.unrolled_loops import later_turns
@@ -88,7 +89,7 @@ def compare_paths(
     copies = {at for each in jumps for at in later_turns(recording, recording.instructions[each])}
     reached = {None, recording.end, *copies, *(each.address for each in recording.instructions)}
     untaken = [each for each in jumps if not noted[each].destination().outcomes() <= reached]
-    tables = [each for each in jumps if _goes_by_table(noted[each])]
+    tables = [each for each in jumps if _goes_by_table(each, recording, flow)]
     is_doubted = bool(untaken or on_shares or tables)
     if not (flow.diverges or is_doubted or noted.keys() - jumps):
         return None, None
@@ -146,15 +147,25 @@ def compare_paths(
     )
 
 
-def _goes_by_table(jump: Effects) -> bool:
+def _goes_by_table(number: int, recording: Recording, flow: Flow) -> bool:
     """Whether a jump that follows from the randomness has targets that its code does not name.
 
-    A conditional return follows from it too, and so does any `pop` after one. But a plain `bx lr`
-    is how GCC's helper for a switch in Thumb goes to its case.
+    Returns follow from it too, after a conditional call or return. But `pop` and `bx lr` can also
+    go to a case of a switch, so they count as returns only if they went back to behind a call.
     """
-    at = jump.instruction
-    returns = at.name == "pop" or (at.condition and (at.name, at.operands) == ("bx", ("r14",)))
-    return None in jump.destination().outcomes() and not returns
+    architecture, at = recording.architecture, recording.instructions[number]
+    named = architecture.effects_of(at).destination().outcomes()
+    if None not in named:
+        return False
+    if at.name != "pop" and (at.name, at.operands) != ("bx", ("r14",)):
+        return True
+    behind_calls = {
+        each.following
+        for each in recording.instructions
+        if {PC, architecture.link} <= {*architecture.effects_of(each).written}
+    }
+    targets = flow.addresses[np.repeat(flow.codes == number, np.diff(flow.first))]
+    return not {*targets.tolist()} <= {*named, *behind_calls, recording.end}
 
 
 def one_way_branches(recording: Recording) -> list[int]:

@@ -23,6 +23,8 @@ mov r4, #0
 """
 UNMASK = "eor r5, r6, r7"
 TABLE = "tbb [pc, r0]; 0: .byte (1f - 0b) / 2, (2f - 0b) / 2"
+CASE = "bl draw; clz r0, r0; lsr r0, #5; adr r1, 1f; add r1, r1, r0, lsl #2; orr r1, #1"
+CASES = f".align 2; 1: b.w 3f; {UNMASK}; 3:"
 REJECT = "1: bits 12; cmp r0, #3328; bhi 1b"
 
 
@@ -202,6 +204,10 @@ def test_code_that_too_few_traces_reach_is_a_caveat(code, gate):
         # Only a draw of 0 takes the second target.
         (f"bl draw; clz r0, r0; lsr r0, #5; {TABLE}; 1: b 3f; 2: {UNMASK}; 3:", ("jump_table",)),
         slow(f"bits 1; {TABLE}; 1: nop; 2:", ("jump_table",)),
+        (f"{CASE}; push {{r1}}; pop {{pc}}; {CASES}", ("jump_table",)),
+        slow(f"{CASE}; mov lr, r1; bx lr; {CASES}", ("jump_table",)),
+        ("bits 1; cmp r0, #0; it eq; bleq 1f; b 2f; 1: bx lr; 2:", ()),
+        slow("bits 1; cmp r0, #0; it eq; popeq {r4-r8, pc}; pop {r4-r8, lr}; bx lr", ()),
         (f"mov r0, #0; {TABLE}; 1: nop; 2: bits 1; cmp r0, #0; it eq; popeq {{r4-r8, pc}}", ()),
     ],
 )

@@ -100,7 +100,7 @@ class Proof:
         `lanes` the shares of a packed word. One that ended the proof has a `reason`.
     left_behind: The registers, and the stack, if they hold shares or masks on return.
     steps: The number of instructions executed.
-    assumed: What the spec says and nothing checks.
+    assumed: What the spec says and nothing checks, and the caveats that it accepts.
     """
 
     subject: str
@@ -192,11 +192,15 @@ def prove(source: str | Path, **keywords: Any) -> Proof:
     # As for `emulate`, single instructions are the claim of firmware that keeps its shares packed.
     if not (together or unproved or settings.single or (subject.is_packed and not spec)):
         warnings.append(notices.single_instructions_only(claim.order))
+    assumed = [*subject.assumed]
     if spec and not any(each.reason for each in unproved):
         usual = [each for each in subject.fixed_inputs(()).values() if each]
         warnings += check_call(once.under(["weight"]), subject.name, usual)
         warnings += claim.doubts(subject.call.arguments, LEAST_FOR_PAIRS)
-        warnings = [each for each in warnings if each.code not in {x.caveat for x in spec.allow}]
+        allowed = {each.caveat: each for each in spec.allow}
+        accepted = [allowed[each.code] for each in warnings if each.code in allowed]
+        warnings = [each for each in warnings if each.code not in allowed]
+        assumed += dict.fromkeys(f"Accepted: {each.name}. {each.reason}" for each in accepted)
     left = (place for each in checkers for place in each.left_behind())
     return Proof(
         subject.name,
@@ -207,7 +211,7 @@ def prove(source: str | Path, **keywords: Any) -> Proof:
         unproved,
         len(unproved) == settings.most or any(each.reason for each in unproved),
         () if unproved or subject.call.until else tuple(dict.fromkeys(left)),
-        subject.assumed,
+        tuple(assumed),
         tuple(warnings),
     )
 

@@ -103,6 +103,15 @@ def test_the_proof_fails_at_the_planted_leak(name, spec_of):
     assert prove(spec_of(name)).unproved[0].entry.instruction.startswith(LEAKY[name][1])
 
 
+def test_a_proof_names_each_caveat_that_its_spec_accepts(spec_of):
+    arguments = ARGUMENTS.replace('"output", shares = 2', '"output", count = 2')
+    assert prove(spec_of("masked", arguments=arguments)).caveats == ("unsteady_result",)
+    allow = 'allow = [{ caveat = "unsteady_result", reason = "These are shares." }]'
+    proof = prove(spec_of("masked", allow, arguments))
+    [accepted] = (each for each in proof.to_json()["assumed"] if "unsteady_result" in each)
+    assert proof and accepted in str(proof) and "These are shares." in accepted
+
+
 def test_a_result_is_one_probe_beside_other_instructions_too(assembled):
     halves = f"ldrh r4, [r0, #4]; {WIPE}; ldrh r5, [r0, #8]; {WIPE}; ldrh r6, [r0]; {WIPE}"
     body = f".syntax unified; .global f; .thumb_func; f:; {halves}; mov r8, #0; "

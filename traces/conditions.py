@@ -21,8 +21,9 @@ HARMLESS = {
 MEASUREMENT = ("repeats", "first_round_only")
 # What the groups stand for. Two fixed inputs in one group can cancel each other's leak.
 GROUPING = ("kind", "key", "fixed_plaintext", "second_plaintext", "semi_fixed_round")
-# A scope's read-outs waver a little.
-TOLERANCE = 1e-4
+# A scope's read-outs waver a little. Version 0.1.0 held each resume only to the run before it, so
+# the stores of one campaign can lie several such steps apart, and must still open.
+TOLERANCE, TOLERANCE_OF_STORES = 1e-4, 1e-3
 
 
 class SharedConditions:
@@ -42,7 +43,7 @@ class SharedConditions:
         by_source: dict[str, list[str]] = {}
         for key, value in self._of(traces).items():
             known, source = self._known.setdefault(key, (value, traces.name))
-            if not _same(known, value):
+            if not _same(known, value, TOLERANCE_OF_STORES):
                 by_source.setdefault(source, []).append(f"{key} ({known} and {value})")
         for source, texts in by_source.items():
             raise InputError(
@@ -85,10 +86,10 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tup
     {'slope': ('rising', 'falling')}
     """
     pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
-    return {key: pair for key, pair in pairs.items() if not _same(*pair)}
+    return {key: pair for key, pair in pairs.items() if not _same(*pair, TOLERANCE)}
 
 
-def _same(one: Any, other: Any) -> bool:
+def _same(one: Any, other: Any, tolerance: float) -> bool:
     if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=TOLERANCE, abs_tol=1e-15)
+        return math.isclose(one, other, rel_tol=tolerance, abs_tol=1e-15)
     return one == other

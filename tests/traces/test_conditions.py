@@ -29,7 +29,7 @@ def stored(path, changes, columns=None):
         ({"target": {"cipher": "aes-128", "shares": 4}}, r"shares \(2 and 4\)"),
         ({"target": {"cipher": "aes-128", "modelled": True}}, "modelled"),
         ({"masks": "off"}, "masks"),
-        ({"instrument": {"trigger_delay": 2e-6}}, "trigger_delay"),
+        ({"instrument": {"trigger_delay": 1.002e-6}}, "trigger_delay"),
         ({"config": {"campaign": {"fixed_plaintext": "ff"}}}, "fixed_plaintext"),
     ],
 )
@@ -45,6 +45,13 @@ def test_seeds_addresses_and_wavering_read_outs_do_not_matter(tmp_path):
     stored(tmp_path / "1.h5", {})
     stored(tmp_path / "2.h5", {"config": config, "instrument": {"trigger_delay": 1.00001e-6}})
     assert len(open_traces(tmp_path)) == 8
+
+
+def test_a_campaign_opens_whose_read_out_crept_from_resume_to_resume(tmp_path):
+    for run in range(3):
+        delay = 1e-6 * (1 + 8e-5) ** run
+        stored(tmp_path / f"{run:06d}.h5", {"instrument": {"trigger_delay": delay}})
+    assert len(open_traces(tmp_path)) == 12
 
 
 def test_inputs_may_differ_between_two_groups_and_where_there_are_none(tmp_path):

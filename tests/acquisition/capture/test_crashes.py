@@ -45,13 +45,15 @@ def equals_an_unbroken_run(tmp_path, load, labels_match):
     return check
 
 
-@pytest.mark.slow
-def test_sigkill_at_random_moments_loses_no_sealed_trace(folder, rng, equals_an_unbroken_run):
+@pytest.mark.parametrize("kills", [2, pytest.param(50, marks=pytest.mark.slow)])
+def test_sigkill_at_random_moments_loses_no_sealed_trace(
+    folder, rng, equals_an_unbroken_run, kills
+):
     # With the imports done beforehand, no kill is wasted on them.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["leakgauge.evaluation.config.schema", "filelock", "pyvisa_py"])
     sealed, stored, killed, half_written = {}, 0, 0, 0
-    while killed < 50:
+    while killed < kills:
         settings = [f"campaign.traces={stored + 1500}", "campaign.batch=20"]
         config = load_config("demo", [*QUIET, *settings, "store.seal_seconds=0.05"])
         ours, theirs = context.Pipe()
@@ -71,7 +73,7 @@ def test_sigkill_at_random_moments_loses_no_sealed_trace(folder, rng, equals_an_
         now = digests(folder)
         assert sealed.items() <= seen.items() <= now.items()
         sealed, stored = now, len(open_traces(folder).read().samples) if now else 0
-    assert half_written and stored
+    assert kills < 50 or (half_written and stored)
     result = capture(config, folder, resume=True)
     assert result.complete and sealed.items() <= digests(folder).items()
     equals_an_unbroken_run(folder, config.campaign.traces)

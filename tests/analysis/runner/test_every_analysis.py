@@ -21,7 +21,7 @@ from leakgauge.runtime.settings import options_of
 from leakgauge.traces import batching, open_traces
 
 every_analysis = pytest.mark.parametrize("name", ANALYSES)
-# These have quick tests of their own figures, reports, merges and checkpoints elsewhere.
+# These have quick tests of their own figures, reports and merges elsewhere.
 COVERED = {"ttest", "bivariate", "snr", "regress", "certify", "cpa", "attack"}
 every_analysis_at_length = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in COVERED)) for name in ANALYSES]
@@ -68,7 +68,7 @@ def test_the_merged_parts_of_a_cluster_give_the_same_result(
     assert len(merged) > 1
 
 
-@every_analysis_at_length
+@every_analysis
 def test_an_interrupted_pass_goes_on_from_its_checkpoint(
     analysed, small_batches, interrupt, tmp_path, assert_alike
 ):

@@ -32,7 +32,11 @@ class EmulateSettings(CodeSettings):
     ] = None
     noise: Annotated[
         float,
-        Option("Add Gaussian noise of this standard deviation, where one bit counts 1.", "S"),
+        Option(
+            "Add Gaussian noise of this standard deviation, where one bit counts 1. It can hide "
+            "a leak.",
+            "S",
+        ),
     ] = 0.0
     seed: Annotated[
         int, Option("The same seed gives the same traces, on any number of cores.", "N")

@@ -23,6 +23,7 @@ Caveat = Literal[
 class Allowance(Section):
     """Each entry names one of `source`, `function`, `address` and `caveat`. A pair or a triple is
     accepted if one of its instructions is. A branch that ends the test cannot be accepted.
+    `verify` accepts only caveats.
     """
 
     source: str | None = config_key(

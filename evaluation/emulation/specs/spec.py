@@ -114,7 +114,8 @@ class Spec(Section):
     calls: Literal[1, 2] | None = config_key(
         None,
         "How often to call the function in a row. By default it is called twice if it updates a "
-        "secret in place, and has no `start` or `until`.",
+        "secret in place, unless it only adds a key or the secret has `becomes`. With `start` or "
+        "`until` it is always called once.",
     )
     packed: bool = config_key(
         False,

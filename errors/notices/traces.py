@@ -194,9 +194,10 @@ def processing_differs(part: str, first: str) -> str:
 
 
 @entry("The groups were found from an input that repeats.")
-def groups_found(column: str, value: str, fixed: int, others: int, *, both_fixed: bool) -> str:
+def groups_found(column: str, fixed: int, others: int, *, both_fixed: bool) -> str:
+    # Reports quote this, so it leaves out the value, which may be the key or give it away.
     return (
-        f"Group 0 is the {fixed:,} traces with the {column} {value}. Group 1 is the {others:,} "
+        f"Group 0 is the {fixed:,} traces with the same {column}. Group 1 is the {others:,} "
         f"with {'another' if both_fixed else 'other values'}."
     )
 

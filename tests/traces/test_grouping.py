@@ -33,10 +33,12 @@ def small_pieces(monkeypatch):
         (fixed_where(LABELS).astype(np.int64), RANDOM, "plaintext"),
     ],
 )
-def test_auto_finds_the_input_that_repeats_and_says_so(plaintext, key, named):
+def test_auto_finds_the_input_that_repeats_and_keeps_its_value_secret(plaintext, key, named):
     traces = open_traces(SAMPLES, columns={"plaintext": plaintext, "key": key}, groups="auto")
     np.testing.assert_array_equal(traces.column("group"), LABELS)
-    assert f"{N - LABELS.sum()} traces with the {named} {'ab' * 16}" in traces.warnings[0].message
+    message = traces.warnings[0].message
+    assert f"{N - LABELS.sum()} traces with the same {named}" in message
+    assert "abab" not in message
 
 
 def test_auto_tells_two_fixed_inputs_apart():

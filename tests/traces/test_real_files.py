@@ -120,7 +120,7 @@ def test_the_fixed_key_of_a_real_campaign_is_found(shared_data, leakgauge):
     outcome = leakgauge("ttest", shared_data / "ot_kmac_fvsr", "--groups", "auto", "--json")
     assert (outcome.json["n_traces"], outcome.json["verdict"]) == ([36, 14], "inconclusive")
     assert outcome.json["orders"][0]["max_abs_t"] == pytest.approx(2.787598, abs=1e-4)
-    assert "36 traces with the key" in outcome.err
+    assert "36 traces with the same key" in outcome.err
 
 
 def test_a_descriptor_without_data_is_refused_as_truncated(shared_data, leakgauge):

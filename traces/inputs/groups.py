@@ -203,12 +203,10 @@ def find_groups(traces: TraceSet, column: str | None = None) -> TraceSet:
                 f"in {traces.name} one {name} repeats, and so does one {other}, in other traces. "
                 f"Choose with --groups auto:{name} or --groups auto:{other}."
             )
-    (value, count), (_, second) = found[name][:2]
+    (_, count), (_, second) = found[name][:2]
     rest = len(traces) - count
     grouped = WithColumns(traces, {"group": labels[name]})
-    grouped.warn(
-        notices.groups_found(name, _shown(value), count, rest, both_fixed=rest == second > 1)
-    )
+    grouped.warn(notices.groups_found(name, count, rest, both_fixed=rest == second > 1))
     return grouped
 
 
@@ -257,12 +255,6 @@ def _is_fixed_group(repeats: list[tuple[np.ndarray, int]], total: int) -> bool:
     first, second = repeats[0][1], repeats[1][1]
     # Just two values are a test of fixed against fixed.
     return second <= max(1, first / 10) or first + second == total
-
-
-def _shown(value: np.ndarray) -> str:
-    if len(value) > 1 and np.isin(value, np.arange(256)).all():
-        return value.astype(np.uint8).tobytes().hex()
-    return " ".join(map(str, value.tolist()))
 
 
 def without_fixed_input(traces: TraceSet, names: Sequence[str]) -> TraceSet:

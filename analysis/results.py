@@ -116,7 +116,7 @@ class Result(ABC):
         return {name: each for name, each in facts if isinstance(each, int | float | str)}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write its arrays as HDF5, in the oldest layout, which any program can open."""
+        """Write the result's arrays to an HDF5 file."""
         with staged_file(Path(path), overwrite=overwrite) as to, DeferringFile(to) as disk:
             with uninterrupted(), h5py.File(disk, "w") as file:
                 file.update({name: np.asarray(each) for name, each in self.arrays().items()})

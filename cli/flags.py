@@ -34,7 +34,8 @@ class RunFlags:
     """Where a pass runs, and where it keeps its progress."""
 
     checkpoint: Annotated[
-        Path | None, Option("Save the pass here, and go on from here if the file exists.", "FILE")
+        Path | None,
+        Option("Save the progress in this file, and go on from it if it exists.", "FILE"),
     ] = None
     scheduler: Scheduler = None
 

@@ -42,7 +42,7 @@ class ReadSettings(Settings):
     fields: Annotated[
         dict[str, str],
         Option(
-            "Cut a column from a .trs file's data field.",
+            "Take a column from these bytes of a .trs file's data field.",
             "NAME=OFFSET:LENGTH",
             default={},
             flag="--field",

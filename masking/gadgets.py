@@ -16,9 +16,9 @@ from .graph import Gadget, Tracer, Word
 
 
 def parallel_refresh(shares: int, offsets: Sequence[int] = (1,), *, x_last: bool = False) -> Gadget:
-    """x + r + r<k> + r' + r'<k'> + ..., with one iteration for each offset k. Shares are packed.
+    """`x + r + r<k> + r' + r'<k'> + ...`, with one iteration for each offset k. Shares are packed.
 
-    v<k> is v rotated by k shares. With `x_last`, the randoms are summed first, and x is added to
+    `v<k>` is v rotated by k shares. With `x_last`, the randoms are summed first, and x is added to
     that sum. With offsets of 1, one iteration is SNI up to 4 shares, two up to 7, and three with 8
     too. With `x_last`, one is SNI up to 5 shares, and two were checked up to 9.
 

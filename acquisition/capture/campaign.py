@@ -240,7 +240,7 @@ def capture(
     profiling_traces: take this many traces of random inputs with the masks off instead.
     on_trial: is given the `Trial` before the long run.
     watch: is given a `Progress` for each stored batch, in order, in another thread. If it returns
-    False, that batch is the last.
+        False, that batch is the last.
     stop: an event that ends the capture, even while it waits to retry.
     on_outage: with this, an unreachable bench is waited for without end. It is given the cause at
     each attempt, and None once the bench is back.

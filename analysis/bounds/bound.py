@@ -55,7 +55,7 @@ class BoundSettings(Settings):
     ] = None
     order_reduction: Annotated[
         float | None,
-        Option("Or let the shares act as this many times fewer: 2 halves the order.", "F"),
+        Option("In place of a security order: divide the shares by this. 2 halves the order.", "F"),
     ] = None
     cipher: Annotated[
         str | None,

@@ -38,6 +38,8 @@ def modelled(values: np.ndarray, model: str) -> np.ndarray:
 ModelName = Annotated[
     str,
     Option(
-        "What leaks of the variable: its value, its Hamming weight or bit:N.", "M", require_model
+        "What leaks of the variable: value, weight (its Hamming weight) or bit:N.",
+        "M",
+        require_model,
     ),
 ]

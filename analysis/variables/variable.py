@@ -35,9 +35,9 @@ VariableSource = str | ArrayLike | ColumnFunction
 VariableName = Annotated[
     VariableSource,
     Option(
-        "sbox:B, last-round:B or COLUMN:B, for a byte or word B; any round's as "
-        "STEP@ROUND:B, such as sbox@2:0; another cipher's as present.sbox:B; an XOR as "
-        '"sbox:2^masks:2". `snr` and `regress` also take a run, such as masks:0-3 or sbox:all.',
+        "A value that is known for each trace. sbox:0 is byte 0 of the first S-box outputs, and "
+        "masks:0 entry 0 of that column. sbox@2:0 is in round 2, present.sbox:0 in another cipher, "
+        'and "sbox:2^masks:2" an XOR. `snr` and `regress` also take a run, such as sbox:all.',
         "V",
         written=str,
     ),

@@ -14,12 +14,13 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import typer
 from pydantic import BaseModel
 
-from leakgauge.analysis.registry import ANALYSES, result_name
+from leakgauge.analysis.registry import ANALYSES, function_of, result_name
 from leakgauge.ciphers import CIPHER_MODULES
 from leakgauge.ciphers.declaration import Cipher, Intermediate
 from leakgauge.cli.app import build_app
 from leakgauge.cli.flags import ReportFlags, RunFlags
 from leakgauge.errors.notices import CATALOGUE
+from leakgauge.errors.wording import listed
 from leakgauge.evaluation.config.loading import is_array, models_in
 from leakgauge.evaluation.config.schema import Config
 from leakgauge.evaluation.emulation.specs.spec import Spec
@@ -38,6 +39,7 @@ SHARED_FLAGS = {
     "Long runs": RunFlags,
     "Writing a report": ReportFlags,
 }
+LONGEST_DEFAULT = 60
 
 
 def table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -52,13 +54,15 @@ def code(value: Any) -> str:
 
 
 def prose(docstring: str | None) -> str:
-    """Make a docstring Markdown: its examples are fenced, and `name: text` lines become a list."""
+    """Make a docstring Markdown: fence examples and layouts, and list `name: text` lines."""
     parts = inspect.cleandoc(docstring or "").replace("\b\n", "").split("\n\n")
     for number, part in enumerate(parts):
         if part.startswith(">>>"):
             parts[number] = f"```pycon\n{part}\n```"
         elif re.match(r"\w+: ", part):
             parts[number] = re.sub(r"(?m)^(\w+): ", r"- `\1`: ", part)
+        elif re.match(r".*:\n  ", part):
+            parts[number] = f"```text\n{part}\n```"
     return "\n\n".join(parts)
 
 
@@ -91,15 +95,16 @@ def commands() -> Iterator[str]:
     for name, command in found.items():
         own, taken = {(flag.name, flag.help): flag for flag in command.params}, []
         for title, flags in shared.items():
-            if (keys := {(flag.name, flag.help) for flag in flags}) <= own.keys():
-                own = {key: flag for key, flag in own.items() if key not in keys}
+            if (common := {(flag.name, flag.help) for flag in flags}) <= own.keys():
+                own = {key: flag for key, flag in own.items() if key not in common}
                 taken.append(link(title).lower())
         yield from (f"## `{name}`", prose(command.help), flag_rows(own.values()))
         if taken:
-            yield f"It also takes the flags for {', '.join(taken)}."
+            yield f"It also takes the flags for {listed(taken)}."
         if name in ANALYSES:
+            result = get_type_hints(inspect.unwrap(function_of(name)))["return"].__name__
             yield (
-                f"The function `{name}` in [Python](python.md) describes the result and its JSON. "
+                f"{link(f'`{result}`', 'python.md')} describes the result and its JSON. "
                 f"In the JSON of `evaluate`, it is `{result_name(name)}`."
             )
     for title, flags in shared.items():
@@ -113,7 +118,7 @@ def key_rows(model: type[BaseModel]) -> Iterator[tuple[str, str, str]]:
             shown = code(default) and f"`{json.dumps(default, default=str)}`"
             kinds = field.annotation, *get_args(field.annotation)
             choices = [c for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
-            is_said = all(str(each) in field.description for each in choices)
+            is_said = int in kinds or all(str(each) in field.description for each in choices)
             more = "" if is_said else f" One of {', '.join(f'`{each}`' for each in choices)}."
             yield (
                 f"`{name}`",
@@ -122,20 +127,33 @@ def key_rows(model: type[BaseModel]) -> Iterator[tuple[str, str, str]]:
             )
 
 
-def sections(model: type[BaseModel], seen: dict[type, str], path: str = "") -> Iterator[str]:
-    """Describe a table of TOML, and then each table in it. A kind is described only once."""
-    if rows := list(key_rows(model)):
-        yield table(("key", "default", "meaning"), rows)
+def keys(model: type[BaseModel], title: str, seen: dict[str, list[Any]]) -> str:
+    """Tabulate a table's keys, or point to an earlier table that has them all."""
+    rows = [row for row in key_rows(model) if row[0] != "`step`"]
+    for other, earlier in seen.items():
+        if len(rows) > 2 and set(rows) <= set(earlier):
+            taken, lacking = (
+                [r[0] for r in earlier if (r in rows) == has] for has in (True, False)
+            )
+            if len(taken) < len(lacking):
+                return f"It takes these keys of {other}: {listed(taken)}."
+            return f"It takes the keys of {other}{f', except {listed(lacking)}' * bool(lacking)}."
+    seen[title] = rows
+    return table(("key", "default", "meaning"), rows) if rows else ""
+
+
+def sections(model: type[BaseModel], seen: dict[str, list[Any]], path: str = "") -> Iterator[str]:
+    """Describe each table of TOML that lies in `model`."""
     for name, field in model.model_fields.items():
         title = f"`[[{path}{name}]]`" if is_array(field) else f"`[{path}{name}]`"
         if kinds := list(models_in(field.annotation)):
             yield from (f"## {title}", field.description or "")
         for kind in kinds:
-            if kind in seen:
-                yield f"Its keys are those of {seen[kind]}."
-                continue
-            seen[kind] = title
+            if step := kind.model_fields.get("step"):
+                names = (f'`step = "{each}"`' for each in get_args(step.annotation))
+                yield f"### {listed(names, 'or')}"
             yield prose(kind.__doc__) if kind.__doc__ != field.description else ""
+            yield keys(kind, title, seen)
             yield from sections(kind, seen, f"{path}{name}.")
 
 
@@ -146,13 +164,15 @@ def config_keys() -> Iterator[str]:
 
 def spec_keys() -> Iterator[str]:
     yield f"The keys of a [spec](../guides/specs.md). {prose(Spec.__doc__)}"
+    yield keys(Spec, "", {})
     yield from sections(Spec, {})
 
 
 def notices() -> Iterator[str]:
     yield (
-        "Each warning has a code, which programs should go by. One that puts a pass in doubt "
-        "makes\n`--fail-on-leak` fail, unless the test allows for its cause."
+        "A notice is a warning with a code, which programs should go by. One that puts a pass in "
+        "doubt is a\n*caveat*. It makes `--fail-on-leak` fail, unless the test allows for its "
+        "cause."
     )
     rows = (
         (f"`{name}`", entry.meaning, "yes" if entry.doubt else "")
@@ -162,11 +182,13 @@ def notices() -> Iterator[str]:
 
 
 def call(name: str, function: Any) -> str:
+    def shown(each: inspect.Parameter) -> inspect.Parameter:
+        default = ... if len(repr(each.default)) > LONGEST_DEFAULT else each.default
+        return each.replace(annotation=each.empty, default=default)
+
     taken = inspect.signature(function).parameters.values()
-    shown = inspect.Signature(
-        [each.replace(annotation=each.empty) for each in taken if each.name != "self"]
-    )
-    return name + re.sub(r"<[^<>]*>", "...", str(shown))
+    text = str(inspect.Signature([shown(each) for each in taken if each.name != "self"]))
+    return name + re.sub(r"<[^<>]*>|Ellipsis", "...", text).replace("None, None, None", "None")
 
 
 def described(name: str, value: Any) -> Iterator[str]:
@@ -193,10 +215,14 @@ def python() -> Iterator[str]:
         for name, each in packages.items()
     )
     yield table(("package", "names"), rows)
+    homes: dict[Any, str] = {}
     for name, package in packages.items():
         yield from (f"## `{name}`", prose(package.__doc__))
         for each in sorted(package.__all__, key=str.lower):
-            yield from described(each, getattr(package, each))
+            if (home := homes.setdefault(value := getattr(package, each), name)) == name:
+                yield from described(each, value)
+            else:
+                yield f"It also has {link(f'`{each}`')}, as `{home}` does."
 
 
 def step_rows(cipher: Cipher) -> Iterator[tuple[str, ...]]:

@@ -103,7 +103,10 @@ def partly_read(function: str, argument: str, read: int, size: int) -> str:
     )
 
 
-@entry("The test had masks that the code lacks.", fails_gate="the generator gives too few bits")
+@entry(
+    "The generator gives fewer random bits than the spec says.",
+    fails_gate="the generator gives too few bits",
+)
 def narrow_random(generator: str, bits: int, claimed: int, *, reads_device: bool) -> str:
     device = (
         " It reads a device, and all those reads were random here, status and error flags too. If "
@@ -116,7 +119,10 @@ def narrow_random(generator: str, bits: int, claimed: int, *, reads_device: bool
     ) + device * reads_device
 
 
-@entry("Nothing shows that the masks are full.", fails_gate="the generator could not be run")
+@entry(
+    "The generator could not be run, so its random bits were not counted.",
+    fails_gate="the generator could not be run",
+)
 def random_unchecked(generator: str, claimed: int) -> str:
     return (
         f"{generator} cannot be run here, as when it waits for a device or calls a pointer that is "
@@ -135,7 +141,10 @@ def keeps_state(function: str, variable: str) -> str:
     )
 
 
-@entry("Too few instructions were tested together.", fails_gate="the test does not cover the claim")
+@entry(
+    "The claim needs pairs or triples of instructions, and not all were tested.",
+    fails_gate="the test does not cover the claim",
+)
 def claim_not_covered(covered: int) -> str:
     return f"{_uncovered(covered)}, or settle for less with --orders {_up_to(covered)}."
 
@@ -148,7 +157,9 @@ def single_instructions_only(order: int) -> str:
     )
 
 
-@entry("No one claim fits all secrets.", fails_gate="the secrets differ in their shares")
+@entry(
+    "The secrets have different numbers of shares.", fails_gate="the secrets differ in their shares"
+)
 def mixed_shares(secret: str, shares: int, fewest: int, order: int) -> str:
     return (
         f"{secret} has {shares} shares, but another secret has {fewest}, so no one claim fits "

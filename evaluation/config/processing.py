@@ -28,7 +28,10 @@ class AlignSettings(Settings):
     max_shift: Annotated[
         int | None,
         Option(
-            "The most samples that a trace may move. Default: a tenth of it or more.", "N", least=1
+            "The most samples that a trace may move. Default: a tenth of its length, or more if it "
+            "is short.",
+            "N",
+            least=1,
         ),
     ] = None
     window: Annotated[

@@ -110,7 +110,7 @@ class VariableSection(Section):
     variable: VariableKey = config_key(
         "sbox:0", "The value whose leak is measured: an intermediate or a column."
     )
-    model: ModelKey = config_key("bit:0", "What sorts it into classes: value, weight or bit:N.")
+    model: ModelKey = config_key("bit:0", "What leaks of it: value, weight or bit:N.")
 
     def parsed(self) -> Variable:
         return Variable.parse(self.variable, self.model)
@@ -154,7 +154,7 @@ class BoundConfig(section_of(BoundSettings, without=("shares", "method"))):
     The JSON's `bound` has the keys of the command `bound` at the lowest order, and these:
 
     lowest: The `method`, `adversary` and `log2_traces` of the figure that is printed.
-    power: The keys of that estimate at the same order. So has `exact`.
+    power: The keys of `bound --method power` at the same order, and likewise `exact`.
     cases: For each view of the order, its `name`, its `security_order`, and the log2 of the traces
         by `fano`, `power` and `exact`. The first is `measured`, or `ideal` if nothing leaked or
         nothing was masked. The second is `halved` or `configured`. A third, `skewed`, stands for a

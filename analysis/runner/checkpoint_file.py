@@ -1,6 +1,6 @@
 """The checkpoint's file: named records, each some JSON and arrays.
 
-docs/reference/detection.md has the format.
+docs/reference/formats.md has the format.
 """
 
 import json

@@ -177,8 +177,8 @@ def _exit_status() -> Iterator[None]:
             file=sys.stderr,
         )
         sys.exit(BAD_INPUT)
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        print("interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(INTERRUPTED)
     except typer.Exit:
         raise

@@ -298,14 +298,21 @@ def capture(
 
 @contextmanager
 def _saying_what_is_kept(run: CampaignRun, folder: Path) -> Iterator[None]:
+    def kept() -> str:
+        if not run.stored:
+            return "No traces were stored."
+        return (
+            f"The {run.stored:,} traces before that are sealed in {folder}; "
+            "go on from there with `capture --resume`, and the same config and --set flags."
+        )
+
     try:
         yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(kept())
+        raise
     except (BenchError, InputError) as error:
         if isinstance(error, InputError) and not run.has_begun:
             raise
-        kept = (
-            f"The {run.stored:,} traces before that are sealed in {folder}; "
-            "go on from there with `capture --resume`."
-        )
         kind = BenchError if isinstance(error, BenchError) else InputError
-        raise kind(f"{error} {kept if run.stored else 'No traces were stored.'}") from error
+        raise kind(f"{error} {kept()}") from error

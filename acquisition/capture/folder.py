@@ -146,7 +146,7 @@ def require_same_config(
         key = "the profiling set's size" if profiling else "campaign.traces"
         raise InputError(
             f"{key} is {wanted:,}, but {folder} was to have {before:,}. A resumed campaign can "
-            f"grow, and not shrink. Set it back, {ELSEWHERE}."
+            f"grow, and not shrink. Set it back to {before}, {ELSEWHERE}."
         )
 
 

@@ -366,10 +366,11 @@ def test_ctrl_c_while_the_scope_stalls_keeps_whole_batches_and_nothing_else(
     fault(VirtualScope, "_waveform", 2, stall)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt) as interrupt:
             capture(quiet(scope={"timeout": 86_400}), folder)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert [path.name for path in folder.iterdir()] == ["000000.h5"]
     assert len(load(folder).traces) == 100
+    assert "100" in interrupt.value.__notes__[0].split()
     assert labels_match(load(folder))

@@ -41,6 +41,18 @@ def shared_in(settings: ProfileConfig, traces: TraceSet) -> SharedVariable:
     return SharedVariable.parse(whole, settings.masks, traces)
 
 
+def require_every_mask(settings: ProfileConfig, traces: TraceSet) -> None:
+    """With a mask left out, the bound would be of too few shares, and the attack could not work."""
+    named, shares = len(settings.masks), traces.origin.target.shares or 0
+    if 0 < named < shares - 1:
+        raise InputError(
+            f"the profiled target has {shares} shares, so profile.masks needs {shares - 1} masks, "
+            f"and not {named}. A capture stores one whole mask after another: those of sbox:0 are "
+            '["masks:0", "masks:16"] and so on. If the variable has fewer shares than the target, '
+            "set bound.tested_shares."
+        )
+
+
 def with_all_masks(settings: ProfileConfig, traces: TraceSet) -> ProfileConfig:
     """Return the settings with the masks of every part.
 

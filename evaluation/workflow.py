@@ -26,7 +26,7 @@ from ..traces import TraceSet, open_traces
 from ..traces.inputs.groups import has_two_groups
 from ..traces.store import campaign_files
 from .assessment import assess, assumed_order, shares_to_bound
-from .attacking import as_bounded, bracket, with_all_masks
+from .attacking import as_bounded, bracket, require_every_mask, with_all_masks
 from .config.loading import anchor_paths, load_config
 from .config.processing import apply, apply_like
 from .config.schema import Config, ProfileConfig, TvlaConfig
@@ -201,6 +201,8 @@ def _analyse(config: Config, sets: _Sets) -> Findings:
     if config.profile:
         # The short set goes first: whatever is wrong with it shows before the long one is taken.
         profiled = sets.profiled(config.profile)
+        if not config.bound.tested_shares:
+            require_every_mask(config.profile, profiled)
         profile = with_all_masks(config.profile, profiled)
         config = config.model_copy(update={"profile": profile})
         profiled, variable = as_bounded(profile, profiled)

@@ -8,7 +8,7 @@ import pytest
 from leakgauge.analysis import bound
 from leakgauge.analysis.bounds.masking import Operations
 from leakgauge.ciphers import aes, present
-from leakgauge.errors import Notice
+from leakgauge.errors import InputError, Notice
 from leakgauge.evaluation import evaluate, load_config, workflow
 from leakgauge.firmware import registry
 from leakgauge.traces import write_store
@@ -131,6 +131,19 @@ def test_known_shares_are_bounded_with_the_name_of_their_own_cipher(tmp_path, rn
     found = evaluate(load_config("files", settings), tmp_path / "out")
     assert "PRESENT" in found.to_json()["bound"]["operations"]
     assert found.bound.operations.counts == Operations.parse("aes", None).counts
+
+
+def test_a_profile_that_names_too_few_of_its_targets_masks_is_refused(tmp_path, rng):
+    columns = {
+        "plaintext": rng.integers(0, 256, (100, 16), np.uint8),
+        "masks": rng.integers(0, 256, (100, 32), np.uint8),
+        "group": rng.integers(0, 2, 100, np.uint8),
+    }
+    with write_store(tmp_path / "a.h5", provenance={"target": {"shares": 3}}) as append:
+        append(rng.normal(size=(100, 2)), columns)
+    settings = f"input.traces={tmp_path / 'a.h5'}", f"input.key={'00' * 16}"
+    with pytest.raises(InputError, match=r"profile\.masks"):
+        evaluate(load_config("files", [*settings, "profile.masks=['masks:0']"]), tmp_path / "out")
 
 
 def test_a_skew_that_the_t_test_did_not_look_for_lowers_the_order(evaluated):

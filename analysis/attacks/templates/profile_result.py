@@ -72,12 +72,15 @@ class ProfileResult(Result):
         what = templates.variable + f", in {n_shares} shares" * (n_shares > 1)
         low, high = (f"{bits:.2g}" for bits in (self.pi.min(), self.pi.max()))
         bits = low if low == high else f"{low} to {high}"
+        caveat = ""
+        if n_shares > 1 and self.informative.all() and self.pi.min() <= 0:
+            caveat = " Each share does leak, so an attack may work even where this is not above 0."
         return [
             f"Learnt {counted(len(templates.shares), 'template')} of {what}, from "
             f"{templates.n_traces:,} traces.",
             f"On {self.n_held_out:,} held-out traces, a trace tells {bits} bits of "
             f"{'a part' if len(self.pi) > 1 else 'it'} (perceived information, ± "
-            f"{self.part_pi[1].max():.2g}).",
+            f"{self.part_pi[1].max():.2g}).{caveat}",
         ]
 
     def table(self) -> list[tuple[str, ...]]:

@@ -34,14 +34,15 @@ class SharedVariable:
                 raise InputError(
                     f"{mask.label} has {mask.n_parts} parts, and {parsed.label} has "
                     f"{parsed.n_parts}. Give a mask for each part, or one for all, and --mask "
-                    "again for each further share."
+                    f"again for each further share.{_split_advice(mask, parsed.n_parts)}"
                 )
         shared = cls(parsed, tuple(others))
         for part, own in zip(parsed.singles(), shared.by_part, strict=True):
             if len({part.label, *(shared.labels[at] for at in own[1:])}) < len(own):
                 raise InputError(
                     f"two shares of {part.label} would cancel. Give each mask once, and leave the "
-                    "variable out of --mask."
+                    "variable out of the masks. A capture stores one whole mask after another: "
+                    "those of sbox:0 are masks:0, masks:16 and so on."
                 )
         return shared
 
@@ -90,6 +91,15 @@ class SharedVariable:
         """Return traces x shares."""
         last = self.masked(self.variable.values(columns), columns)
         return np.hstack([last, *(mask.values(columns) for mask in self.masks)])
+
+
+def _split_advice(mask: Variable, size: int) -> str:
+    """Spell out the flags for a column that may hold several masks of `size` parts."""
+    if mask.xor or size == 1 or mask.n_parts % size:
+        return ""
+    firsts = range(mask.first_part, mask.first_part + mask.n_parts, size)
+    flags = " ".join(f"--mask {mask.name}:{first}-{first + size - 1}" for first in firsts)
+    return f" If one whole mask follows another, as in a capture, that is: {flags}"
 
 
 def byte_widths(width: int) -> list[int]:

@@ -268,6 +268,12 @@ def test_templates_of_a_column_attack_the_intermediate_that_it_holds():
             attack(traces, result, variable=variable)
 
 
+def test_the_flags_that_are_advised_for_a_column_of_several_masks_name_each_mask():
+    with pytest.raises(InputError) as refusal:
+        profile(campaign(1, 100, two_shares), "sbox:0-1", ["masks:4-7"])
+    assert str(refusal.value).split()[-4:] == ["--mask", "masks:4-5", "--mask", "masks:6-7"]
+
+
 def test_known_masks_are_taken_off_where_the_variable_names_them():
     result = profile(campaign(1, 2_000, two_shares), "sbox:0-1^masks:0-1")
     assert attack(campaign(2, 40, two_shares, KEY), result).ranks == [1, 1]

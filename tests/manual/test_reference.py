@@ -53,7 +53,16 @@ def test_each_public_name_has_a_docstring_and_stands_in_the_reference(root):
         for name in package.__all__
     }
     assert len(public) > 60
-    assert [place for place in public if f"### `{place[1]}`" not in reference] == []
+    # A cipher's module is one entry, which shows its functions and names its constants.
+    entries = dict(re.findall(r"(?ms)^### `(\w+)`$(.*?)(?=^##|\Z)", reference))
+
+    def stands(package, name):
+        module = package.removeprefix("leakgauge.ciphers.")
+        if module == package:
+            return name in entries
+        return (f"`{name}`" if name.isupper() else f"**`{module}.{name}(") in entries[module]
+
+    assert [place for place in public if not stands(*place)] == []
     # A dataclass without a docstring is given its signature for one.
     bare = [
         place

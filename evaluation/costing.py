@@ -160,7 +160,7 @@ class EmulatedCircuit:
             Argument("random", "random", WORD_BYTES, max(masked.random_words, 1)),
         )
 
-    def table(self, seed: int = 0) -> np.ndarray:
+    def table(self) -> np.ndarray:
         """Return a row for each lane: its output for every input, each under fresh masks.
 
         Raises RuntimeError if the code's path depends on its data, or it sets a bit of no lane.
@@ -168,12 +168,12 @@ class EmulatedCircuit:
         lanes, (output, given, _) = self.masked.lanes, self.arguments
         size, shifts = 1 << lanes.bits * given.count, np.array(lanes.shifts)
         # Each lane meets the inputs in an order of its own, so that no mix-up of lanes can hide.
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(0)
         inputs = np.stack([rng.permutation(size) for _ in shifts], axis=1)
         elements = inputs[..., np.newaxis] >> lanes.bits * np.arange(given.count) & lanes.mask
         words = (elements << shifts[:, np.newaxis]).sum(axis=1).astype("<u4")
 
-        replay = Replay(Call(self.image, self.masked.name, self.arguments), ["weight"], seed)
+        replay = Replay(Call(self.image, self.masked.name, self.arguments), ["weight"], 0)
         pieces = []
         for first in range(0, size, CALLS_AT_ONCE):
             rows = slice(first, min(first + CALLS_AT_ONCE, size))

@@ -82,7 +82,7 @@ def mask_draws(name: str, profile: str) -> list[np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Intermediate:
+class LayerValue:
     """One value of a column, as `LayerVerdict` describes it."""
 
     name: str
@@ -123,10 +123,10 @@ class LayerVerdict:
 
     firmware: str
     profile: str
-    intermediates: tuple[Intermediate, ...]
+    intermediates: tuple[LayerValue, ...]
 
     @property
-    def flawed(self) -> tuple[Intermediate, ...]:
+    def flawed(self) -> tuple[LayerValue, ...]:
         return tuple(each for each in self.intermediates if each.flawed)
 
     @property
@@ -212,7 +212,7 @@ def _counts(terms: Iterable[np.ndarray]) -> np.ndarray:
     return counts
 
 
-def _judged(name: str, secret_counts: np.ndarray, mask_counts: np.ndarray) -> Intermediate:
+def _judged(name: str, secret_counts: np.ndarray, mask_counts: np.ndarray) -> LayerValue:
     distributions = mask_counts[SUMS[secret_counts > 0]]
 
     def varying(functions: np.ndarray) -> Iterator[int]:
@@ -225,7 +225,7 @@ def _judged(name: str, secret_counts: np.ndarray, mask_counts: np.ndarray) -> In
     constant = mask_counts @ BITS % mask_counts.sum() == 0
     unmasked = tuple(bit for bit in varying(BITS) if constant[bit])
     biased = tuple(bit for bit in varying(BITS) if not constant[bit])
-    return Intermediate(name, independent, order, unmasked, biased)
+    return LayerValue(name, independent, order, unmasked, biased)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ...emulation.random_paths import RandomPaths
 from ...emulation.recorder.recording import Recording
 from ...runtime.threads import in_threads
 from .culprits import Culprit, InputTest
-from .together import Probe
+from .together import InstructionProbe
 
 # An instruction has several terms. So many traces tell which of them leaks, or a few if the leak
 # has a clear t in those.
@@ -88,7 +88,7 @@ class Causes:
             self._found[culprit] = tuple(self._cause(culprit, each) for each in culprit.probes)
         return self._found.get(culprit, ())
 
-    def _cause(self, culprit: Culprit, probe: Probe) -> Cause:
+    def _cause(self, culprit: Culprit, probe: InstructionProbe) -> Cause:
         is_unequal = probe.model.startswith("unequal")
         beside = narrowed(probe.model) or self._replay.models
         models = weighed(beside) if is_unequal else _models(probe)
@@ -118,7 +118,7 @@ class Causes:
             tuple(self._listing[steps[step]] for step in origins.callers(own)),
         )
 
-    def _strength(self, culprit: Culprit, probe: Probe, term: int) -> float:
+    def _strength(self, culprit: Culprit, probe: InstructionProbe, term: int) -> float:
         """Return |z| of the culprit's product, with one term in the place of the whole probe."""
         assert culprit.trial
         fixed = culprit.trial.fixed
@@ -133,7 +133,9 @@ class Causes:
         signs = groups - groups.mean()
         return abs(float(signs @ product)) / (float(product.std()) or 1)
 
-    def _centred(self, fixed: str, probe: Probe, term: int | None, count: int) -> np.ndarray:
+    def _centred(
+        self, fixed: str, probe: InstructionProbe, term: int | None, count: int
+    ) -> np.ndarray:
         if (key := (InputTest(fixed, probe.model), term, count)) not in self._read:
             traces = self._sets[key[0]]
             replay = self._apart.counting(_models(probe), only=term).varying(traces.fixed or ())
@@ -159,7 +161,7 @@ def _less_mean(values: np.ndarray, ran: np.ndarray) -> np.ndarray:
     return (values - means.astype(np.float32)) * ran
 
 
-def _models(probe: Probe) -> list[str]:
+def _models(probe: InstructionProbe) -> list[str]:
     return [each for each in probe.model.split(",") if each != TIME]
 
 

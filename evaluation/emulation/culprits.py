@@ -13,7 +13,7 @@ from ...analysis.detection.ttest.scores import furthest
 from ...analysis.results import json_of
 from ...emulation.leakage_traces import TIME
 from ...emulation.listing import Listing, ListingEntry
-from .together import Crossings, Probe
+from .together import Crossings, InstructionProbe
 
 # A browser lays out this many rows in about a second.
 MOST_ROWS = 2_000
@@ -41,15 +41,15 @@ class Culprit:
     sample: int
     trial: InputTest | None
     partners: tuple[ListingEntry, ...] = ()
-    others: tuple[Probe, ...] = ()
+    others: tuple[InstructionProbe, ...] = ()
 
     @property
     def partner(self) -> ListingEntry | None:
         return next(iter(self.partners), None)
 
     @property
-    def probes(self) -> tuple[Probe, ...]:
-        return Probe(self.sample, self.trial.leakage if self.trial else ""), *self.others
+    def probes(self) -> tuple[InstructionProbe, ...]:
+        return InstructionProbe(self.sample, self.trial.leakage if self.trial else ""), *self.others
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.entry) | {
@@ -72,7 +72,10 @@ def of_pairs(listing: Listing, trial: InputTest, result: BivariateResult) -> Ite
     steps = result.subject.axis.positions()
     for row, column in enumerate(np.abs(result.t).argmax(axis=1).tolist()):
         if abs(t := float(result.t[row, column])) > result.threshold:
-            probes = Probe(steps[row], trial.leakage), Probe(steps[column], trial.leakage)
+            probes = (
+                InstructionProbe(steps[row], trial.leakage),
+                InstructionProbe(steps[column], trial.leakage),
+            )
             yield _with_partners(listing, trial.fixed, t, *probes)
 
 
@@ -83,7 +86,9 @@ def of_tuples(listing: Listing, fixed: str, crossings: Crossings) -> Iterator[Cu
             yield _with_partners(listing, fixed, z, own, *probes[:at], *probes[at + 1 :])
 
 
-def _with_partners(listing: Listing, fixed: str, t: float, own: Probe, *others: Probe) -> Culprit:
+def _with_partners(
+    listing: Listing, fixed: str, t: float, own: InstructionProbe, *others: InstructionProbe
+) -> Culprit:
     trial, partners = InputTest(fixed, own.model), tuple(listing[each.step] for each in others)
     return Culprit(listing[own.step], 1 + len(others), t, own.step, trial, partners, others)
 

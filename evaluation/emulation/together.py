@@ -27,12 +27,12 @@ MOST_STEPS, PILOT = 20_000, 4_096
 SCREENED = {2: 4, 3: 10}
 
 
-class Probe(NamedTuple):
+class InstructionProbe(NamedTuple):
     step: int
     model: str
 
 
-Crossings = dict[tuple[Probe, ...], float]  # The z of each tuple that leaks.
+Crossings = dict[tuple[InstructionProbe, ...], float]  # The z of each tuple that leaks.
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ def examine(
     models: Sequence[str],
     order: int,
     alpha: float,
-    is_allowed: Callable[[Probe], bool],
+    is_allowed: Callable[[InstructionProbe], bool],
 ) -> tuple[TupleCoverage, Crossings]:
     """Test one input's traces under each model, up to `order` if the code is short enough."""
     if len(sets.steps) > MOST_STEPS:
         return TupleCoverage(), {}
-    every = [Probe(step, model) for model in models for step in sets.steps]
+    every = [InstructionProbe(step, model) for model in models for step in sets.steps]
     columns, found = {each: at for at, each in enumerate(every)}, _distinct(sets, every, is_allowed)
     if len(found) > MOST_FOR_PAIRS:
         return TupleCoverage(), {}
@@ -87,13 +87,13 @@ def examine(
     if len(probes) < 2:
         return TupleCoverage(max(chosen)), {}
 
-    def standard(own: Sequence[Probe]) -> SampleStandards:
+    def standard(own: Sequence[InstructionProbe]) -> SampleStandards:
         return SampleStandards(*np.array([found[each] for each in own]).T.copy())
 
-    def traces(own: Sequence[Probe], rows: slice) -> TraceSet:
+    def traces(own: Sequence[InstructionProbe], rows: slice) -> TraceSet:
         return Selection(sets.picking([columns[each] for each in own]), rows)
 
-    picked: list[tuple[Probe, ...]] = []
+    picked: list[tuple[InstructionProbe, ...]] = []
     for size, own in chosen.items():
         screen = TupleScreen(standard(own), size, np.array([*map(is_allowed, own)]))
         early = traces(own, slice(0, len(sets) // SCREENED[size]))
@@ -118,10 +118,12 @@ def examine(
 
 
 def _distinct(
-    traces: TraceSet, probes: Sequence[Probe], is_allowed: Callable[[Probe], bool]
-) -> dict[Probe, tuple[float, float]]:
+    traces: TraceSet,
+    probes: Sequence[InstructionProbe],
+    is_allowed: Callable[[InstructionProbe], bool],
+) -> dict[InstructionProbe, tuple[float, float]]:
     """Return each probe's mean and spread, less those that are constant or copy another."""
-    found: dict[object, tuple[Probe, tuple[float, float]]] = {}
+    found: dict[object, tuple[InstructionProbe, tuple[float, float]]] = {}
     for at, mean, spread, mark in _surveyed(traces):
         found.setdefault((mark, is_allowed(probes[at])), (probes[at], (mean, spread)))
     return dict(found.values())

@@ -10,7 +10,7 @@ from ....emulation.listing import Listing, ListingEntry
 from ....errors import Notice
 from ....runtime.sections import Section, config_key
 from ..culprits import Culprit
-from ..together import Probe
+from ..together import InstructionProbe
 
 # The warnings that fail the gate unless a spec allows them.
 Caveat = Literal[
@@ -106,7 +106,7 @@ class AllowList:
                     rests.add(tuple(model for model in whole if model not in allowed))
         return [unequal_of(rest) for rest in sorted(rests) if rest]
 
-    def entry_for(self, *probes: Probe) -> Allowance | None:
+    def entry_for(self, *probes: InstructionProbe) -> Allowance | None:
         """Instructions that leak together are allowed if one of them is."""
         for step, model in probes:
             for each in self.entries:

@@ -26,7 +26,7 @@ class Atom:
 
     kind: Literal["secret", "mask", "function"]
     number: int
-    inputs: tuple["BitSums", ...] = ()
+    inputs: tuple["SumOfAtoms", ...] = ()
     inside: int = 0
     bitwise: bool = False
     variables: dict[int, int] = field(default_factory=dict)  # For each bit, its column in a row.
@@ -34,23 +34,23 @@ class Atom:
 
 
 @dataclass(frozen=True, eq=False)
-class BitSums:
+class SumOfAtoms:
     """The sum of its `terms`. Each is an atom, shifted left, and the positions that are kept."""
 
     terms: dict[tuple[Atom, int], int]
 
-    def __xor__(self, other: "BitSums") -> "BitSums":
+    def __xor__(self, other: "SumOfAtoms") -> "SumOfAtoms":
         fewer, more = sorted((self.terms, other.terms), key=len)
         terms = dict(more)
         for term, kept in fewer.items():
             if left := terms.pop(term, 0) ^ kept:
                 terms[term] = left
-        return BitSums(terms)
+        return SumOfAtoms(terms)
 
-    def moved(self, shift: int, kept: int) -> "BitSums":
+    def moved(self, shift: int, kept: int) -> "SumOfAtoms":
         """Shift left, or right if `shift` is negative, and keep only some positions."""
         up, down = max(shift, 0), max(-shift, 0)
-        return BitSums(
+        return SumOfAtoms(
             {
                 (atom, own + shift): left
                 for (atom, own), positions in self.terms.items()
@@ -75,17 +75,19 @@ class BitAlgebra:
     def __init__(self) -> None:
         self._n_atoms = 0
         self._owners: list[Atom] = []  # Of each column.
-        self._rows: dict[BitSums, dict[int, int]] = {}
+        self._rows: dict[SumOfAtoms, dict[int, int]] = {}
 
-    def secret(self, width: int) -> BitSums:
+    def secret(self, width: int) -> SumOfAtoms:
         return self._word(Atom("secret", self._n_atoms), (1 << width) - 1)
 
-    def mask(self, width: int, chosen_by: BitSums | None = None) -> BitSums:
+    def mask(self, width: int, chosen_by: SumOfAtoms | None = None) -> SumOfAtoms:
         inside = chosen_by.masks if chosen_by else 0
         return self._word(Atom("mask", self._n_atoms, inside=inside), (1 << width) - 1)
 
-    def function(self, operands: Sequence[BitSums], kept: int, *, bitwise: bool = False) -> BitSums:
-        inputs: dict[BitSums, None] = {}
+    def function(
+        self, operands: Sequence[SumOfAtoms], kept: int, *, bitwise: bool = False
+    ) -> SumOfAtoms:
+        inputs: dict[SumOfAtoms, None] = {}
         for operand in operands:
             atoms = [atom for atom, _ in operand.terms]
             if not bitwise and all(a.kind == "function" and not a.bitwise for a in atoms):
@@ -95,7 +97,7 @@ class BitAlgebra:
         inside = reduce(or_, (each.masks for each in inputs), 0)
         return self._word(Atom("function", self._n_atoms, tuple(inputs), inside, bitwise), kept)
 
-    def is_independent(self, first: BitSums, second: BitSums) -> bool:
+    def is_independent(self, first: SumOfAtoms, second: SumOfAtoms) -> bool:
         """Whether each bit of their XOR is independent of the secrets."""
         one, other = self._rows_of(first), self._rows_of(second)
         rows = [one.get(bit, 0) ^ other.get(bit, 0) for bit in one.keys() | other.keys()]
@@ -115,7 +117,7 @@ class BitAlgebra:
                 blocked = newest.inside | 1 << newest.number
                 functions = [atom for atom in functions if atom.inside & blocked] or functions
             seen, kept = reduce(or_, rows), ~reduce(or_, (atom.columns for atom in functions))
-            shown: dict[BitSums, int] = {}
+            shown: dict[SumOfAtoms, int] = {}
             for atom in functions:
                 used = sum(1 << bit for bit, own in atom.variables.items() if own & seen)
                 for each in atom.inputs:
@@ -145,7 +147,7 @@ class BitAlgebra:
                 return rows, present
             rows = list(_eliminated(rows, columns))
 
-    def _rows_of(self, word: BitSums) -> dict[int, int]:
+    def _rows_of(self, word: SumOfAtoms) -> dict[int, int]:
         """Return a row for each bit that is not constant, with a column for each atom's bit."""
         if word not in self._rows:
             rows = self._rows[word] = {}
@@ -163,9 +165,9 @@ class BitAlgebra:
         self._owners.append(atom)
         return column
 
-    def _word(self, atom: Atom, kept: int) -> BitSums:
+    def _word(self, atom: Atom, kept: int) -> SumOfAtoms:
         self._n_atoms += 1
-        return BitSums({(atom, 0): kept} if kept else {})
+        return SumOfAtoms({(atom, 0): kept} if kept else {})
 
 
 def _chosen_in_sight(mask: Atom, present: Iterable[Atom]) -> bool:

@@ -12,7 +12,7 @@ from itertools import count
 from operator import or_
 from typing import Literal, NamedTuple
 
-from .bits import BitAlgebra, BitSums
+from .bits import BitAlgebra, SumOfAtoms
 
 
 class GadgetTerm(NamedTuple):
@@ -59,7 +59,7 @@ class ShareLabel:
     indices: frozenset[int]
     sources: int
     shape: int
-    bits: BitSums | None = None
+    bits: SumOfAtoms | None = None
     gadget: GadgetRun | None = None
     sum: Sum = frozenset()
     is_output: bool = False
@@ -133,7 +133,7 @@ class Labeller:
         return self._inner(indices, total, bits)
 
     def function(
-        self, how: Hashable, operands: Sequence[ShareLabel], bits: BitSums | None
+        self, how: Hashable, operands: Sequence[ShareLabel], bits: SumOfAtoms | None
     ) -> ShareLabel:
         """Return any other result. `how` tells the operation and its constants from others."""
         if not self.gadget:
@@ -176,14 +176,14 @@ class Labeller:
         return hash((next(self._names),))
 
     def _outer(
-        self, operands: Sequence[ShareLabel], shape: int, bits: BitSums | None
+        self, operands: Sequence[ShareLabel], shape: int, bits: SumOfAtoms | None
     ) -> ShareLabel:
         for each in () if self._is_aside else operands:
             _hand_on(each)
         indices = reduce(or_, (each.indices for each in operands))
         return ShareLabel(indices, reduce(or_, (each.depends_on for each in operands)), shape, bits)
 
-    def _inner(self, indices: frozenset[int], total: Sum, bits: BitSums | None) -> ShareLabel:
+    def _inner(self, indices: frozenset[int], total: Sum, bits: SumOfAtoms | None) -> ShareLabel:
         assert self.gadget
         self.gadget.computed.add(total)
         shape = hash((self.gadget.own.bit_length(), 0))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 
-from .bits import ALL, WORD_BITS, BitSums
+from .bits import ALL, WORD_BITS, SumOfAtoms
 from .labels import Labeller, ShareLabel
 
 # None is public too, but its number is not known.
@@ -55,8 +55,8 @@ def cut(labeller: Labeller, value: Value, first: int, size: int) -> Value:
 
 
 def _linear(
-    name: str, words: Sequence[BitSums], numbers: Sequence[int], *, is_first: bool
-) -> BitSums | None:
+    name: str, words: Sequence[SumOfAtoms], numbers: Sequence[int], *, is_first: bool
+) -> SumOfAtoms | None:
     """Return the result of an operation that only moves or drops bits, and else None."""
     if name == "orr" and len(words) == 2 and not words[0].occupied & words[1].occupied:
         return words[0] ^ words[1]

@@ -84,7 +84,7 @@ class DetectionResult(Result):
             "The traces are aligned and independent, and the groups were taken in random order "
             "under the same conditions.",
             self.limits(),
-            "One fixed input can hide a leak that another would show."
+            "If a group has one fixed input, that input can hide a leak that another would show."
             if (first, second) == USUAL_GROUPS
             else f"This test is specific: it compares the traces where {first} with those where "
             f"{second}. It says nothing of other bits and values, and it takes the key and the "

@@ -118,6 +118,8 @@ def outliers(
         advice = "so they may be a rare leak: find their cause first."
         return f"{text} All are in group {all_in_group}, {advice}"
     text += " Even a few such traces can hide a leak, most of all above order 1."
+    if flags and "--traces" in flags:
+        text += " The bench seems to have been settling, so the next few traces are suspect too."
     return _leaving_out(text, flags)
 
 

@@ -16,6 +16,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from ...analysis.figures import as_png
+from ...errors import InputError
 from ...runtime.keys import without_keys
 from ...runtime.output import require_free, staged_folder
 from ...traces import TraceSet
@@ -38,6 +39,11 @@ FILES = (
 
 def require_room(folder: Path, sets: Iterable[TraceSet | None], *, overwrite: bool) -> None:
     """Refuse a folder that holds a report already, before the work is done."""
+    if folder.suffix.lower() in (".pdf", ".html", ".htm") and not folder.is_dir():
+        raise InputError(
+            f"{folder} names a file, but a report is a folder. Use -o {folder.with_suffix('')}, "
+            "which will hold report.html. For a PDF, print that from a browser."
+        )
     inputs = [path for traces in sets if traces for path in traces.origin.files]
     require_free([folder / name for name in FILES], overwrite=overwrite, inputs=inputs)
 
@@ -101,7 +107,6 @@ def _page(findings: Findings, images: dict[str, str], record: ReportRecord, reru
         sets={role: facts_of(traces) for role, traces in findings.sets.items()},
         record=record,
         rerun=rerun,
-        usual_groups=USUAL_GROUPS,
     )
 
 
@@ -117,6 +122,7 @@ def _page_template() -> jinja2.Template:
         finalize=_keep_numbers_whole,
     )
     environment.filters |= {"count": "{:,}".format, "powers": _raise_powers}
+    environment.globals |= {"usual_groups": USUAL_GROUPS}
     return environment.get_template("report.html")
 
 

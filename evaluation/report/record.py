@@ -108,7 +108,9 @@ class ReportRecord:
         read = {path.resolve() for path in paths} if named else set()
         paths |= dict.fromkeys(path for path in named if path.resolve() not in read)
         exclusions = [
-            f"{role} set: {each}" for role, traces in sets.items() for each in left_out(traces)
+            f"from the {role.lower()} set, {each}"
+            for role, traces in sets.items()
+            for each in left_out(traces)
         ]
         exclusions += [
             f"samples {each.start}:{each.stop}, in {'the t-test' if test == 'ttest' else test}"

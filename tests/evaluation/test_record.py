@@ -64,9 +64,9 @@ def test_every_exclusion_is_on_record(leakgauge, files):
     flags = "--traces", "10:390", "--samples", "5:", "--exclude", "8:12", "--sum", "2"
     record = recorded(leakgauge, "ttest", "a.npy", "--groups", "labels.npy", *flags)
     assert record["exclusions"] == [
-        "Tested set: traces 0:10",
-        "Tested set: traces 390:400",
-        "Tested set: samples 0:5",
+        "from the tested set, traces 0:10",
+        "from the tested set, traces 390:400",
+        "from the tested set, samples 0:5",
         "samples 8:12, in the t-test",
     ]
     assert all(each in Path("out/report.html").read_text() for each in record["exclusions"])
@@ -76,14 +76,16 @@ def test_a_window_and_skipped_traces_of_several_files_are_on_record(leakgauge, f
     np.save("both.npy", np.arange(800) % 2)
     flags = "--groups", "both.npy", "--samples", "0:20", "--skip", "7,500:503"
     assert recorded(leakgauge, "ttest", "a.npy", "b.npy", *flags)["exclusions"] == [
-        "Tested set: samples 20:30",
-        "Tested set: traces 7,500:503 (4 of 800)",
+        "from the tested set, samples 20:30",
+        "from the tested set, traces 7,500:503 (4 of 800)",
     ]
 
 
 def test_exclusions_name_their_group_s_set(leakgauge, files):
     record = recorded(leakgauge, "ttest", "a.npy", "--against", "b.npy", "--traces", "7:")
-    assert record["exclusions"] == [f"Tested set: traces 0:7, in {name}.npy" for name in "ab"]
+    assert record["exclusions"] == [
+        f"from the tested set, traces 0:7, in {name}.npy" for name in "ab"
+    ]
 
 
 def test_a_copy_s_hashes_are_not_passed_off_as_the_original_s(leakgauge, files):
@@ -95,7 +97,7 @@ def test_a_copy_s_hashes_are_not_passed_off_as_the_original_s(leakgauge, files):
 def test_traces_of_a_third_label_count_as_left_out(files):
     np.save("labels.npy", np.arange(400) % 4)
     [exclusion] = record_of(open_traces("a.npy", groups="labels.npy=0,3")).exclusions
-    assert exclusion.startswith("Tested set: 200 of 400 traces")
+    assert exclusion.startswith("from the tested set, 200 of 400 traces")
 
 
 def test_an_evaluation_takes_its_record_from_the_config(leakgauge, files):

@@ -164,6 +164,20 @@ def test_an_snr_that_shows_the_secret_is_a_caveat_of_the_pass(
     assert (found.json["caveats"], found.status) == (caveats, len(caveats))
 
 
+@pytest.mark.parametrize("name", ["report.pdf", "report.HTML"])
+def test_a_file_s_name_is_refused_as_the_report_s_folder(leakgauge, leaking, name):
+    leakgauge(*leaking, "-o", name).refused(name)
+    assert not Path(name).exists()
+
+
+def test_paper_has_the_groups_sizes_and_nothing_of_the_computer(report, leaking):
+    page = report(*leaking, "--orders", "1", "--tests", "samples", "--traces", "1:")
+    sheets = pypdfium2.PdfDocument(page.pdf(display_header_footer=True))
+    first, *rest = (each.get_textpage().get_text_range() for each in sheets)
+    assert "1,999" in first and "2,000" in first
+    assert page.title() not in first and Path.cwd().name not in "".join(rest)
+
+
 def test_both_halves_are_shown(report, leaking):
     page = report(*leaking, "--two-sets", "--orders", "1", "--tests", "samples")
     largest = page.locator("tr", has_text=re.compile("^half")).locator("strong").all_inner_texts()

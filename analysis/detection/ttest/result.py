@@ -134,7 +134,7 @@ class TTestResult(TTestVerdict):
             else:
                 low, high = (min(each.widths[at], len(axis.covered)) for at in (0, -1))
                 kind = plural("sum" if high > 1 else "single sample", each.places)
-                span = f" of {low:,}" + f" to {high:,}" * (high > low)
+                span = f" of {low:,}" + f" to {high:,}" * (high > low) + " samples"
                 parts.append(f"{each.places:,} {kind}" + span * (high > 1))
         first = self.scores[0].axis
         if first.stop < axis.stop:

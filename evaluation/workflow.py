@@ -294,7 +294,8 @@ def _check_bound(config: Config, traces: TraceSet | None = None) -> None:
     shares = virtual and (virtual.shares if virtual.firmware else virtual.modelled_shares)
     shares = traces.origin.target.shares if traces else shares
     bound = config.bound_of_profile
-    if traces or shares or bound.shares or bound.tested_shares:
+    # The shares that the masks imply wait for the traces, which may show that a mask is missing.
+    if traces or shares or bound.shares or config.bound.tested_shares:
         assumed_order(bound, shares_to_bound(bound, shares))
 
 

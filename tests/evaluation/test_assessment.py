@@ -142,8 +142,11 @@ def test_a_profile_that_names_too_few_of_its_targets_masks_is_refused(tmp_path, 
     with write_store(tmp_path / "a.h5", provenance={"target": {"shares": 3}}) as append:
         append(rng.normal(size=(100, 2)), columns)
     settings = f"input.traces={tmp_path / 'a.h5'}", f"input.key={'00' * 16}"
+    config = load_config(
+        "files", [*settings, "profile.masks=['masks:0']", "bound.security_order=2"]
+    )
     with pytest.raises(InputError, match=r"profile\.masks"):
-        evaluate(load_config("files", [*settings, "profile.masks=['masks:0']"]), tmp_path / "out")
+        evaluate(config, tmp_path / "out")
 
 
 def test_a_skew_that_the_t_test_did_not_look_for_lowers_the_order(evaluated):

@@ -14,8 +14,8 @@ Groups = Annotated[
     str | None,
     Option(
         "The labels, 0 fixed and 1 random; by default the column `group`. `auto` finds the input "
-        "that repeats. NAME=A,B picks two values. A cipher's intermediate makes a specific "
-        "test, as in sbox:3/bit:0 or present.sbox:3=0x0.",
+        "that repeats, and auto:NAME looks in that column. NAME=A,B picks two values. A cipher's "
+        "intermediate makes a specific test, as in sbox:3/bit:0 or present.sbox:3=0x0.",
         "COLUMN|FILE",
         is_path=True,
     ),
@@ -34,7 +34,8 @@ class ReadSettings(Settings):
     ] = None
     transpose: Annotated[bool, Option("Each trace is a column of the file, not a row.")] = False
     dtype: Annotated[
-        str | None, Option("For raw files: the sample type, such as int16.", "TYPE")
+        str | None,
+        Option("For raw files: the sample type, such as int16, or '>i2' if big-endian.", "TYPE"),
     ] = None
     length: Annotated[
         int | None, Option("For raw files: the samples in a trace.", "N", least=1)

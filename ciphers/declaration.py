@@ -214,7 +214,9 @@ def as_bytes(given: Bytes, name: str, size: int | None = None) -> np.ndarray:
     array = np.frombuffer(given, np.uint8) if is_buffer else np.asarray(given)
     if array.dtype != np.uint8:
         if array.dtype.kind not in "iu" or ((array < 0) | (array > 255)).any():
-            raise InputError(f"the {name} is not made of bytes. Give integers from 0 to 255.")
+            is_text = array.dtype.kind == "U"
+            fix = "Read hex with bytes.fromhex" if is_text else "Give integers from 0 to 255"
+            raise InputError(f"the {name} is not made of bytes. {fix}.")
         array = array.astype(np.uint8)
     if size is not None and array.shape[-1:] != (size,):
         raise InputError(

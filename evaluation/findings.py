@@ -233,9 +233,11 @@ class Findings:
         limit, attacks = self.limit or self.bound, [*filter(None, (self.cpa, self.attack))]
         if not (limit or attacks):
             return NO_ESTIMATE
-        tried = [
-            f"{each.title} on {each.n_traces:,} traces: {each.headline()}." for each in attacks
-        ]
+        tried = []
+        for each in attacks:
+            tried.append(f"{each.title} on {each.n_traces:,} traces: {each.headline()}.")
+            if each.recovered and each.first_from:
+                tried.append(f"In this one run, it came first from {each.first_from:,} traces on.")
         lower = limit.headline() if limit else "No lower limit was worked out."
         return " ".join([lower, *(tried or ["No attack was run."])])
 

@@ -15,6 +15,7 @@ from ..errors import InputError, Notice
 from ..errors.notices.entry import Entry
 from ..runtime import threads
 from ..runtime.memory import available_memory
+from .names import usual_column
 from .sample_axis import SampleAxis
 from .spans import length, spans_of
 from .target import TargetRecord
@@ -226,6 +227,8 @@ class TraceSet(ABC):
             cause = next(why, None) or (
                 f"{self.name} has no column '{name}' (its columns: {present})."
             )
+            if alike := next((each for each in self.columns if usual_column(each) == name), None):
+                raise InputError(f"{cause} If that is '{alike}', give --column {name}={alike}.")
             raise InputError(f"{cause} Give it with {flag.get(name, f'--column {name}=FILE')}.")
         return self.columns[name]
 

@@ -94,3 +94,25 @@ def test_a_file_whose_field_is_a_column_is_no_trace_file_of_its_folder(tmp_path)
     np.save(tmp_path / "facts.npy", np.rec.fromarrays([GROUPS, 1 - GROUPS], names="a,b"))
     traces = open_traces(tmp_path, groups=f"{tmp_path / 'facts.npy'}:b")
     np.testing.assert_array_equal(traces.column("group"), 1 - GROUPS)
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_blank_traces_after_a_columns_end_are_left_out(as_file, tmp_path):
+    np.save(tmp_path / "texts.npy", TEXTS)
+    columns = {"plaintext": tmp_path / "texts.npy" if as_file else TEXTS, "ciphertext": TEXTS}
+    opened = open_traces(np.pad(SAMPLES, ((0, 3), (0, 0))), columns=columns, groups=GROUPS)
+    np.testing.assert_array_equal(opened.read().samples, SAMPLES)
+    assert [notice.code for notice in opened.warnings] == ["blank_traces"]
+
+
+@pytest.mark.parametrize(("blank", "n_rows"), [((0, 3), 11), ((1, 2), 12), ((3, 0), 12)])
+def test_other_blank_traces_do_not_excuse_a_short_column(blank, n_rows):
+    with pytest.raises(InputError, match="15 traces"):
+        open_traces(np.pad(SAMPLES, (blank, (0, 0))), columns={"plaintext": TEXTS[:n_rows]})
+
+
+@pytest.mark.parametrize("spelt", [bytes, bytearray, lambda row: bytes(row).hex().encode()])
+def test_a_list_of_bytes_is_a_column_of_blocks(spelt):
+    texts = TEXTS * (np.arange(16) < 15).astype(np.uint8)
+    opened = open_traces(SAMPLES, columns={"plaintext": list(map(spelt, texts))})
+    np.testing.assert_array_equal(opened.column("plaintext"), texts)

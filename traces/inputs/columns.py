@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from ...errors import InputError, notices
 from ..arrays import as_column, in_memory
 from ..formats.lazy import Key, LazyArray, from_hex, is_vector
-from ..names import FIXED_IS_ONE, marks_fixed
+from ..names import BYTE_COLUMNS, FIXED_IS_ONE, marks_fixed
 from ..spans import length
 from ..traceset import PROBED_ROWS, TraceSet
 from ..views import WithColumns
+from ..views.unfilled import without_unfilled_ends
 from .column_files import ColumnFile, find_column
 
 ColumnFunction = Callable[[Mapping[str, np.ndarray]], ArrayLike]
@@ -92,13 +93,16 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
                     f"(its columns: {', '.join(traces.columns) or 'none'}). Check the name."
                 )
             found = find_column(traces, name, file)
+            traces = traces if added else _without_spare_rows(traces, name, found.array)
             added[name] = _fit(traces, name, found.array, str(file.path), found.doubt)
             files[name], titles[name] = found.files, (found.title, file.path.stem)
         elif callable(source):
             added[name] = DerivedColumn(traces, name, source)
         else:
             label = f"the array for '{name}'"
-            added[name] = _fit(traces, name, np.atleast_1d(in_memory(source, label)), label)
+            array = _given_array(name, source, label)
+            traces = traces if added else _without_spare_rows(traces, name, array)
+            added[name] = _fit(traces, name, array, label)
     view = WithColumns(traces, added)
     own = (name for name, each in added.items() if not isinstance(each, str | DerivedColumn))
     if any(name != "key" for name in own):
@@ -109,6 +113,24 @@ def with_columns(traces: TraceSet, columns: Mapping[str, ColumnSource]) -> Trace
     if any(map(marks_fixed, titles.get("group", ()))) and _holds_flags(view):
         view.columns["group"] = replace(view.columns["group"], names=FIXED_IS_ONE)
     return view
+
+
+def _given_array(name: str, values: ArrayLike, label: str) -> np.ndarray:
+    """NumPy takes a list of `bytes` for text, which it is only if it spells hex."""
+    if name in BYTE_COLUMNS and isinstance(values, list | tuple):
+        blocks = [each for each in values if isinstance(each, bytes)]
+        if len(blocks) == len(values) and not any(map(from_hex, blocks)):
+            values = [np.frombuffer(each, np.uint8) for each in blocks]
+    return np.atleast_1d(in_memory(values, label))
+
+
+def _without_spare_rows(traces: TraceSet, name: str, array: LazyArray) -> TraceSet:
+    """Leave out blank traces that begin just where a column ends: ChipWhisperer saves such rows."""
+    if array.shape[0] >= len(traces) or as_column(name, array, len(traces)) is not None:
+        return traces
+    filled = without_unfilled_ends(traces)
+    starts_alike = filled.input_range().start == traces.input_range().start
+    return filled if starts_alike and len(filled) == array.shape[0] else traces
 
 
 def _holds_flags(traces: TraceSet) -> bool:

@@ -178,6 +178,12 @@ def _open(source: Any, options: ReadOptions, given: Given) -> TraceSet:
         source = list(source)
         if source and all(isinstance(item, str | Path) for item in source):
             return open_files(source, options, given)
+    first = source[0] if isinstance(source, list) and source else None
+    if hasattr(source, "waves") or hasattr(first, "wave"):
+        raise InputError(
+            "the traces are ChipWhisperer's objects. Name the saved project's file, or write "
+            "open_traces(project.waves, columns={'plaintext': list(project.textins)})."
+        )
     _require_no_file_options(replace(options, transpose=False), "the traces are an array")
     array = in_memory(source, "the array of traces")
     array = array.T if options.transpose else array

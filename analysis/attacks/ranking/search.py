@@ -73,18 +73,27 @@ def _histograms(costs: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """`key` fits, and was the last of the `tried`. `guesses` are the right ones by it."""
+    """`key` fits, and was the last of the `tried`. `guesses` are the right ones by it.
+
+    `pair` is a plaintext and its ciphertext under that key, in hex, if such pairs were the test.
+    """
 
     tried: int
     guesses: np.ndarray | None = None
     key: np.ndarray | None = None
+    pair: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """Tests of a target's keys, each on `bits` of output: mostly a plaintext's ciphertext."""
+    """Tests of a target's keys, each on `bits` of output: mostly a plaintext's ciphertext.
+
+    Each test is made of the texts in one of these `rows` of `traces`.
+    """
 
     target: KeyParts
+    traces: TraceSet
+    rows: list[int]
     tests: list[KeyTest]
     bits: int
 
@@ -94,9 +103,9 @@ class Pairs:
         cipher = target.cipher
         if not target.leads_to_key:
             return None
-        tests = list(key_tests(traces, cipher, distinct=True).values())
+        tests = key_tests(traces, cipher, distinct=True)
         bits = SURE_BITS if cipher.key_test else 8 * cipher.column_bytes("ciphertext")
-        return cls(target, tests, bits) if tests else None
+        return cls(target, traces, list(tests), list(tests.values()), bits) if tests else None
 
     def _fits(self, key: np.ndarray, place: int) -> bool:
         """Whether a key fits more pairs than any of `place` keys would by luck."""
@@ -120,7 +129,18 @@ class Pairs:
         return None if at is None else keys[at]
 
     def _found(self, tried: int, key: np.ndarray) -> Search:
-        return Search(tried, self.target.guess.right(key), key.copy())
+        return Search(tried, self.target.guess.right(key), key.copy(), self._pair(key))
+
+    def _pair(self, key: np.ndarray) -> tuple[str, str] | None:
+        if self.target.cipher.key_test:
+            return None
+        tests = zip(self.rows, self.tests, strict=True)
+        row = next(row for row, test in tests if test(key[np.newaxis])[0])
+        plaintext, ciphertext = (
+            self.traces.column(name, slice(row, row + 1)).astype(np.uint8).tobytes().hex()
+            for name in ("plaintext", "ciphertext")
+        )
+        return plaintext, ciphertext
 
     def search(self, log_likelihoods: np.ndarray, bits: int) -> Search:
         """Try up to 2^`bits` keys, and stop at the first that fits."""

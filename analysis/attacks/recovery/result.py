@@ -73,6 +73,8 @@ class KeyRecovery(KeyOutcome):
                 f"The best guess ties with another in {len(self.tied):,} of {len(self.scores):,} "
                 f"{self.target.unit}s. The model cannot tell those apart, so the pick is arbitrary."
             )
+        if self._given_is_wrong:
+            lines.append("The known key differs from it, and is wrong. The ranks are of that key.")
         if self.ranks and self.log2_rank:
             lines.append(self._ranks_sentence(self.ranks))
             if len(self.ranks) > 1 and self.log2_rank.high:
@@ -82,8 +84,22 @@ class KeyRecovery(KeyOutcome):
             lines.append(f"The table has the {MOST_ROWS} least certain {self.target.unit}s.")
         if self.experiments:
             lines.append(self.experiments.sentence())
-        failed = self.recovered is False or not (self.recovered or self.significant.all())
+        if self.search and self.search.pair:
+            lines.append("To check the key elsewhere: {} encrypts to {}.".format(*self.search.pair))
+        failed = self.recovered is False or not (self.recovered or self.significant.mean() > 0.5)
         return lines + [NO_PROOF] * (failed and not self.beats_chance)
+
+    @property
+    def _given_is_wrong(self) -> bool:
+        found, given = self._found, self.right
+        return found is not None and given is not None and found.tolist() != given.tolist()
+
+    @property
+    def first_from(self) -> int | None:
+        """The noted count of traces from which every right guess stays first, if there is one."""
+        if self._followed is None or len(self.counts) == 1:
+            return None
+        return holds_from(self.counts, (self.rank_history == 1).all(axis=1))
 
     def _part_sentence(self, part: dict[str, str | None]) -> str:
         text = f"{'Found' if self.recovered else 'Best guess at'} {part['name']}: {part['hex']}."
@@ -95,7 +111,7 @@ class KeyRecovery(KeyOutcome):
 
     def _search_sentence(self) -> str:
         if self.search is None or not isinstance(self.target, KeyParts):
-            return "The set has no input with its output to try it on."
+            return "The set has no input with its output to try it on: add them with --column."
         tried, proof = self.search.tried, self.target.cipher.key_proof
         if self.confirmed:
             place = f" The search found it at place {tried:,}." * (tried > 1)
@@ -107,8 +123,7 @@ class KeyRecovery(KeyOutcome):
         return text + f" {OTHER_CIPHERS}" * bool(assumed and self.significant.all())
 
     def _ranks_sentence(self, ranks: list[int]) -> str:
-        since = holds_from(self.counts, (self.rank_history == 1).all(axis=1))
-        since = f", from {since:,} traces on" if since and len(self.counts) > 1 else ""
+        since = f", from {self.first_from:,} traces on" if self.first_from else ""
         if len(ranks) == 1:
             return f"The right guess has rank {ranks[0]} of {self.target.n_guesses:,}{since}."
         worst = f"; its worst rank is {max(ranks)}" * (max(ranks) > 1)

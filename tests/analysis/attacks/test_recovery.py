@@ -1,4 +1,6 @@
 import json
+import re
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -77,6 +79,39 @@ def test_without_a_pair_a_key_is_only_a_guess(device):
     assert (result.recovered, result.headline()) == (None, "Key guessed, but not confirmed")
     traces = open_traces(samples[:, :1], columns={"plaintext": columns["plaintext"]})
     assert cpa(traces, history=False).headline().endswith("confirmed: 1 of 16 bytes significant")
+
+
+def test_a_guess_that_mostly_stands_out_is_not_called_a_failure(device):
+    samples, columns = device(200)
+    del columns["ciphertext"]
+    for n_leaks, failed in ((15, False), (1, True)):
+        result = cpa(open_traces(samples[:, :n_leaks], columns=columns), history=False)
+        assert (NO_PROOF in str(result)) is failed
+
+
+def test_the_pair_that_is_shown_is_one_that_the_key_fits(device):
+    samples, columns = device(200)
+    columns["ciphertext"][0] ^= 1
+    result = cpa(open_traces(samples, columns=columns), history=False)
+    shown = re.findall("[0-9a-f]{32}", str(result))[1:]
+    assert shown == [columns[name][1].tobytes().hex() for name in ("plaintext", "ciphertext")]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "way_out"),
+    [
+        (lambda x, texts: cpa(x, key="00"), "open_traces(traces, key="),
+        (lambda x, texts: cpa(x, textin=texts), "columns={'plaintext'"),
+        (lambda x, texts: cpa(open_traces(x, columns={"textin": texts})), "plaintext=textin"),
+        (lambda x, texts: cpa([SimpleNamespace(wave=row) for row in x]), "project.waves"),
+        (lambda x, texts: cpa(SimpleNamespace(waves=x)), "project.waves"),
+        (lambda x, texts: aes.encrypt(texts, "00" * 16), "bytes.fromhex"),
+    ],
+)
+def test_habits_from_other_tools_are_shown_the_way_out(device, mistake, way_out):
+    samples, columns = device(20)
+    with pytest.raises(InputError, match=re.escape(way_out)):
+        mistake(samples, columns["plaintext"])
 
 
 def test_noise_gives_no_key_and_no_proof(leakgauge, store, device):

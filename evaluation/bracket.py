@@ -119,12 +119,26 @@ class Bracket(Result):
             f"{'and' if enough else 'but'} {upper}."
         )
 
+    def meaning(self) -> str:
+        """What the headline's two figures are, for a reader who sees nothing else."""
+        if self.beaten_at or not (self.at_least and self.enough):
+            return ""
+        return (
+            "The first figure is a bound for one key bit, under the assumptions below. The second "
+            "is what our attack took, and a better one may take fewer."
+        )
+
     def _outcome(self, attack: AttackResult) -> str:
         how = f"Templates of {attack.templates.variable}"
         what = "the whole key" if attack.key else "their part of the key"
-        if self._reliable and attack.experiments:
-            rate = f"{self.bound.success * 100:.10g}% or more of {len(attack.experiments.ranks)}"
-            return f"{how} found {what} in {rate} attacks of {counted(self._reliable, 'trace')}."
+        if self._reliable and (tries := attack.experiments):
+            rate = f"{self.bound.success * 100:.10g}% or more of {len(tries.ranks)}"
+            found = f"{how} found {what} in {rate} attacks of {counted(self._reliable, 'trace')}."
+            fewer = holds_from(tries.counts, tries.search_success_rate >= self.bound.success)
+            if attack.key and fewer and fewer < self._reliable:
+                search = f"a search of 2^{tries.search_bits} keys"
+                found += f" With {search}, it takes only {counted(fewer, 'trace')}."
+            return found
         if self.enough:
             tried = attack.found_at or 1
             search = f", after a search of {tried:,} keys" * (tried > 1)
@@ -132,8 +146,8 @@ class Bracket(Result):
         if attack.recovered is None:
             check = "Try more of its parts" if attack.ranks else "Give the key, or the ciphertexts"
             return f"{how} gave a guess at {what} that cannot be confirmed. {check}."
-        if found := int(np.sum(attack.significant & np.equal(attack.ranks or 0, 1))):
-            parts = f"{found} of {len(attack.scores)} {attack.target.unit}s"
+        if n_found := int(np.sum(attack.significant & np.equal(attack.ranks or 0, 1))):
+            parts = f"{n_found} of {len(attack.scores)} {attack.target.unit}s"
             return f"{how} found {parts}, and left {what} at rank {attack.log2_rank}."
         rank = f", and left {what} at rank {attack.log2_rank}" if attack.log2_rank else ""
         return f"{how} failed{rank}.{self._weakness()} That is no proof of security."

@@ -65,6 +65,9 @@ def test_known_masks_give_a_bound_and_an_attack_that_does_not_beat_it(evaluated)
     assert bracket["enough"] == found["attack"]["experiments"]["traces_to_rank_1"]
     assert bracket["at_least"] <= bracket["enough"] < 400
     assert f"{bracket['enough']} were enough" in first_page()
+    searching = found["attack"]["experiments"]["traces_to_search"]
+    assert searching < bracket["enough"]
+    assert f"only {searching} traces" in Path("out/report.html").read_text()
 
 
 @pytest.mark.slow

@@ -43,7 +43,11 @@ OF_ONE_SAMPLE = (
 )
 WORST_FIRST = "leak", "inconclusive", "not_detected"
 # The tests of two groups, by the names of their results.
-LEAKAGE_TESTS = {"ttest": "the t-test", "bivariate": "bivariate", "chi2": "chi-squared"}
+LEAKAGE_TESTS = {
+    "ttest": "the t-test",
+    "bivariate": "the exhaustive test of pairs",
+    "chi2": "the chi-squared test",
+}
 
 
 @dataclass(frozen=True)
@@ -250,14 +254,17 @@ class Findings:
         if ttest := self.ttest:
             yield untested_orders(ttest.tested)
             effect = ttest.coverage[0].detectable_effect
-            yield f"Leaks too faint for these traces: under {effect:.2g} standard deviations."
+            yield (
+                f"Fainter leaks than {effect:.2g} standard deviations, the size that these traces "
+                f"show with probability {ttest.rules.power:g}."
+            )
             missing = [f"the t-test of {name}" for name in ttest.left_out] + missing
         yield from not_run(missing)
         has_pairs = self.bivariate or (ttest and "pairs" not in ttest.left_out)
         yield f"Shares that leak at {'three' if has_pairs else 'two'} or more different times."
         first, second = tests[0].subject.group_names
         if (first, second) == USUAL_GROUPS:
-            yield "Leaks that only another fixed input, or another split of the traces, would show."
+            yield "Leaks that only other inputs, or another split of the traces, would show."
         else:
             yield f"Other splits of the traces than this one: {first}, against {second}."
 

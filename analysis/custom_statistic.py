@@ -19,14 +19,16 @@ from .detection.groups import open_grouped
 from .results import TraceSummary
 from .runner import run
 from .runner.user_code import UserCode
-from .statistic import AccumulatingStatistic, Curves, State
+from .statistic import AccumulatingStatistic, Curves, State, nested, part_of
 
-# The samples that `summarize` gets at a time, as float64.
-VALUES_AT_A_TIME = 1 << 22
+# The most that `summarize` gets at a time. The trial is as large, to meet the same slips.
+TRACES_AT_A_TIME, VALUES_AT_A_TIME = 1 << 14, 1 << 22
 # The trial's four parts end at these shares of its traces. They are unequal, to expose a mean.
-TRIAL_TRACES, TRIAL_CUTS = 128, (0, 0.01, 0.3, 0.45, 1)
+TRIAL_CUTS = (0, 0.01, 0.3, 0.45, 1)
 # What rounding may change, as a share of an array's largest value.
 ROUNDING = 1e-8
+# Each state notes what the first traces came to where it was made. Processors may round otherwise.
+PROBE, PROBE_TRACES, PROBE_ROUNDING = "first-traces", 32, 1e-6
 
 
 class CustomStatistic(ABC):
@@ -71,8 +73,12 @@ class CustomStatistic(ABC):
         return run(open_grouped(traces, groups, against), [CheckedStatistic(self)])[0]
 
 
+def _batch_size(n_samples: int) -> int:
+    return max(1, min(TRACES_AT_A_TIME, VALUES_AT_A_TIME // n_samples))
+
+
 class CheckedStatistic(AccumulatingStatistic[State]):
-    """Gives the runner a `CustomStatistic`, which it first tries on a few traces."""
+    """Gives the runner a `CustomStatistic`, which it first tries on one batch."""
 
     stored_name = "CustomStatistic"
 
@@ -83,6 +89,8 @@ class CheckedStatistic(AccumulatingStatistic[State]):
         self.user_modules = tuple(code.modules)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._bytes_a_sample = 0.0
+        self._probe: Batch | None = None
+        self._expected: State = {}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -99,7 +107,10 @@ class CheckedStatistic(AccumulatingStatistic[State]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"the statistic": self._name, "the checksum of its code": self._digest}
+        return {
+            "the statistic": self._name,
+            "the checksum of its code and attributes": self._digest,
+        }
 
     def check(self, traces: TraceSet) -> None:
         for name in self.columns:
@@ -124,12 +135,16 @@ class CheckedStatistic(AccumulatingStatistic[State]):
                 raise InputError(
                     f"{self._name} gives another '{name}' for some traces in one batch than for "
                     "the same traces in several. Return counts and float64 sums from "
-                    "`summarize`, and divide after `run`; or write a `merge` that suits the array."
+                    "`summarize`, and divide after `run`; or write a `merge` that suits the array. "
+                    "Note that `sums[labels] += x` adds a repeated label once: use `np.add.at`."
                 )
+        first = slice(min(PROBE_TRACES, _batch_size(traces.n_samples)))
+        self._probe = traces.read(first, columns=self.columns)
+        self._expected = self._probed()
 
     def _trial_parts(self, traces: TraceSet) -> list[Batch]:
         """Take them from both ends, since each group may lie at one."""
-        size = min(len(traces), TRIAL_TRACES, max(8, VALUES_AT_A_TIME // traces.n_samples))
+        size = min(len(traces), max(8, _batch_size(traces.n_samples)))
         cuts = np.unique(np.ceil(size * np.array(TRIAL_CUTS)).astype(int)).tolist()
         shifts = 0, 0, len(traces) - size, len(traces) - size
         return [
@@ -139,11 +154,39 @@ class CheckedStatistic(AccumulatingStatistic[State]):
 
     def add(self, batch: Batch) -> None:
         n_traces, n_samples = batch.samples.shape
-        for rows in spans_of(n_traces, max(1, VALUES_AT_A_TIME // n_samples)):
+        for rows in spans_of(n_traces, _batch_size(n_samples)):
             self._parts = self._merged([self._parts, self._summary(batch.rows(rows))])
 
     def merge(self, other: "CheckedStatistic") -> None:
         self._parts = self._merged([self._parts, other._parts])
+
+    def state(self) -> State:
+        return super().state() | nested(PROBE, self._probed())
+
+    def restore(self, state: State) -> None:
+        """Both a checkpoint and a worker's part come in here."""
+        for name, (count, total, norm) in part_of(PROBE, state).items():
+            our_count, our_total, _ = self._expected[name]
+            # A very small set may have grown since.
+            if count == our_count and abs(total - our_total) > PROBE_ROUNDING * norm:
+                raise InputError(
+                    f"{self._name} gives another '{name}' for the first traces here than on a "
+                    "worker, or than when its checkpoint was made. Something that it reads "
+                    "differs, such as a file or an environment variable. Read that in `__init__`, "
+                    "and give any checkpoint another name."
+                )
+        super().restore(state)
+
+    def _probed(self) -> State:
+        """Return for each array of the first traces: their count, a weighted sum, and its norm."""
+        if self._probe is None:
+            return {}
+        probed, count = {}, len(self._probe.samples)
+        for name, each in self._summary(self._probe).items():
+            values = np.where(np.isfinite(each), each, 0.0).ravel()
+            total = values @ np.cos(np.arange(values.size))
+            probed[name] = np.array([count, total, np.linalg.norm(values)])
+        return probed
 
     def conclude(self, curves: Curves, subject: TraceSummary) -> State:
         return curves
@@ -176,6 +219,12 @@ class CheckedStatistic(AccumulatingStatistic[State]):
                 f"{self._name}.{method} must return a dict of arrays of real numbers, under plain "
                 'names: {"count": 10, "sums": samples.sum(axis=0)}, for example.'
             )
+        for name, each in arrays.items():
+            if each.itemsize < 4 and each.dtype != bool:
+                raise InputError(
+                    f"{self._name}.{method} returned '{name}' as {each.dtype}, which a batch can "
+                    "overflow. Compute it as int64 or float64."
+                )
         shapes = {name: each.shape for name, each in arrays.items()}
         if self._shapes and shapes != self._shapes:
             raise InputError(

@@ -150,6 +150,8 @@ def worker_task() -> Callable[..., tuple[str, RangeStates | str]]:
 def connected(address: str) -> Iterator["Cluster"]:
     distributed = require_extra("distributed", "cluster")
     fix = "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+    if not isinstance(address, str):
+        raise InputError(f"the scheduler must be an address, not a {type(address).__name__}. {fix}")
     if not address.strip():
         raise InputError(f"the scheduler's address is empty. {fix}")
     # Dask logs, with tracebacks, what is raised here as one line.

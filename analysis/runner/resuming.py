@@ -138,6 +138,8 @@ class SavedPass:
             states = [{} if at in lacking else part_of(str(at), state) for at in range(len(ours))]
             try:
                 tally.restore(RangeStates(segments[-1].stop, states, segments))
+            except InputError:
+                raise
             except (KeyError, TypeError, ValueError) as error:
                 raise self._file.damaged(f"its state does not fit ({error})") from error
             say(f"{self._file.path} holds {tally.done:,} of the {len(traces):,} traces.")

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 
-from leakgauge.analysis import CustomStatistic, running
+from leakgauge.analysis import CustomStatistic, custom_statistic, running
 from leakgauge.analysis.custom_statistic import CheckedStatistic
 from leakgauge.analysis.runner.cluster import PassJob
 from leakgauge.errors import InputError
@@ -77,7 +77,8 @@ def test_it_gives_numpys_numbers_here_and_on_a_cluster(campaign, small_batches, 
         assert_peaks(Peaks().run(campaign.folder), campaign.folder)
 
 
-def test_its_checkpoint_goes_on_with_a_grown_set(campaign, tmp_path, rows_read):
+def test_its_checkpoint_goes_on_with_a_grown_set(campaign, tmp_path, rows_read, monkeypatch):
+    monkeypatch.setattr(custom_statistic, "TRACES_AT_A_TIME", 128)
     with running(checkpoint=tmp_path / "pass.h5"):
         Peaks().run(campaign.folder)
     campaign.grow()
@@ -122,6 +123,9 @@ def averaged(_, earlier, later):
         {"summarize": lambda _, batch: {"n": len(batch.samples)}, "merge": lambda *_: None},
         {"summarize": lambda _, batch: {"n": len(batch.samples)}, "columns": ["absent"]},
         {"summarize": keeps_a_total},
+        {"summarize": lambda _, batch: {"n": (batch.indices < 9).sum(dtype=np.uint8)}},
+        {"summarize": lambda _, batch: {"n": np.float16(len(batch.samples))}},
+        {"summarize": lambda _, batch: {"seen": np.isin(batch.indices, (100, 400)).any()}},
     ],
 )
 def test_a_statistic_that_would_depend_on_the_batches_is_refused(methods, rng):
@@ -162,6 +166,38 @@ def test_a_choice_among_objects_that_the_class_holds_is_part_of_its_checkpoint(t
         Chosen(0).run([[1], [5]])
     with pytest.raises(InputError, match="checkpoint"), running(checkpoint=tmp_path / "pass.h5"):
         Chosen(1).run([[1], [5]])
+
+
+class OfTheEnvironment(CustomStatistic):
+    def summarize(self, batch):
+        return {"counts": np.eye(2)[int(os.environ["BYTE"])] * len(batch.samples)}
+
+
+def test_a_checkpoint_is_refused_if_what_the_statistic_reads_has_changed(tmp_path, monkeypatch):
+    def saved(byte, n_traces):
+        monkeypatch.setenv("BYTE", byte)
+        with running(checkpoint=tmp_path / "pass.h5"):
+            return OfTheEnvironment().run(np.ones((n_traces, 1)))["counts"].tolist()
+
+    assert [saved("0", 5), saved("0", 40)] == [[5, 0], [40, 0]]
+    with pytest.raises(InputError, match=r"^OfTheEnvironment"):
+        saved("1", 50)
+
+
+def test_a_worker_on_which_the_statistic_reads_something_else_is_refused(address):
+    class OfTheThread(CustomStatistic):
+        def summarize(self, batch):
+            is_here = threading.current_thread() is threading.main_thread()
+            return {"count": len(batch.samples) * (1 + is_here)}
+
+    with pytest.raises(InputError, match="worker"), running(scheduler=address):
+        OfTheThread().run(np.ones((50, 1)))
+
+
+def test_a_cluster_in_the_place_of_its_address_is_refused():
+    pytest.importorskip("distributed")
+    with pytest.raises(InputError, match="address"), running(scheduler=object()):
+        pass
 
 
 def test_the_users_modules_travel_to_a_worker_that_has_other_code(mine):

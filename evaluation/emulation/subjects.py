@@ -157,9 +157,10 @@ def open_subject(
         )
     if path.suffix.lower() in (".c", ".s", ".elf"):
         key = f'elf = "{path.name}"' if path.suffix == ".elf" else f'sources = ["{path.name}"]'
+        cpu = " --cpu CPU" * (path.suffix != ".elf")
         raise InputError(
             f"{source} is code, not a spec. Give a TOML file with {key}, the function and its "
-            f"arguments. `leakgauge draft {source}` begins one."
+            f"arguments. `leakgauge draft {source} --function NAME{cpu}` begins one."
         )
     for key, value in (settings.version | {"rounds": rounds, "part": part}).items():
         if value is not None:

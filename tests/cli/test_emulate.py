@@ -271,7 +271,7 @@ def test_a_mask_that_is_kept_for_the_next_call_fails_the_gate(run_c):
 )
 def test_code_in_place_of_a_spec_is_told_apart(name, key, leakgauge, tmp_path):
     (tmp_path / name).write_text("int x;")
-    leakgauge("emulate", name).refused("not a spec", key)
+    leakgauge("emulate", name).refused("not a spec", key, "--function")
 
 
 def test_a_narrow_signed_value_fills_its_register_with_its_sign(run_c):

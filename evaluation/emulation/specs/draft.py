@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,14 @@ from .compiling import compile_sources, declared_prototypes
 from .spec import GAP, Spec
 
 GENERATOR_NAME = re.compile("rand|rng|rnd|entropy|drbg", re.IGNORECASE)
+HEADER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 # The trial run gets zeros behind each pointer, and this for each integer.
 TRIAL_BYTES, TRIAL_NUMBER, MOST_MEMBERS = 1 << 16, 2, 256
 HEAD = """\
 # A draft for `leakgauge emulate`: fill in each "?".
 # role: "secret", "public" (add its `value`), "random" or "output".
 # A secret or an output also needs `shares`. `count` is the elements in one share.
+# An array is counted whole here: if it holds several shares, divide its `count` by `shares`.
 # Shares are Boolean, unless you add sharing = "arithmetic" and a `modulus`.
 # For a further share of the argument x, write share_of = "x" in place of the role.
 """
@@ -39,14 +42,18 @@ def draft_spec(
     compiler: str = "zig",
     folder: str | Path = ".",
 ) -> str:
-    """Return a spec's text for a function in an ELF or in sources. Paths count from `folder`."""
+    """Return the text of a spec for a function in an ELF or in sources, to be saved in `folder`.
+
+    The paths of `files`, and of headers in `flags`, are rewritten to count from there.
+    """
     paths = [Path(each).expanduser() for each in files]
     if missing := [each for each in paths if not each.is_file()]:
         raise InputError(f"there is no file {missing[0]}. Check the name.")
-    names = [Path(os.path.relpath(each, folder)).as_posix() for each in paths]
+    names = [_from(folder, each) for each in paths]
     if paths[0].suffix.lower() in (".c", ".s"):
-        top = {"sources": names, "cpu": cpu, "flags": list(flags)}
+        flags = [*_flags_from(folder, flags)]
         options = {"cpu": cpu or Spec.model_fields["cpu"].default, "flags": flags}
+        top = {"sources": names, **options}
         image = compile_sources(
             Path(folder), names, function, missing=None, compiler=compiler, **options
         )
@@ -74,7 +81,8 @@ def draft_spec(
     generators, machine = _tried(image, prototype, known)
     if generators:
         lines += ["", "# These look like generators; remove any that is none."]
-        lines += ['# `status` is what one returns on success: a number, "length" or "count".']
+        if any("status =" in each for each in generators):
+            lines += ['# `status` is what one returns on success: a number, "length" or "count".']
         lines += ["random = ["]
         lines += [*generators, "]"]
     if machine.bus.undeclared:
@@ -84,6 +92,22 @@ def draft_spec(
         ]
         lines += ["peripheral = [", *(f"    {each}," for each in machine.bus.entries()), "]"]
     return HEAD + "\n".join(lines) + "\n"
+
+
+def _from(folder: str | Path, path: str | Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def _flags_from(folder: str | Path, flags: Sequence[str]) -> Iterator[str]:
+    """The compiler runs in the spec's folder. A path is joined to its flag, or follows it."""
+    for before, flag in pairwise(["", *flags]):
+        joined = next(filter(flag.startswith, HEADER_FLAGS), "")
+        path = flag.removeprefix(joined)
+        # What is not there, as `-include stdint.h`, is for the compiler to search for.
+        if path and (joined or before in HEADER_FLAGS) and not Path(path).is_absolute():
+            yield joined + (_from(folder, path) if Path(path).exists() else path)
+        else:
+            yield flag
 
 
 def _has_hidden_result(prototype: Prototype, image: ElfImage) -> bool:

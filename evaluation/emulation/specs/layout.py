@@ -54,13 +54,12 @@ def _named(name: str, table: ArgumentSpec) -> Iterator[tuple[str, MemberSpec]]:
     if not table.members:
         yield name, table
     for number, each in enumerate(table.members, 1):
-        yield f"{name}_{each.name or number}", each
+        yield f"{name}.{each.name or number}", each
 
 
 def _owner(name: str, entry: MemberSpec, struct: str, arguments: dict[str, Argument]) -> str:
     """A member is named as it stands within its struct, and as STRUCT.MEMBER outside."""
-    wanted = (entry.share_of or "").replace(".", "_")
-    owner = arguments.get(f"{struct}_{wanted}") or arguments.get(wanted)
+    owner = arguments.get(f"{struct}.{entry.share_of}") or arguments.get(entry.share_of or "")
     if not owner:
         raise ValueError(
             f"{name} is a `share_of` '{entry.share_of}', which is no argument with a role. Choose "

@@ -377,6 +377,35 @@ def test_a_draft_is_refused_until_its_gaps_are_filled(leakgauge, built):
     leakgauge("draft", built("cortex-m4", "-g0"), "--function", "wide").refused("-g")
 
 
+@pytest.mark.parametrize(
+    ("flags", "written"),
+    [
+        (["-Iinclude", "-Dinclude"], ["-I../include", "-Dinclude"]),
+        (["-isystem", "include"], ["-isystem", "../include"]),
+        (["-Iinclude", "-include", "stdint.h"], ["-I../include", "-include", "stdint.h"]),
+    ],
+)
+def test_a_draft_in_another_folder_finds_the_same_headers(flags, written, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, kind in ("include", "short"), ("ci/include", "int"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "word.h").write_text(f"typedef {kind} word;")
+    Path("f.c").write_text('#include "word.h"\nword f(word x) { return x; }')
+    spec = tomllib.loads(draft_spec(["f.c"], "f", flags=flags, folder="ci"))
+    assert (spec["flags"], spec["cpu"], spec["argument"][0]["width"]) == (written, "cortex-m4", 2)
+
+
+def test_a_member_is_named_as_in_c(leakgauge):
+    Path("f.toml").write_text(
+        'sources = ["f.c"]\nfunction = "f"\nargument = [{ name = "p", members = ['
+        '{ name = "x", offset = 0, role = "secret", shares = 2 }] }]'
+    )
+    Path("f.c").write_text("unsigned f(unsigned *p) { return p[0] ^ p[1]; }")
+    found = emulate("f.toml", count=1000, leakage="weight")
+    values = [str(each) for each in found.causes.of(found.culprits[0])[0].values]
+    assert all("of p.x)" in each for each in values) and len(values) == 2
+
+
 # For each case: what its spec lacks, as a text and its replacement; then a flaw, likewise.
 SHARED_CASES = {
     "rng_peripheral.c": (

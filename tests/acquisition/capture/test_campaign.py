@@ -146,7 +146,8 @@ def test_memory_does_not_grow_with_the_number_of_traces(quiet, tmp_path):
             tracemalloc.stop()
 
     capture(quiet(), tmp_path / "imports")
-    assert peak(20_000) < 1.3 * peak(4000)
+    # Both fill a chunk of 4 MB. A smaller store is laid out again when it is sealed, in memory.
+    assert peak(150_000) < 1.3 * peak(30_000)
 
 
 def test_a_store_that_cannot_be_replaced_is_named(quiet, folder):

@@ -284,7 +284,7 @@ drift_explains = fixed(
 )
 duplicates_explain = fixed(
     "duplicates_explain",
-    "Leave out the copies, and test again.",
+    "Some traces are copies of others. Leave them out, and test again.",
     inconclusive="copies among the traces can explain the difference",
 )
 unconfirmed = fixed(

@@ -222,10 +222,11 @@ def duplicates(
 @entry("Some traces are flat, as if never captured.", hides="blank traces")
 def blank_traces(name: str, count: int, *, left_out: str = "", kept: str = ":") -> Text:
     if left_out:
-        flat = f"{count:,} traces of {name} are flat, as if never captured"
-        return f"{flat}, and were left out: {left_out}."
+        flat = f"{counted(count, 'trace')} of {name} {'are' if count > 1 else 'is'} flat"
+        return f"{flat}, as if never captured. Left out: {left_out}."
     ends = " and ".join(compress(("first", "last"), kept.split(":")))
-    text = f"The {ends} {count:,} traces of {name} are all zeros, as if never captured"
+    which = f"{count:,} traces of {name} are" if count > 1 else f"trace of {name} is"
+    text = f"The {ends} {which} all zeros, as if never captured"
     return _leaving_out(f"{text}, and can fake a leak or hide one.", {"--traces": kept})
 
 

@@ -74,7 +74,12 @@ def open_traces(
         picked = re.fullmatch(r"(.+)=([^=,]+),([^=,]+)", groups)
         groups = None if auto else picked[1] if picked else groups
     labels = {} if groups is None else {"group": groups}
-    given = {name: _file_of(each) for name, each in (columns | labels).items()}
+    # `--groups group` names the set's own column, which may lie in a file beside the traces.
+    given = {
+        name: _file_of(each)
+        for name, each in (columns | labels).items()
+        if not (isinstance(each, str) and each == name) or _file_of(each)
+    }
     if auto:
         given["group"] = None
 

@@ -95,3 +95,10 @@ def test_traces_that_were_never_written_are_no_fixed_group(rng):
     samples[:400] = plaintexts[:400] = 0
     found = open_traces(samples, columns={"plaintext": plaintexts}, groups="auto")
     np.testing.assert_array_equal(found.column("group")[400:], groups[400:])
+
+
+@pytest.mark.parametrize(("title", "first"), [("", 0), ("is_fixed", 1)])
+def test_groups_may_name_the_column_that_lies_beside_the_traces(title, first, tmp_path, rng):
+    np.save(tmp_path / "traces.npy", rng.normal(size=(6, 20)))
+    np.savetxt(tmp_path / "groups.csv", np.arange(6) % 2, fmt="%d", header=title, comments="")
+    assert open_traces(tmp_path, groups="group").column("group").tolist() == [first, 1 - first] * 3

@@ -1,6 +1,7 @@
 """`profile` and `attack` on simulated leakage."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -117,6 +118,12 @@ def test_noise_gives_no_information_and_no_leak(seed):
 
 def test_a_masked_variable_without_its_masks_is_uninformative():
     assert codes(profile(campaign(1, 2_000, two_shares), "sbox:0")) == ["templates_uninformative"]
+
+
+def test_shares_that_leak_are_not_written_off_where_their_joint_information_is_negative():
+    result = profile(campaign(1, 2_000, two_shares), "sbox:0", "masks:0")
+    negative = replace(result, part_pi=result.part_pi * [[-1], [1]])
+    assert ["attack may work" in str(each) for each in (result, negative)] == [False, True]
 
 
 def test_the_neighbours_of_a_leak_cancel_its_noise():

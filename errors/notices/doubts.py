@@ -223,7 +223,7 @@ def duplicates(
 def blank_traces(name: str, count: int, *, left_out: str = "", kept: str = ":") -> Text:
     if left_out:
         flat = f"{counted(count, 'trace')} of {name} {'are' if count > 1 else 'is'} flat"
-        return f"{flat}, as if never captured. Left out: {left_out}."
+        return f"{flat}, as if never captured, and left out: {left_out}."
     ends = " and ".join(compress(("first", "last"), kept.split(":")))
     which = f"{count:,} traces of {name} are" if count > 1 else f"trace of {name} is"
     text = f"The {ends} {which} all zeros, as if never captured"

@@ -51,8 +51,12 @@ BLOCK = re.compile(r"((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```", re.DOTALL | re.
 QUICK = {"docs/guides/python.md"}
 SYSTEM_PROGRAMS = ("qemu-arm", "qemu-system-arm", "curl", "avr-gcc", "simavr", "iverilog", "yosys")
 RELEASE = "e2356a4"
-# What an example of 0.1.0 has to change. CHANGELOG.md gives each step.
-UPGRADES = {}
+# That page gives the status of an insecure gadget in its text, and not beside the command.
+STATUS_ADDED = {
+    "verify and --shares 4 --notion sni\n": "verify and --shares 4 --notion sni # status 1\n"
+}
+# What an example of 0.1.0 has to change. CHANGELOG.md gives each other step.
+UPGRADES = {"docs/gadgets.md": STATUS_ADDED}
 
 
 def blocks(text):

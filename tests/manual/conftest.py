@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from leakgauge.acquisition import CaptureConfig, capture
+from leakgauge.ciphers import CIPHERS
 from leakgauge.traces import convert, open_traces
 
 # Each first-round S-box output is 0, which gives the strongest signal.
@@ -67,6 +68,18 @@ def untriggered(name):
     np.save("labels.npy", rng.integers(0, 2, 200))
 
 
+def long_key(name):
+    """The weights of the S-box outputs of two rounds, under the key of FIPS 197, appendix A.3."""
+    rng, cipher = np.random.default_rng(1), CIPHERS["aes256"]
+    key = bytes.fromhex("603deb1015ca71be2b73aef0857d77811f352c073b6108d72d9810a30914dff4")
+    given = rng.integers(0, 256, (300, 16), np.uint8), np.frombuffer(key, np.uint8)
+    values = np.hstack([cipher.intermediates[each].compute(*given) for each in ("sbox", "sbox@2")])
+    weights = np.unpackbits(values[..., None], axis=-1).sum(axis=-1)
+    np.savez(
+        name, traces=rng.normal(weights), plaintext=given[0], ciphertext=cipher.encrypt(*given)
+    )
+
+
 def own_program(name, root):
     source = root / "firmware" / "examples" / "masked_and.c"
     flags = "-target thumb-freestanding-eabi -mcpu=cortex_m4 -O2 -g -nostdlib -Wl,-e,masked_and"
@@ -84,6 +97,7 @@ def give(root):
         "scope-files": warming_up,
         "run.trs": converted(jittered),
         "unmasked.trs": converted(masks_off),
+        "aes256.npz": long_key,
         "recording.npy": untriggered,
         "fixed.npy": one_group(0),
         "random.npy": one_group(1),

@@ -24,6 +24,7 @@ import re
 import subprocess
 import sys
 import time
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
@@ -34,6 +35,8 @@ import typer
 from PIL import Image
 
 from leakgauge.cli.app import build_app
+from leakgauge.evaluation.config.schema import Config
+from leakgauge.evaluation.emulation.specs.spec import Spec
 
 ROOT = Path(__file__).resolve().parents[2]
 TEXTS = {
@@ -51,12 +54,6 @@ BLOCK = re.compile(r"((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```", re.DOTALL | re.
 QUICK = {"docs/guides/python.md"}
 SYSTEM_PROGRAMS = ("qemu-arm", "qemu-system-arm", "curl", "avr-gcc", "simavr", "iverilog", "yosys")
 RELEASE = "e2356a4"
-# That page gives the status of an insecure gadget in its text, and not beside the command.
-STATUS_ADDED = {
-    "verify and --shares 4 --notion sni\n": "verify and --shares 4 --notion sni # status 1\n"
-}
-# What an example of 0.1.0 has to change. CHANGELOG.md gives each other step.
-UPGRADES = {"docs/gadgets.md": STATUS_ADDED}
 
 
 def blocks(text):
@@ -194,13 +191,11 @@ def released_pages():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", released_pages())
-def test_the_released_manual_s_examples_run_after_their_upgrade_steps(page, follow):
+def test_the_released_manual_s_examples_still_run(page, follow):
     text = git("show", f"{RELEASE}:{page}")
     assert text
-    for old, new in UPGRADES.get(page, {}).items():
-        assert old in text
-        text = text.replace(old, new)
-    follow(text)
+    # Its page on gadgets gives this status in the text, and not beside the command.
+    follow(re.sub(r"(?m)^\$ leakgauge verify and --shares 4 .*", r"\g<0>  # status 1", text))
 
 
 def test_a_console_block_fails_on_other_output_or_another_status(system_program):
@@ -228,6 +223,22 @@ def test_no_command_escapes_the_test_in_an_unmarked_block(page):
     for notes, language, code in blocks(PAGES[page]):
         if re.search(r"^\s*leakgauge ", code, re.MULTILINE):
             assert language == "sh" or {"file", "not run"} & set(notes), code
+
+
+def test_each_part_of_a_config_or_a_spec_that_is_shown_would_load():
+    parts = [
+        tomllib.loads(code)
+        for text in PAGES.values()
+        for notes, language, code in blocks(text)
+        if language == "toml" and "file" not in notes
+    ]
+    rest = {"elf": "a.elf", "function": "f", "argument": [{"role": "secret", "shares": 2}]}
+    assert parts
+    for part in parts:
+        if part.keys() <= Spec.model_fields.keys():
+            Spec.model_validate(rest | part)
+        else:
+            Config.model_validate({"input": {"traces": "a.trs"}} | part)
 
 
 def test_every_command_shown_anywhere_has_only_flags_that_exist():

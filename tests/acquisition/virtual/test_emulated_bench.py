@@ -72,4 +72,4 @@ def test_only_the_firmware_demo_needs_the_firmware_extra(tmp_path):
         "status 0",
         "status 2",
     ]
-    assert ".[firmware]" in ran.stderr
+    assert "leakgauge[firmware]" in ran.stderr

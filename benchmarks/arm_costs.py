@@ -18,14 +18,13 @@ from leakgauge.emulation.recorder.recording import record
 from leakgauge.evaluation import build
 from leakgauge.evaluation.costing import EmulatedCircuit
 from leakgauge.firmware.codegen.listing import line
-from leakgauge.firmware.isa.arm import source_file
+from leakgauge.firmware.isa.arm import byte_table, source_file
 from leakgauge.firmware.schemes.arm.field_circuits import masked_circuit
 from leakgauge.firmware.schemes.arm.field_code import (
     MULTIPLICATIONS,
     SCRATCH,
     TABLE,
     StraightCode,
-    byte_table,
 )
 from leakgauge.firmware.toolchain import ARM7, compile_elf
 from leakgauge.masking.fields import (

@@ -1,3 +1,4 @@
+import ast
 import doctest
 import importlib
 import shutil
@@ -53,3 +54,16 @@ def test_the_examples_in_docstrings_hold(root):
 def test_a_kernel_cannot_be_imported_under_a_bare_name_that_would_spoil_its_cache(module, root):
     ran = subprocess.run([sys.executable, "-c", f"import {module}"], cwd=root, capture_output=True)
     assert b"beyond top-level package" in ran.stderr
+
+
+def test_every_name_that_a_benchmark_imports_exists(root):
+    wanted = [
+        (node.module, each.name)
+        for path in root.glob("benchmarks/*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("leakgauge.")
+        for each in node.names
+    ]
+    assert len(wanted) > 50
+    for module, name in wanted:
+        exec(f"from {module} import {name}", {})

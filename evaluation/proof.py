@@ -30,9 +30,6 @@ SHOWN = 5
 
 @dataclass(frozen=True, kw_only=True)
 class ProofSettings(CodeSettings):
-    rounds: Annotated[int | None, Option("A firmware's rounds to prove; all by default.", "N")] = (
-        None
-    )
     orders: Annotated[
         str | Iterable[int] | None,
         Option(

@@ -87,8 +87,7 @@ def compare_paths(
     noted = {number: each for number, each in noted.items() if paths.noted[number]}
     jumps = [number for number, each in noted.items() if PC in each.written]
     copies = {at for each in jumps for at in later_turns(recording, recording.instructions[each])}
-    reached = {None, recording.end, *copies, *(each.address for each in recording.instructions)}
-    untaken = [each for each in jumps if not noted[each].destination().outcomes() <= reached]
+    untaken = _one_way(recording, jumps, copies)
     tables = [each for each in jumps if _goes_by_table(each, recording, flow)]
     is_doubted = bool(untaken or on_shares or tables)
     if not (flow.diverges or is_doubted or noted.keys() - jumps):
@@ -170,14 +169,21 @@ def _goes_by_table(number: int, recording: Recording, flow: Flow) -> bool:
 
 def one_way_branches(recording: Recording) -> list[int]:
     """Return the first step of each branch that has code behind it which no trace ran."""
-    reached = {None, recording.end, *(each.address for each in recording.instructions)}
     numbers, steps = np.unique(recording.path, return_index=True)
-    effects = (recording.architecture.effects_of(recording.instructions[at]) for at in numbers)
-    return sorted(
-        step
-        for step, each in zip(steps.tolist(), effects, strict=True)
+    return sorted(steps[np.isin(numbers, _one_way(recording, numbers.tolist()))].tolist())
+
+
+def _one_way(
+    recording: Recording, numbers: Iterable[int], excused: Iterable[int] = ()
+) -> list[int]:
+    """Return the instructions that may jump to an address which is neither run nor `excused`."""
+    reached = {None, recording.end, *excused, *(each.address for each in recording.instructions)}
+    effects = {at: recording.architecture.effects_of(recording.instructions[at]) for at in numbers}
+    return [
+        at
+        for at, each in effects.items()
         if PC in each.written and not each.destination().outcomes() <= reached
-    )
+    ]
 
 
 def explain(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors.wording import listed
 from .arch.effects import ADDRESS_BUS, FLAGS, MEMORY_BUS, PC, Effects
 from .arch.leakage import LeakageTerm, driven, terms
 from .arch.stand_ins import CALLS_AGAIN
@@ -20,6 +21,8 @@ from .replay.interpreter import LOAD
 from .replay.values import Value
 
 ASSEMBLY = (".s", ".sx", ".asm")
+# A value is named by its inputs if they are so few, and so few operands lead to them.
+MOST_INPUTS, MOST_FOLLOWED = 5, 40
 _COMMENT = r"\s*(?:{}|//|/\*)\s*(.*?)\s*(?:\*/)?$"
 
 
@@ -106,6 +109,7 @@ class ValueOrigins:
         self._replay, self._recording = replay, replay.recording
         self._architecture = self._recording.architecture
         self._effects = [*map(self._architecture.effects_of, self._recording.instructions)]
+        self._writes: dict[int, np.ndarray] = {}
 
     def terms(self, step: int, models: list[str]) -> list[LeakageTerm]:
         return terms(self._at(step), models)
@@ -163,20 +167,47 @@ class ValueOrigins:
             return ValueOrigin(self._loaded(step, sources[0]), step)
         if len(sources) == 1 and any(value is new for _, new in effects.overwritten):
             return self._of(step, sources[0])
-        return ValueOrigin("its result", step)
+        return ValueOrigin("its result" + self._inputs(step, value), step)
 
     def _held(self, step: int, slot: int) -> ValueOrigin:
         if slot >= FLAGS:
             return self._on_bus(step, slot)
         name = self._architecture.registers[slot]
-        made = self._last(step, [slot in each.written for each in self._effects])
-        if made is None or self._at(made).instruction.name == CALLS_AGAIN:
+        if (made := self._writer(step, slot)) is None:
             held = self._replay.describe(slot, in_register=True)
             return ValueOrigin(f"{name} ({held})" if held else name, None)
-        sources = list(_sources(self._at(made), self._at(made).written[slot]))
+        value = self._at(made).written[slot]
+        sources = list(_sources(self._at(made), value))
         if len(sources) == 1 and sources[0].slot is None:
-            name += f" ({self._loaded(made, sources[0])})"
-        return ValueOrigin(name, made)
+            return ValueOrigin(f"{name} ({self._loaded(made, sources[0])})", made)
+        return ValueOrigin(name + self._inputs(made, value), made)
+
+    def _writer(self, step: int, slot: int) -> int | None:
+        """Return the step that last wrote a register, or None if the caller did."""
+        if slot not in self._writes:
+            self._writes[slot] = self._steps([slot in each.written for each in self._effects])
+        if not (before := np.searchsorted(self._writes[slot], step)):
+            return None
+        made = int(self._writes[slot][before - 1])
+        return None if self._at(made).instruction.name == CALLS_AGAIN else made
+
+    def _inputs(self, step: int, value: Value) -> str:
+        """Name the loads and arguments behind a value: all of them, or none if they are many."""
+        waiting, names = [(step, each) for each in _sources(self._at(step), value)], set[str]()
+        for _ in range(MOST_FOLLOWED):
+            if not waiting or len(names) > MOST_INPUTS:
+                break
+            step, source = waiting.pop()
+            if (slot := source.slot) is None:
+                names.add(self._loaded(step, source))
+            elif (made := self._writer(step, slot)) is None:
+                held = self._replay.describe(slot, in_register=True)
+                names.add(held or f"the caller's {self._architecture.registers[slot]}")
+            else:
+                effects = self._at(made)
+                waiting += [(made, each) for each in _sources(effects, effects.written[slot])]
+        is_whole = not waiting and 0 < len(names) <= MOST_INPUTS
+        return f" (made of {listed(sorted(names))})" * is_whole
 
     def _on_bus(self, step: int, slot: int) -> ValueOrigin:
         model = "address" if slot == ADDRESS_BUS else "bus"

@@ -406,6 +406,21 @@ def test_a_member_is_named_as_in_c(leakgauge):
     assert all("of p.x)" in each for each in values) and len(values) == 2
 
 
+@pytest.mark.parametrize("cpu", ["cortex-m4", "rv32imc"])
+def test_a_computed_value_names_the_shares_that_it_is_made_of(cpu, leakgauge):
+    Path("f.toml").write_text(
+        f'sources = ["f.c"]\ncpu = "{cpu}"\nfunction = "f"\n'
+        f'argument = [{X}, {{ name = "r", role = "random", by_value = true }}]'
+    )
+    Path("f.c").write_text(
+        'static unsigned pin(unsigned x) { __asm__ volatile("" : "+r"(x)); return x; }\n'
+        "unsigned f(unsigned *x, unsigned r) { return pin(x[0] ^ r) ^ pin(x[1] ^ r); }"
+    )
+    found = emulate("f.toml", count=1000, leakage="weight")
+    values = {each.value.partition(" ")[2] for each in found.causes.of(found.culprits[0])[0].values}
+    assert values == {"(made of r and share 0 of x)", "(made of r and share 1 of x)"}
+
+
 # For each case: what its spec lacks, as a text and its replacement; then a flaw, likewise.
 SHARED_CASES = {
     "rng_peripheral.c": (

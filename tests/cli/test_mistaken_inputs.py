@@ -32,6 +32,15 @@ def test_a_glob_that_the_shell_expanded_after_against_is_all_group_one(leakgauge
     leakgauge("ttest", "*0.npy", "--against", "r*.npy").refused("r0.npy", "both groups")
 
 
+def test_the_folder_of_a_report_is_no_set_of_traces_unless_some_lie_in_it(leakgauge):
+    np.savez("a.npz", traces=SAMPLES, group=GROUPS)
+    leakgauge("ttest", "a.npz", "-o", "out")
+    leakgauge("plot", "out").refused("holds a report", "leakgauge view")
+    np.savez("out/a.npz", traces=SAMPLES, group=GROUPS)
+    outcome = leakgauge("ttest", "out", "--json")
+    assert leaks(outcome) and "column_left_out" not in codes(outcome)
+
+
 def test_two_arrays_of_one_file_can_be_compared(leakgauge):
     np.savez("a.npz", fixed=SAMPLES[::2], random=SAMPLES[1::2])
     words = "ttest", "a.npz", "--dataset", "fixed", "--json"

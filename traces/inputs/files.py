@@ -31,7 +31,7 @@ CHANNEL = re.compile(
     r"(?i:CH([1-8])\.\w+$|(?:^|_)ch([1-8])[_ -])"
 )
 BESIDE = re.compile(r"(.+)\.([^\W\d][\w-]*)\.npy")
-NOTES = re.compile(r"readme|licen[cs]e|notes?\b|thumbs\.db|desktop\.ini", re.IGNORECASE)
+NOTES = re.compile(r"readme|licen[cs]e|notes?\b|thumbs\.db|desktop\.ini|.*\.sha256$", re.IGNORECASE)
 # Time axes, and our own results.
 NO_TRACES = re.compile(r"(times?|t|timestamps?|time_?axis)\.\w+|(ttest|snr)\.h5", re.IGNORECASE)
 # Beyond this many files, each is opened again when it is read, so that memory stays flat.
@@ -210,7 +210,15 @@ def _missing_numbers(files: list[Path]) -> list[Notice]:
 def _open_path(path: Path, options: ReadOptions, given: Given, beside: Found) -> TraceSet:
     source = index_in(path) if path.is_dir() else path
     if not source:
-        return _open_folder(path, options, given)
+        try:
+            return _open_folder(path, options, given)
+        except InputError as error:
+            if not os.path.isfile(path / "report.html"):  # noqa: PTH113
+                raise
+            raise InputError(
+                f"{path} holds a report. For its plots, open report.html or give the folder to "
+                f"`leakgauge view`. As traces, it cannot be read: {error}"
+            ) from error
     parts = [trace_set_of(contents, options) for contents in read_traces(source, options)]
     return _with_found_columns(_join(str(path), parts), path, beside, given)
 

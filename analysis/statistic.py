@@ -33,6 +33,8 @@ class Statistic(ABC, Generic[Outcome]):
 
     # Its name in a checkpoint. That and the keys of `settings` and `state` are the file's format.
     stored_name: ClassVar[str]
+    # What the progress line calls a pass in which it is the first statistic.
+    task = "Analysing"
     # False if the settings follow from the number of traces, so that no more can be added.
     can_grow = True
     # True if a checkpoint that lacks its state, or has it for other settings, is still of use.

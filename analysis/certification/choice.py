@@ -37,6 +37,7 @@ class SampleChooser(VariableStatistic[ChosenSample]):
     """Reads only the traces that are set aside. The family can use the moments up to `visible`."""
 
     stored_name = "SampleChooser"
+    task = "Choosing a sample"
     accumulators: ClassVar = {"moments": ClassMoments}
 
     def __init__(self, variable: Variable, visible: int) -> None:

@@ -83,6 +83,7 @@ class Certification(VariableStatistic[CertifyResult]):
     """Its state is the class moments of each block. `traces` is all that it will come to see."""
 
     stored_name = "Certification"
+    task = "Certifying"
     can_grow = False
     accumulators: ClassVar = {"block_": ClassMoments}
 

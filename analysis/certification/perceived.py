@@ -104,6 +104,7 @@ class HeldOutScoring(VariableStatistic[tuple[tuple[InformationEstimate, ...], Tr
     """Scores each trace under the model that has not seen it, and under the one that has."""
 
     stored_name = "HeldOutScoring"
+    task = "Measuring the information"
     can_grow = False
 
     def __init__(self, variable: Variable, profiles: list[StageModels], deal: RandomFolds) -> None:

@@ -105,6 +105,7 @@ class ModelFitting(VariableStatistic[list[StageModels]]):
     """For traces of one sample. Its state is the moments, or histograms, of each stage and fold."""
 
     stored_name = "ModelFitting"
+    task = "Fitting models"
     can_grow = False
     accumulators: ClassVar = {"cell_": ClassMoments, "histograms": ClassHistograms}
 

@@ -218,6 +218,7 @@ class Bivariate(AccumulatingStatistic[BivariateResult]):
     """
 
     stored_name = "Bivariate"
+    task = "Testing pairs"
     accumulators: ClassVar = {"group_": CrossProducts}
 
     def __init__(self, *, alpha: float = DEFAULT_ALPHA, excluded: tuple[range, ...] = ()) -> None:

@@ -225,6 +225,7 @@ class ChiSquared(HistogramTest[Chi2Result]):
     """Pearson's test of independence, between a trace's group and its value at a sample."""
 
     stored_name = "ChiSquared"
+    task = "Testing histograms"
 
     def compare(self, histograms: ClassHistograms, kept: np.ndarray) -> Curves:
         counts, binned = histograms.counts, is_binned(histograms)

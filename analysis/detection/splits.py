@@ -69,6 +69,7 @@ class SplitTests(AccumulatingStatistic[list[SplitScores]]):
     """
 
     stored_name = "SplitTests"
+    task = "Running the specific tests"
 
     def __init__(self, splits: Sequence[Splits], highest: int, excluded: tuple[range, ...]) -> None:
         super().__init__()

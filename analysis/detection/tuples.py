@@ -68,6 +68,7 @@ class TupleScreen(TupleStatistic):
     """
 
     stored_name = "TupleScreen"
+    task = "Screening tuples"
 
     def __init__(self, standard: SampleStandards, size: int, known: np.ndarray) -> None:
         super().__init__(standard)
@@ -159,6 +160,7 @@ class TupleTest(TupleStatistic):
     """Gives each tuple's z, which compares the groups' mean products."""
 
     stored_name = "TupleTest"
+    task = "Testing tuples"
 
     def __init__(self, standard: SampleStandards, tuples: np.ndarray) -> None:
         super().__init__(standard)

@@ -71,6 +71,7 @@ class HealthChecks(AccumulatingStatistic[HealthResult]):
     """
 
     stored_name = "HealthChecks"
+    task = "Checking the capture"
     accumulators: ClassVar = {"survey": HealthSurvey}
 
     def __init__(self) -> None:

@@ -167,6 +167,7 @@ class Regression(VariableStatistic[RegressionResult]):
     """Its state is the products of the bits with the bits, and with the samples."""
 
     stored_name = "Regression"
+    task = "Fitting the bits"
     accumulators: ClassVar = {"products": CrossProducts}
 
     def __init__(self, variable: Variable, alpha: float) -> None:

@@ -237,6 +237,7 @@ class Snr(VariableStatistic[SnrResult]):
     """The first byte's moments give the total variance, so a run's others need only their means."""
 
     stored_name = "Snr"
+    task = "Measuring the SNR"
     accumulators: ClassVar = {"moments": ClassMoments, "other_bytes": ClassSums}
 
     def __init__(self, variable: Variable, alpha: float) -> None:

@@ -82,7 +82,7 @@ def run(
     lefts, windows = range(0, traces.n_samples, width), []
     for number, left in enumerate(lefts):
         window = Selection(ordered, samples=slice(left, min(left + width, traces.n_samples)))
-        task = "Analysing" + (f" window {number + 1} of {len(lefts)}" if len(lefts) > 1 else "")
+        task = statistics[0].task + f" in window {number + 1} of {len(lefts)}" * (len(lefts) > 1)
         windows.append(_one_pass(window, statistics, task, saved, number))
     subject = TraceSummary.of(traces).warned(
         [*unfilled_ends(traces), *(saved.notices if saved else ())]

@@ -107,6 +107,7 @@ class _TTests(AccumulatingStatistic[list[list[Any]]]):
     """Makes the traces whose numbers it is given, and gives the result of a `test` on each set."""
 
     stored_name = "EmulatedTTests"
+    task = "Testing instructions"
     accumulators: ClassVar = {"sums": _Sums}
 
     def __init__(

@@ -50,6 +50,7 @@ class Cpa(AccumulatingStatistic[CorrelationScores]):
     """
 
     stored_name = "Cpa"
+    task = "Correlating"
     accumulators: ClassVar = {
         "classes": ClassSums,
         "total": ClassMoments,

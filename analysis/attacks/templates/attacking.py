@@ -149,6 +149,7 @@ class TemplateScores(AccumulatingStatistic[GuessScores]):
     """
 
     stored_name = "TemplateScores"
+    task = "Scoring key guesses"
     can_grow = False
 
     def __init__(

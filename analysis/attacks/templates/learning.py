@@ -51,6 +51,7 @@ class FeatureSums(_AtPoints):
     """
 
     stored_name = "FeatureSums"
+    task = "Learning templates"
 
     def __init__(
         self, shared: SharedVariable, points: Sequence[Points], text: KeyParts | None

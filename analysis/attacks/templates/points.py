@@ -101,6 +101,7 @@ class Screening(AccumulatingStatistic[Screen]):
     """Sums each power of each sample, by the classes of each byte of each share."""
 
     stored_name = "Screening"
+    task = "Finding the points that leak"
     accumulators: ClassVar = {"total": ClassMoments, "classes": ClassSums}
 
     def __init__(self, shared: SharedVariable, order: int) -> None:

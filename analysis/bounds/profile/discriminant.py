@@ -133,6 +133,7 @@ class Discriminant(BitStatistic[SplitLeak]):
     """
 
     stored_name = "Discriminant"
+    task = "Combining samples"
     accumulators: ClassVar = {"part_": CrossProducts}
 
     def __init__(self, regressors: Regressors, split: int | None = None) -> None:

@@ -41,6 +41,7 @@ class CreditedNoise(BitSums[float]):
     """
 
     stored_name = "CreditedNoise"
+    task = "Measuring the noise"
 
     def __init__(
         self,
@@ -152,6 +153,7 @@ class OutlierSums(BitSums[tuple[np.ndarray, bool]]):
     """Finds the fraction of each sample's values inside the fences, and whether the rest matter."""
 
     stored_name = "OutlierSums"
+    task = "Finding outliers"
 
     def __init__(self, regressors: Regressors, fences: Fences) -> None:
         shape = 2, len(fences.centres)

@@ -53,6 +53,7 @@ class JoinedBits(BitSums[JoinedTest]):
     """Sums the whitened residues of `fit`, for the secret bytes from `first` on."""
 
     stored_name = "JoinedBits"
+    task = "Testing for joined bits"
 
     def __init__(self, regressors: Regressors, fit: LinearLeak, first: int) -> None:
         n_secret, n_samples = regressors.secret.n_parts, len(fit.scales)

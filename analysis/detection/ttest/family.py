@@ -73,6 +73,7 @@ class FurtherTests(AccumulatingStatistic[FurtherScores]):
     """
 
     stored_name = "FurtherTests"
+    task = "Testing against drift"
     catches_up = True
 
     def __init__(

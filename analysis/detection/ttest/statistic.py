@@ -53,6 +53,7 @@ class TTest(Statistic[TTestResult]):
     """
 
     stored_name = "TTest"
+    task = "Testing"
     __signature__ = signature_of(SampleTestSettings, positional="max_order")
 
     def __init__(self, max_order: int = 4, **keywords: Any) -> None:

@@ -98,7 +98,7 @@ def time_gate(folder: Path) -> None:
         name: write_spec(folder / f"gadget_{at}.toml", *each)
         for at, (name, each) in enumerate(gadgets.items())
     }
-    commands["a round of `rp-aes` in 2 shares"] = ["rp-aes", "--profile", "exp-log-v2"]
+    commands["a round of unhardened `rp-aes` in 2 shares"] = ["rp-aes", "--profile", "exp-log-v2"]
 
     def row(name: str, words: list[str]) -> list[object]:
         command = [sys.executable, "-m", "leakgauge.cli", "emulate", *words, "--fail-on-leak"]

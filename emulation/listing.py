@@ -150,10 +150,6 @@ class ValueOrigins:
     def _steps(self, chosen: list[bool]) -> np.ndarray:
         return np.flatnonzero(np.array(chosen)[self._recording.path])
 
-    def _last(self, step: int, chosen: list[bool]) -> int | None:
-        steps = self._steps(chosen)
-        return int(steps[steps < step][-1]) if (steps < step).any() else None
-
     def _of(self, step: int, value: Value) -> ValueOrigin:
         effects = self._at(step)
         if value.known is not None:
@@ -186,10 +182,8 @@ class ValueOrigins:
         """Return the step that last wrote a register, or None if the caller did."""
         if slot not in self._writes:
             self._writes[slot] = self._steps([slot in each.written for each in self._effects])
-        if not (before := np.searchsorted(self._writes[slot], step)):
-            return None
-        made = int(self._writes[slot][before - 1])
-        return None if self._at(made).instruction.name == CALLS_AGAIN else made
+        made = _last_before(step, self._writes[slot])
+        return None if made is None or self._at(made).instruction.name == CALLS_AGAIN else made
 
     def _inputs(self, step: int, value: Value) -> str:
         """Name the loads and arguments behind a value: all of them, or none if they are many."""
@@ -213,7 +207,8 @@ class ValueOrigins:
         model = "address" if slot == ADDRESS_BUS else "bus"
         values = [dict(driven(each, model)).get(slot) for each in self._effects]
         drives = zip(values, self._effects, strict=True)
-        last = self._last(step, [bool(value) or slot in each.written for value, each in drives])
+        steps = self._steps([bool(value) or slot in each.written for value, each in drives])
+        last = _last_before(step, steps)
         if last is None or not (value := values[self._recording.path[last]]):
             return ValueOrigin("the idle bus", None)
         return self._of(last, value)
@@ -244,6 +239,11 @@ class ValueOrigins:
         if abs(address - top) <= self._recording.stack_bytes:
             return f"the stack at {address - top:+}"
         return self._replay.call.image.variable_at(address) or f"the word at {address:#x}"
+
+
+def _last_before(step: int, steps: np.ndarray) -> int | None:
+    count = np.searchsorted(steps, step)
+    return int(steps[count - 1]) if count else None
 
 
 def _sources(effects: Effects, value: Value) -> Iterator[Value]:

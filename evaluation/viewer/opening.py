@@ -8,11 +8,12 @@ from ...errors import InputError
 from ...runtime.keys import LEFT_OUT
 from ...runtime.sections import settings_in
 from ...traces import TraceSet
+from ...traces.inputs.files import holds_results
 from ...traces.store import campaign_files
 from ...traces.views.history import records
 from ..inputs import GroupSettings, SummedReadSettings
 from .listed_inputs import ListedInputs, require_local
-from .result_folder import ResultFolder, holds_results, reading
+from .result_folder import ResultFolder, reading
 from .source import TraceFiles
 from .viewer import Viewer
 

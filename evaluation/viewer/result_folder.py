@@ -1,7 +1,6 @@
 """Reads what `ttest -o`, `snr -o`, `evaluate` and `emulate -o` left in a folder."""
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import h5py
 import numpy as np
 
 from ...errors import InputError
+from ...traces.inputs.files import holds_results
 from ...traces.traceset import ALL
 from .measuring import snr_panel, t_panel
 from .panels import Panel
@@ -20,10 +20,6 @@ from .panels import Panel
 MOST_EVIDENCE = 4
 # The sample, its t at each order, and then the address, the instruction and its source.
 LISTING_LINE = re.compile(r" *\d+ .*? (0x[0-9a-f]+  .*)")
-
-
-def holds_results(folder: Path) -> bool:
-    return os.path.isfile(folder / "results.json")  # noqa: PTH113
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,10 @@ def open_files(names: Sequence[str | Path], options: ReadOptions, given: Given) 
     return opened
 
 
+def holds_results(folder: Path) -> bool:
+    return os.path.isfile(folder / "results.json")  # noqa: PTH113
+
+
 def _expand(names: Iterable[str | Path], given: Given) -> list[Path]:
     """Return the files and folders that `names` stand for, in natural order."""
     found: list[Path] = []
@@ -213,7 +217,7 @@ def _open_path(path: Path, options: ReadOptions, given: Given, beside: Found) ->
         try:
             return _open_folder(path, options, given)
         except InputError as error:
-            if not os.path.isfile(path / "report.html"):  # noqa: PTH113
+            if not holds_results(path):
                 raise
             raise InputError(
                 f"{path} holds a report. For its plots, open report.html or give the folder to "
